@@ -1,0 +1,344 @@
+"""A sparse matrix or tensor whose cells are present (with values), absent or unknown."""
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+
+from cobayes.data import arrays
+from cobayes.data.errors import InputError, require_choice
+from cobayes.data.labels import as_index, as_list, canonical, distinct, locate, require_columns
+from cobayes.data.parsing import numbers
+
+_RESERVED = ("presence", "new_label", "score", "entries", "chain", "draw")
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Relation:
+    """Labelled, incomplete relational data. Build one with `from_frame` or another ``from_`` method.
+
+    Attributes
+    ----------
+    axes, value_names : tuple of str
+    labels : dict of pandas.Index
+        Each axis's labels, in natural order.
+    codes : numpy.ndarray
+        Positions of the present cells, shape (axes, entries), sorted.
+    values : numpy.ndarray
+        Their values, shape (entries, components), NaN where blank.
+    unknown : numpy.ndarray
+        Positions of the cells that were not looked at, shape (axes, cells).
+    """
+
+    axes: tuple[str, ...]
+    labels: dict[str, pd.Index]
+    codes: np.ndarray
+    values: np.ndarray
+    value_names: tuple[str, ...]
+    unknown: np.ndarray
+    shared: tuple[str, ...] = ()
+    self_links: bool = True
+    absences: bool = True
+    notes: tuple[str, ...] = field(default=())
+
+    @classmethod
+    def from_frame(
+        cls,
+        frame: pd.DataFrame,
+        axes: Sequence[str],
+        values: Sequence[str] | str | None = None,
+        unknown: pd.DataFrame | None = None,
+        *,
+        shared: Any = None,
+        self_links: bool | None = None,
+        absences: bool = True,
+        duplicates: str = "error",
+        labels: Mapping[str, Iterable[Any]] | None = None,
+    ) -> Self:
+        """Read a long DataFrame with a row for each present cell.
+
+        Parameters
+        ----------
+        frame : pandas.DataFrame
+        axes : list of str
+            The two or more columns that name a cell.
+        values : list of str, optional
+            Numeric columns. A blank leaves the cell present and its value out of the likelihood.
+        unknown : pandas.DataFrame, optional
+            The cells that were not looked at. All other cells are absent.
+        shared : pair of str, optional
+            Two axes over the same entities, which get one clustering.
+        self_links : bool, optional
+            Whether an entity can relate to itself. By default, whether any does.
+        absences : bool
+            False says that an unlisted cell tells nothing, so that only values are modelled.
+        duplicates : {"error", "mean", "last", "sum"}
+            What to do with a cell that is listed twice.
+        labels : dict, optional
+            Further labels of an axis, for rows or columns without any entry.
+
+        Examples
+        --------
+        >>> frame = pd.DataFrame({"user": ["al", "al", "bo"], "film": ["Up", "It", "Up"], "stars": [5, 2, 4]})
+        >>> Relation.from_frame(frame, axes=["user", "film"], values=["stars"])
+        Relation(2 user x 2 film, 3 present (75%), values: stars)
+        """
+        axes, names = tuple(as_list(axes)), tuple(as_list(values))
+        _check_names(axes, names)
+        require_choice("duplicates", duplicates, ["error", "mean", "last", "sum"])
+        require_columns(frame, axes + names, "The data")
+        if unknown is not None:
+            require_columns(unknown, axes, "unknown")
+        if frame.empty:
+            raise InputError("The data has no rows: at least one cell must be present.")
+        if not absences and not names:
+            raise InputError("With absences=False only values are modelled, so values= must name a column.")
+        pair = _shared_pair(shared, axes)
+        frames = [frame] if unknown is None or unknown.empty else [frame, unknown]
+        known, coded = _encode(frames, axes, pair, labels or {})
+        shape = [len(known[axis]) for axis in axes]
+        if math.prod(shape) >= 2**63:
+            raise InputError(f"A tensor of shape {shape} has more than 9e18 cells. Drop an axis or pool its labels.")
+        matrix = np.empty((len(frame), len(names)))
+        for column, name in enumerate(names):
+            matrix[:, column] = numbers(frame[name], lambda at, name=name: f"Row {frame.index[at]}, column {name!r}")  # type: ignore[misc]
+
+        def describe(key: Any) -> str:
+            places = np.unravel_index(key, shape)
+            return "(" + ", ".join(str(known[axis][at]) for axis, at in zip(axes, places, strict=True)) + ")"
+
+        keys, matrix, notes = _combine(cell_keys(coded.pop(0), shape), matrix, duplicates, describe)
+        hidden = np.unique(cell_keys(coded[0], shape)) if coded else keys[:0]
+        clash = hidden[contains(keys, hidden)]
+        if clash.size:
+            raise InputError(f"Cell {describe(clash[0])} is both present and unknown. List it in only one of the two.")
+        codes, hidden_codes = cell_codes(keys, shape), cell_codes(hidden if absences else hidden[:0], shape)
+        if pair:
+            first, second = (axes.index(axis) for axis in pair)
+            loops = codes[first] == codes[second]
+            if self_links is False and loops.any():
+                raise InputError(f"Cell {describe(keys[loops][0])} is a self-link, but self_links is False.")
+            self_links = bool(loops.any()) if self_links is None else self_links
+            if not self_links:
+                hidden_codes = hidden_codes[:, hidden_codes[first] != hidden_codes[second]]
+        blank = np.isnan(matrix)
+        for name, empty in zip(names, blank.all(axis=0), strict=True):
+            if empty:
+                raise InputError(f"Column {name!r} is blank in every row. Leave it out of the values.")
+        if blank.any():
+            notes.append(f"{blank.any(axis=1).sum():,} cell(s) with a blank value: present, that value left out")
+        links = bool(self_links) or not pair
+        return cls(axes, known, codes, matrix, names, hidden_codes, pair, links, absences, tuple(notes))
+
+    @classmethod
+    def from_wide(
+        cls, frame: pd.DataFrame, axes: Sequence[str] | None = None, value: str | None = "value", **options: Any
+    ) -> Self:
+        """Read a DataFrame with a row and a column for each label; a blank is an absent cell.
+
+        With ``value=None`` the table is binary: 1 is present, 0 absent and a blank unknown. Further options are
+        those of `from_frame`.
+        """
+        return cls.from_frame(**(arrays.from_wide(frame, axes, value) | options))
+
+    @classmethod
+    def from_array(
+        cls,
+        array: Any,
+        axes: Sequence[str] | None = None,
+        value: str | Sequence[str] | None = "value",
+        *,
+        labels: Mapping[str, Iterable[Any]] | None = None,
+        **options: Any,
+    ) -> Self:
+        """Read a NumPy array, a SciPy sparse matrix or an xarray DataArray.
+
+        NaN, or a cell that a sparse matrix does not store, is absent. With ``value=None``, or for a boolean array,
+        1 is present, 0 absent and NaN unknown. A list of names takes the last dimension as a vector's components.
+        Labels default to a DataArray's coordinates, or to positions.
+        """
+        return cls.from_frame(**(arrays.from_array(array, axes, value, labels or {}) | options))
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """The number of labels on each axis."""
+        return tuple(len(self.labels[axis]) for axis in self.axes)
+
+    @property
+    def entries(self) -> int:
+        """The number of present cells."""
+        return self.codes.shape[1]
+
+    @property
+    def owners(self) -> tuple[str, ...]:
+        """For each axis, the axis whose clustering it uses: itself, or the first of a shared pair."""
+        return tuple(self.shared[0] if axis in self.shared else axis for axis in self.axes)
+
+    @property
+    def clusterings(self) -> tuple[str, ...]:
+        """The axes that own a clustering."""
+        return tuple(dict.fromkeys(self.owners))
+
+    @property
+    def known_cells(self) -> int:
+        """The number of cells that are present or absent."""
+        if not self.absences:
+            return self.entries
+        cells = math.prod(self.shape)
+        return cells - self.unknown.shape[1] - (0 if self.self_links else cells // len(self.labels[self.shared[0]]))
+
+    @cached_property
+    def centre(self) -> np.ndarray:
+        """The mean of each value component."""
+        return np.nanmean(self.values, axis=0)
+
+    @cached_property
+    def spread(self) -> np.ndarray:
+        """The standard deviation of each value component; where all are equal, their size or 1."""
+        varies = np.nanmax(self.values, axis=0) > np.nanmin(self.values, axis=0)
+        return np.where(varies, np.nanstd(self.values, axis=0), np.where(self.centre == 0, 1.0, abs(self.centre)))
+
+    @cached_property
+    def levels(self) -> np.ndarray:
+        """The distinct values, sorted."""
+        return np.unique(self.values[~np.isnan(self.values)])
+
+    @cached_property
+    def keys(self) -> np.ndarray:
+        """The present cells' flat positions, sorted."""
+        return cell_keys(self.codes, self.shape)
+
+    def is_known(self, codes: np.ndarray) -> np.ndarray:
+        """Which of these cells, shape (axes, cells), are present or absent."""
+        keys = cell_keys(codes, self.shape)
+        if not self.absences:
+            return contains(self.keys, keys)
+        return ~contains(cell_keys(self.unknown, self.shape), keys) & self.is_possible(codes)
+
+    def is_possible(self, codes: np.ndarray) -> np.ndarray:
+        """Which of these cells are not self-links of a relation that has none."""
+        if self.self_links:
+            return np.ones(codes.shape[1], dtype=bool)
+        first, second = (codes[self.axes.index(axis)] for axis in self.shared)
+        return (first != second) | (first < 0)
+
+    def cell_frame(self, codes: np.ndarray) -> pd.DataFrame:
+        """The labels of these cells, a column an axis."""
+        return pd.DataFrame({axis: self.labels[axis][at] for axis, at in zip(self.axes, codes, strict=True)})
+
+    def to_frame(self) -> pd.DataFrame:
+        """The present cells as a long DataFrame."""
+        return self.cell_frame(self.codes).assign(**dict(zip(self.value_names, self.values.T, strict=True)))
+
+    def __repr__(self) -> str:
+        parts = [" x ".join(f"{size:,} {axis}" for size, axis in zip(self.shape, self.axes, strict=True))]
+        parts.append(f"{self.entries:,} present ({100 * self.entries / math.prod(self.shape):.3g}%)")
+        if self.unknown.size:
+            parts.append(f"{self.unknown.shape[1]:,} unknown")
+        if self.value_names:
+            parts.append("values: " + ", ".join(self.value_names))
+        return f"Relation({', '.join([*parts, *self.notes])})"
+
+
+def cell_keys(codes: Any, shape: Sequence[int]) -> np.ndarray:
+    """One integer a cell, in row-major order."""
+    keys = codes[0].astype(np.int64)
+    for places, size in zip(codes[1:], shape[1:], strict=True):
+        keys *= size
+        keys += places
+    return keys
+
+
+def cell_codes(keys: np.ndarray, shape: Sequence[int]) -> np.ndarray:
+    """The inverse of `cell_keys`, shape (axes, cells)."""
+    codes = np.empty((len(shape), len(keys)), dtype=np.int32)
+    for axis in range(len(shape) - 1, 0, -1):
+        codes[axis] = keys % shape[axis]
+        keys = keys // shape[axis]
+    codes[0] = keys
+    return codes
+
+
+def contains(sorted_keys: np.ndarray, keys: np.ndarray) -> np.ndarray:
+    """Which keys are among the sorted ones."""
+    if not sorted_keys.size:
+        return np.zeros(len(keys), dtype=bool)
+    return sorted_keys[np.searchsorted(sorted_keys, keys).clip(max=len(sorted_keys) - 1)] == keys
+
+
+def _check_names(axes: tuple[Any, ...], values: tuple[Any, ...]) -> None:
+    if len(axes) < 2:
+        raise InputError(f"axes must name at least two columns, such as ['user', 'movie'], not {list(axes)}.")
+    for name in distinct(axes + values, "axes and values"):
+        if not isinstance(name, str):
+            raise InputError(f"Axes and values need names that are text, not {name!r}. Rename the column.")
+        if name in axes and name in _RESERVED:
+            raise InputError(f"An axis cannot be called {name!r}: results use that name. Rename the column.")
+
+
+def _shared_pair(shared: Any, axes: tuple[str, ...]) -> tuple[str, ...]:
+    if not shared:
+        return ()
+    groups = as_list(shared)
+    if isinstance(shared, Mapping):
+        groups = [[key, value] if isinstance(value, str) else value for key, value in shared.items()]
+    elif shared is True:
+        groups = list(axes[:2])
+    names = groups if all(isinstance(name, str) for name in groups) else [n for g in groups for n in as_list(g)]
+    pair = tuple(axis for axis in axes if axis in names)
+    if len(pair) != 2 or len(names) != 2:
+        raise InputError(f"shared must name exactly two of the axes {list(axes)}, not {shared!r}.")
+    return pair
+
+
+def _encode(
+    frames: list[pd.DataFrame], axes: tuple[str, ...], pair: tuple[str, ...], declared: Mapping[str, Iterable[Any]]
+) -> tuple[dict[str, pd.Index], list[list[np.ndarray]]]:
+    """Each axis's labels, and each frame's cells as positions among them."""
+    require_columns(pd.DataFrame(columns=axes), declared, "labels= names an axis that the data lacks: it")
+    factored: dict[str, list[tuple[np.ndarray, pd.Index]]] = {axis: [] for axis in axes}
+    for axis in axes:
+        for frame in frames:
+            codes, uniques = pd.factorize(frame[axis])
+            if (codes < 0).any():
+                raise InputError(f"Row {frame.index[np.argmax(codes < 0)]} has no {axis!r}. Fill it in or drop it.")
+            factored[axis].append((codes.astype(np.int32), as_index(uniques)))
+    known = {}
+    for axis in axes:
+        group = pair if axis in pair else (axis,)
+        sources = [uniques for name in group for _, uniques in factored[name]]
+        sources += [as_index(declared[name]) for name in group if name in declared]
+        union = canonical(sources[0], f"Axis {axis!r}")
+        for source in sources[1:]:
+            new = source[locate(union, source) < 0]
+            union = canonical(union.append(new), f"Axis {axis!r}") if len(new) else union
+        known[axis] = union
+    coded = [
+        [locate(known[axis], factored[axis][which][1]).astype(np.int32)[factored[axis][which][0]] for axis in axes]
+        for which in range(len(frames))
+    ]
+    return known, coded
+
+
+def _combine(keys: np.ndarray, values: np.ndarray, rule: str, describe: Any) -> tuple[np.ndarray, np.ndarray, list[str]]:
+    """Sort the cells and reduce each repeated one to a single entry."""
+    if (keys[1:] > keys[:-1]).all():
+        return keys, values, []
+    order = np.argsort(keys, kind="stable" if rule == "last" else None)
+    keys, values = keys[order], values[order]
+    del order
+    repeated = keys[1:] == keys[:-1]
+    if not repeated.any():
+        return keys, values, []
+    if rule == "error":
+        raise InputError(
+            f"Cell {describe(keys[np.argmax(repeated)])} is listed more than once ({repeated.sum():,} repeat(s) in "
+            "all). Choose how to combine them with duplicates= (--duplicates): mean, last or sum."
+        )
+    groups = pd.DataFrame(values).groupby(keys)
+    combined = groups.mean() if rule == "mean" else groups.sum(min_count=1) if rule == "sum" else groups.tail(1)
+    return np.unique(keys), combined.to_numpy(dtype=float), [f"{repeated.sum():,} repeat(s) combined by {rule}"]
