@@ -1,0 +1,10 @@
+"""Fitting, results, ArviZ export, and loading."""
+
+from cobayes.inference.blocks.result import BlockFit
+from cobayes.inference.diagnosis import Diagnosis
+from cobayes.inference.fitting import fit, load
+from cobayes.inference.options import ConvergenceWarning, DivergenceError
+from cobayes.inference.pairs.result import PairFit
+from cobayes.inference.result import Fit
+
+__all__ = ["BlockFit", "ConvergenceWarning", "Diagnosis", "DivergenceError", "Fit", "PairFit", "fit", "load"]

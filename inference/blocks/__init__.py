@@ -1,0 +1,1 @@
+"""Fitting block models on sparse data, and what a fitted one answers."""

@@ -1,0 +1,78 @@
+"""Sums over all known cells: the whole grid in closed form, less the cells that are unknown or impossible."""
+
+from collections.abc import Sequence
+from functools import reduce
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from cobayes.data import Relation
+from cobayes.data.relation import cell_codes, cell_keys
+from cobayes.inference.blocks.cells import Cells, Features
+
+
+def contract(table: Tensor, vectors: Sequence[Tensor], axis: int) -> Tensor:
+    """Sum a table against a vector on every axis but one."""
+    for other in reversed(range(len(vectors))):
+        if other != axis:
+            table = table.movedim(other, -1) @ vectors[other]
+    return table
+
+
+class KnownCells:
+    """Every present or absent cell, each weighted by the product of its labels' ``activity`` if that is given."""
+
+    def __init__(self, relation: Relation) -> None:
+        self._corrections = [(-1.0, Cells(relation, relation.unknown))] if relation.unknown.size else []
+        if relation.shared:
+            # The grid's formula takes a self-link's two assignments as independent. Take those out, and put them
+            # back tied if they can exist.
+            loops = _self_links(relation)
+            self._corrections.append((-1.0, Cells(relation, loops, tied=False)))
+            if relation.self_links:
+                self._corrections.append((1.0, Cells(relation, loops)))
+        self._last: tuple[Sequence[Tensor] | None, list[Features]] | None = None
+
+    def _features(self, activity: Sequence[Tensor] | None) -> list[Features]:
+        if self._last is None or self._last[0] is not activity:
+            weighted = [
+                Features(cells, [None if activity is None else _product(cells, activity)])
+                for _, cells in self._corrections
+            ]
+            self._last = (activity, weighted)
+        return self._last[1]
+
+    def pool(self, shares: Sequence[Tensor], activity: Sequence[Tensor] | None = None) -> Tensor:
+        """The expected weight of each block."""
+        total = reduce(lambda left, right: left.unsqueeze(-1) * right, _sizes(shares, activity))
+        for (sign, _), features in zip(self._corrections, self._features(activity), strict=True):
+            total = total + sign * features.pool(shares)[..., 0]
+        return total.clamp(min=0)
+
+    def add_scores(
+        self, scores: Tensor, axis: int, shares: Sequence[Tensor], table: Tensor, activity: Sequence[Tensor] | None = None
+    ) -> None:
+        """Add, for each label and cluster of an axis, the expected weighted sum of a table over its known cells."""
+        row = contract(table, _sizes(shares, activity), axis)
+        scores += row if activity is None else activity[axis].unsqueeze(1) * row
+        for (sign, _), features in zip(self._corrections, self._features(activity), strict=True):
+            features.add_scores(scores, axis, shares, sign * table.unsqueeze(-1))
+
+
+def _sizes(shares: Sequence[Tensor], activity: Sequence[Tensor] | None) -> list[Tensor]:
+    if activity is None:
+        return [share.sum(0) for share in shares]
+    return [weights @ share for weights, share in zip(activity, shares, strict=True)]
+
+
+def _product(cells: Cells, activity: Sequence[Tensor]) -> Tensor:
+    return reduce(torch.mul, [weights.index_select(0, at) for weights, at in zip(activity, cells.codes, strict=True)])
+
+
+def _self_links(relation: Relation) -> np.ndarray:
+    first, second = (relation.axes.index(axis) for axis in relation.shared)
+    shape = [1 if axis == second else size for axis, size in enumerate(relation.shape)]
+    codes = np.indices(shape).reshape(len(shape), -1)
+    codes[second] = codes[first]
+    return cell_codes(np.sort(cell_keys(codes, relation.shape)), relation.shape)

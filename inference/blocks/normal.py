@@ -1,0 +1,227 @@
+"""The closed form for normal values under a Normal-Wishart prior, with any components missing.
+
+The factor for a block's mean and precision is a joint Normal-Wishart, which is tighter than Eq. 20 of Suzuki et al.
+(2012). Sums are taken over standardised values, so that values near 1e9 lose no digits.
+"""
+
+import math
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from cobayes.inference.blocks.cells import Features
+from cobayes.inference.blocks.program import Probe
+from cobayes.inference.blocks.terms import Conjugate, Observations, Shares
+from cobayes.inference.factors import NormalFactor, WishartFactor
+from cobayes.models.distributions import tensor
+from cobayes.models.wishart import Wishart, as_wishart, inverse, log_determinant, normal
+
+LOG_TAU = math.log(2 * math.pi)
+
+
+def outer(left: Tensor, right: Tensor) -> Tensor:
+    """The outer product over the last dimension."""
+    return left.unsqueeze(-1) * right.unsqueeze(-2)
+
+
+def apply(matrix: Tensor, vector: Tensor) -> Tensor:
+    """A batch of matrices times a batch of vectors."""
+    return (matrix * vector.unsqueeze(-2)).sum(-1)
+
+
+class Quadratic(NamedTuple):
+    """An expected log density for each block: ``constant + linear . y - y' curvature y / 2``."""
+
+    constant: Tensor
+    linear: Tensor
+    curvature: Tensor
+
+
+@dataclass
+class Pattern:
+    """The cells that have one set of components, ``have``, with their standardised ``values`` and features."""
+
+    have: list[int]
+    lack: list[int]
+    values: Tensor
+    features: Features
+
+    def __post_init__(self) -> None:
+        self.rows, self.columns = torch.triu_indices(len(self.have), len(self.have))
+
+    def marginal(self, full: Quadratic) -> tuple[Quadratic, Tensor, Tensor, Tensor]:
+        """Integrate out the missing components, which given a block are normal: ``base + slope y``, ``covariance``."""
+        cross = full.curvature[..., self.lack, :][..., self.have]
+        covariance = inverse(full.curvature[..., self.lack, :][..., self.lack])
+        base, slope = apply(covariance, full.linear[..., self.lack]), -covariance @ cross
+        volume = log_determinant(covariance) + len(self.lack) * LOG_TAU
+        reduced = Quadratic(
+            full.constant + ((base * full.linear[..., self.lack]).sum(-1) + volume) / 2,
+            full.linear[..., self.have] - apply(cross.mT, base),
+            full.curvature[..., self.have, :][..., self.have] + cross.mT @ slope,
+        )
+        return reduced, base, slope, covariance
+
+    def density(self, full: Quadratic) -> Quadratic:
+        """The expected log density of the components that these cells have."""
+        return self.marginal(full)[0] if self.lack else full
+
+    def table(self, full: Quadratic) -> Tensor:
+        """That density's coefficient for each feature."""
+        own = self.density(full)
+        squares = own.curvature[..., self.rows, self.columns] * torch.where(self.rows == self.columns, -0.5, -1.0)
+        return torch.cat([own.constant.unsqueeze(-1), own.linear, squares], -1)
+
+    def sums(self, shares: Shares, full: Quadratic | None) -> tuple[Tensor, Tensor, Tensor, float]:
+        """Each block's count, sum and sum of squares over all components, and the entropy of the missing ones."""
+        pooled, size = self.features.pool(shares), len(self.have)
+        count, first = pooled[..., 0], pooled[..., 1 : 1 + size]
+        second = pooled.new_zeros(*count.shape, size, size)
+        second[..., self.rows, self.columns] = second[..., self.columns, self.rows] = pooled[..., 1 + size :]
+        if full is None or not self.lack:
+            return count, first, second, 0.0
+        _, base, slope, covariance = self.marginal(full)
+        moved = apply(slope, first)
+        filled = count.unsqueeze(-1) * base + moved
+        mixed = outer(base, first) + slope @ second
+        squared = outer(base, filled) + outer(moved, base) + slope @ second @ slope.mT + count[..., None, None] * covariance
+        order = np.argsort(self.have + self.lack).tolist()
+        second = torch.cat([torch.cat([second, mixed.mT], -1), torch.cat([mixed, squared], -1)], -2)
+        entropy = (count * (log_determinant(covariance) + len(self.lack) * (LOG_TAU + 1))).sum() / 2
+        return count, torch.cat([first, filled], -1)[..., order], second[..., order, :][..., order], float(entropy)
+
+
+def moment_features(values: Tensor, covariance: Tensor | None = None) -> list[Tensor | None]:
+    """1, each component, and each product of two, for values of shape (components, cells)."""
+    pairs = torch.triu_indices(len(values), len(values)).T.tolist()
+    squares = [values[a] * values[b] if covariance is None else covariance[a, b].addcmul(values[a], values[b]) for a, b in pairs]
+    return [None, *values, *squares]
+
+
+def patterns_of(seen: Observations, values: np.ndarray, centre: np.ndarray, spread: np.ndarray) -> list[Pattern]:
+    """Group the cells by which components they have."""
+    known = ~np.isnan(values)
+    patterns = []
+    for kind in known[:1] if known.all() else np.unique(known, axis=0):
+        if kind.any():
+            chosen = (known == kind).all(axis=1)
+            cells, have = seen.subset(chosen), np.flatnonzero(kind).tolist()
+            rows = slice(None) if cells is seen.present else chosen
+            standard = torch.stack([torch.as_tensor((values[rows, at] - centre[at]) / spread[at]).to(cells.dtype) for at in have])
+            patterns.append(Pattern(have, np.flatnonzero(~kind).tolist(), standard, Features(cells, moment_features(standard))))
+    return patterns
+
+
+class NormalValues(Conjugate):
+    """Suzuki et al. (2012), Eq. 15, 16 and 18.
+
+    The natural parameters are (weight, degrees of freedom, weight x mean, scatter + weight x mean mean').
+    """
+
+    def __init__(
+        self,
+        sites: list[str],
+        prior: tuple[NormalFactor, WishartFactor],
+        seen: Observations,
+        values: np.ndarray,
+        centre: np.ndarray,
+        spread: np.ndarray,
+    ) -> None:
+        self.sites, self.centre, self.spread = sites, tensor(centre), tensor(spread)
+        self.size, self.units = len(centre), outer(self.spread, self.spread)
+        self.patterns = patterns_of(seen, values, centre, spread)
+        self._prior_factors = prior
+        mean, precision = prior
+        weight, loc = mean.precision.unsqueeze(-1), (mean.loc - self.centre) / self.spread
+        scatter = inverse(precision.scale * self.units) + weight.unsqueeze(-1) * outer(loc, loc)
+        self.prior = torch.cat([weight, precision.df.unsqueeze(-1), weight * loc, scatter.flatten(-2)], -1)
+        self._last: tuple[Any, Quadratic] | None = None
+        self._jacobian = -float(((~np.isnan(values)).sum(axis=0) * np.log(spread)).sum())
+
+    @classmethod
+    def recognise(cls, probe: Probe, seen: Observations) -> Self | None:
+        """The term for the present cells' values."""
+        found = normal_wishart_prior(probe, list(probe.uses["value"]))
+        if found is None or not probe.serve_only("value", found[0]):
+            return None
+        if not probe.value_is(normal(*(probe.at_cells(name) for name in found[0]))):
+            return None
+        return cls(*found, seen, seen.relation.values, seen.relation.centre, seen.relation.spread)
+
+    def _split(self, natural: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+        weight, freedom, first = natural[..., 0], natural[..., 1], natural[..., 2 : 2 + self.size]
+        loc = first / weight.unsqueeze(-1)
+        scatter = natural[..., 2 + self.size :].unflatten(-1, (self.size, self.size)) - outer(loc, first)
+        return weight, freedom, loc, scatter
+
+    def log_normaliser(self, natural: Tensor) -> Tensor:
+        weight, freedom, _, scatter = self._split(natural)
+        gammas = ((freedom.unsqueeze(-1) - torch.arange(self.size)) / 2).lgamma().sum(-1)
+        return gammas - (freedom * (log_determinant(scatter) + self.size * math.log(math.pi)) + self.size * weight.log()) / 2
+
+    def expectation(self, posterior: Any) -> Quadratic:
+        """E[log Normal(y | mean, precision)] in standardised units."""
+        mean, precision = (posterior[name] for name in self.sites[:2]) if self.sites[0] in posterior else self._prior_factors
+        if self._last is None or self._last[0] is not mean:
+            scale, loc = precision.scale * self.units, (mean.loc - self.centre) / self.spread
+            curvature = precision.df[..., None, None] * scale
+            linear = apply(curvature, loc)
+            digammas = ((precision.df.unsqueeze(-1) - torch.arange(self.size)) / 2).digamma().sum(-1)
+            volume = digammas + log_determinant(scale) - self.size * math.log(math.pi)
+            constant = (volume - (linear * loc).sum(-1) - self.size / mean.precision) / 2
+            self._last = (mean, Quadratic(constant, linear, curvature))
+        return self._last[1]
+
+    def add_scores(self, scores: Tensor, axis: int, shares: Shares, posterior: Any) -> None:
+        full = self.expectation(posterior)
+        for pattern in self.patterns:
+            pattern.features.add_scores(scores, axis, shares, pattern.table(full))
+
+    def update(self, shares: Shares, posterior: Any) -> float:
+        full = self.expectation(posterior) if any(pattern.lack for pattern in self.patterns) else None
+        count, first, second, entropy = (sum(parts) for parts in zip(*(p.sums(shares, full) for p in self.patterns), strict=True))
+        self.statistics = torch.cat([count.unsqueeze(-1), count.unsqueeze(-1), first, second.flatten(-2)], -1)
+        weight, freedom, loc, scatter = self._split(self.prior + self.statistics)
+        posterior[self.sites[0]] = NormalFactor(self.centre + self.spread * loc, weight, self.sites[1])
+        posterior[self.sites[1]] = WishartFactor(freedom, inverse(scatter) / self.units)
+        return self.evidence() + entropy + self._jacobian
+
+
+def normal_parameters(prior: Any) -> tuple[Tensor, Tensor]:
+    """The mean and precision matrix of a multivariate normal, or of independent normals."""
+    if isinstance(prior, torch.distributions.MultivariateNormal):
+        return prior.loc, prior.precision_matrix
+    return prior.loc, torch.diag_embed(prior.scale**-2)
+
+
+NORMALS = (torch.distributions.Normal, torch.distributions.MultivariateNormal)
+
+
+def normal_wishart_prior(probe: Probe, names: list[str]) -> tuple[list[str], tuple[NormalFactor, WishartFactor]] | None:
+    """The names (mean, precision) and the prior of two block sites, if they are Normal-Wishart."""
+    program = probe.program
+    if len(names) != 2 or not set(names) <= set(program.block_sites):
+        return None
+    mean_site, precision_site = sorted(names, key=lambda name: probe.values[name].dim())
+    size, drawn = len(program.relation.value_names), probe.values[precision_site]
+    wishart = probe.prior(precision_site, (Wishart, torch.distributions.Wishart))
+    conditional = probe.prior(mean_site, NORMALS, given=[precision_site])
+    if wishart is None or conditional is None or drawn.shape != (*program.clusters, size, size):
+        return None
+    if probe.values[mean_site].shape != drawn.shape[:-1] or conditional.loc.shape != drawn.shape[:-1]:
+        return None
+    # The mean's prior must have a fixed centre and a precision proportional to the block's, at two different values.
+    again = probe.prior_with(mean_site, {precision_site: drawn * 3 + torch.diag_embed(drawn.diagonal(dim1=-2, dim2=-1))})
+    (loc, precision), (loc_again, precision_again) = normal_parameters(conditional), normal_parameters(again)
+    weight = precision[..., 0, 0] / drawn[..., 0, 0]
+    expected = weight[..., None, None] * drawn
+    proportional = torch.allclose(precision, expected, 1e-6, 0) and torch.allclose(
+        precision_again, 3 * expected + torch.diag_embed(expected.diagonal(dim1=-2, dim2=-1)), 1e-6, 0
+    )
+    if not proportional or not torch.equal(loc, loc_again):
+        return None
+    wishart = as_wishart(wishart, size).expand(program.clusters)
+    return [mean_site, precision_site], (NormalFactor(loc, weight, precision_site), WishartFactor(wishart.df, wishart.scale))

@@ -1,0 +1,121 @@
+"""Deciding how each part of a program is fitted: in closed form where it is conjugate, and else by gradient."""
+
+from functools import cached_property
+
+import numpy as np
+import torch
+from scipy import special
+
+from cobayes.data import InputError
+
+from cobayes.inference.blocks import expectations
+from cobayes.inference.blocks.gradient import GradientTerm
+from cobayes.inference.blocks.normal import NormalValues
+from cobayes.inference.blocks.program import Program
+from cobayes.inference.blocks.start import Embedder
+from cobayes.inference.blocks.terms import BetaPresence, Observations, Sticks, Term
+from cobayes.inference.factors import NormalFactor, WishartFactor
+from cobayes.inference.options import Options
+
+_PRESENCE_FORMS = (BetaPresence,)
+_VALUE_FORMS = (NormalValues,)
+_BATCH_SIZE = 16_384
+_SUMMARY_COMPONENTS = 4
+
+
+class Plan:
+    """The terms of one program on one relation.
+
+    Attributes
+    ----------
+    search : list of Term
+        Closed forms with which the clusters are first found: the program's own where it has them, and stand-ins
+        elsewhere. Merges and splits need closed forms. Stand-ins only give the start; the program then takes over.
+    """
+
+    def __init__(self, program: Program, seen: Observations, options: Options) -> None:
+        self.program, self.seen, self.options = program, seen, options
+        relation, probe = program.relation, program.probe
+        self.closed: dict[object, Term | None] = {
+            ("weights", axis): Sticks.recognise(probe, axis)
+            for axis in relation.clusterings
+            if len(probe.drawn.weights[axis]) > 1
+        }
+        if relation.absences:
+            self.closed["present"] = next(filter(None, (form.recognise(probe, seen) for form in _PRESENCE_FORMS)), None)
+        if program.has_values:
+            self.closed["value"] = next(filter(None, (form.recognise(probe, seen) for form in _VALUE_FORMS)), None)
+        self.search = [term or self._stand_in(output) for output, term in self.closed.items()]
+        by_gradient = options.method in ("svi", "map") or options.guide is not None or options.optim is not None
+        self._kept = {output: term for output, term in self.closed.items() if term and not by_gradient}
+        claimed = {site for term in self._kept.values() for site in term.sites}
+        self.gradient_sites = [site for site in program.sites if site not in claimed]
+        self.is_closed = len(self._kept) == len(self.closed) and not self.gradient_sites
+        if any(site["type"] == "param" for site in probe.trace.nodes.values()):
+            raise InputError("A block model cannot use pyro.param. Give the parameter a prior with pyro.sample.")
+
+    def final(self, searched: list[Term]) -> tuple[list[Term], GradientTerm]:
+        """The program's own terms, given those that the search ended with."""
+        closed = [term for output, term in zip(self.closed, searched, strict=True) if output in self._kept]
+        gradient = GradientTerm(self.program, self.gradient_sites, self._pieces)
+        return [*closed, gradient], gradient
+
+    @cached_property
+    def _pieces(self) -> list[expectations.Piece]:
+        return [self._piece(output) for output in self.closed if output not in self._kept]
+
+    def _piece(self, output: object) -> expectations.Piece:
+        program, relation = self.program, self.program.relation
+        if isinstance(output, tuple):
+            return expectations.Weights(output[1], relation.axes.index(output[1]))
+        batch_size, by_label = self.options.batch_size or _BATCH_SIZE, program.probe.varies_by_label(output)
+        if output == "present":
+            return expectations.SampledPresence(program, batch_size) if by_label else expectations.PooledPresence(program, self.seen)
+        if by_label or len(relation.value_names) > 1:
+            return expectations.SampledValues(program, batch_size)
+        return expectations.PooledValues(program)
+
+    def _stand_in(self, output: object) -> Term:
+        relation, clusters = self.program.relation, self.program.clusters
+        if isinstance(output, tuple):
+            axis = relation.axes.index(output[1])
+            return Sticks(f"~{output[1]}_sticks", axis, torch.ones(clusters[axis] - 1, 2))
+        if output == "present":
+            return BetaPresence("~presence", torch.full((*clusters, 2), 0.5), self.seen)
+        size = self.summary.shape[1]
+        freedom = torch.full(clusters, size + 2.0)
+        prior = (
+            NormalFactor(torch.zeros(*clusters, size), torch.ones(clusters)),
+            WishartFactor(freedom, torch.eye(size) / freedom[..., None, None]),
+        )
+        return NormalValues(["~mean", "~precision"], prior, self.seen, self.summary, np.zeros(size), np.ones(size))
+
+    @cached_property
+    def summary(self) -> np.ndarray:
+        """A few standardised numbers for each cell's value. Unless the values are normal, ranks blunt outliers."""
+        relation = self.program.relation
+        if not self.program.has_values:
+            return relation.values[:, :0]
+        if isinstance(self.closed["value"], NormalValues):
+            return ((relation.values - relation.centre) / relation.spread).astype(np.float32)
+        values = np.column_stack([_normal_scores(column) for column in relation.values.T])
+        if values.shape[1] > _SUMMARY_COMPONENTS:
+            filled = np.nan_to_num(values)
+            strength, directions = np.linalg.eigh(filled.T @ filled / len(filled))
+            scaled = directions / np.sqrt(strength.clip(min=1e-9))
+            values = np.where(np.isnan(values).all(axis=1)[:, None], np.nan, filled @ scaled[:, -_SUMMARY_COMPONENTS:])
+        return values
+
+    @cached_property
+    def embedder(self) -> Embedder:
+        """For the start."""
+        return Embedder(self.seen, self.summary, balanced=False)
+
+
+def _normal_scores(values: np.ndarray) -> np.ndarray:
+    """The standard normal quantile of each value's rank; ties share one."""
+    known = values[~np.isnan(values)]
+    sample = np.sort(known[:: max(1, len(known) // 100_000)])
+    levels, counts = np.unique(sample, return_counts=True)
+    scores = special.ndtri((counts.cumsum() - counts / 2) / len(sample))
+    return np.interp(values, levels, scores - np.average(scores, weights=counts)) + values * 0

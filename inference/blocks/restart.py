@@ -1,0 +1,53 @@
+"""What is kept of one restart of a block model."""
+
+import math
+from dataclasses import asdict, dataclass
+from functools import cached_property
+from typing import Any, Self
+
+import torch
+from torch import Tensor
+
+from cobayes.inference import factors
+from cobayes.inference.options import Run
+
+
+@dataclass(frozen=True, eq=False)
+class Restart:
+    """The responsibilities, shape (labels, K), of each clustering, and the posterior of each global site."""
+
+    responsibilities: dict[str, Tensor]
+    posterior: factors.Posterior
+    run: Run
+
+    @property
+    def bound(self) -> float:
+        """The last value of the objective."""
+        return self.run.history[-1] if self.run.history else -math.inf
+
+    @cached_property
+    def occupied(self) -> dict[str, Tensor]:
+        """For each clustering, the clusters that are some label's likeliest, largest first: the users' numbering."""
+        found = {}
+        for axis, shares in self.responsibilities.items():
+            sizes = torch.bincount(shares.argmax(1))
+            found[axis] = sizes.argsort(descending=True, stable=True)[: int((sizes > 0).sum())]
+        return found
+
+    def numbering(self, clustering: str) -> Tensor:
+        """The users' number of each cluster. Empty clusters follow the occupied ones."""
+        occupied, size = self.occupied[clustering], self.responsibilities[clustering].shape[1]
+        return torch.arange(size, 2 * size).index_copy_(0, occupied, torch.arange(len(occupied))).argsort().argsort()
+
+    def assignments(self, clustering: str) -> Tensor:
+        """Each label's likeliest cluster, in the users' numbering."""
+        return self.numbering(clustering)[self.responsibilities[clustering].argmax(1)]
+
+    def pack(self) -> dict[str, Any]:
+        """As names and arrays."""
+        return {"responsibilities": self.responsibilities, "posterior": factors.pack(self.posterior), "run": asdict(self.run)}
+
+    @classmethod
+    def unpack(cls, packed: dict[str, Any]) -> Self:
+        """The inverse of `pack`."""
+        return cls(packed["responsibilities"], factors.unpack(packed["posterior"]), Run(**packed["run"]))

@@ -1,0 +1,59 @@
+"""The table of blocks."""
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+
+from cobayes.inference.blocks.predictive import Draws
+from cobayes.inference.blocks.program import chance_of
+from cobayes.inference.blocks.values import mean_of
+from cobayes.models.blocks import Globals
+from cobayes.models.distributions import PartlyObserved
+
+
+def _typical_cells(draws: Draws, numbers: Tensor) -> tuple[Tensor, Tensor | None]:
+    """Draws (blocks, draws) of the chance and the mean value of a cell whose labels are their clusters' average."""
+    program, restart, relation = draws.program, draws.restart, draws.program.relation
+    owners = dict(zip(relation.axes, relation.owners, strict=True))
+    if draws.is_dense:
+        members = [restart.responsibilities[owner].argmax(0)[restart.occupied[owner]] for owner in relation.owners]
+        chance, value = draws.cells(torch.stack([each[at] for each, at in zip(members, numbers, strict=True)]))
+        return chance, None if value is None else value.mean
+
+    def average(axis: str, values: Tensor) -> Tensor:
+        shares = restart.responsibilities[owners[axis]]
+        return torch.einsum("sn...,nk->sk...", values, shares / shares.sum(0).clamp(min=1e-12))
+
+    labels = {name: {axis: average(axis, v) for axis, v in axes.items()} for name, axes in draws.globals.labels.items()}
+    clusters = [restart.occupied[owner][at].unsqueeze(1) for owner, at in zip(relation.owners, numbers, strict=True)]
+    cell = program.cell_at(Globals({}, draws.globals.blocks, labels), clusters, clusters, torch.arange(draws.count))
+    chance = chance_of(cell.present) if relation.absences else torch.ones(numbers.shape[1], draws.count)
+    return chance, None if cell.value is None else mean_of(PartlyObserved(cell.value))
+
+
+def block_table(draws: Draws, tails: tuple[float, float] | None) -> pd.DataFrame:
+    """A row for each block of occupied clusters. Without ``tails`` the intervals are left empty."""
+    restart, relation = draws.restart, draws.program.relation
+    assigned = [restart.assignments(owner).numpy() for owner in relation.owners]
+    shape = [int(each.max()) + 1 for each in assigned]
+    numbers = np.indices(shape).reshape(len(shape), -1)
+    table = pd.DataFrame({f"{axis}_cluster": at for axis, at in zip(relation.axes, numbers, strict=True)})
+    table["cells"] = np.prod([np.bincount(each)[at] for each, at in zip(assigned, numbers, strict=True)], axis=0)
+    blocks = np.ravel_multi_index([each[at] for each, at in zip(assigned, relation.codes, strict=True)], shape)
+    table["entries"] = np.bincount(blocks, minlength=len(table))
+
+    parts = []
+    for chunk in torch.as_tensor(numbers).split(max(1, 2**20 // draws.count), dim=1):
+        chance, mean = _typical_cells(draws, chunk)
+        columns = {}
+        named = [("presence", "presence", chance)]
+        if mean is not None:
+            named += [(f"{name}_mean", name, mean[..., at]) for at, name in enumerate(relation.value_names)]
+        for centre, stem, values in named:
+            columns[centre] = values.mean(1).numpy()
+            ends = np.quantile(values.numpy(), tails, axis=1) if tails else np.full((2, len(values)), np.nan)
+            columns[f"{stem}_low"] = np.minimum(ends[0], columns[centre])
+            columns[f"{stem}_high"] = np.maximum(ends[1], columns[centre])
+        parts.append(pd.DataFrame(columns))
+    return table.join(pd.concat(parts, ignore_index=True))

@@ -1,0 +1,81 @@
+"""Findings about a fit, and the statistics behind them."""
+
+import math
+import textwrap
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+
+@dataclass(frozen=True)
+class Finding:
+    """One check: whether it passed (None where it only informs), what that means, and its figures."""
+
+    topic: str
+    ok: bool | None
+    message: str
+    figures: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, repr=False)
+class Diagnosis:
+    """A list of findings that prints as a short report. ``report["converged"]`` gives one figure."""
+
+    findings: Sequence[Finding]
+
+    @property
+    def ok(self) -> bool:
+        """Whether no check failed."""
+        return all(finding.ok is not False for finding in self.findings)
+
+    @property
+    def figures(self) -> dict[str, Any]:
+        """Every figure, by name."""
+        return {name: value for finding in self.findings for name, value in finding.figures.items()}
+
+    def __getitem__(self, name: str) -> Any:
+        return self.figures[name]
+
+    def __repr__(self) -> str:
+        marks = {True: "ok  ", False: "warn", None: "note"}
+        lines = (f"{marks[finding.ok]}  {finding.topic}: {finding.message}" for finding in self.findings)
+        return "\n".join(textwrap.fill(line, 110, subsequent_indent=" " * 6) for line in lines)
+
+
+def adjusted_rand_index(first: Any, second: Any) -> float:
+    """How far two clusterings of the same things agree: 1 if they are the same, about 0 by chance.
+
+    Examples
+    --------
+    >>> adjusted_rand_index([0, 0, 1, 1], ["b", "b", "a", "a"])
+    1.0
+    """
+    if isinstance(first, pd.Series) and isinstance(second, pd.Series):
+        first, second = first.align(second, join="inner")
+    left, right = (pd.factorize(np.asarray(each), use_na_sentinel=False)[0] for each in (first, second))
+
+    def pairs(codes: np.ndarray) -> float:
+        return float(special.comb(np.unique(codes, return_counts=True)[1], 2).sum())
+
+    expected = pairs(left) * pairs(right) / max(1, math.comb(len(left), 2))
+    most = (pairs(left) + pairs(right)) / 2
+    return 1.0 if most == expected else (pairs(left * (right.max() + 1) + right) - expected) / (most - expected)
+
+
+def pareto_k(log_weights: np.ndarray) -> float:
+    """The shape of the importance weights' upper tail, by the estimator of Zhang and Stephens (2009)."""
+    ordered = np.sort(log_weights - log_weights.max())
+    size = int(min(len(ordered) / 5, 3 * math.sqrt(len(ordered))))
+    tail = np.exp(ordered[-size:]) - np.exp(ordered[-size - 1])
+    quartile = tail[int(size / 4 + 0.5) - 1]
+    if quartile <= 1e-200:
+        return -math.inf if tail[-1] < 1e-9 else math.inf
+    grid = 30 + math.isqrt(size)
+    slopes = 1 / tail[-1] + (1 - np.sqrt(grid / (np.arange(grid) + 0.5))) / (3 * quartile)
+    shapes = np.log1p(-slopes[:, None] * tail).mean(axis=1)
+    slope = special.softmax(size * (np.log(-slopes / shapes) - shapes - 1)) @ slopes
+    return float((size * np.log1p(-slope * tail).mean() + 5) / (size + 10))

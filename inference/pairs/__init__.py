@@ -1,0 +1,1 @@
+"""Fitting co-occurrence models, and what a fitted one answers."""

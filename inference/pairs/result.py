@@ -1,0 +1,172 @@
+"""What every fitted co-occurrence model answers."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from cobayes.data import Aggregates, InputError
+from cobayes.data.errors import require_choice, require_count, require_memory, tails
+from cobayes.data.labels import as_list, require_known
+from cobayes.inference.export import Variables, one_chain, require_draws, to_arviz
+from cobayes.inference.options import Run
+from cobayes.inference.pairs.measures import MEASURES, measure
+from cobayes.inference.result import Fit
+from cobayes.models.isolation import isolated
+
+_BLOCK = 2**21
+_EXPORTED_PAIRS = 200
+_BYTES_A_PAIR = 400
+
+
+@dataclass(eq=False, repr=False)
+class PairFit(Fit):
+    """A fitted co-occurrence model."""
+
+    data: Aggregates
+    run: Run
+    records_left_out: bool = field(default=False, kw_only=True)
+
+    @property
+    def runs(self) -> list[Run]:
+        return [self.run]
+
+    def _means(self, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
+        """The estimated counts for these items by those."""
+        raise NotImplementedError
+
+    def _summaries(self, a: np.ndarray, b: np.ndarray, ends: tuple[float, float]) -> np.ndarray:
+        """For each pair: the mean, the two ends of the interval, and P(lift > 1), shape (4, pairs)."""
+        raise NotImplementedError
+
+    def _export(self, a: np.ndarray, b: np.ndarray, draws: int) -> tuple[dict[str, Variables], dict[str, Any], str]:
+        """ArviZ's groups without a chain dimension, further coordinates, and what a record's likelihood measures."""
+        raise NotImplementedError
+
+    def _positions(self, items: Any) -> np.ndarray:
+        return np.unique(require_known(self.data.items, as_list(items), "item"))
+
+    def _require_records(self, method: str) -> None:
+        if self.records_left_out:
+            raise InputError(f"{method} needs the records, which this file left out. Save with include_data=True.")
+
+    def pairs(
+        self, items: Iterable[Any] | None = None, *, top: int | None = None, by: str = "lift", level: float = 0.9
+    ) -> pd.DataFrame:
+        """How many people have both items, for each pair.
+
+        Parameters
+        ----------
+        items : list, optional
+            Only the pairs among these items or, for a single item, its pairs with all the others.
+        top : int, optional
+            Only this many pairs, with the highest ``by``, highest first. All pairs are never held at once.
+        by : {"lift", "both", "a_given_b", "b_given_a", "jaccard", "odds_ratio"}
+        level : float
+            Of the intervals, which a MAP fit leaves empty.
+
+        Returns
+        -------
+        pandas.DataFrame
+            ``item_a``, ``item_b``; ``both`` with ``both_low`` and ``both_high``; the Frechet bounds ``bound_low``
+            and ``bound_high``; ``lift``, ``a_given_b``, ``b_given_a``, ``jaccard`` and ``odds_ratio``, each with its
+            ``_low`` and ``_high``; and ``p_lift_above_1``.
+        """
+        ends, everything = tails(level), np.arange(len(self.data.items))
+        require_choice("by", by, ["both", *MEASURES])
+        rows = everything if items is None else self._positions(items)
+        columns = everything if len(rows) == 1 else rows
+        if top is None:
+            count = len(rows) * (len(columns) - 1) / (1 if len(rows) == 1 else 2)
+            require_memory(count * _BYTES_A_PAIR, f"A table of {count:,.0f} pairs", "Ask for top= (--top) or items=")
+            found = [(rows[block][at], columns[other]) for block, wanted in _blocks(rows, columns) for at, other in [np.nonzero(wanted)]]
+            a, b = (np.concatenate([part[side] for part in found] or [everything[:0]]) for side in (0, 1))
+        else:
+            require_count("top", top)
+            a, b = self._top(rows, columns, top, by)
+        return self._table(np.minimum(a, b), np.maximum(a, b), ends)
+
+    def _top(self, rows: np.ndarray, columns: np.ndarray, top: int, by: str) -> tuple[np.ndarray, np.ndarray]:
+        totals, best = self.data.totals.to_numpy(), np.zeros((3, 0))
+        for block, wanted in _blocks(rows, columns):
+            start = int(wanted.any(axis=0).argmax())
+            a, b, wanted = rows[block, None], columns[None, start:], wanted[:, start:]
+            first, second = (totals[np.minimum(a, b)], totals[np.maximum(a, b)]) if len(rows) == 1 else (totals[a], totals[b])
+            scores = measure(by, self._means(a[:, 0], b[0]), first, second, self.data.population)
+            floor = best[0, -1] if best.shape[1] == top else -np.inf
+            at, other = np.nonzero(wanted & (scores > floor))
+            best = np.concatenate([best, np.stack([scores[at, other], a[at, 0], b[0, other]])], axis=1)
+            best = best[:, np.argsort(-best[0], kind="stable")[:top]]
+        return best[1].astype(int), best[2].astype(int)
+
+    def _table(self, a: np.ndarray, b: np.ndarray, ends: tuple[float, float]) -> pd.DataFrame:
+        totals, population = self.data.totals.to_numpy(), self.data.population
+        bounds = (totals[a] + totals[b] - population).clip(min=0), np.minimum(totals[a], totals[b])
+        mean, low, high, above = self._summaries(a, b, ends) if len(a) else np.zeros((4, 0))
+        mean = mean.clip(*bounds)
+        # An interval of whole counts can miss a mean such as 0.02; it is stretched to hold it.
+        low, high = np.minimum(low.clip(*bounds), mean), np.maximum(high.clip(*bounds), mean)
+        table = {"item_a": self.data.items[a], "item_b": self.data.items[b], "both": mean, "both_low": low, "both_high": high}
+        table |= {"bound_low": bounds[0], "bound_high": bounds[1]}
+        for name in MEASURES:
+            centre, lower, upper = (measure(name, count, totals[a], totals[b], population) for count in (mean, low, high))
+            table |= {name: centre, f"{name}_low": np.minimum(lower, centre), f"{name}_high": np.maximum(upper, centre)}
+        return pd.DataFrame(table | {"p_lift_above_1": np.where(np.isnan(table["lift"]), np.nan, above)}, copy=False)
+
+    def _exported_pairs(self, pairs: Any) -> tuple[np.ndarray, np.ndarray]:
+        if pairs is None:
+            totals = self.data.totals.to_numpy()
+            varied = np.argsort(-totals * (self.data.population - totals), kind="stable")
+            a, b = np.sort(varied[: int((2 * _EXPORTED_PAIRS) ** 0.5)])[np.array(np.triu_indices(min(len(totals), int((2 * _EXPORTED_PAIRS) ** 0.5)), 1))]
+            return a, b
+        listed = pairs[["item_a", "item_b"]].to_numpy(dtype=object).tolist() if isinstance(pairs, pd.DataFrame) else list(pairs)
+        if not listed or any(len(as_list(pair)) != 2 or pair[0] == pair[1] for pair in listed):
+            raise InputError("pairs must list pairs of two different items, or be rows of pairs().")
+        a, b = (require_known(self.data.items, [pair[side] for pair in listed], "item") for side in (0, 1))
+        return a, b
+
+    def to_arviz(self, pairs: Any = None, *, draws: int = 500) -> Any:
+        """Export to ArviZ: posterior, prior, posterior_predictive, log_likelihood and observed_data.
+
+        Parameters
+        ----------
+        pairs : list of pairs, or rows of `pairs`, optional
+            The default depends on the totals alone: all pairs among the 20 items nearest to half the population.
+        draws : int
+        """
+        a, b = self._exported_pairs(pairs)
+        require_draws(draws, len(a) * (4 + len(self.data.records) / 4), "or select fewer pairs")
+        with isolated(self.seed):
+            groups, coords, unit = self._export(a, b, draws)
+        items, labels = self.data.items, self.data.records.index
+        coords |= {"pair": [f"{items[i]} & {items[j]}" for i, j in zip(a, b, strict=True)]}
+        coords |= {"record": labels if labels.is_unique else np.arange(len(labels))}
+        chained = {name: group if name == "observed_data" else one_chain(group) for name, group in groups.items()}
+        attrs = {"log_likelihood": {"unit": "record", "measure": unit}}
+        if self.records_left_out:
+            attrs["posterior"] = {"records": "left out of the saved file; save with include_data=True for their groups"}
+        return to_arviz(chained, coords, attrs)
+
+    def _pack(self, include_data: bool) -> dict[str, Any]:
+        data = self.data
+        private = len(data.records) + len(data.validation) > 0 and not include_data
+        if private:
+            data = data.replace(records=data.records.iloc[:0].reset_index(drop=True), validation=data.records.iloc[:0].reset_index(drop=True), weights=None)
+        names = ("population", "totals", "features", "records", "validation", "weights")
+        return {"data": {name: getattr(data, name) for name in names}, "run": vars(self.run), "records_left_out": private or self.records_left_out}
+
+    @staticmethod
+    def _unpack_shared(state: dict[str, Any]) -> dict[str, Any]:
+        data = object.__new__(Aggregates).replace(**state["data"])
+        shared = {name: state[name] for name in ("method", "seed", "records_left_out")}
+        return shared | {"data": data, "run": Run(**state["run"])}
+
+
+def _blocks(rows: np.ndarray, columns: np.ndarray) -> Iterator[tuple[slice, np.ndarray]]:
+    """Blocks of rows, each with which of its cells are distinct pairs."""
+    size = max(1, _BLOCK // max(1, len(columns)))
+    for start in range(0, len(rows), size):
+        block = rows[start : start + size, None]
+        yield slice(start, start + size), block != columns if len(rows) == 1 else block < columns

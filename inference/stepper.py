@@ -1,0 +1,170 @@
+"""Gradient steps through ``pyro.infer.SVI``, with the default guide and optimiser or the user's."""
+
+import copy
+import inspect
+import math
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+import pyro
+import torch
+from pyro import poutine
+from pyro.infer.autoguide import AutoGuide, init_to_median, init_to_value
+from pyro.infer.autoguide.initialization import InitMessenger
+from torch import Tensor
+
+from cobayes.data import InputError
+from cobayes.inference.factors import DrawsFactor, FreeFactor, Posterior
+from cobayes.inference.options import DivergenceError, Options, Run
+from cobayes.models.mean_field import Coordinates, MeanField, latent_sites
+
+KEPT_DRAWS = 500
+"""How many draws of a user's guide a fit keeps."""
+
+
+class Joint(pyro.optim.PyroOptim):
+    """One torch optimiser over all parameters. Pyro's own makes one for each, which costs more than a small step."""
+
+    def __init__(self, make: Callable[[list[Tensor]], torch.optim.Optimizer]) -> None:
+        self._make = make
+        self._optimiser: torch.optim.Optimizer | None = None
+        self._seen: set[int] = set()
+
+    def __call__(self, params: Iterable[Tensor], *args: Any, **kwargs: Any) -> None:
+        fresh = [param for param in params if id(param) not in self._seen]
+        self._seen.update(map(id, fresh))
+        if self._optimiser is None:
+            if not fresh:
+                return
+            self._optimiser = self._make(fresh)
+        elif fresh:
+            self._optimiser.add_param_group({"params": fresh})
+        self._optimiser.step()
+
+    def slow_down(self, factor: float) -> None:
+        """Multiply the learning rate."""
+        for group in self._optimiser.param_groups if self._optimiser else []:
+            group["lr"] *= factor
+
+
+def adam(rate: float) -> Joint:
+    """Adam with a short memory, since the first gradients are far larger than the later ones."""
+    return Joint(lambda params: torch.optim.Adam(params, rate, betas=(0.8, 0.95), fused=True))
+
+
+def user_guide(given: Any, program: Callable[[Any], Any], data: Any, start: Mapping[str, Tensor]) -> Any:
+    """A private guide for ``program`` from an autoguide (class, instance or factory) or a function of the data."""
+    if isinstance(given, type):
+        if "init_loc_fn" not in inspect.signature(given).parameters:
+            return given(program)
+        return given(program, init_loc_fn=init_to_value(values=dict(start), fallback=init_to_median))
+    if isinstance(given, AutoGuide):
+        if given.prototype_trace is not None:
+            raise InputError("This guide has already been run. Pass a fresh one, or its class: guide=AutoNormal.")
+        return _aimed_at(copy.deepcopy(given), program)
+    if not callable(given):
+        raise InputError(f"guide must be an autoguide class such as AutoNormal, or a function, not {given!r}.")
+    # Only a call tells a factory from a guide. An autoguide is built without running its model, so both take this one.
+    with poutine.block():
+        is_factory = callable(given(data))
+    return given(program) if is_factory else given
+
+
+def _aimed_at(guide: Any, program: Callable[[Any], Any]) -> Any:
+    if isinstance(guide, torch.nn.ModuleList):
+        raise InputError("Pass an AutoGuideList as a function that builds it from a model: guide=lambda model: ...")
+    # An autoguide offers no way to change its model, which it keeps in a tuple.
+    guide._model = (InitMessenger(getattr(guide, "init_loc_fn", init_to_median))(program),)
+    return guide
+
+
+class Stepper:
+    """SVI on the given latent sites of ``program(data)``, slowing down each time the objective levels off."""
+
+    SLOWDOWNS = 3
+
+    def __init__(
+        self,
+        program: Callable[[Any], Any],
+        data: Any,
+        sites: dict[str, Coordinates],
+        options: Options,
+        *,
+        rate: float = 0.1,
+        spread: float = 0.1,
+        extra_guide: Callable[[Any], Any] | None = None,
+        loss: Any = None,
+    ) -> None:
+        self.data, self.sites = data, sites
+        self.guide: Any = MeanField(sites, point=options.method == "map", spread=spread)
+        if options.guide is not None and sites:
+            start = {name: site.transform(site.centre) for name, site in sites.items()}
+            self.guide = self._restricted(user_guide(options.guide, poutine.block(program, hide_fn=self._is_foreign), data, start))
+        self.optimiser = adam(rate) if options.optim is None else copy.deepcopy(options.optim)
+
+        def guide(data: Any) -> None:
+            self.guide(data)
+            if extra_guide is not None:
+                extra_guide(data)
+
+        self._svi = pyro.infer.SVI(program, guide, self.optimiser, loss or pyro.infer.Trace_ELBO())
+        self._best, self.stalls = -math.inf, 0
+
+    def _is_foreign(self, site: Any) -> bool:
+        latent = site["type"] == "sample" and not site["is_observed"] and not poutine.util.site_is_subsample(site)
+        return latent and site["name"] not in self.sites and not site["infer"].get("is_auxiliary")
+
+    def _restricted(self, guide: Any) -> Any:
+        restricted = poutine.block(guide, hide_fn=self._is_foreign)
+        with poutine.block():
+            covered = dict(latent_sites(poutine.trace(restricted).get_trace(self.data)))
+        missing = [name for name in self.sites if name not in covered]
+        if missing:
+            raise InputError(f"The guide has no site for {missing}. It must cover {list(self.sites)}.")
+        return restricted
+
+    def step(self, count: int = 1) -> float:
+        """Take steps, and return the mean of their objectives."""
+        try:
+            objective = -sum(self._svi.step(self.data) for _ in range(count)) / count
+        except torch.linalg.LinAlgError as error:
+            raise DivergenceError from error
+        if not math.isfinite(objective):
+            raise DivergenceError
+        return objective
+
+    def judge(self, objective: float, least_gain: float) -> None:
+        """Slow down if a round of steps gained too little."""
+        if objective < self._best + least_gain:
+            self.stalls += 1
+            if isinstance(self.optimiser, Joint):
+                self.optimiser.slow_down(0.4)
+        self._best = max(self._best, objective)
+
+    @property
+    def converged(self) -> bool:
+        """Whether even the slowest steps gain nothing. A user's optimiser keeps its pace, and gets longer."""
+        return self.stalls > self.SLOWDOWNS * (1 if isinstance(self.optimiser, Joint) else 2)
+
+    def run(self, options: Options, least_gain: float, max_steps: int, round_size: int = 25) -> Run:
+        """Take rounds of steps until they converge, run out or are interrupted."""
+        run, left = Run(), options.max_steps or max_steps
+        try:
+            while left > 0 and not self.converged:
+                count = min(round_size, left)
+                run.history.append(self.step(count))
+                self.judge(run.history[-1], least_gain)
+                options.progress.advance(run.history[-1], count)
+                left -= count
+        except KeyboardInterrupt:
+            run.interrupted = True
+        run.converged = self.converged
+        return run
+
+    def posterior(self, draws: int = KEPT_DRAWS) -> Posterior:
+        """The guide as it stands."""
+        with torch.no_grad(), poutine.block():
+            if isinstance(self.guide, MeanField):
+                return {name: FreeFactor(*self.guide.moments(name), site.transform) for name, site in self.sites.items()}
+            traces = [poutine.trace(self.guide).get_trace(self.data) for _ in range(draws)]
+            return {name: DrawsFactor(torch.stack([t.nodes[name]["value"] for t in traces], -1)) for name in self.sites}

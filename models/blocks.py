@@ -1,0 +1,124 @@
+"""The pieces from which a block model's story is told."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import pyro
+import torch
+from torch import Tensor
+from torch.nn.functional import pad
+
+from cobayes.data import Relation
+
+
+@dataclass
+class Globals:
+    """One draw of everything but the assignments and the cells.
+
+    Attributes
+    ----------
+    weights : dict
+        For each clustering, the clusters' shares, shape (K,).
+    blocks : dict
+        Parameters of the blocks by name, shape (K, L, ...): a leading dimension for each axis.
+    labels : dict
+        Parameters of the rows and columns, by name and then by axis, shape (labels, ...).
+    """
+
+    weights: dict[str, Tensor]
+    blocks: dict[str, Tensor]
+    labels: dict[str, dict[str, Tensor]] = field(default_factory=dict)
+
+    def tensors(self) -> list[Tensor]:
+        """Every tensor, in a fixed order."""
+        by_label = [value for axes in self.labels.values() for value in axes.values()]
+        return [*self.weights.values(), *self.blocks.values(), *by_label]
+
+    def map(self, change: Callable[[Tensor], Tensor]) -> "Globals":
+        """The same structure with each tensor changed, in the order of `tensors`."""
+        return Globals(
+            {name: change(value) for name, value in self.weights.items()},
+            {name: change(value) for name, value in self.blocks.items()},
+            {name: {axis: change(value) for axis, value in axes.items()} for name, axes in self.labels.items()},
+        )
+
+    def at(
+        self, relation: Relation, clusters: Sequence[Any], cells: Sequence[Any] = (), draw: Any = None
+    ) -> "CellParameters":
+        """Look up cells by their cluster and position on each axis, and by ``draw`` in a stack of draws."""
+        first = () if draw is None else (draw,)
+        places = dict(zip(relation.axes, cells, strict=False))
+        return CellParameters(
+            relation,
+            self,
+            lambda name: self.blocks[name][(*first, *clusters)],
+            lambda name, axis: self.labels[name][axis][(*first, places[axis])],
+        )
+
+
+class CellParameters(Mapping[str, Tensor]):
+    """The parameters that govern some cells: ``at["presence"]`` is the presence of each cell's block."""
+
+    def __init__(
+        self,
+        relation: Relation,
+        source: Globals,
+        of_block: Callable[[str], Tensor],
+        of_label: Callable[[str, str], Tensor],
+    ) -> None:
+        self.relation = relation
+        self._source, self._of_block, self._of_label = source, of_block, of_label
+
+    def __getitem__(self, name: str) -> Tensor:
+        return self._of_block(name)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._source.blocks)
+
+    def __len__(self) -> int:
+        return len(self._source.blocks)
+
+    def each(self, name: str) -> list[Tensor]:
+        """A per-label parameter for the cell's row, its column and so on; empty if the model has none."""
+        return [self._of_label(name, axis) for axis in self._source.labels.get(name, {})]
+
+
+class Cell(NamedTuple):
+    """The distribution of whether a cell is present and, if it is, of its value."""
+
+    present: Any
+    value: Any = None
+
+
+def weights_of_sticks(sticks: Tensor) -> Tensor:
+    """K shares from K - 1 fractions broken off a stick; the last cluster takes the rest."""
+    return pad(sticks, (0, 1), value=1.0) * pad((1 - sticks).cumprod(-1), (1, 0), value=1.0)
+
+
+def stick_breaking(axis: str, stick_prior: Any, clusters: int) -> Tensor:
+    """Sample the shares of an axis's clusters by truncated stick-breaking."""
+    if clusters == 1:
+        return torch.ones(1, dtype=torch.float64)
+    return weights_of_sticks(pyro.sample(f"{axis}_sticks", stick_prior.expand([clusters - 1]).to_event(1)))
+
+
+@contextmanager
+def block_plates(relation: Relation, weights: Mapping[str, Tensor]) -> Iterator[None]:
+    """A plate over the clusters of each axis: inside them a site has one value a block."""
+    with ExitStack() as stack:
+        for at, (axis, owner) in enumerate(zip(relation.axes, relation.owners, strict=True)):
+            stack.enter_context(pyro.plate(f"{axis}_clusters", weights[owner].shape[-1], dim=at - len(relation.axes)))
+        yield
+
+
+def sample_per_label(name: str, relation: Relation, axis: str, prior: Any) -> Tensor:
+    """Sample the site ``{axis}_{name}``, with one value for each label of the axis."""
+    with pyro.plate(f"{axis}_{name}_labels", len(relation.labels[axis]), dim=-1):
+        return pyro.sample(f"{axis}_{name}", prior)
+
+
+def open_grid(sizes: Sequence[int]) -> list[Tensor]:
+    """Index tensors that broadcast to every position of an array of this shape."""
+    return [torch.arange(size).reshape(-1, *[1] * (len(sizes) - at - 1)) for at, size in enumerate(sizes)]

@@ -1,0 +1,42 @@
+"""What a likelihood has to state."""
+
+from typing import Any
+
+from torch import Tensor
+
+from cobayes.data import InputError, Relation
+from cobayes.models.blocks import CellParameters
+from cobayes.models.settings import Configurable
+
+
+class Likelihood(Configurable):
+    """The distribution of the values in a block: f(y | theta) of Suzuki et al. (2012), Eq. 19.
+
+    Examples
+    --------
+    >>> import pyro, pyro.distributions as dist
+    >>> class Laplace(Likelihood):
+    ...     def sample_blocks(self, relation):
+    ...         return {
+    ...             "location": pyro.sample("location", dist.Normal(0.0, 10.0)),
+    ...             "scale": pyro.sample("scale", dist.LogNormal(0.0, 1.0)),
+    ...         }
+    ...
+    ...     def distribution(self, block):
+    ...         return dist.Laplace(block["location"], block["scale"])
+    """
+
+    def sample_blocks(self, relation: Relation) -> dict[str, Tensor]:
+        """Sample one block's parameters. This runs inside the block plates, which repeat it for every block."""
+        raise NotImplementedError
+
+    def distribution(self, block: CellParameters) -> Any:
+        """The distribution of a value given those parameters: scalar, or with a component for each value column."""
+        raise NotImplementedError
+
+
+def require_likelihood(likelihood: Any) -> None:
+    """Check that a setting is a likelihood."""
+    stated = all(callable(getattr(likelihood, name, None)) for name in ("sample_blocks", "distribution"))
+    if isinstance(likelihood, type) or not stated:
+        raise InputError(f"likelihood must be an instance of Likelihood, such as NormalWishart(), not {likelihood!r}.")

@@ -1,0 +1,67 @@
+"""Normal values with a Normal-Wishart prior: Suzuki et al. (2012), Eq. 15, 16 and 18."""
+
+from typing import Any
+
+import pyro
+import torch
+from torch import Tensor
+from torch.distributions import constraints
+
+from cobayes.data import InputError, Relation
+from cobayes.models.blocks import CellParameters
+from cobayes.models.distributions import per_component, require_prior, tensor
+from cobayes.models.likelihoods.base import Likelihood
+from cobayes.models.wishart import Wishart, as_wishart, normal
+
+
+class NormalWishart(Likelihood):
+    """Normal values of any dimension, with a mean and a full precision matrix for each block.
+
+    Parameters
+    ----------
+    mean_prior : float, sequence or Distribution, optional
+        The centre m_0 of the conjugate prior of the block means, by default the data's mean; or any prior for them.
+    mean_weight : float
+        How many observations that centre is worth (xi).
+    precision_prior : Distribution, optional
+        A Wishart, or any prior on positive numbers for each component. The default is a Wishart with two more
+        degrees of freedom than components, whose mean is the data's precision.
+
+    Examples
+    --------
+    >>> import pyro.distributions as dist
+    >>> NormalWishart(mean_prior=3.0, precision_prior=dist.Gamma(2.0, 2.0)).mean_prior
+    3.0
+    """
+
+    mean_prior: Any = None
+    mean_weight: float = 1.0
+    precision_prior: Any = None
+
+    def sample_blocks(self, relation: Relation) -> dict[str, Tensor]:
+        components = len(relation.value_names)
+        freedom = components + 2.0
+        scaled = Wishart(freedom, torch.diag(tensor(relation.spread) ** -2) / freedom)
+        prior = scaled if self.precision_prior is None else as_wishart(self.precision_prior, components)
+        precision = pyro.sample("precision", per_component(prior, components))  # Lambda, Eq. 15
+        if prior.event_dim < 2:
+            precision = torch.diag_embed(precision)
+
+        prior = self.mean_prior
+        if not isinstance(prior, torch.distributions.Distribution):
+            centre = tensor(relation.centre if prior is None else prior)
+            if centre.numel() not in (1, components) or precision.shape[-1] != components:
+                raise InputError(f"mean_prior and precision_prior must match the data's {components} value column(s).")
+            prior = normal(centre.expand(components), self.mean_weight * precision)
+        mean = pyro.sample("mean", per_component(prior, components))  # mu, Eq. 16
+        return {"precision": precision, "mean": mean}
+
+    def distribution(self, block: CellParameters) -> Any:
+        return normal(block["mean"], block["precision"])  # Eq. 18
+
+    def validate(self) -> None:
+        require_prior("mean_weight", self.mean_weight, constraints.positive, number=True)
+        if self.precision_prior is not None:
+            require_prior("precision_prior", self.precision_prior, constraints.positive)
+        if isinstance(self.mean_prior, torch.distributions.Distribution):
+            require_prior("mean_prior", self.mean_prior)

@@ -1,0 +1,89 @@
+"""The networks of Iwata and Marumo (2020), Eq. 5-7, which turn two items' features into concentrations."""
+
+import copy
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from cobayes.data import InputError
+
+
+def feed_forward(inputs: int, outputs: int, hidden: int, dropout: float) -> nn.Sequential:
+    """Three layers. A single output starts near 1, so that the ReLU after it starts alive."""
+    last = nn.Linear(hidden, outputs)
+    if outputs == 1:
+        nn.init.ones_(last.bias)
+    middle = [nn.ReLU(), nn.Dropout(dropout), nn.Linear(hidden, hidden), nn.ReLU(), nn.Dropout(dropout)]
+    return nn.Sequential(nn.Linear(inputs, hidden), *middle, last)
+
+
+class Invariant(nn.Module):
+    """rho(phi(s_i) + phi(s_j)), Eq. 7, from the two items' features side by side."""
+
+    def __init__(self, features: int, hidden: int, dropout: float) -> None:
+        super().__init__()
+        self.phi, self.rho = feed_forward(features, hidden, hidden, dropout), feed_forward(hidden, 1, hidden, dropout)
+
+    def forward(self, pair: Tensor) -> Tensor:
+        return self.rho(self.phi(pair.unflatten(-1, (2, -1))).sum(-2))
+
+
+class Constant(nn.Module):
+    """What a network is without features: one learned positive number."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.log_value = nn.Parameter(torch.zeros(1))
+
+    def forward(self, pair: Tensor) -> Tensor:
+        return self.log_value.exp().expand(*pair.shape[:-1], 1)
+
+
+class _RevivingReLU(torch.autograd.Function):
+    """A ReLU that lets a gradient through where it would raise a negative output, which so cannot die for good."""
+
+    @staticmethod
+    def forward(context: Any, inputs: Tensor) -> Tensor:
+        context.save_for_backward(inputs)
+        return inputs.relu()
+
+    @staticmethod
+    def backward(context: Any, *gradients: Tensor) -> Tensor:
+        return gradients[0] * ((context.saved_tensors[0] > 0) | (gradients[0] < 0))
+
+
+class PairNetworks(nn.Module):
+    """f_0, f_01 and f_1. A given network is copied; f_0 and f_1 are averaged over both orders unless invariant."""
+
+    def __init__(self, features: int, given: list[nn.Module | None], hidden: int, dropout: float) -> None:
+        super().__init__()
+        built = []
+        for place, network in enumerate(given):
+            if network is not None:
+                built.append(copy.deepcopy(network))
+            elif not features:
+                built.append(Constant())
+            else:
+                built.append(feed_forward(2 * features, 1, hidden, dropout) if place == 1 else Invariant(features, hidden, dropout))
+        self.neither, self.one, self.both = built
+        self.double().to(torch.get_default_device()).eval()
+        try:
+            with torch.no_grad():
+                self(*torch.zeros(2, 3, features, dtype=torch.float64))
+        except (RuntimeError, TypeError) as error:
+            raise InputError(
+                f"A network must map two items' features side by side, {2 * features} numbers here, to one number: {error}"
+            ) from error
+
+    def forward(self, first: Tensor, second: Tensor) -> Tensor:
+        """The four cells' second terms of Eq. 5, shape (pairs, 4)."""
+        orders = torch.cat([torch.cat([first, second], -1), torch.cat([second, first], -1)])
+
+        def symmetric(network: nn.Module) -> Tensor:
+            if isinstance(network, Invariant | Constant):
+                return network(orders[: len(first)]).reshape(len(first))
+            return network(orders).reshape(2, len(first)).mean(0)
+
+        outputs = [symmetric(self.neither), *self.one(orders).reshape(2, len(first)), symmetric(self.both)]
+        return _RevivingReLU.apply(torch.stack(outputs, -1))
