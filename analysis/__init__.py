@@ -1,0 +1,48 @@
+"""What one asks of a fit: plots, metrics, baselines and the papers' protocols."""
+
+from cobayes.analysis.baselines import absent_cells, count_product, hide_cells, hide_entries, independence, ridge_offsets
+from cobayes.analysis.block_plots import plot_blocks, plot_cluster_sizes, plot_coassignment, plot_matrix
+from cobayes.analysis.fit_plots import plot_calibration, plot_elbo, plot_roc
+from cobayes.analysis.metrics import (
+    auc,
+    average_precision,
+    calibration,
+    class_coverage,
+    cooccurrence_error,
+    interval_coverage,
+    pair_errors,
+    purity,
+    rmse,
+    true_tables,
+)
+from cobayes.analysis.pair_plots import plot_lift, plot_pairs
+from cobayes.inference.diagnosis import adjusted_rand_index
+
+__all__ = [
+    "absent_cells",
+    "adjusted_rand_index",
+    "auc",
+    "average_precision",
+    "calibration",
+    "class_coverage",
+    "cooccurrence_error",
+    "count_product",
+    "hide_cells",
+    "hide_entries",
+    "independence",
+    "interval_coverage",
+    "pair_errors",
+    "plot_blocks",
+    "plot_calibration",
+    "plot_cluster_sizes",
+    "plot_coassignment",
+    "plot_elbo",
+    "plot_lift",
+    "plot_matrix",
+    "plot_pairs",
+    "plot_roc",
+    "purity",
+    "ridge_offsets",
+    "rmse",
+    "true_tables",
+]

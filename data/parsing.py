@@ -19,6 +19,10 @@ ANSWERS = _YES | _NO | BLANKS
 _GROUP_SPACES = " '\u00a0\u2009\u202f\u2019"
 
 
+class AmbiguousMarkError(InputError):
+    """A column reads differently with a decimal point and with a decimal comma."""
+
+
 def _pattern(decimal: str, thousands: str) -> re.Pattern[str]:
     group = f"[{thousands}{_GROUP_SPACES}]"
     whole = rf"\d+|[1-9]\d{{0,2}}(?:{group}\d{{2,3}})*{group}\d{{3}}"
@@ -68,7 +72,7 @@ def numbers(column: pd.Series, place: Place, decimal: str | None = ".") -> np.nd
         differ = np.flatnonzero((whole[0] != whole[-1]) & ~np.isnan(whole[0]))
         if differ.size:
             at = differ[0]
-            raise InputError(
+            raise AmbiguousMarkError(
                 f"{place(_first(codes, at))}: {texts[at]!r} could mean {whole[0][at]:g} or {whole[-1][at]:g}. "
                 "Say which mark is the decimal one with --decimal (decimal= in Python)."
             )

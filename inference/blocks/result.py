@@ -1,6 +1,7 @@
 """A fitted block model."""
 
 import warnings
+from collections.abc import Iterable
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from typing import Any, Self
@@ -10,8 +11,8 @@ import pandas as pd
 import torch
 
 from cobayes.data import InputError, InputWarning, Relation
-from cobayes.data.errors import listing, require_choice, tails
-from cobayes.data.labels import locate, require_columns
+from cobayes.data.errors import listing, require_choice, require_memory, tails
+from cobayes.data.labels import locate, require_columns, require_known
 from cobayes.data.parsing import numbers
 from cobayes.inference import factors
 from cobayes.inference.blocks import checks, dense, export
@@ -70,6 +71,15 @@ class BlockFit(Fit):
         owner, best = self._owner(axis), self.restarts[0]
         shares = best.responsibilities[owner][:, best.occupied[owner]].numpy()
         return pd.DataFrame(shares, index=self.data.labels[axis].rename(axis)).rename_axis(columns="cluster")
+
+    def coassignment(self, axis: str, labels: Iterable[Any] | None = None) -> pd.DataFrame:
+        """The chance that two labels share a cluster, averaged over the restarts, for all labels or for these."""
+        owner, known = self._owner(axis), self.data.labels[axis]
+        rows = np.arange(len(known)) if labels is None else require_known(known, labels, axis)
+        require_memory(16.0 * len(rows) ** 2, f"A table of {len(rows):,} x {len(rows):,} labels", "Name fewer labels")
+        shares = torch.cat([restart.responsibilities[owner][rows] for restart in self.restarts], 1)
+        chances = (shares @ shares.T / len(self.restarts)).clamp(max=1).fill_diagonal_(1)
+        return pd.DataFrame(chances.numpy(), index=known[rows], columns=known[rows])
 
     def blocks(self, level: float = 0.9) -> pd.DataFrame:
         """A row for each block: its size, and the presence and mean value of a typical cell, with credible intervals."""

@@ -17,7 +17,7 @@ from cobayes.inference.result import Fit
 from cobayes.models.isolation import isolated
 
 _BLOCK = 2**21
-_EXPORTED_PAIRS = 200
+_EXPORTED_ITEMS = 20
 _BYTES_A_PAIR = 400
 
 
@@ -79,8 +79,7 @@ class PairFit(Fit):
         rows = everything if items is None else self._positions(items)
         columns = everything if len(rows) == 1 else rows
         if top is None:
-            count = len(rows) * (len(columns) - 1) / (1 if len(rows) == 1 else 2)
-            require_memory(count * _BYTES_A_PAIR, f"A table of {count:,.0f} pairs", "Ask for top= (--top) or items=")
+            require_room_for_pairs(len(rows))
             found = [(rows[block][at], columns[other]) for block, wanted in _blocks(rows, columns) for at, other in [np.nonzero(wanted)]]
             a, b = (np.concatenate([part[side] for part in found] or [everything[:0]]) for side in (0, 1))
         else:
@@ -119,7 +118,8 @@ class PairFit(Fit):
         if pairs is None:
             totals = self.data.totals.to_numpy()
             varied = np.argsort(-totals * (self.data.population - totals), kind="stable")
-            a, b = np.sort(varied[: int((2 * _EXPORTED_PAIRS) ** 0.5)])[np.array(np.triu_indices(min(len(totals), int((2 * _EXPORTED_PAIRS) ** 0.5)), 1))]
+            chosen = np.sort(varied[:_EXPORTED_ITEMS])
+            a, b = chosen[np.array(np.triu_indices(len(chosen), 1))]
             return a, b
         listed = pairs[["item_a", "item_b"]].to_numpy(dtype=object).tolist() if isinstance(pairs, pd.DataFrame) else list(pairs)
         if not listed or any(len(as_list(pair)) != 2 or pair[0] == pair[1] for pair in listed):
@@ -162,6 +162,12 @@ class PairFit(Fit):
         data = object.__new__(Aggregates).replace(**state["data"])
         shared = {name: state[name] for name in ("method", "seed", "records_left_out")}
         return shared | {"data": data, "run": Run(**state["run"])}
+
+
+def require_room_for_pairs(items: int) -> None:
+    """Check that a table of all pairs of this many items fits in memory."""
+    count = items * (items - 1) // 2
+    require_memory(count * _BYTES_A_PAIR, f"A table of {count:,} pairs", "Ask for top= (--top) or items=")
 
 
 def _blocks(rows: np.ndarray, columns: np.ndarray) -> Iterator[tuple[slice, np.ndarray]]:

@@ -1,0 +1,37 @@
+# Each target sets up the environment that it needs, in $(VENV).
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+SOURCES := analysis cli data inference models
+INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
+# The strict editable install links file by file, so it is redone whenever the list of files changes.
+FILES := $(shell (pwd; find $(SOURCES) -type f -not -name '*.pyc' | sort) | cksum | cut -d ' ' -f 1)
+LINKED := $(VENV)/.linked-$(FILES)
+
+.PHONY: demo test lint check-wheel
+
+demo: $(LINKED)
+	$(BIN)/cobayes demo --out results/demo --force
+
+test: $(LINKED) $(VENV)/.dev
+	OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses 2 $(ARGS)
+
+lint: $(LINKED) $(VENV)/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy $(addprefix -p cobayes.,$(SOURCES))
+
+check-wheel: $(LINKED) $(VENV)/.dev
+	$(BIN)/python scripts/check_wheel.py
+
+$(BIN)/python:
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.dev: pyproject.toml constraints.txt | $(BIN)/python
+	$(INSTALL) --editable '.[dev]' --config-settings editable_mode=strict
+	touch $@
+
+$(LINKED): pyproject.toml constraints.txt | $(BIN)/python
+	$(INSTALL) --editable . --config-settings editable_mode=strict
+	rm -f $(VENV)/.linked-*
+	touch $@

@@ -1,0 +1,114 @@
+"""Plots of a block model's fit. Each takes ``ax=`` and returns the axes. Clusters are numbered as in the tables."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from cobayes.analysis.drawing import ACCENT, INK, axes_for, heat_map, label_ticks, plain
+from cobayes.data.errors import require_choice
+from cobayes.inference import BlockFit
+
+_PIXELS = 500
+
+
+def _two_axes(result: BlockFit, axes: Sequence[str] | None) -> list[str]:
+    chosen = list(axes or result.data.axes[:2])
+    require_choice("The number of axes", len(set(chosen)), [2])
+    for axis in chosen:
+        require_choice("axis", axis, result.data.axes)
+    return chosen
+
+
+def _by_cluster(result: BlockFit, axis: str) -> pd.DataFrame:
+    """An axis's labels in order of cluster and, within one, of their number of entries. The index is their position."""
+    table = result.clusters(axis)
+    entries = np.bincount(result.data.codes[result.data.axes.index(axis)], minlength=len(table))
+    return table.iloc[np.lexsort([-entries, table["cluster"]])]
+
+
+def _mark_clusters(ax: Any, side: str, table: pd.DataFrame, name: str) -> None:
+    axis, sizes = getattr(ax, f"{side}axis"), table["cluster"].value_counts().sort_index().to_numpy()
+    ends = sizes.cumsum()
+    for end in ends[:-1]:
+        (ax.axvline if side == "x" else ax.axhline)(end - 0.5, color=ACCENT, linewidth=0.5, alpha=0.6)
+    if len(table) <= 45:
+        label_ticks(axis, table["label"].tolist())
+    else:
+        wide = np.flatnonzero(sizes >= len(table) / 45)
+        axis.set_ticks((ends - sizes / 2 - 0.5)[wide], wide, fontsize=7)
+    axis.set_label_text(f"{plain(name)}: {len(table):,} in {len(sizes)} cluster{'s' * (len(sizes) > 1)}")
+
+
+def plot_matrix(result: BlockFit, value: str | None = None, *, axes: Sequence[str] | None = None, ax: Any = None) -> Any:
+    """The data sorted into its blocks: where cells are present or, with ``value``, their values.
+
+    A large matrix is averaged into pixels, and a tensor over its other axes.
+    """
+    data, names = result.data, _two_axes(result, axes)
+    value = value or (None if data.absences else data.value_names[0])
+    tables = [_by_cluster(result, axis) for axis in names]
+    shape = [min(len(table), _PIXELS) for table in tables]
+    pixels = [np.argsort(table.index) * size // len(table) for table, size in zip(tables, shape, strict=True)]
+    place = pixels[0][data.codes[data.axes.index(names[0])]] * shape[1] + pixels[1][data.codes[data.axes.index(names[1])]]
+
+    def pooled(weights: Any) -> np.ndarray:
+        return np.bincount(place, weights, shape[0] * shape[1]).reshape(shape)
+
+    ax, extent = axes_for(ax, (7.6, 6.0)), (-0.5, len(tables[1]) - 0.5, len(tables[0]) - 0.5, -0.5)
+    if value is None:
+        depth = np.prod(data.shape) / len(tables[0]) / len(tables[1])
+        image = pooled(None) / np.outer(*map(np.bincount, pixels)) / depth
+        heat_map(ax, image, "share of cells present", "Blues", vmin=0, vmax=np.quantile(image[image > 0], 0.95), extent=extent)
+    else:
+        require_choice("value", value, data.value_names)
+        values = data.values[:, data.value_names.index(value)]
+        counts = pooled(~np.isnan(values))
+        image = pooled(np.nan_to_num(values)) / np.where(counts > 0, counts, np.nan)
+        low, high = np.nanquantile(image, [0.02, 0.98])
+        heat_map(ax, image, plain(value), "viridis", vmin=low, vmax=high, extent=extent)
+    _mark_clusters(ax, "y", tables[0], names[0])
+    _mark_clusters(ax, "x", tables[1], names[1])
+    ax.set_title("The data, sorted into its blocks")
+    return ax
+
+
+def plot_blocks(result: BlockFit, value: str | None = None, *, axes: Sequence[str] | None = None, ax: Any = None) -> Any:
+    """Each block's presence or, with ``value``, its mean. Blocks without any entry have no mean and are grey."""
+    names, table = _two_axes(result, axes), result.blocks()
+    require_choice("value", value, [None, *(name for name in result.data.value_names if f"{name}_mean" in table)])
+    weights = table["cells" if value is None else "entries"]
+    keys = [table[f"{axis}_cluster"] for axis in names]
+    shown = (table["presence" if value is None else f"{value}_mean"] * weights).groupby(keys).sum() / weights.groupby(keys).sum()
+    image, ax = shown.unstack().to_numpy(), axes_for(ax, (6.4, 5.2))
+    if value is None:
+        heat_map(ax, image, "chance that a cell is present", "Blues", vmin=0)
+    else:
+        low, high = np.nanquantile(image, [0.03, 0.97])  # a block of one wild value should not take the whole scale
+        heat_map(ax, image, f"mean {plain(value)}", "viridis", vmin=low, vmax=high)
+    label_ticks(ax.yaxis, range(image.shape[0]))
+    label_ticks(ax.xaxis, range(image.shape[1]))
+    ax.set(ylabel=f"{plain(names[0])} cluster", xlabel=f"{plain(names[1])} cluster")
+    return ax
+
+
+def plot_cluster_sizes(result: BlockFit, axis: str, *, ax: Any = None) -> Any:
+    """How many labels each cluster of an axis has."""
+    sizes, ax = result.clusters(axis)["cluster"].value_counts().sort_index(), axes_for(ax, (6.4, 3.4))
+    ax.bar(sizes.index, sizes, color=INK)
+    label_ticks(ax.xaxis, sizes.index)
+    ax.yaxis.get_major_locator().set_params(integer=True)
+    ax.set(xlabel=f"{plain(axis)} cluster", ylabel="labels")
+    return ax
+
+
+def plot_coassignment(result: BlockFit, axis: str, *, ax: Any = None) -> Any:
+    """The chance that two labels share a cluster, averaged over restarts. Of many labels, 500 evenly spaced are shown."""
+    table = _by_cluster(result, axis)
+    shown = table.iloc[np.linspace(0, len(table) - 1, min(len(table), _PIXELS)).round().astype(int)]
+    ax, extent = axes_for(ax, (6.8, 5.8)), (-0.5, len(table) - 0.5, len(table) - 0.5, -0.5)
+    heat_map(ax, result.coassignment(axis, shown["label"]).to_numpy(), "chance of sharing a cluster", "Blues", vmin=0, vmax=1, extent=extent)
+    for side in "xy":
+        _mark_clusters(ax, side, table, axis)
+    return ax

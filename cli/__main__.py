@@ -1,0 +1,5 @@
+"""``python -m cobayes.cli``."""
+
+from cobayes.cli import main
+
+main()

@@ -1,0 +1,137 @@
+"""The commands and their arguments."""
+
+import os
+import sys
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+app = typer.Typer(
+    help="Bayesian models of what goes together: co-occurrence from aggregates, and co-clustering.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
+Out = Annotated[Path, typer.Option(help="The folder for the results.", metavar="DIR")]
+Force = Annotated[bool, typer.Option("--force", help="Replace the results that the folder already holds.")]
+Seed = Annotated[int, typer.Option(help="The same seed gives the same result.", min=0)]
+Device = Annotated[str, typer.Option(help="cpu, or cuda for a GPU.")]
+Level = Annotated[float, typer.Option(help="The probability that an interval holds.")]
+Separator = Annotated[str | None, typer.Option(help="The files' separator, if it is misjudged.")]
+Decimal = Annotated[str | None, typer.Option(help="The decimal mark, '.' or ',', if it cannot be told.")]
+Encoding = Annotated[str | None, typer.Option(help="If not UTF-8, UTF-16 or Windows-1252.")]
+Header = Annotated[bool | None, typer.Option("--header/--no-header", help="Whether the files have one.", show_default=False)]
+Sheet = Annotated[str | None, typer.Option(help="The sheet, in a workbook that has several.")]
+Unit = Annotated[str | None, typer.Option(help="What bare counts are: count, share or percent.")]
+Weights = Annotated[str | None, typer.Option(help="The records' column of survey weights.", metavar="COLUMN")]
+
+
+class PairChoice(StrEnum):
+    dirichlet = "dirichlet"
+
+
+class BlockChoice(StrEnum):
+    continuous = "continuous"
+    binary = "binary"
+
+
+def _run(command: str, context: typer.Context) -> None:
+    from cobayes.cli import commands
+
+    commands.run(command, context.params)
+
+
+@app.command()
+def demo(context: typer.Context, out: Out, seed: Seed = 0, device: Device = "cpu", force: Force = False) -> None:
+    """Run both jobs on bundled flight data, and score them against the truth."""
+    _run("demo", context)
+
+
+@app.command()
+def cooccur(
+    context: typer.Context,
+    totals: Annotated[Path, typer.Argument(help="A file with the columns item and count.")],
+    population: Annotated[float, typer.Option(help="How many people there are.", metavar="N")],
+    out: Out,
+    records: Annotated[Path | None, typer.Option(help="Some people's items: wide, long, or a basket a line.")] = None,
+    features: Annotated[Path | None, typer.Option(help="Features of the items; the first column is the item.")] = None,
+    validation: Annotated[Path | None, typer.Option(help="Further records, for early stopping.")] = None,
+    model: PairChoice = PairChoice.dirichlet,
+    method: Annotated[str | None, typer.Option(help="svi, or map for estimates without intervals.")] = None,
+    records_layout: Annotated[str | None, typer.Option(help="wide, long or baskets, if it cannot be told.")] = None,
+    weights: Weights = None,
+    unit: Unit = None,
+    top: Annotated[int | None, typer.Option(help="Write only this many pairs, with the highest lift.", min=1)] = None,
+    level: Level = 0.9,
+    include_data: Annotated[bool, typer.Option("--include-data", help="Keep the records in fit.nc.")] = False,
+    seed: Seed = 0,
+    device: Device = "cpu",
+    force: Force = False,
+    separator: Separator = None,
+    decimal: Decimal = None,
+    encoding: Encoding = None,
+    header: Header = None,
+    sheet: Sheet = None,
+) -> None:
+    """Estimate how many people have both items, for each pair. Writes pairs.csv."""
+    _run("cooccur", context)
+
+
+@app.command()
+def cocluster(
+    context: typer.Context,
+    file: Annotated[Path, typer.Argument(help="The present cells, long or wide.")],
+    axes: Annotated[str, typer.Option(help="The columns that name a cell.", metavar="A,B[,C]")],
+    out: Out,
+    values: Annotated[str | None, typer.Option(help="The columns that hold its value.", metavar="V[,W]")] = None,
+    unknown: Annotated[Path | None, typer.Option(help="The cells that were not looked at.")] = None,
+    model: BlockChoice = BlockChoice.continuous,
+    method: Annotated[str | None, typer.Option(help="vb, svi or map.")] = None,
+    max_clusters: Annotated[int | None, typer.Option(help="The truncation of each axis.", min=1)] = None,
+    restarts: Annotated[int | None, typer.Option(help="How many starts to run.", min=1)] = None,
+    shared: Annotated[str | None, typer.Option(help="Two axes over the same entities.", metavar="A,B")] = None,
+    absences: Annotated[bool, typer.Option(help="Whether an unlisted cell is absent, or tells nothing.")] = True,
+    duplicates: Annotated[str, typer.Option(help="For a repeated cell: error, mean, last or sum.")] = "error",
+    presence: Annotated[str | None, typer.Option(help="A column: 1 present, 0 absent, blank unknown.")] = None,
+    layout: Annotated[str | None, typer.Option(help="long or wide, if it cannot be told.")] = None,
+    level: Level = 0.9,
+    seed: Seed = 0,
+    device: Device = "cpu",
+    force: Force = False,
+    separator: Separator = None,
+    decimal: Decimal = None,
+    encoding: Encoding = None,
+    header: Header = None,
+    sheet: Sheet = None,
+) -> None:
+    """Cluster every axis of an incomplete matrix or tensor. Writes clusters.csv and blocks.csv."""
+    _run("cocluster", context)
+
+
+@app.command()
+def predict(
+    context: typer.Context,
+    folder: Annotated[Path, typer.Argument(help="What cocluster wrote, or a saved fit.", metavar="DIR")],
+    cells: Annotated[Path, typer.Argument(help="A file with a column for each axis.")],
+    level: Level = 0.9,
+    separator: Separator = None,
+    decimal: Decimal = None,
+    encoding: Encoding = None,
+    header: Header = None,
+    sheet: Sheet = None,
+) -> None:
+    """Predict the presence and the values of cells, as CSV on standard output."""
+    _run("predict", context)
+
+
+def main() -> None:
+    """Run the command line."""
+    try:
+        app(prog_name="cobayes")
+    except BrokenPipeError:  # as when the output goes to `head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        sys.exit(141)

@@ -1,0 +1,118 @@
+"""What each command reads, runs, writes and prints."""
+
+import logging
+import sys
+import warnings
+from pathlib import Path
+from types import SimpleNamespace
+from typing import Any
+
+import typer
+
+from cobayes.cli.folder import ResultFolder
+from cobayes.data import FileFormat, InputError, read_aggregates, read_cells, read_relation
+from cobayes.data.errors import tails
+from cobayes.data.tables import write_csv
+
+_BLOCK_MODELS = {"continuous": "ContinuousIRM", "binary": "IRM"}
+_PAIR_MODELS = {"dirichlet": "DirichletCooccurrence"}
+
+
+def run(command: str, arguments: dict[str, Any]) -> None:
+    """Run a command, with plain messages in place of tracebacks."""
+    logger, handler = logging.getLogger("cobayes"), logging.StreamHandler(sys.stderr if command == "predict" else sys.stdout)
+    handler.setFormatter(logging.Formatter("Read %(message)s"))
+    logger.addHandler(handler)
+    logger.setLevel(logging.INFO)
+    try:
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_, **__: typer.echo(f"Warning: {message}", err=True)
+            tails(arguments.get("level", 0.9))
+            globals()[command](SimpleNamespace(**arguments))
+    except Exception as error:
+        expected = isinstance(error, InputError | OSError | MemoryError) or type(error).__name__ == "DivergenceError"
+        if not expected or isinstance(error, BrokenPipeError):
+            raise
+        typer.echo(f"Error: {error or 'out of memory.'}", err=True)
+        raise typer.Exit(2 if isinstance(error, InputError) else 1) from None
+    finally:
+        logger.removeHandler(handler)
+
+
+def _form(args: Any) -> FileFormat:
+    return FileFormat(args.separator, args.decimal, args.encoding, args.header, args.sheet)
+
+
+def _names(text: str | None) -> list[str]:
+    return [name.strip() for name in text.split(",")] if text else []
+
+
+def _fit_options(args: Any) -> dict[str, Any]:
+    given = {name: getattr(args, name, None) for name in ("seed", "device", "method", "restarts")}
+    return given | {"progress": sys.stderr.isatty()}
+
+
+def _fit(model: str, data: Any, args: Any, **settings: Any) -> Any:
+    from cobayes import models
+    from cobayes.inference import fit
+
+    result = fit(getattr(models, model)(**settings), data, **_fit_options(args))
+    if any(run.interrupted for run in result.runs):
+        raise KeyboardInterrupt  # Ctrl-C ends a command, and leaves earlier results as they are
+    return result
+
+
+def demo(args: Any) -> None:
+    """Both jobs on the bundled data."""
+    from cobayes.analysis import demo as jobs
+    from cobayes.cli import outputs
+
+    with ResultFolder(args.out, args.force) as folder:
+        for name, job, write in (
+            ("cooccurrence", jobs.cooccurrence, outputs.write_pairs),
+            ("coclustering", jobs.coclustering, outputs.write_blocks),
+        ):
+            result, report = job(**_fit_options(args))
+            typer.echo(report + "\n")
+            write(result, folder.staging / name)
+
+
+def cooccur(args: Any) -> None:
+    """Pairs from totals."""
+    with ResultFolder(args.out, args.force) as folder:
+        given = {name: getattr(args, name) for name in ("records", "features", "validation", "weights", "unit")}
+        data = read_aggregates(args.totals, args.population, layout=args.records_layout, form=_form(args), **given)
+        from cobayes.cli import outputs
+        from cobayes.inference.pairs.result import require_room_for_pairs
+
+        if args.top is None:
+            require_room_for_pairs(len(data.items))
+        result = _fit(_PAIR_MODELS[args.model], data, args)
+        typer.echo(outputs.write_pairs(result, folder.staging, args.level, args.top, args.include_data))
+
+
+def cocluster(args: Any) -> None:
+    """Clusters and blocks of a relation."""
+    with ResultFolder(args.out, args.force) as folder:
+        given = {name: getattr(args, name) for name in ("layout", "presence", "absences", "duplicates")}
+        data = read_relation(
+            args.file, _names(args.axes), _names(args.values), args.unknown, shared=_names(args.shared), form=_form(args), **given
+        )
+        from cobayes.cli import outputs
+
+        settings = {"max_clusters": args.max_clusters} if args.max_clusters else {}
+        typer.echo(outputs.write_blocks(_fit(_BLOCK_MODELS[args.model], data, args, **settings), folder.staging, args.level))
+
+
+def predict(args: Any) -> None:
+    """Predictions from a saved block model."""
+    from cobayes.inference import BlockFit, load
+
+    folder = Path(args.folder)
+    result = load(folder / "fit.nc" if folder.is_dir() else folder)
+    if not isinstance(result, BlockFit):
+        raise InputError(f"{folder} holds a fit of {type(result.model).__name__}; predict needs one from cocluster.")
+    table = result.predict(read_cells(args.cells, result.data, _form(args)), args.level)
+    if hasattr(sys.stdout, "reconfigure"):
+        sys.stdout.reconfigure(encoding="utf-8")
+    write_csv(table, sys.stdout)

@@ -1,0 +1,39 @@
+"""Each kind of fit's tables and figures, and its printed summary."""
+
+from pathlib import Path
+
+import pandas as pd
+
+from cobayes import analysis
+from cobayes.analysis.drawing import save_plot
+from cobayes.data.tables import write_csv
+from cobayes.inference import BlockFit, PairFit
+
+
+def write_pairs(result: PairFit, folder: Path, level: float = 0.9, top: int | None = None, include_data: bool = False) -> str:
+    """Write a co-occurrence fit, and return its summary."""
+    folder.mkdir(exist_ok=True)
+    table = result.pairs(top=top, level=level)
+    write_csv(table, folder / "pairs.csv")
+    result.save(folder / "fit.nc", include_data=include_data)
+    save_plot(folder / "lift.png", lambda ax: analysis.plot_lift(result, ax=ax))
+    save_plot(folder / "pairs.png", lambda ax: analysis.plot_pairs(result, table.nlargest(20, "both"), ax=ax))
+    largest = table.nlargest(5, "both")[["item_a", "item_b", "both", "both_low", "both_high", "lift"]]
+    shown = largest.dropna(axis=1, how="all").round(2).to_string(index=False)
+    return f"{result}\n\nThe largest of {len(table):,} pairs:\n{shown}\n"
+
+
+def write_blocks(result: BlockFit, folder: Path, level: float = 0.9) -> str:
+    """Write a block model's fit, and return its summary."""
+    folder.mkdir(exist_ok=True)
+    clusters = pd.concat({axis: result.clusters(axis) for axis in result.data.axes}, names=["axis"])
+    write_csv(clusters.reset_index("axis"), folder / "clusters.csv")
+    blocks = result.blocks(level)
+    write_csv(blocks, folder / "blocks.csv")
+    result.save(folder / "fit.nc")
+    save_plot(folder / "matrix.png", lambda ax: analysis.plot_matrix(result, ax=ax))
+    if result.data.absences:
+        save_plot(folder / "blocks.png", lambda ax: analysis.plot_blocks(result, ax=ax))
+    if result.data.value_names and f"{result.data.value_names[0]}_mean" in blocks:
+        save_plot(folder / "values.png", lambda ax: analysis.plot_blocks(result, result.data.value_names[0], ax=ax))
+    return f"{result}\n\n{result.diagnose()}\n"

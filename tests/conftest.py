@@ -1,0 +1,18 @@
+import os
+from pathlib import Path
+
+import matplotlib
+import pytest
+from hypothesis import HealthCheck, settings
+
+matplotlib.use("Agg")
+settings.register_profile("quick", max_examples=12, derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck))
+settings.load_profile("quick")
+
+
+@pytest.fixture(scope="session")
+def shared_data():
+    folder = os.environ.get("COBAYES_DATA")
+    if not folder:
+        pytest.skip("COBAYES_DATA does not name the folder of evaluation data")
+    return Path(folder)

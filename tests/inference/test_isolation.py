@@ -1,0 +1,61 @@
+import random
+
+import numpy as np
+import pandas as pd
+import pyro
+import pytest
+import torch
+from planted import aggregates, blocks, fit
+
+from cobayes.models import ContinuousIRM, DirichletCooccurrence
+
+CASES = {
+    "vb": (ContinuousIRM(max_clusters=4), lambda seed: blocks((20, 15), seed=seed)[0], {"restarts": 1}),
+    "svi": (ContinuousIRM(max_clusters=4), lambda seed: blocks((20, 15), seed=seed)[0], {"restarts": 1, "method": "svi"}),
+    "dirichlet": (DirichletCooccurrence(), lambda seed: aggregates(validation=10, seed=seed), {}),
+}
+
+
+def answers(result):
+    if hasattr(result, "predict"):
+        return result.predict(result.data.to_frame()).join(result.blocks(), rsuffix="_block")
+    return result.pairs()
+
+
+def global_state():
+    return (
+        {name: value.tolist() for name, value in pyro.get_param_store().items()},
+        torch.get_rng_state().tolist(),
+        np.random.get_state()[1].tolist(),
+        random.getstate(),
+        torch.get_default_dtype(),
+        torch.get_num_threads(),
+        pyro.infer.util.is_validation_enabled(),
+        torch.distributions.Distribution._validate_args,
+    )
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_fits_disturb_neither_each_other_nor_the_user(case):
+    model, make, options = CASES[case]
+    with pyro.get_param_store().scope():
+        pyro.param("log_alpha", torch.tensor(7.0))
+        before, printed = global_state(), repr(model)
+        first = fit(model, make(0), **options)
+        expected = answers(first)
+        other = fit(model, make(1), seed=1, **options)
+        other.to_arviz(draws=10)
+        assert global_state() == before
+    assert repr(model) == printed
+    pd.testing.assert_frame_equal(answers(first), expected, check_exact=True)
+    torch.manual_seed(123)
+    pd.testing.assert_frame_equal(answers(fit(model, make(0), **options)), expected, check_exact=True)
+
+
+def test_progress_goes_to_standard_error_unless_silenced(capsys):
+    fit(ContinuousIRM(), blocks()[0], restarts=1)
+    assert capsys.readouterr() == ("", "")
+    fit(ContinuousIRM(), blocks()[0], restarts=1, progress=True)
+    shown = capsys.readouterr()
+    assert shown.out == ""
+    assert "steps" in shown.err
