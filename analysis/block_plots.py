@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from matplotlib.ticker import MaxNLocator
 
 from cobayes.analysis.drawing import ACCENT, INK, axes_for, heat_map, label_ticks, plain
 from cobayes.data.errors import require_choice
@@ -98,7 +99,7 @@ def plot_cluster_sizes(result: BlockFit, axis: str, *, ax: Any = None) -> Any:
     sizes, ax = result.clusters(axis)["cluster"].value_counts().sort_index(), axes_for(ax, (6.4, 3.4))
     ax.bar(sizes.index, sizes, color=INK)
     label_ticks(ax.xaxis, sizes.index)
-    ax.yaxis.get_major_locator().set_params(integer=True)
+    ax.yaxis.set_major_locator(MaxNLocator(integer=True))
     ax.set(xlabel=f"{plain(axis)} cluster", ylabel="labels")
     return ax
 

@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+from matplotlib.ticker import MaxNLocator
 
 from cobayes.analysis import metrics
 from cobayes.analysis.drawing import INK, MUTED, axes_for, plain
@@ -17,7 +18,7 @@ def plot_elbo(result: Fit, *, ax: Any = None) -> Any:
         ax.plot(np.arange(1, len(run.history) + 1), run.history, ".-", markersize=3, color=MUTED if at else INK, label=label)
     if len(result.runs) > 1:
         ax.legend(frameon=False)
-    ax.xaxis.get_major_locator().set_params(integer=True)
+    ax.xaxis.set_major_locator(MaxNLocator(integer=True))
     unit = "sweep" if isinstance(result, BlockFit) else "round of steps"
     ax.set(xlabel=unit, ylabel="log joint" if result.method == "map" else "ELBO")
     return ax

@@ -203,6 +203,12 @@ class Relation:
         return np.where(varies, np.nanstd(self.values, axis=0), np.where(self.centre == 0, 1.0, abs(self.centre)))
 
     @cached_property
+    def robust_moments(self) -> tuple[np.ndarray, np.ndarray]:
+        """The median of each component, and a standard deviation from its 10% and 90% quantiles."""
+        low, median, high = np.nanquantile(self.values, [0.1, 0.5, 0.9], axis=0)
+        return median, np.where(high > low, (high - low) / 2.563, self.spread)
+
+    @cached_property
     def levels(self) -> np.ndarray:
         """The distinct values, sorted."""
         return np.unique(self.values[~np.isnan(self.values)])

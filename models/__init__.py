@@ -7,5 +7,9 @@ from cobayes.models.dirichlet_cooccurrence import DirichletCooccurrence
 from cobayes.models.irm import IRM
 from cobayes.models.likelihoods import Likelihood, NormalWishart
 from cobayes.models.wishart import Wishart
+from cobayes.models.likelihoods import Categorical
+from cobayes.models.likelihoods import Multinomial
+from cobayes.models.likelihoods import Poisson
+from cobayes.models.likelihoods import StudentT
 
-__all__ = ["IRM", "BlockModel", "Cell", "ContinuousIRM", "DirichletCooccurrence", "Globals", "Likelihood", "NormalWishart", "Wishart"]
+__all__ = ["StudentT", "Poisson", "Multinomial", "Categorical", "IRM", "BlockModel", "Cell", "ContinuousIRM", "DirichletCooccurrence", "Globals", "Likelihood", "NormalWishart", "Wishart"]

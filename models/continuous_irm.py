@@ -46,13 +46,15 @@ class ContinuousIRM(BlockModel):
             sticks = dist.Beta(1.0, concentration)
             weights[axis] = stick_breaking(axis, sticks, self.truncation(relation, axis))  # pi, Eq. 10-11
         with block_plates(relation, weights):
-            presence = pyro.sample("presence", self.presence_prior)  # eta, Eq. 14
-            values = self.likelihood.sample_blocks(relation)  # Lambda and mu, Eq. 15-16
-        return Globals(weights, {"presence": presence, **values})
+            blocks = {}
+            if relation.absences:
+                blocks["presence"] = pyro.sample("presence", self.presence_prior)  # eta, Eq. 14
+            blocks |= self.likelihood.sample_blocks(relation)  # Lambda and mu, Eq. 15-16
+        return Globals(weights, blocks)
 
     def cell(self, at: CellParameters) -> Cell:
         return Cell(
-            present=dist.Bernoulli(at["presence"]),  # x, Eq. 17
+            present=dist.Bernoulli(at["presence"]) if at.relation.absences else None,  # x, Eq. 17
             value=self.likelihood.distribution(at),  # y, Eq. 18
         )
 

@@ -1,6 +1,7 @@
 """Small distributions and helpers that the programs share."""
 
 import copy
+import weakref
 from typing import Any
 
 import pyro
@@ -26,8 +27,10 @@ def as_double(value: Any) -> Any:
     if isinstance(value, list):
         return [as_double(part) for part in value]
     if isinstance(value, Distribution | torch.distributions.Transform):
+        # A transform's weak link to its cached inverse is dropped, and is rebuilt on demand.
+        parts = {name: None if isinstance(part, weakref.ref) else as_double(part) for name, part in vars(value).items()}
         value = copy.copy(value)
-        value.__dict__.update({name: as_double(part) for name, part in vars(value).items()})
+        vars(value).update(parts)
     return value
 
 
@@ -70,6 +73,56 @@ def number_or_site(name: str, setting: Any) -> Tensor:
 def per_component(prior: Any, components: int) -> Any:
     """A prior over vectors: a scalar prior is repeated for each component."""
     return prior if prior.event_shape else prior.expand([components]).to_event(1)
+
+
+def simplex_prior(name: str, setting: Any, size: int) -> Any:
+    """A symmetric Dirichlet from its concentration, or the given prior over this many probabilities."""
+    if not isinstance(setting, Distribution):
+        require_prior(name, setting, constraints.positive, number=True)
+        return dist.Dirichlet(tensor(setting).expand(size))
+    if setting.event_shape != (size,):
+        raise InputError(f"{name} must be over {size} probabilities, not {tuple(setting.event_shape)}.")
+    return setting
+
+
+class _OneOf(constraints.Constraint):
+    is_discrete = True
+
+    def __init__(self, levels: Tensor) -> None:
+        self.levels = levels
+
+    def check(self, value: Tensor) -> Tensor:
+        return torch.isin(value, self.levels)
+
+
+class Levels(dist.TorchDistribution):
+    """A categorical distribution over sorted numbers, which so has a mean and quantiles."""
+
+    arg_constraints: dict[str, Any] = {}
+
+    def __init__(self, levels: Tensor, probs: Tensor) -> None:
+        self.levels, self.probs = levels, probs
+        super().__init__(probs.shape[:-1], validate_args=False)
+
+    def expand(self, batch_shape: Any, _instance: Any = None) -> "Levels":
+        return Levels(self.levels, self.probs.expand(*batch_shape, -1))
+
+    @property
+    def support(self) -> Any:
+        return _OneOf(self.levels)
+
+    @property
+    def mean(self) -> Tensor:
+        return self.probs @ self.levels
+
+    def icdf(self, value: Tensor) -> Tensor:
+        return self.levels[(self.probs.cumsum(-1)[..., :-1] < value.unsqueeze(-1)).sum(-1)]
+
+    def sample(self, sample_shape: Any = ()) -> Tensor:
+        return self.icdf(torch.rand(self.shape(sample_shape), dtype=self.probs.dtype))
+
+    def log_prob(self, value: Tensor) -> Tensor:
+        return (self.probs * (value.unsqueeze(-1) == self.levels)).sum(-1).log()
 
 
 class Shifted(dist.TorchDistribution):

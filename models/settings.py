@@ -52,7 +52,7 @@ class Configurable:
         other = copy.copy(self)
         vars(other).pop("_networks", None)
         for name, value in vars(other).items():
-            vars(other)[name] = value.fresh() if isinstance(value, Configurable) else as_double(copy.deepcopy(value))
+            vars(other)[name] = _private(value)
         return other
 
     def validate(self) -> None:
@@ -61,6 +61,12 @@ class Configurable:
     def __repr__(self) -> str:
         lines = [f"    {name}={describe(value)},".replace("\n", "\n    ") for name, value in self.settings().items()]
         return "\n".join([f"{type(self).__name__}(", *lines, ")"]) if lines else f"{type(self).__name__}()"
+
+
+def _private(value: Any) -> Any:
+    if isinstance(value, Configurable):
+        return value.fresh()
+    return as_double(value if isinstance(value, Distribution) else copy.deepcopy(value))
 
 
 def describe(value: Any) -> str:

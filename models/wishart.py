@@ -6,7 +6,7 @@ from typing import Any
 import pyro.distributions as dist
 import torch
 from torch import Tensor
-from torch.distributions import biject_to, constraints
+from torch.distributions import biject_to, constraints, transform_to
 
 from cobayes.models.distributions import tensor
 
@@ -54,7 +54,8 @@ class _ToPrecision(torch.distributions.Transform):
         return size * math.log(2) + (size + 1) * x[..., :size].sum(-1)
 
 
-biject_to.register(_Precision, lambda _: _ToPrecision())
+for _registry in (biject_to, transform_to):
+    _registry.register(_Precision, lambda _: _ToPrecision())
 
 
 def log_determinant(matrix: Tensor) -> Tensor:

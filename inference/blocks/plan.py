@@ -9,6 +9,7 @@ from scipy import special
 from cobayes.data import InputError
 
 from cobayes.inference.blocks import expectations
+from cobayes.inference.blocks.counts import DirichletValues, PoissonValues
 from cobayes.inference.blocks.gradient import GradientTerm
 from cobayes.inference.blocks.normal import NormalValues
 from cobayes.inference.blocks.program import Program
@@ -18,7 +19,7 @@ from cobayes.inference.factors import NormalFactor, WishartFactor
 from cobayes.inference.options import Options
 
 _PRESENCE_FORMS = (BetaPresence,)
-_VALUE_FORMS = (NormalValues,)
+_VALUE_FORMS = (NormalValues, PoissonValues, DirichletValues)
 _BATCH_SIZE = 16_384
 _SUMMARY_COMPONENTS = 4
 

@@ -159,6 +159,8 @@ class Probe:
         if is_real(support) or constraints.is_dependent(support) or support.event_dim:
             return
         levels = tensor(relation.levels)
+        # The ends and a sample of the rest: a support is an interval, the whole numbers in one, or a short list.
+        levels = torch.cat([levels[:: 1 + len(levels) // 2000], levels[-1:], levels[levels % 1 != 0][:1]])
         allowed = support.check(levels.reshape(-1, *[1] * len(value.shape()))).flatten(1).any(1)
         if not allowed.all():
             raise InputError(

@@ -1,6 +1,7 @@
 """Algorithm 1 of Iwata and Marumo (2020): minibatches of pairs, with early stopping on held-out records."""
 
 import math
+from collections import deque
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any
@@ -141,6 +142,7 @@ class Trainer:
         batches = math.ceil(pairs.count / self.size)
         limit, best = self.options.max_steps or _MAX_EPOCHS * batches, None
         least_gain = 0.0 if held_out is not None else (self.options.tolerance or 1e-2) * pairs.count
+        recent: deque[Tensor] = deque(maxlen=math.ceil(_PATIENCE / max(_STEPS_A_CHECK, batches)) + 1)
         try:
             while self.steps < limit and not self.run.converged:
                 epochs = math.ceil(min(_STEPS_A_CHECK, limit - self.steps) / batches)
@@ -150,6 +152,10 @@ class Trainer:
                     self.best_score, self.best_steps = score, self.steps
                     best = None if held_out is None else snapshot(self.model)
                 stalled = self.steps - self.best_steps >= max(_PATIENCE, 4 * batches)
+                if held_out is None:
+                    # Alone, the objective creeps up with alpha long after the estimates have come to rest.
+                    recent.append(self.position())
+                    stalled |= len(recent) == recent.maxlen and float((recent[0] - recent[-1]).abs().mean()) < 2e-3
                 self.run.converged = stalled if steps is None else self.steps >= steps
         except KeyboardInterrupt:
             self.run.interrupted = True

@@ -2,5 +2,9 @@
 
 from cobayes.models.likelihoods.base import Likelihood, require_likelihood
 from cobayes.models.likelihoods.normal_wishart import NormalWishart
+from cobayes.models.likelihoods.categorical import Categorical
+from cobayes.models.likelihoods.multinomial import Multinomial
+from cobayes.models.likelihoods.poisson import Poisson
+from cobayes.models.likelihoods.student_t import StudentT
 
-__all__ = ["Likelihood", "NormalWishart", "require_likelihood"]
+__all__ = ["StudentT", "Poisson", "Multinomial", "Categorical", "Likelihood", "NormalWishart", "require_likelihood"]

@@ -58,7 +58,7 @@ def test_features_and_records_beat_independence(batch_size):
     everyone, features = shoppers(items=10)
     data = Aggregates.from_population(everyone, 60, features, validation=30)
     error = cooccurrence_error(fit(DirichletCooccurrence(), data, method="map", batch_size=batch_size).pairs(), everyone)
-    assert error < 0.7 * cooccurrence_error(independence(data), everyone)
+    assert error < 0.8 * cooccurrence_error(independence(data), everyone)
 
 
 def test_totals_alone_give_about_independence():

@@ -18,7 +18,7 @@ CASES = {
 
 def answers(result):
     if hasattr(result, "predict"):
-        return result.predict(result.data.to_frame()).join(result.blocks(), rsuffix="_block")
+        return pd.concat([result.predict(result.data.to_frame()), result.blocks()], axis=1)
     return result.pairs()
 
 
