@@ -1,6 +1,13 @@
 """What one asks of a fit: plots, metrics, baselines and the papers' protocols."""
 
-from cobayes.analysis.baselines import absent_cells, count_product, hide_cells, hide_entries, independence, ridge_offsets
+from cobayes.analysis.baselines import (
+    absent_cells,
+    count_product,
+    hide_cells,
+    hide_entries,
+    independence,
+    ridge_offsets,
+)
 from cobayes.analysis.block_plots import plot_blocks, plot_cluster_sizes, plot_coassignment, plot_matrix
 from cobayes.analysis.fit_plots import plot_calibration, plot_elbo, plot_roc
 from cobayes.analysis.metrics import (
@@ -15,7 +22,8 @@ from cobayes.analysis.metrics import (
     rmse,
     true_tables,
 )
-from cobayes.analysis.pair_plots import plot_lift, plot_pairs
+from cobayes.analysis.pair_plots import plot_crosstab, plot_lift, plot_pairs
+from cobayes.analysis.tables import independent_table, raked_table
 from cobayes.inference.diagnosis import adjusted_rand_index
 
 __all__ = [
@@ -30,12 +38,15 @@ __all__ = [
     "hide_cells",
     "hide_entries",
     "independence",
+    "independent_table",
+    "raked_table",
     "interval_coverage",
     "pair_errors",
     "plot_blocks",
     "plot_calibration",
     "plot_cluster_sizes",
     "plot_coassignment",
+    "plot_crosstab",
     "plot_elbo",
     "plot_lift",
     "plot_matrix",

@@ -8,9 +8,9 @@ from cobayes.analysis import baselines, metrics
 from cobayes.data import Aggregates, Relation, load_flights
 from cobayes.inference import BlockFit, PairFit, fit
 from cobayes.inference.diagnosis import adjusted_rand_index
-from cobayes.models import ContinuousIRM, DirichletCooccurrence
+from cobayes.models import ContinuousIRM, CopulaCooccurrence
 
-_RECORDS = 100
+_RECORDS = 50
 
 
 def cooccurrence(**options: Any) -> tuple[PairFit, str]:
@@ -18,7 +18,7 @@ def cooccurrence(**options: Any) -> tuple[PairFit, str]:
     flights = load_flights()
     everyone = flights.records
     data = Aggregates.from_population(everyone, _RECORDS, flights.airports, seed=options.get("seed", 0))
-    result = fit(DirichletCooccurrence(), data, **options)
+    result = fit(CopulaCooccurrence(), data, **options)
     estimates = {"independence (baseline)": baselines.independence(data), type(result.model).__name__: result.pairs()}
     errors = pd.DataFrame({"error (Eq. 11)": {name: metrics.cooccurrence_error(table, everyone) for name, table in estimates.items()}})
     errors["aircraft off, a pair"] = errors["error (Eq. 11)"] * len(everyone) / 4

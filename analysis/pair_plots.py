@@ -1,4 +1,4 @@
-"""Plots of a co-occurrence fit. Each takes ``ax=`` and returns the axes."""
+"""Plots of a co-occurrence or crosstab fit. Each takes ``ax=`` and returns the axes."""
 
 from typing import Any
 
@@ -8,7 +8,7 @@ from scipy.cluster import hierarchy
 from scipy.spatial import distance
 
 from cobayes.analysis.drawing import ACCENT, INK, MUTED, axes_for, heat_map, label_ticks, plain
-from cobayes.inference import PairFit
+from cobayes.inference import CrosstabFit, PairFit
 
 _MOST_ITEMS = 150
 
@@ -16,6 +16,27 @@ _MOST_ITEMS = 150
 def _commonest(result: PairFit, count: int) -> pd.Index:
     totals = result.data.totals
     return totals.index[np.sort(np.argsort(-totals.to_numpy(), kind="stable")[:count])]
+
+
+def _lift_map(ax: Any, logs: np.ndarray, labels: Any) -> Any:
+    ax, reach = axes_for(ax, (7.6, 6.6)), max(0.1, float(np.quantile(np.abs(np.nan_to_num(logs)), 0.97)))
+    bar, ticks = heat_map(ax, logs, "lift (1 = independent)", "RdBu_r", vmin=-reach, vmax=reach), np.linspace(-reach, reach, 5)
+    bar.set_ticks(ticks, labels=[f"{2**tick:.3g}" for tick in ticks])
+    label_ticks(ax.xaxis, labels)
+    label_ticks(ax.yaxis, labels)
+    return ax
+
+
+def plot_crosstab(result: CrosstabFit, *, ax: Any = None) -> Any:
+    """Every two-way table at once, as a heat map of the lift between levels."""
+    counts, table = result.data.counts, result.tables()
+    a, b = (counts.index.get_indexer(pd.MultiIndex.from_frame(table[[f"variable_{side}", f"level_{side}"]])) for side in "ab")
+    expected = counts.to_numpy()[a] * counts.to_numpy()[b] / result.data.population
+    logs = np.full((len(counts), len(counts)), np.nan)
+    logs[a, b] = logs[b, a] = np.log2((table["count"] / expected).clip(1 / 64, 64))
+    ax = _lift_map(ax, logs, [f"{str(variable)[:8]}: {level}" for variable, level in counts.index])
+    ax.set_title("Which levels go together")
+    return ax
 
 
 def plot_lift(result: PairFit, items: Any = None, *, ax: Any = None) -> Any:
@@ -26,13 +47,7 @@ def plot_lift(result: PairFit, items: Any = None, *, ax: Any = None) -> Any:
     logs = np.full((len(labels), len(labels)), np.nan)
     logs[a, b] = logs[b, a] = np.log2(table["lift"].clip(1 / 64, 64))
     order = hierarchy.leaves_list(hierarchy.linkage(distance.pdist(np.nan_to_num(logs)), "average", optimal_ordering=True))
-    reach = max(0.1, float(np.quantile(np.abs(np.nan_to_num(logs[a, b])), 0.97)))
-    ax = axes_for(ax, (7.6, 6.6))
-    bar = heat_map(ax, logs[np.ix_(order, order)], "lift (1 = independent)", "RdBu_r", vmin=-reach, vmax=reach)
-    ticks = np.linspace(-reach, reach, 5)
-    bar.set_ticks(ticks, labels=[f"{2**tick:.3g}" for tick in ticks])
-    label_ticks(ax.xaxis, labels[order])
-    label_ticks(ax.yaxis, labels[order])
+    ax = _lift_map(ax, logs[np.ix_(order, order)], labels[order])
     shown = "" if len(labels) == len(result.data.items) else f" ({len(labels):,} of {len(result.data.items):,} items)"
     ax.set_title(f"Which items go together{shown}")
     return ax

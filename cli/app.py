@@ -27,10 +27,12 @@ Encoding = Annotated[str | None, typer.Option(help="If not UTF-8, UTF-16 or Wind
 Header = Annotated[bool | None, typer.Option("--header/--no-header", help="Whether the files have one.", show_default=False)]
 Sheet = Annotated[str | None, typer.Option(help="The sheet, in a workbook that has several.")]
 Unit = Annotated[str | None, typer.Option(help="What bare counts are: count, share or percent.")]
+IncludeData = Annotated[bool, typer.Option("--include-data", help="Keep the records in fit.nc.")]
 Weights = Annotated[str | None, typer.Option(help="The records' column of survey weights.", metavar="COLUMN")]
 
 
 class PairChoice(StrEnum):
+    copula = "copula"
     dirichlet = "dirichlet"
 
 
@@ -60,14 +62,15 @@ def cooccur(
     records: Annotated[Path | None, typer.Option(help="Some people's items: wide, long, or a basket a line.")] = None,
     features: Annotated[Path | None, typer.Option(help="Features of the items; the first column is the item.")] = None,
     validation: Annotated[Path | None, typer.Option(help="Further records, for early stopping.")] = None,
-    model: PairChoice = PairChoice.dirichlet,
+    model: PairChoice = PairChoice.copula,
     method: Annotated[str | None, typer.Option(help="svi, or map for estimates without intervals.")] = None,
     records_layout: Annotated[str | None, typer.Option(help="wide, long or baskets, if it cannot be told.")] = None,
     weights: Weights = None,
     unit: Unit = None,
     top: Annotated[int | None, typer.Option(help="Write only this many pairs, with the highest lift.", min=1)] = None,
     level: Level = 0.9,
-    include_data: Annotated[bool, typer.Option("--include-data", help="Keep the records in fit.nc.")] = False,
+    check: Annotated[bool, typer.Option(help="Whether to cross-validate on the records, which refits.")] = True,
+    include_data: IncludeData = False,
     seed: Seed = 0,
     device: Device = "cpu",
     force: Force = False,
@@ -79,6 +82,34 @@ def cooccur(
 ) -> None:
     """Estimate how many people have both items, for each pair. Writes pairs.csv."""
     _run("cooccur", context)
+
+
+@app.command()
+def crosstab(
+    context: typer.Context,
+    margins: Annotated[Path, typer.Argument(help="A file with the columns variable, level and count.")],
+    out: Out,
+    records: Annotated[Path | None, typer.Option(help="Some people's levels, a column a variable.")] = None,
+    joint: Annotated[list[Path] | None, typer.Option(help="A known table: two variables and count. Repeatable.")] = None,
+    impossible: Annotated[Path | None, typer.Option(help="Cells that cannot occur, a column a variable.")] = None,
+    features: Annotated[Path | None, typer.Option(help="Features of the levels, after variable and level.")] = None,
+    population: Annotated[float | None, typer.Option(help="Needed if the margins are shares.", metavar="N")] = None,
+    rescale: Annotated[bool, typer.Option("--rescale", help="Scale margins that disagree to one total.")] = False,
+    weights: Weights = None,
+    unit: Unit = None,
+    level: Level = 0.9,
+    include_data: IncludeData = False,
+    seed: Seed = 0,
+    device: Device = "cpu",
+    force: Force = False,
+    separator: Separator = None,
+    decimal: Decimal = None,
+    encoding: Encoding = None,
+    header: Header = None,
+    sheet: Sheet = None,
+) -> None:
+    """Estimate the table of each two categorical variables from their margins. Writes tables.csv."""
+    _run("crosstab", context)
 
 
 @app.command()

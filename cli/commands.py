@@ -10,12 +10,12 @@ from typing import Any
 import typer
 
 from cobayes.cli.folder import ResultFolder
-from cobayes.data import FileFormat, InputError, read_aggregates, read_cells, read_relation
+from cobayes.data import FileFormat, InputError, read_aggregates, read_cells, read_margins, read_relation
 from cobayes.data.errors import tails
 from cobayes.data.tables import write_csv
 
 _BLOCK_MODELS = {"continuous": "ContinuousIRM", "binary": "IRM"}
-_PAIR_MODELS = {"dirichlet": "DirichletCooccurrence"}
+_PAIR_MODELS = {"copula": "CopulaCooccurrence", "dirichlet": "DirichletCooccurrence"}
 
 
 def run(command: str, arguments: dict[str, Any]) -> None:
@@ -89,6 +89,18 @@ def cooccur(args: Any) -> None:
             require_room_for_pairs(len(data.items))
         result = _fit(_PAIR_MODELS[args.model], data, args)
         typer.echo(outputs.write_pairs(result, folder.staging, args.level, args.top, args.include_data))
+        if args.check:
+            typer.echo(f"Should you trust this?\n{result.check()}\n")
+
+
+def crosstab(args: Any) -> None:
+    """Two-way tables from margins."""
+    with ResultFolder(args.out, args.force) as folder:
+        names = ("records", "joint", "impossible", "features", "population", "rescale", "weights", "unit")
+        data = read_margins(args.margins, form=_form(args), **{name: getattr(args, name) for name in names})
+        from cobayes.cli import outputs
+
+        typer.echo(outputs.write_tables(_fit("Crosstab", data, args), folder.staging, args.level, args.include_data))
 
 
 def cocluster(args: Any) -> None:

@@ -7,7 +7,7 @@ import pandas as pd
 from cobayes import analysis
 from cobayes.analysis.drawing import save_plot
 from cobayes.data.tables import write_csv
-from cobayes.inference import BlockFit, PairFit
+from cobayes.inference import BlockFit, CrosstabFit, PairFit
 
 
 def write_pairs(result: PairFit, folder: Path, level: float = 0.9, top: int | None = None, include_data: bool = False) -> str:
@@ -21,6 +21,16 @@ def write_pairs(result: PairFit, folder: Path, level: float = 0.9, top: int | No
     largest = table.nlargest(5, "both")[["item_a", "item_b", "both", "both_low", "both_high", "lift"]]
     shown = largest.dropna(axis=1, how="all").round(2).to_string(index=False)
     return f"{result}\n\nThe largest of {len(table):,} pairs:\n{shown}\n"
+
+
+def write_tables(result: CrosstabFit, folder: Path, level: float, include_data: bool) -> str:
+    """Write a crosstab fit, and return its summary."""
+    tables = result.tables(level)
+    write_csv(tables, folder / "tables.csv")
+    result.save(folder / "fit.nc", include_data=include_data)
+    save_plot(folder / "tables.png", lambda ax: analysis.plot_crosstab(result, ax=ax))
+    shown = tables.nlargest(5, "count").round(1).to_string(index=False)
+    return f"{result}\n\nThe largest of {len(tables):,} cells:\n{shown}\n"
 
 
 def write_blocks(result: BlockFit, folder: Path, level: float = 0.9) -> str:

@@ -1,6 +1,5 @@
 """Per-item totals of a population, with a few of its records and features of the items."""
 
-import copy
 import numbers as number_types
 import warnings
 from collections.abc import Mapping
@@ -13,10 +12,11 @@ import pandas as pd
 from cobayes.data.errors import InputError, InputWarning, listing, with_near_matches
 from cobayes.data.features import align_features, encode_features
 from cobayes.data.labels import canonical, distinct, locate
-from cobayes.data.parsing import answers, numbers, people
+from cobayes.data.parsing import answers, people
+from cobayes.data.records import WithRecords, in_canonical_order
 
 
-class Aggregates:
+class Aggregates(WithRecords):
     """What is known about who has which items.
 
     Items are kept in natural order of their labels, so the order of the input changes nothing.
@@ -85,28 +85,15 @@ class Aggregates:
         """The item labels, in the order of every array here."""
         return self.totals.index
 
+    @property
+    def shares(self) -> np.ndarray:
+        """The share of the population that has each item."""
+        return self.totals.to_numpy() / self.population
+
     @cached_property
     def feature_matrix(self) -> np.ndarray:
         """The features as numbers in [0, 1], shape (items, D); D is 0 without features."""
         return encode_features(self.features, len(self.items))
-
-    @property
-    def record_weights(self) -> np.ndarray:
-        """How much each record counts."""
-        return effective_weights(self.weights, len(self.records))
-
-    def replace(self, **fields: Any) -> Self:
-        """A copy with some attributes replaced by values that are already aligned and checked."""
-        other = copy.copy(self)
-        other.__dict__.update(fields)
-        if "features" in fields:
-            other.__dict__.pop("feature_matrix", None)
-        return other
-
-    def keep_records(self, rows: np.ndarray) -> Self:
-        """A copy with only the records at these positions."""
-        weights = None if self.weights is None else self.weights.iloc[rows]
-        return self.replace(records=self.records.iloc[rows], weights=weights)
 
     def __repr__(self) -> str:
         features = 0 if self.features is None else self.features.shape[1]
@@ -184,31 +171,3 @@ def _check_totals(totals: Any, population: float, unit: str | None) -> pd.Series
     return pd.Series(counts[given.get_indexer(items)], index=items, name="count")
 
 
-def in_canonical_order(records: pd.DataFrame, weights: Any) -> tuple[pd.DataFrame, pd.Series | None]:
-    """Numeric records and their checked weights, sorted by content so that their order changes no fit."""
-    keys = np.nan_to_num(records.to_numpy(dtype=float), nan=-1).T[::-1]
-    if weights is None:
-        return records.iloc[np.lexsort(keys)], None
-    if isinstance(weights, pd.Series) and not weights.index.equals(records.index):
-        found = locate(distinct(weights.index, "weights"), records.index)
-        if (found < 0).any():
-            raise InputError(f"weights has no entry for record {listing(records.index[found < 0])}.")
-        weights = weights.iloc[found]
-    if np.ndim(weights) != 1 or len(weights) != len(records):
-        raise InputError(f"weights must hold one number for each of the {len(records)} records.")
-    values = numbers(pd.Series(weights), lambda at: f"Weight of record {str(records.index[at])!r}")
-    if not (values >= 0).all():
-        raise InputError(f"The weight of record {listing(records.index[~(values >= 0)])} is blank or negative.")
-    if not values.any():
-        raise InputError("weights has no positive entry.")
-    order = np.lexsort([values, *keys])
-    order = order[values[order] > 0]
-    return records.iloc[order], pd.Series(values[order], index=records.index[order], name="weight")
-
-
-def effective_weights(weights: pd.Series | None, size: int) -> np.ndarray:
-    """Weights that sum to Kish's effective sample size."""
-    if weights is None or not size:
-        return np.ones(size)
-    values = weights.to_numpy() / weights.max()
-    return values * values.sum() / (values**2).sum()

@@ -8,20 +8,25 @@ from typing import Any
 import pyro
 import torch
 
-from cobayes.data import Aggregates, InputError, Relation
+from cobayes.data import Aggregates, InputError, Margins, Relation
 from cobayes.data.errors import require_choice, require_count
 from cobayes.inference import specs, storage
 from cobayes.inference.blocks.fitting import fit_blocks
 from cobayes.inference.blocks.result import BlockFit
+from cobayes.inference.crosstab import CrosstabFit
 from cobayes.inference.options import ConvergenceWarning, Options, Progress
+from cobayes.inference.pairs.copula import CopulaFit
 from cobayes.inference.pairs.dirichlet import DirichletFit, fit_dirichlet
 from cobayes.inference.result import Fit
+from cobayes.models import CopulaCooccurrence, Crosstab
 from cobayes.models.block_model import BlockModel
 from cobayes.models.pair_model import PairModel
 
 _FAMILIES: list[tuple[type, type, Callable[..., Fit], type[Fit]]] = [
     (BlockModel, Relation, fit_blocks, BlockFit),
     (PairModel, Aggregates, fit_dirichlet, DirichletFit),
+    (CopulaCooccurrence, Aggregates, CopulaFit.fit, CopulaFit),
+    (Crosstab, Margins, CrosstabFit.fit, CrosstabFit),
 ]
 
 

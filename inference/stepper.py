@@ -3,7 +3,7 @@
 import copy
 import inspect
 import math
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Any
 
 import pyro
@@ -79,7 +79,10 @@ def _aimed_at(guide: Any, program: Callable[[Any], Any]) -> Any:
 
 
 class Stepper:
-    """SVI on the given latent sites of ``program(data)``, slowing down each time the objective levels off."""
+    """SVI on the given latent sites of ``program(data)``, slowing down each time the objective levels off.
+
+    A MAP fit takes a point for each site but the ``local`` ones, which it averages over.
+    """
 
     SLOWDOWNS = 3
 
@@ -94,9 +97,10 @@ class Stepper:
         spread: float = 0.1,
         extra_guide: Callable[[Any], Any] | None = None,
         loss: Any = None,
+        local: Collection[str] = (),
     ) -> None:
         self.data, self.sites = data, sites
-        self.guide: Any = MeanField(sites, point=options.method == "map", spread=spread)
+        self.guide: Any = MeanField(sites, points=set(sites) - set(local) if options.method == "map" else (), spread=spread)
         if options.guide is not None and sites:
             start = {name: site.transform(site.centre) for name, site in sites.items()}
             self.guide = self._restricted(user_guide(options.guide, poutine.block(program, hide_fn=self._is_foreign), data, start))

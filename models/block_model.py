@@ -21,7 +21,8 @@ from cobayes.models.blocks import Cell, CellParameters, Globals, open_grid
 from cobayes.models.distributions import PartlyObserved, require_prior, tensor
 from cobayes.models.isolation import isolated
 from cobayes.models.mean_field import MeanField, find_coordinates, latent_sites
-from cobayes.models.settings import Configurable, describe
+from cobayes.models.priors import hold, prior_table, require_sites
+from cobayes.models.settings import Configurable
 from cobayes.models.simulation import Simulation
 
 
@@ -89,11 +90,7 @@ class BlockModel(Configurable):
 
     def priors(self, relation: Relation) -> pd.Series:
         """Each global site's prior for this data, with the defaults that depend on the data filled in."""
-        with isolated(0):
-            typical = find_coordinates(lambda: self.sample_globals(relation))
-            values = {name: site.transform(site.centre) for name, site in typical.items()}
-            trace = poutine.trace(poutine.condition(self.sample_globals, values)).get_trace(relation)
-            return pd.Series({name: describe(trace.nodes[name]["fn"]) for name in values}, name="prior")
+        return prior_table(lambda: self.sample_globals(relation))
 
     def simulate(
         self,
@@ -122,7 +119,7 @@ class BlockModel(Configurable):
         """
         template = like if isinstance(like, Relation) else _template(like, values)
         with isolated(seed):
-            held = {name: torch.tensor(np.asarray(value)) for name, value in (given or {}).items()}
+            held = hold(given)
             for axis, position in zip(template.axes, open_grid(template.shape), strict=True):
                 if f"{axis}_cluster" in held:
                     held[f"{axis}_cluster"] = held[f"{axis}_cluster"].reshape(position.shape)
@@ -138,13 +135,6 @@ class BlockModel(Configurable):
         for axis in template.clusterings:
             drawn[f"{axis}_cluster"] = pd.Series(drawn[f"{axis}_cluster"].ravel(), index=template.labels[axis])
         return Simulation(replace(template, codes=codes, values=found.astype(float), value_names=names, notes=()), drawn)
-
-
-def require_sites(given: Mapping[str, Any], trace: Any) -> None:
-    """Check that each held value names a site of the program."""
-    unknown = [name for name in given if name not in trace.nodes]
-    if unknown:
-        raise InputError(f"given= names {unknown}; the sites are {[name for name, _ in latent_sites(trace)]}.")
 
 
 def label_plates(relation: Relation) -> dict[str, Any]:

@@ -22,8 +22,9 @@ class DirichletCooccurrence(PairModel):
 
     Parameters
     ----------
-    latent_weight : float
-        The paper's lambda: the weight of the population's tables against the records'.
+    latent_weight : float or "auto"
+        The paper's lambda: the weight of the population's tables against the records'. With ``"auto"``, `fit`
+        chooses it on held-out records, and the fit's ``model.latent_weight`` says which.
     alpha : float or Distribution, optional
         The strength of independence: fixed, or with a prior. By default it is a learned parameter, as in the paper.
     neither_network, one_network, both_network : torch.nn.Module, optional
@@ -62,9 +63,10 @@ class DirichletCooccurrence(PairModel):
             beta = pyro.deterministic("concentration", self.concentrations(data, alpha, first, second), event_dim=1)
 
             # Eq. 10 weighs two Dirichlet-multinomials (Eq. 9). A table that its totals fix has nothing to teach.
+            latent_weight = 0.5 if self.latent_weight == "auto" else self.latent_weight  # until `fit` has chosen
             tables = {
-                "population": (self.latent_weight, pairs.tables(both, first, second)),
-                "records": (1 - self.latent_weight, pairs.records.tables(first, second)),
+                "population": (latent_weight, pairs.tables(both, first, second)),
+                "records": (1 - latent_weight, pairs.records.tables(first, second)),
             }
             for name, (weight, table) in tables.items():
                 total = pairs.population if name == "population" else table.sum(-1)
@@ -87,7 +89,10 @@ class DirichletCooccurrence(PairModel):
         return pyro.module("networks", built[size], update_module_params=True)
 
     def validate(self) -> None:
-        require_prior("latent_weight", self.latent_weight, constraints.unit_interval, number=True)
+        if isinstance(self.latent_weight, dist.Distribution):
+            raise InputError("latent_weight weighs the objective, so it takes a number or 'auto', not a prior.")
+        if self.latent_weight != "auto":
+            require_prior("latent_weight", self.latent_weight, constraints.unit_interval, number=True)
         require_prior("dropout", self.dropout, constraints.half_open_interval(0, 1), number=True)
         require_prior("weight_decay", self.weight_decay, constraints.nonnegative, number=True)
         require_count("hidden", self.hidden)

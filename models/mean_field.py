@@ -1,6 +1,6 @@
 """The default guide: an independent normal for each latent site, in unconstrained coordinates."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Any
@@ -58,13 +58,14 @@ def centre_and_unit(name: str, prior: Any) -> tuple[Tensor, Tensor]:
 
 @dataclass
 class Coordinates:
-    """Where a site lives: ``transform(centre + unit * x)``, inside the plates ``frames``."""
+    """Where a site lives: ``transform(centre + unit * x)``, inside the plates ``frames``, scaled by ``weight``."""
 
     transform: Any
     centre: Tensor
     unit: Tensor
     frames: tuple[Any, ...]
     event_dim: int
+    weight: Any = 1.0
 
 
 class _Typical(poutine.messenger.Messenger):
@@ -80,7 +81,7 @@ class _Typical(poutine.messenger.Messenger):
         centre, unit = centre_and_unit(name, prior)
         if name in self.given:
             centre = transform.inv(self.given[name].detach())
-        self.sites[name] = Coordinates(transform, centre, unit, site["cond_indep_stack"], prior.event_dim)
+        self.sites[name] = Coordinates(transform, centre, unit, site["cond_indep_stack"], prior.event_dim, site["scale"])
         site["value"], site["done"] = transform(centre), True
 
 
@@ -94,18 +95,18 @@ def find_coordinates(program: Callable[[], Any], given: Mapping[str, Tensor] | N
 class MeanField:
     """A guide like ``AutoNormal``, whose steps are in each prior's own units, so that any scale of data fits.
 
-    With ``point=True`` it is a point mass at the mode in unconstrained coordinates, Jacobian included: that mode
+    For the sites named in ``points`` it is a point mass at the mode in unconstrained coordinates, Jacobian included: that mode
     exists even where the density itself is unbounded, as under Beta(0.1, 0.1).
     """
 
-    def __init__(self, sites: dict[str, Coordinates], *, point: bool = False, spread: float = 0.1) -> None:
-        self.sites, self.point, self.spread = sites, point, spread
+    def __init__(self, sites: dict[str, Coordinates], *, points: Collection[str] = (), spread: float = 0.1) -> None:
+        self.sites, self.points, self.spread = sites, points, spread
 
     def moments(self, name: str) -> tuple[Tensor, Tensor]:
         """A site's mean and standard deviation in unconstrained coordinates."""
         site = self.sites[name]
         loc = site.centre + site.unit * pyro.param(f"{name}.loc", lambda: torch.zeros_like(site.centre))
-        if self.point:
+        if name in self.points:
             return loc, torch.zeros_like(loc)
         log_scale = pyro.param(f"{name}.log_scale", lambda: torch.zeros_like(site.centre))
         return loc, site.unit * self.spread * log_scale.exp()
@@ -115,7 +116,7 @@ class MeanField:
         for name, site in self.sites.items():
             free, scale = self.moments(name)
             density = torch.zeros_like(free)
-            if not self.point:
+            if name not in self.points:
                 noise = torch.randn_like(free)
                 free, density = free + scale * noise, -(noise**2 + tensor(2 * torch.pi).log()) / 2 - scale.log()
             value = site.transform(free)
@@ -127,5 +128,5 @@ class MeanField:
                     if frame.name not in plates:
                         plates[frame.name] = pyro.plate(frame.name, frame.size, dim=frame.dim)
                     stack.enter_context(plates[frame.name])
-                values[name] = pyro.sample(name, dist.Delta(value, density, event_dim=site.event_dim))
+                values[name] = pyro.sample(name, dist.Delta(value, density * site.weight, event_dim=site.event_dim))
         return values

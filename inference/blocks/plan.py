@@ -7,7 +7,6 @@ import torch
 from scipy import special
 
 from cobayes.data import InputError
-
 from cobayes.inference.blocks import expectations
 from cobayes.inference.blocks.counts import DirichletValues, PoissonValues
 from cobayes.inference.blocks.gradient import GradientTerm

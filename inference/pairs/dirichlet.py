@@ -25,6 +25,7 @@ from cobayes.models.pair_model import PairModel
 from cobayes.models.pairs import Answers, Pairs
 
 _FEWEST_TO_SPLIT = 6
+_WEIGHTS = (0.1, 0.3, 0.5, 0.7, 0.9)
 
 
 @dataclass(eq=False, repr=False)
@@ -52,6 +53,9 @@ class DirichletFit(PairFit):
             model = self.model.fresh()
             training.restore(model, self.data, self.parameters)
             yield model
+
+    def _refit(self, data: Aggregates) -> PairFit:
+        return fit_dirichlet(self.model, data, Options(self.method, self.seed))
 
     def _where(self, a: np.ndarray, b: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Each pair's number, lower bound and range."""
@@ -162,7 +166,22 @@ def _train(model: PairModel, data: Aggregates, options: Options, steps: int | No
         parameters = training.snapshot(trainer.model)
     method = options.method or "svi"
     knots = None if method == "map" else knots
-    return DirichletFit(model, data, method, options.seed, trainer.run, parameters, factors.to_cpu(posterior), position, knots), trainer
+    return DirichletFit(model, data, method, options.seed, [trainer.run], parameters, factors.to_cpu(posterior), position, knots), trainer
+
+
+def _choose_weight(model: Any, data: Aggregates, options: Options) -> tuple[DirichletFit, training.Trainer]:
+    """Train with each candidate lambda, and keep the one under which the held-out records are likeliest."""
+    if not len(data.validation):
+        raise InputError(f"latent_weight='auto' needs validation records, or at least {_FEWEST_TO_SPLIT} records.")
+    trained = []
+    for weight in _WEIGHTS:
+        candidate = model.fresh()
+        candidate.latent_weight = weight
+        options.progress.stage(f"lambda {weight}")
+        trained.append(_train(candidate, data, options))
+        if trained[-1][1].run.interrupted:
+            return trained[-1]
+    return max(trained, key=lambda pair: pair[1].best_score)
 
 
 def fit_dirichlet(model: PairModel, data: Aggregates, options: Options) -> DirichletFit:
@@ -172,12 +191,18 @@ def fit_dirichlet(model: PairModel, data: Aggregates, options: Options) -> Diric
     if options.init is not None and not (isinstance(options.init, DirichletFit) and options.init.data.items.equals(data.items)):
         raise InputError("init must be an earlier fit of this model to the same items.")
     split = _with_held_out(data, options.seed)
-    result, trainer = _train(model, split, options)
-    if split is not data and not result.run.interrupted:
+    if (options.restarts or 1) > 1:
+        raise InputError("DirichletCooccurrence makes one start. Fit it with several seeds to compare starts.")
+    if getattr(model, "latent_weight", None) == "auto":
+        result, trainer = _choose_weight(model, split, options)
+        model = result.model
+    else:
+        result, trainer = _train(model, split, options)
+    if split is not data and not result.runs[0].interrupted:
         # The held-out third only tells when to stop. All the records are then trained on for that long.
-        stopped = result.run.converged
+        stopped = result.runs[0].converged
         result, _ = _train(model, data, options, trainer.best_steps)
-        result.run.converged &= stopped
+        result.runs[0].converged &= stopped
     result.data = data
     if result.method == "svi" and options.guide is None:
         with result._restored() as trained:

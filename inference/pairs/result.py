@@ -1,7 +1,7 @@
 """What every fitted co-occurrence model answers."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -10,10 +10,11 @@ import pandas as pd
 from cobayes.data import Aggregates, InputError
 from cobayes.data.errors import require_choice, require_count, require_memory, tails
 from cobayes.data.labels import as_list, require_known
-from cobayes.inference.export import Variables, one_chain, require_draws, to_arviz
-from cobayes.inference.options import Run
+from cobayes.inference.diagnosis import Diagnosis
+from cobayes.inference.export import Variables, require_draws
+from cobayes.inference.pairs import trust
 from cobayes.inference.pairs.measures import MEASURES, measure
-from cobayes.inference.result import Fit
+from cobayes.inference.records_fit import RecordsFit
 from cobayes.models.isolation import isolated
 
 _BLOCK = 2**21
@@ -22,16 +23,17 @@ _BYTES_A_PAIR = 400
 
 
 @dataclass(eq=False, repr=False)
-class PairFit(Fit):
+class PairFit(RecordsFit):
     """A fitted co-occurrence model."""
 
     data: Aggregates
-    run: Run
-    records_left_out: bool = field(default=False, kw_only=True)
 
-    @property
-    def runs(self) -> list[Run]:
-        return [self.run]
+    _data_type = Aggregates
+    _saved_fields = ("population", "totals", "features")
+
+    def _refit(self, data: Aggregates) -> "PairFit":
+        """The same model fitted to other data."""
+        raise NotImplementedError
 
     def _means(self, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
         """The estimated counts for these items by those."""
@@ -47,10 +49,6 @@ class PairFit(Fit):
 
     def _positions(self, items: Any) -> np.ndarray:
         return np.unique(require_known(self.data.items, as_list(items), "item"))
-
-    def _require_records(self, method: str) -> None:
-        if self.records_left_out:
-            raise InputError(f"{method} needs the records, which this file left out. Save with include_data=True.")
 
     def pairs(
         self, items: Iterable[Any] | None = None, *, top: int | None = None, by: str = "lift", level: float = 0.9
@@ -140,28 +138,22 @@ class PairFit(Fit):
         require_draws(draws, len(a) * (4 + len(self.data.records) / 4), "or select fewer pairs")
         with isolated(self.seed):
             groups, coords, unit = self._export(a, b, draws)
-        items, labels = self.data.items, self.data.records.index
-        coords |= {"pair": [f"{items[i]} & {items[j]}" for i, j in zip(a, b, strict=True)]}
-        coords |= {"record": labels if labels.is_unique else np.arange(len(labels))}
-        chained = {name: group if name == "observed_data" else one_chain(group) for name, group in groups.items()}
-        attrs = {"log_likelihood": {"unit": "record", "measure": unit}}
-        if self.records_left_out:
-            attrs["posterior"] = {"records": "left out of the saved file; save with include_data=True for their groups"}
-        return to_arviz(chained, coords, attrs)
+        labels = [f"{self.data.items[i]} & {self.data.items[j]}" for i, j in zip(a, b, strict=True)]
+        return self._to_arviz(groups, coords | {"pair": labels}, unit)
 
-    def _pack(self, include_data: bool) -> dict[str, Any]:
-        data = self.data
-        private = len(data.records) + len(data.validation) > 0 and not include_data
-        if private:
-            data = data.replace(records=data.records.iloc[:0].reset_index(drop=True), validation=data.records.iloc[:0].reset_index(drop=True), weights=None)
-        names = ("population", "totals", "features", "records", "validation", "weights")
-        return {"data": {name: getattr(data, name) for name in names}, "run": vars(self.run), "records_left_out": private or self.records_left_out}
+    def check(self, folds: int = 4) -> Diagnosis:
+        """Should this be trusted? Cross-validates on the records, and compares them with the totals.
 
-    @staticmethod
-    def _unpack_shared(state: dict[str, Any]) -> dict[str, Any]:
-        data = object.__new__(Aggregates).replace(**state["data"])
-        shared = {name: state[name] for name in ("method", "seed", "records_left_out")}
-        return shared | {"data": data, "run": Run(**state["run"])}
+        It reports whether the model beats independence, whether the features helped, and whether the sample
+        disagrees with the totals. The model is refitted up to twice for each fold, on the 100 most varied items.
+        """
+        self._require_records("check()")
+        require_count("folds", folds, 2)
+        return trust.check(self.data, self._estimate_all, folds, self.seed)
+
+    def _estimate_all(self, data: Aggregates) -> np.ndarray:
+        everything = np.arange(len(data.items))
+        return self._refit(data)._means(everything, everything)
 
 
 def require_room_for_pairs(items: int) -> None:

@@ -1,9 +1,9 @@
 """Distributions of the values in a block, one a file."""
 
 from cobayes.models.likelihoods.base import Likelihood, require_likelihood
-from cobayes.models.likelihoods.normal_wishart import NormalWishart
 from cobayes.models.likelihoods.categorical import Categorical
 from cobayes.models.likelihoods.multinomial import Multinomial
+from cobayes.models.likelihoods.normal_wishart import NormalWishart
 from cobayes.models.likelihoods.poisson import Poisson
 from cobayes.models.likelihoods.student_t import StudentT
 

@@ -10,7 +10,16 @@ from planted import blocks, fit, one_block, recovery
 from scipy import special, stats
 
 from cobayes.data import InputError
-from cobayes.models import Categorical, ContinuousIRM, Likelihood, Multinomial, NormalWishart, Poisson, StudentT, Wishart
+from cobayes.models import (
+    Categorical,
+    ContinuousIRM,
+    Likelihood,
+    Multinomial,
+    NormalWishart,
+    Poisson,
+    StudentT,
+    Wishart,
+)
 
 
 class Laplace(Likelihood):

@@ -1,0 +1,24 @@
+"""The classical estimates of a table from its margins."""
+
+from functools import reduce
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from cobayes.data import Margins
+from cobayes.data.constraints import rake
+
+
+def independent_table(data: Margins, *variables: Any) -> pd.DataFrame:
+    """The table of some variables if they were independent."""
+    axes = data.axes_of(variables)
+    shares = reduce(np.multiply.outer, [data.known[(axis,)] / data.population for axis in axes])
+    return data.cell_frame(axes).assign(count=data.population * shares.ravel())
+
+
+def raked_table(data: Margins, *variables: Any, pseudocount: float = 0.5) -> pd.DataFrame:
+    """The unweighted records' table, plus a ``pseudocount`` in each cell, raked to the one-way margins."""
+    axes = data.axes_of(variables)
+    start = data.tally(axes, data.records.to_numpy()) + pseudocount
+    return data.cell_frame(axes).assign(count=rake(start, [data.known[(axis,)] for axis in axes]).ravel())

@@ -1,0 +1,110 @@
+"""One joint distribution over all items: a Gaussian copula of hidden tastes, with the totals as its margins."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import pandas as pd
+import pyro
+import pyro.distributions as dist
+import torch
+from pyro import poutine
+from torch import Tensor
+from torch.distributions import constraints
+
+from cobayes.data import Aggregates
+from cobayes.data.errors import require_memory
+from cobayes.models.crowd import crowd, thresholds
+from cobayes.models.distributions import number_or_site, require_prior
+from cobayes.models.isolation import isolated
+from cobayes.models.simulation import Simulation
+from cobayes.models.taste_model import TasteModel, standard_normals, view
+
+
+class CopulaCooccurrence(TasteModel):
+    """A person has an item when their tastes for it, plus chance, pass a threshold that its total sets.
+
+    Parameters
+    ----------
+    general_prior : float or Distribution
+        The loading that all items share: some people have more of everything.
+    strength_prior : float or Distribution
+        The size of each free taste's loadings.
+    similarity_prior : float or Distribution
+        How strongly items with similar features go together.
+    dispersion_prior : float or Distribution
+        The spread of basket sizes, as a ratio to that of independent items. Below 1, items compete for room.
+    taste_prior : Distribution
+    factors : int
+        The number of free tastes.
+    misfit : float
+        The allowance in intervals for dependence that the tastes miss; see `misfit_variance`.
+
+    Examples
+    --------
+    >>> CopulaCooccurrence(factors=4, similarity_prior=dist.HalfNormal(1.0)).factors
+    4
+    """
+
+    general_prior: Any = dist.Normal(0.0, 0.5)
+    strength_prior: Any = dist.LogNormal(math.log(0.6), 0.7)
+    similarity_prior: Any = dist.LogNormal(math.log(0.5), 0.5)
+    dispersion_prior: Any = dist.LogNormal(0.3, 0.5)
+
+    def sample_globals(self, data: Aggregates) -> dict[str, Tensor]:
+        shares, features, _, _ = view(data)
+        popularity = torch.special.ndtri(shares.clamp(1e-6, 1 - 1e-6))
+        popularity = (popularity - popularity.mean()) / popularity.std().clamp(min=0.1)
+        traits = torch.cat([popularity.unsqueeze(1) / 2, features], 1)
+
+        # Free tastes, ever weaker. An item's loading is what its traits predict, plus a part of its own.
+        with pyro.plate("factors", self.factors):
+            strength = number_or_site("strength", self.strength_prior) / torch.arange(1, self.factors + 1).sqrt()
+        predicted = traits @ standard_normals("trait_weights", traits.shape[1], self.factors)
+        own = standard_normals("own_loadings", len(shares), self.factors)
+        own_share = pyro.sample("own_share", dist.LogNormal(shares.new_zeros(()), 0.5))
+        free = strength * (predicted + own_share * own)
+        # The first of them is also a general appetite, and there is one more taste for each feature.
+        free = free + number_or_site("general", self.general_prior) * (torch.arange(self.factors) == 0)
+        similarity = number_or_site("similarity", self.similarity_prior)
+        return {
+            "loadings": torch.cat([free, similarity * features], 1),
+            "dispersion": number_or_site("dispersion", self.dispersion_prior),
+        }
+
+    def chance(self, score: Tensor) -> Tensor:
+        """The probability of having an item: the probit link."""
+        return torch.special.ndtr(score)
+
+    def model(self, data: Aggregates) -> None:
+        shares, _, records, weights = view(data)
+        drawn = self.sample_globals(data)
+        if not len(records):
+            return
+        loadings, known = drawn["loadings"], ~records.isnan()
+        with pyro.plate("records", len(records)), poutine.scale(scale=weights):
+            taste = self.sample_taste(loadings.shape[1])
+            chance = self.chance(thresholds(shares, loadings) + taste @ loadings.T)
+            pyro.sample("has", dist.Bernoulli(chance).mask(known).to_event(1), obs=records.nan_to_num())
+            # Tastes cannot make baskets vary less than chance, so their sizes are read separately, for `crowd`.
+            variance = drawn["dispersion"] ** 2 * (known * shares * (1 - shares)).sum(1) + 0.02
+            pyro.sample("basket_size", dist.Normal((known * shares).sum(1), variance.sqrt()), obs=records.nansum(1))
+
+    def simulate(
+        self, like: Aggregates, *, records: int | None = None, given: Mapping[str, Any] | None = None, seed: int = 0
+    ) -> Simulation[Aggregates]:
+        """Draw a population of the size, shares and features of ``like``; ``truth["everyone"]`` holds all of it."""
+        people = int(like.population)
+        require_memory(24.0 * people * len(like.items), f"A population of {people:,}", "Simulate a smaller one")
+        with isolated(seed):
+            drawn, truth = self._prior_draw(like, given)
+            has = torch.bernoulli(crowd(self, drawn, view(like).shares, people))
+        everyone = pd.DataFrame(has.numpy().astype("int8"), columns=like.items)
+        sample = Aggregates.from_population(everyone, len(like.records) if records is None else records, like.features, seed=seed)
+        return Simulation(sample, truth | {"everyone": everyone})
+
+    def validate(self) -> None:
+        super().validate()
+        require_prior("general_prior", self.general_prior, number=True)
+        for name in ("strength_prior", "similarity_prior", "dispersion_prior"):
+            require_prior(name, getattr(self, name), constraints.nonnegative, number=True)

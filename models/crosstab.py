@@ -1,0 +1,96 @@
+"""A table of categorical variables from its margins and a few records: hidden tastes, and a softmax for each variable."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import pandas as pd
+import pyro
+import pyro.distributions as dist
+import torch
+from pyro import poutine
+from torch import Tensor
+from torch.distributions import constraints
+
+from cobayes.data import Margins
+from cobayes.data.constraints import groups
+from cobayes.data.errors import require_memory
+from cobayes.models.distributions import number_or_site, require_prior
+from cobayes.models.isolation import isolated
+from cobayes.models.raking import Classes, variable_of_level
+from cobayes.models.simulation import Simulation
+from cobayes.models.taste_model import TasteModel, standard_normals, typical_tastes, view
+
+
+class Crosstab(TasteModel):
+    """Given a person's tastes the variables are independent; the population is then raked to every known margin.
+
+    Parameters
+    ----------
+    strength_prior : float or Distribution
+        The size of each taste's loadings.
+    variable_prior : float or Distribution
+        How strongly a variable follows a taste. Its heavy tail lets a few variables be tied closely.
+    taste_prior : Distribution
+    factors : int
+        The number of tastes.
+    misfit : float
+        The allowance in intervals for dependence that the tastes miss; see `misfit_variance`.
+
+    Examples
+    --------
+    >>> Crosstab(factors=3, strength_prior=dist.HalfNormal(2.0)).factors
+    3
+    """
+
+    strength_prior: Any = dist.LogNormal(math.log(1.5), 0.7)
+    variable_prior: Any = dist.LogNormal(0.0, 0.7)
+
+    def sample_globals(self, data: Margins) -> dict[str, Tensor]:
+        shares, features, _, _ = view(data)
+        with pyro.plate("factors", self.factors):
+            strength = number_or_site("strength", self.strength_prior) / torch.arange(1, self.factors + 1).sqrt()
+            with pyro.plate("variables", len(data.shape)):
+                following = number_or_site("following", self.variable_prior).expand(len(data.shape), self.factors)
+        loadings = standard_normals("own_loadings", len(shares), self.factors)
+        if features.shape[1]:
+            loadings = (loadings + features @ standard_normals("feature_weights", features.shape[1], self.factors)) / 2**0.5
+        return {"loadings": strength * following[variable_of_level(data)] * loadings}
+
+    def appeal(self, taste: Tensor, loadings: Tensor) -> Tensor:
+        """How much each person leans to each level, up to a factor for each level: shape (people, levels)."""
+        return (taste @ loadings.T).clamp(-60, 60).exp()
+
+    def model(self, data: Margins) -> None:
+        shares, _, records, weights = view(data)
+        loadings = self.sample_globals(data)["loadings"]
+        if not len(records):
+            return
+        # Each level's factor is set so that typical people meet its margin; a few rounds are close enough to fit.
+        same = (variable_of_level(data).unsqueeze(1) == variable_of_level(data)).double()
+        typical, factor = self.appeal(typical_tastes(self, 128, self.factors), loadings), shares.clamp(min=1e-12)
+        for _ in range(4):
+            factor = shares.clamp(min=1e-12) / (typical / ((typical * factor) @ same)).mean(0)
+
+        with pyro.plate("records", len(records)), poutine.scale(scale=weights):
+            appeal = (self.appeal(self.sample_taste(self.factors), loadings) * factor).split(data.shape, -1)
+            for name, chances, level in zip(data.variables, appeal, records.T, strict=True):
+                pyro.sample(f"{name}_level", dist.Categorical(chances).mask(~level.isnan()), obs=level.nan_to_num().long())
+
+    def simulate(
+        self, like: Margins, *, records: int | None = None, given: Mapping[str, Any] | None = None, seed: int = 0
+    ) -> Simulation[Margins]:
+        """Draw a population around the margins of ``like``; ``truth["everyone"]`` holds all of it."""
+        people = round(like.population)
+        require_memory(16.0 * people * max(like.shape), f"A population of {people:,}", "Simulate a smaller one")
+        with isolated(seed):
+            drawn, truth = self._prior_draw(like, given)
+            codes = Classes(self, like, groups(like, like.members[:0]), [drawn], 512).sample(people)[0].numpy()
+        everyone = pd.DataFrame({name: levels[codes[:, at]] for at, (name, levels) in enumerate(like.levels.items())})
+        sample = Margins.from_population(everyone, len(like.records) if records is None else records, seed=seed)
+        return Simulation(sample, truth | {"everyone": everyone})
+
+    def validate(self) -> None:
+        super().validate()
+        for name in ("strength_prior", "variable_prior"):
+            require_prior(name, getattr(self, name), constraints.nonnegative, number=True)
