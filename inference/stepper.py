@@ -150,14 +150,14 @@ class Stepper:
         """Whether even the slowest steps gain nothing. A user's optimiser keeps its pace, and gets longer."""
         return self.stalls > self.SLOWDOWNS * (1 if isinstance(self.optimiser, Joint) else 2)
 
-    def run(self, options: Options, least_gain: float, max_steps: int, round_size: int = 25) -> Run:
-        """Take rounds of steps until they converge, run out or are interrupted."""
+    def run(self, options: Options, least_gain: float, max_steps: int, round_size: int = 25, warm_up: int = 0) -> Run:
+        """Take rounds of steps until they converge, run out or are interrupted. The ``warm_up`` keeps full pace."""
         run, left = Run(), options.max_steps or max_steps
         try:
             while left > 0 and not self.converged:
                 count = min(round_size, left)
                 run.history.append(self.step(count))
-                self.judge(run.history[-1], least_gain)
+                self.judge(run.history[-1], least_gain if len(run.history) > warm_up else -math.inf)
                 options.progress.advance(run.history[-1], count)
                 left -= count
         except KeyboardInterrupt:
@@ -169,6 +169,6 @@ class Stepper:
         """The guide as it stands."""
         with torch.no_grad(), poutine.block():
             if isinstance(self.guide, MeanField):
-                return {name: FreeFactor(*self.guide.moments(name), site.transform) for name, site in self.sites.items()}
+                return {name: FreeFactor(*pair, self.sites[name].transform) for name, pair in self.guide.moments().items()}
             traces = [poutine.trace(self.guide).get_trace(self.data) for _ in range(draws)]
             return {name: DrawsFactor(torch.stack([t.nodes[name]["value"] for t in traces], -1)) for name in self.sites}

@@ -24,7 +24,7 @@ from cobayes.models.mean_field import find_coordinates
 from cobayes.models.taste_model import TasteModel
 
 _MAX_STEPS = 5000
-_TOLERANCE = 0.02
+_TOLERANCE = 0.01
 
 
 def _one_start(model: TasteModel, data: Any, options: Options, earlier: factors.Posterior) -> tuple[factors.Posterior, Run]:
@@ -32,11 +32,13 @@ def _one_start(model: TasteModel, data: Any, options: Options, earlier: factors.
     for name, site in sites.items():
         if name in earlier and earlier[name].mean.shape == site.transform.forward_shape(site.centre.shape):
             sites[name] = replace(site, centre=site.transform.inv(earlier[name].mean.to(site.centre.device)))
-        elif is_real(site.transform.codomain):
+        elif is_real(site.support):
             # Tastes and loadings can swap signs together, so their prior mean is a saddle point.
             sites[name] = replace(site, centre=site.centre + 0.4 * site.unit * torch.randn_like(site.centre))
     stepper = Stepper(model.model, data, sites, options, spread=0.25, local=["taste"])
-    run = stepper.run(options, (options.tolerance or _TOLERANCE) * max(1, len(data.records)), _MAX_STEPS, round_size=30)
+    # The steps' own noise costs a little for each parameter, and gains below that cannot be seen.
+    least_gain = (options.tolerance or _TOLERANCE) * (len(data.records) + sum(s.centre.numel() for s in sites.values()))
+    run = stepper.run(options, least_gain, _MAX_STEPS, round_size=25, warm_up=4)
     # The records' own tastes are personal, and no answer needs them.
     return factors.to_cpu({name: factor for name, factor in stepper.posterior().items() if name != "taste"}), run
 

@@ -17,9 +17,11 @@ from cobayes.data.constraints import groups
 from cobayes.data.errors import require_memory
 from cobayes.models.distributions import number_or_site, require_prior
 from cobayes.models.isolation import isolated
-from cobayes.models.raking import Classes, variable_of_level
+from cobayes.models.raking import Classes, ClassMixture, variable_of_level
 from cobayes.models.simulation import Simulation
 from cobayes.models.taste_model import TasteModel, standard_normals, typical_tastes, view
+
+_CLASSES = 256
 
 
 class Crosstab(TasteModel):
@@ -66,16 +68,16 @@ class Crosstab(TasteModel):
         loadings = self.sample_globals(data)["loadings"]
         if not len(records):
             return
-        # Each level's factor is set so that typical people meet its margin; a few rounds are close enough to fit.
+        # Tastes are summed out over classes of typical people. Each level's factor is set so that the classes meet
+        # its margin; a few rounds are close enough to fit with.
         same = (variable_of_level(data).unsqueeze(1) == variable_of_level(data)).double()
-        typical, factor = self.appeal(typical_tastes(self, 128, self.factors), loadings), shares.clamp(min=1e-12)
+        appeal, factor = self.appeal(typical_tastes(self, _CLASSES, self.factors), loadings), shares.clamp(min=1e-12)
         for _ in range(4):
-            factor = shares.clamp(min=1e-12) / (typical / ((typical * factor) @ same)).mean(0)
+            factor = shares.clamp(min=1e-12) / (appeal / ((appeal * factor) @ same)).mean(0)
+        chances = appeal * factor / ((appeal * factor) @ same)
 
         with pyro.plate("records", len(records)), poutine.scale(scale=weights):
-            appeal = (self.appeal(self.sample_taste(self.factors), loadings) * factor).split(data.shape, -1)
-            for name, chances, level in zip(data.variables, appeal, records.T, strict=True):
-                pyro.sample(f"{name}_level", dist.Categorical(chances).mask(~level.isnan()), obs=level.nan_to_num().long())
+            pyro.sample("levels", ClassMixture(chances, data.shape), obs=records)
 
     def simulate(
         self, like: Margins, *, records: int | None = None, given: Mapping[str, Any] | None = None, seed: int = 0

@@ -1,5 +1,6 @@
 """The default guide: an independent normal for each latent site, in unconstrained coordinates."""
 
+import math
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass
@@ -9,7 +10,6 @@ import pyro
 import pyro.distributions as dist
 import torch
 from pyro import poutine
-from pyro.distributions.util import sum_rightmost
 from torch import Tensor
 from torch.distributions import biject_to
 
@@ -60,6 +60,7 @@ def centre_and_unit(name: str, prior: Any) -> tuple[Tensor, Tensor]:
 class Coordinates:
     """Where a site lives: ``transform(centre + unit * x)``, inside the plates ``frames``, scaled by ``weight``."""
 
+    support: Any
     transform: Any
     centre: Tensor
     unit: Tensor
@@ -81,7 +82,7 @@ class _Typical(poutine.messenger.Messenger):
         centre, unit = centre_and_unit(name, prior)
         if name in self.given:
             centre = transform.inv(self.given[name].detach())
-        self.sites[name] = Coordinates(transform, centre, unit, site["cond_indep_stack"], prior.event_dim, site["scale"])
+        self.sites[name] = Coordinates(prior.support, transform, centre, unit, site["cond_indep_stack"], prior.event_dim, site["scale"])
         site["value"], site["done"] = transform(centre), True
 
 
@@ -100,33 +101,56 @@ class MeanField:
     """
 
     def __init__(self, sites: dict[str, Coordinates], *, points: Collection[str] = (), spread: float = 0.1) -> None:
-        self.sites, self.points, self.spread = sites, points, spread
+        self.sites = sites
+        # All sites share two flat parameters: the cost of a small step is in the number of tensors, not their size.
+        self._sizes = [site.centre.numel() for site in sites.values()]
+        self._centre, self._unit = self._flat(lambda _, site: site.centre), self._flat(lambda _, site: site.unit)
+        self._varies = self._flat(lambda name, _: tensor(float(name not in points)))
+        self._spread = spread * self._unit * self._varies
+        self._weight = self._varies * self._flat(lambda _, site: self._weights(site, site.centre))
+        self._constant = -self._weight @ (spread * self._unit * math.sqrt(2 * math.pi)).log()
 
-    def moments(self, name: str) -> tuple[Tensor, Tensor]:
-        """A site's mean and standard deviation in unconstrained coordinates."""
-        site = self.sites[name]
-        loc = site.centre + site.unit * pyro.param(f"{name}.loc", lambda: torch.zeros_like(site.centre))
-        if name in self.points:
-            return loc, torch.zeros_like(loc)
-        log_scale = pyro.param(f"{name}.log_scale", lambda: torch.zeros_like(site.centre))
-        return loc, site.unit * self.spread * log_scale.exp()
+    def _flat(self, part: Callable[[str, Coordinates], Tensor]) -> Tensor:
+        parts = [part(name, site).expand(site.centre.shape).flatten() for name, site in self.sites.items()]
+        return torch.cat([tensor([]), *parts])
+
+    @staticmethod
+    def _weights(site: Coordinates, like: Tensor) -> Tensor:
+        batch = site.centre.dim() - max(0, site.event_dim + site.transform.domain.event_dim - site.transform.codomain.event_dim)
+        weight = tensor(site.weight)
+        return weight.reshape(*weight.shape, *[1] * (like.dim() - batch)) if weight.dim() else weight
+
+    def _parameters(self) -> tuple[Tensor, Tensor]:
+        loc, log_scale = (pyro.param(f"guide.{name}", lambda: torch.zeros_like(self._centre)) for name in ("loc", "log_scale"))
+        return self._centre.addcmul(self._unit, loc), log_scale
+
+    def _by_site(self, flat: Tensor) -> list[Tensor]:
+        return [part.reshape(site.centre.shape) for part, site in zip(flat.split(self._sizes), self.sites.values(), strict=True)]
+
+    def moments(self) -> dict[str, tuple[Tensor, Tensor]]:
+        """Each site's mean and standard deviation in unconstrained coordinates."""
+        if not self.sites:
+            return {}
+        loc, log_scale = self._parameters()
+        return dict(zip(self.sites, zip(self._by_site(loc), self._by_site(self._spread * log_scale.exp()), strict=True), strict=True))
 
     def __call__(self, *args: Any) -> dict[str, Tensor]:
+        if not self.sites:
+            return {}
+        (loc, log_scale), noise = self._parameters(), torch.randn_like(self._centre)
+        density = self._constant - self._weight @ log_scale.addcmul(noise, noise, value=0.5)
         values, plates = {}, {}
-        for name, site in self.sites.items():
-            free, scale = self.moments(name)
-            density = torch.zeros_like(free)
-            if name not in self.points:
-                noise = torch.randn_like(free)
-                free, density = free + scale * noise, -(noise**2 + tensor(2 * torch.pi).log()) / 2 - scale.log()
-            value = site.transform(free)
-            batch = value.dim() - site.event_dim
-            jacobian = site.transform.log_abs_det_jacobian(free, value)
-            density = sum_rightmost(density, density.dim() - batch) - sum_rightmost(jacobian, jacobian.dim() - batch)
+        for (name, site), free in zip(self.sites.items(), self._by_site(loc.addcmul(self._spread * noise, log_scale.exp())), strict=True):
+            value = free
+            if not is_real(site.support):
+                value = site.transform(free)
+                jacobian = site.transform.log_abs_det_jacobian(free, value)
+                density = density - (jacobian * self._weights(site, jacobian)).sum()
             with ExitStack() as stack:
                 for frame in site.frames:
                     if frame.name not in plates:
                         plates[frame.name] = pyro.plate(frame.name, frame.size, dim=frame.dim)
                     stack.enter_context(plates[frame.name])
-                values[name] = pyro.sample(name, dist.Delta(value, density * site.weight, event_dim=site.event_dim))
+                values[name] = pyro.sample(name, dist.Delta(value, event_dim=site.event_dim).mask(False))
+        pyro.factor("guide.density", density, has_rsample=True)
         return values

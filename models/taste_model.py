@@ -63,7 +63,7 @@ class TasteModel(Configurable):
 
     factors: int = 8
     taste_prior: Any = dist.Normal(0.0, 1.0)
-    misfit: float = 0.35
+    misfit: float = 1.0
 
     def sample_globals(self, data: Any) -> dict[str, Tensor]:
         """Sample all that people share. ``"loadings"`` has shape (columns, tastes)."""
@@ -80,10 +80,10 @@ class TasteModel(Configurable):
     def misfit_variance(self, dependence: float, records: float) -> float:
         """How far the population is expected to stray from any model of this form, as a variance of correlations.
 
-        A few records cannot show this, so it is not fitted: it is taken as a share of the ``dependence`` found (the
-        mean squared correlation), which shrinks slowly as records accumulate. It widens intervals, and moves no mean.
+        A few records cannot show this, so it is not fitted: it grows with the ``dependence`` found (the
+        mean squared correlation) and shrinks slowly as records accumulate. It widens intervals, and moves no mean.
         """
-        return self.misfit * dependence * math.sqrt(40 / (20 + records))
+        return self.misfit * dependence**1.25 * math.sqrt(40 / (20 + records))
 
     def guide(self, data: Any) -> None:
         """A mean-field guide for `model`."""

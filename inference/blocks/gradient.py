@@ -58,7 +58,7 @@ class GradientTerm(Term):
     def _in_data_units(self, site: Coordinates) -> Coordinates:
         """A vague prior's own scale would make every step too long."""
         relation = self.program.relation
-        if not is_real(site.transform.codomain):
+        if not is_real(site.support):
             return site
         return replace(site, unit=site.unit.clamp(max=max([1.0, *relation.spread]) if relation.value_names else 1.0))
 
@@ -71,7 +71,7 @@ class GradientTerm(Term):
             if hasattr(piece, "minibatch"):
                 piece.held = piece.minibatch()  # type: ignore[attr-defined]
         optimiser = torch.optim.Rprop(free.values(), lr=0.1, etas=(0.5, 1.4), step_sizes=(1e-8, 1e12))
-        limits = {name: 1e15 if is_real(sites[name].transform.codomain) else 25.0 for name in names}
+        limits = {name: 1e15 if is_real(sites[name].support) else 25.0 for name in names}
         for _ in range(_PLACING_STEPS):
             points = {name: site.centre + site.unit * free.get(name, 0.0) for name, site in sites.items()}
             values = {name: sites[name].transform(point) for name, point in points.items()}
@@ -113,4 +113,4 @@ def _fits(site: Coordinates, value: Tensor) -> bool:
     """Whether a value has a site's shape and lies inside its support."""
     if value.shape != site.transform.forward_shape(site.centre.shape):
         return False
-    return bool(site.transform.codomain.check(value).all()) and bool(site.transform.inv(value).isfinite().all())
+    return bool(site.support.check(value).all()) and bool(site.transform.inv(value).isfinite().all())

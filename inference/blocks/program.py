@@ -124,7 +124,7 @@ class Probe:
 
     def _scattered(self, name: str) -> Tensor:
         site = self.program.sites[name]
-        support = site.transform.codomain
+        support = site.support
         support = getattr(support, "base_constraint", support)
         reach = 6.0 if isinstance(support, constraints.interval) else 1.0 if is_real(support) or support.event_dim else 3.0
         return site.transform(site.centre + site.unit * reach * (2 * torch.rand_like(site.centre) - 1))
