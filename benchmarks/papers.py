@@ -4,9 +4,10 @@ import time
 
 import numpy as np
 import pandas as pd
-from shared import main, movielens_fold, score_fold
+from shared import main, score_fold
 
 from cobayes.analysis import cooccurrence_error, independence
+from cobayes.analysis.papers.irm import movielens_fold
 from cobayes.data import Aggregates, load_sushi
 from cobayes.inference import fit
 from cobayes.models import ContinuousIRM, DirichletCooccurrence

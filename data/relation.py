@@ -209,6 +209,21 @@ class Relation:
         return median, np.where(high > low, (high - low) / 2.563, self.spread)
 
     @cached_property
+    def label_covariance(self) -> dict[str, np.ndarray]:
+        """For each axis, roughly how the labels' mean values vary beyond what chance gives."""
+        standard = np.nan_to_num((self.values - self.centre) / self.spread)
+        correlation = 0.9 * standard.T @ standard / len(standard)
+        np.fill_diagonal(correlation, 1)
+        found = {}
+        for axis, at in zip(self.axes, self.codes, strict=True):
+            counts = np.bincount(at)
+            between = np.array([(np.bincount(at, column) ** 2 / counts.clip(min=1)).sum() for column in standard.T])
+            used = np.count_nonzero(counts)
+            spread = self.spread * np.sqrt(((between - used) / max(1, self.entries - used)).clip(0.01, 1))
+            found[axis] = correlation * np.outer(spread, spread)
+        return found
+
+    @cached_property
     def levels(self) -> np.ndarray:
         """The distinct values, sorted."""
         return np.unique(self.values[~np.isnan(self.values)])

@@ -4,10 +4,11 @@ from cobayes.models.block_model import BlockModel
 from cobayes.models.blocks import Cell, Globals
 from cobayes.models.continuous_irm import ContinuousIRM
 from cobayes.models.copula_cooccurrence import CopulaCooccurrence
+from cobayes.models.corrected_irm import CorrectedIRM
 from cobayes.models.crosstab import Crosstab
 from cobayes.models.dirichlet_cooccurrence import DirichletCooccurrence
 from cobayes.models.irm import IRM
 from cobayes.models.likelihoods import Categorical, Likelihood, Multinomial, NormalWishart, Poisson, StudentT
 from cobayes.models.wishart import Wishart
 
-__all__ = ["Crosstab", "CopulaCooccurrence", "StudentT", "Poisson", "Multinomial", "Categorical", "IRM", "BlockModel", "Cell", "ContinuousIRM", "DirichletCooccurrence", "Globals", "Likelihood", "NormalWishart", "Wishart"]
+__all__ = ["CorrectedIRM", "Crosstab", "CopulaCooccurrence", "StudentT", "Poisson", "Multinomial", "Categorical", "IRM", "BlockModel", "Cell", "ContinuousIRM", "DirichletCooccurrence", "Globals", "Likelihood", "NormalWishart", "Wishart"]

@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
@@ -31,6 +31,7 @@ class BlockModel(Configurable):
 
     concentration: Any = 1.0
     max_clusters: int | Mapping[str, int] = 20
+    default_restarts: ClassVar[int] = 4
 
     def sample_globals(self, relation: Relation) -> Globals:
         """Sample the clusters' shares, the blocks' parameters and any per-label parameters."""

@@ -18,7 +18,11 @@ from cobayes.models.crowd import crowd, thresholds
 from cobayes.models.distributions import number_or_site, require_prior
 from cobayes.models.isolation import isolated
 from cobayes.models.simulation import Simulation
-from cobayes.models.taste_model import TasteModel, standard_normals, view
+from cobayes.models.taste_model import TasteModel, standard_normals, typical_tastes, view
+from cobayes.models.raking import ClassMixture
+
+_FEW_ITEMS = 20
+_TYPICAL_PEOPLE = 256
 
 
 class CopulaCooccurrence(TasteModel):
@@ -46,7 +50,7 @@ class CopulaCooccurrence(TasteModel):
     4
     """
 
-    general_prior: Any = dist.Normal(0.0, 0.5)
+    general_prior: Any = dist.Normal(0.0, 0.35)
     strength_prior: Any = dist.LogNormal(math.log(0.6), 0.7)
     similarity_prior: Any = dist.LogNormal(math.log(0.5), 0.5)
     dispersion_prior: Any = dist.LogNormal(0.3, 0.5)
@@ -67,10 +71,12 @@ class CopulaCooccurrence(TasteModel):
         # The first of them is also a general appetite, and there is one more taste for each feature.
         free = free + number_or_site("general", self.general_prior) * (torch.arange(self.factors) == 0)
         similarity = number_or_site("similarity", self.similarity_prior)
-        return {
-            "loadings": torch.cat([free, similarity * features], 1),
-            "dispersion": number_or_site("dispersion", self.dispersion_prior),
-        }
+        loadings = torch.cat([free, similarity * features], 1)
+
+        # Where baskets vary less than chance, items compete for room, and a taste cannot raise them all.
+        dispersion = number_or_site("dispersion", self.dispersion_prior)
+        crowding, sway = (1 - dispersion.detach() ** 2).clamp(min=0), shares * (1 - shares) + 1e-12
+        return {"loadings": loadings - crowding * (sway @ loadings) / sway.sum(), "dispersion": dispersion, "crowding": crowding}
 
     def chance(self, score: Tensor) -> Tensor:
         """The probability of having an item: the probit link."""
@@ -81,14 +87,22 @@ class CopulaCooccurrence(TasteModel):
         drawn = self.sample_globals(data)
         if not len(records):
             return
-        loadings, known = drawn["loadings"], ~records.isnan()
+        loadings, known, few = drawn["loadings"], ~records.isnan(), len(shares) <= _FEW_ITEMS
+        # Few items say little about a person's tastes, which are then better summed out over typical people.
+        typical = typical_tastes(self, _TYPICAL_PEOPLE, loadings.shape[1]) if few else None
         with pyro.plate("records", len(records)), poutine.scale(scale=weights):
-            taste = self.sample_taste(loadings.shape[1])
+            taste = self.sample_taste(loadings.shape[1]) if typical is None else typical
             chance = self.chance(thresholds(shares, loadings) + taste @ loadings.T)
-            pyro.sample("has", dist.Bernoulli(chance).mask(known).to_event(1), obs=records.nan_to_num())
-            # Tastes cannot make baskets vary less than chance, so their sizes are read separately, for `crowd`.
+            luck = (chance * (1 - chance)).sum(1) + 0.1
+            if few:
+                pyro.sample("has", ClassMixture(torch.stack([1 - chance, chance], -1).flatten(1), [2] * len(shares)), obs=records)
+            else:
+                pyro.sample("has", dist.Bernoulli(chance).mask(known).to_event(1), obs=records.nan_to_num())
+
+            # Basket sizes tell the dispersion. As far as they are fixed, a record is scored given its size.
             variance = drawn["dispersion"] ** 2 * (known * shares * (1 - shares)).sum(1) + 0.02
             pyro.sample("basket_size", dist.Normal((known * shares).sum(1), variance.sqrt()), obs=records.nansum(1))
+            pyro.factor("given_size", -drawn["crowding"] * known.all(1) * (luck.rsqrt().mean() if few else luck.rsqrt()).log())
 
     def simulate(
         self, like: Aggregates, *, records: int | None = None, given: Mapping[str, Any] | None = None, seed: int = 0

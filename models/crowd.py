@@ -33,14 +33,15 @@ def crowd(model: Any, drawn: Mapping[str, Tensor], shares: Tensor, people: int) 
     if dispersion < 1:
         # Baskets vary less than chance. Part of each person's luck is then drawn too, and their scores are moved
         # together until they expect the mean basket: they take their favourites. The luck left sets the spread.
-        luck = max(dispersion**2, 0.14)
-        scores = (scores + (1 - luck**2) ** 0.5 * torch.randn_like(scores)) / luck
-        size = float(shares.sum())
-        for _ in range(8):
-            chances = model.chance(scores)
+        luck, size = max(dispersion**2, 0.04), float(shares.sum())
+        scores += (1 - luck**2) ** 0.5 * torch.randn_like(scores)
+        for step in range(6 if luck > 0.4 else 14):
+            width = max(luck, 0.5 * 0.75**step)  # sharpened by stages, or most people would have no slope to follow
+            chances = model.chance(scores / width)
             slope = 1.8 * (chances * (1 - chances)).sum(1, keepdim=True) + 1e-6
-            scores += ((size - chances.sum(1, keepdim=True)) / slope).clamp(-0.4 / luck, 0.4 / luck)
-            scores += shortfall(model.chance(scores)) * (0.8 / luck)
+            scores += width * ((size - chances.sum(1, keepdim=True)) / slope).clamp(-2, 2)
+            scores += 0.8 * shortfall(model.chance(scores / width))
+        scores /= luck
     else:
         chances = model.chance(scores)
         for _ in range(8):

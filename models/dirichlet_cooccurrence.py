@@ -29,6 +29,8 @@ class DirichletCooccurrence(PairModel):
         The strength of independence: fixed, or with a prior. By default it is a learned parameter, as in the paper.
     neither_network, one_network, both_network : torch.nn.Module, optional
         f_0, f_01 and f_1. Each maps two items' encoded features, side by side, to one number.
+    free_concentrations : bool
+        In place of Eq. 5, learn each pair's concentrations separately, as the paper's EB and CGM methods do.
     hidden, dropout, weight_decay
         Of the networks.
 
@@ -43,6 +45,7 @@ class DirichletCooccurrence(PairModel):
     neither_network: nn.Module | None = None
     one_network: nn.Module | None = None
     both_network: nn.Module | None = None
+    free_concentrations: bool = False
     hidden: int = 32
     dropout: float = 0.1
     weight_decay: float = 0.01
@@ -75,8 +78,13 @@ class DirichletCooccurrence(PairModel):
 
     def concentrations(self, data: Aggregates, alpha: Tensor, first: Tensor, second: Tensor) -> Tensor:
         """beta of Eq. 5 for the pairs of the items at these positions, shape (pairs, 4)."""
-        pairs, networks = Pairs.of(data), self.networks(data)
-        learned = networks(pairs.features[first], pairs.features[second])
+        pairs = Pairs.of(data)
+        if self.free_concentrations:
+            # They start at independence, unless the totals are not to be used at all.
+            start = torch.ones(()) if self.latent_weight == 0 else 4 * pairs.independence(first, second).clamp(min=1e-10)
+            change = pyro.param("log_concentrations", lambda: torch.zeros(pairs.count, 4, dtype=torch.float64))
+            return start * change[pairs.number(first, second)].exp()
+        learned = self.networks(data)(pairs.features[first], pairs.features[second])
         return (alpha * pairs.independence(first, second) + learned).clamp(min=1e-10)
 
     def networks(self, data: Aggregates) -> PairNetworks:

@@ -155,7 +155,7 @@ class Cells:
         self.codes = torch.as_tensor(np.ascontiguousarray(codes))
         self.dtype = dtype or (torch.float32 if len(self) >= _SINGLE_PRECISION_FROM else torch.float64)
         self.pair = [relation.axes.index(axis) for axis in relation.shared]
-        sizes, everything = list(shape or relation.shape), list(range(len(codes)))
+        self.shape, everything = list(shape or relation.shape), list(range(len(codes)))
         choices: list[tuple[list[int], Any]] = [(everything, slice(None))]
         if self.pair and tied and (loops := self.codes[self.pair[0]] == self.codes[self.pair[1]]).any():
             choices = [(everything, ~loops), ([axis for axis in everything if axis != self.pair[1]], loops)]
@@ -163,10 +163,18 @@ class Cells:
         for axes, which in choices:
             chosen = self.codes[:, which] if axes == everything else self.codes[axes][:, which]
             if chosen.shape[1]:
-                self.pieces.append((_Product(chosen, [sizes[axis] for axis in axes], self.dtype), axes, which))
+                self.pieces.append((_Product(chosen, [self.shape[axis] for axis in axes], self.dtype), axes, which))
 
     def __len__(self) -> int:
         return self.codes.shape[1]
+
+    def take(self, axis: int, values: Tensor) -> Tensor:
+        """Each cell's entry of a vector over an axis's labels."""
+        return values.to(self.dtype).index_select(0, self.codes[axis])
+
+    def sum_by(self, axis: int, values: Tensor) -> Tensor:
+        """For each label of an axis, the sum of a vector over its cells."""
+        return torch.bincount(self.codes[axis], values, minlength=self.shape[axis]).double()
 
     def view(self, table: Tensor, axes: list[int]) -> Tensor:
         """The part of a table that a piece with these axes can reach."""

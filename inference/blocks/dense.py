@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import pyro
+import pyro.distributions as dist
 import torch
 from pyro import poutine
 from torch import Tensor
@@ -58,7 +59,7 @@ def _composes_story(program: Program) -> bool:
     clusters = {axis: torch.randint(len(weights), (len(relation.labels[axis]),)) for axis, weights in drawn.weights.items()}
     cell = model.cell(drawn.at(relation, [clusters[owner][at] for owner, at in zip(relation.owners, grid, strict=True)], grid))
     present, known, observed = dense_cells(relation)
-    expected = story.log_prob_sum() + sum(drawn.weights[axis][at].log().sum() for axis, at in clusters.items())
+    expected = story.log_prob_sum() + sum(dist.Categorical(drawn.weights[axis]).log_prob(at).sum() for axis, at in clusters.items())
     expected += cell.present.log_prob(present)[known].sum() if relation.absences else 0
     expected += 0 if cell.value is None else PartlyObserved(cell.value).log_prob(observed).sum()
     found = run_model(model, relation, values, clusters).log_prob_sum()

@@ -6,11 +6,13 @@ from dataclasses import replace
 import torch
 
 from cobayes.data import InputError, Relation
+from cobayes.data.errors import memory_limit
 from cobayes.data.labels import locate
 from cobayes.inference.blocks import dense
+from cobayes.inference.blocks.checks import full_axes
 from cobayes.inference.blocks.moves import Mover
 from cobayes.inference.blocks.plan import Plan
-from cobayes.inference.blocks.program import Program
+from cobayes.inference.blocks.program import Program, sweep_bytes
 from cobayes.inference.blocks.restart import Restart
 from cobayes.inference.blocks.result import BlockFit
 from cobayes.inference.blocks.start import k_means
@@ -21,9 +23,8 @@ from cobayes.inference.options import Options, Run
 from cobayes.models.block_model import BlockModel
 from cobayes.models.isolation import isolated
 
-_RESTARTS = 4
 _MAX_SWEEPS = 1000
-_TOLERANCE = 3e-5
+_TOLERANCE = 1e-4
 """A fit has converged when a sweep gains less than this for each present entry, and no move helps."""
 
 
@@ -60,7 +61,7 @@ class _Climb:
             before = self.state.bound
             self._record(self.state.sweep())
             if self.state.bound - before <= patience * self.least_gain:
-                moved = mover.improve(self.state)
+                moved = mover.improve(self.state, self.state.bound - before)
                 if moved is not self.state:
                     self.state = moved
                 elif patience == 1:
@@ -97,19 +98,6 @@ class _Climb:
         return Restart(responsibilities, to_cpu(self.state.posterior), self.run)
 
 
-def _climb(plan: Plan, options: Options, earlier: Restart | None, is_dense: bool) -> Restart:
-    climb = _Climb(plan, options, earlier)
-    try:
-        climb.search()
-    except KeyboardInterrupt:
-        climb.run.interrupted = True
-    if is_dense:
-        return dense.fit_dense(plan.program, climb.state, options)
-    if not plan.is_closed:
-        climb.refine()
-    return climb.restart()
-
-
 def _earlier_restarts(init: object, program: Program) -> list[Restart]:
     """An earlier fit's restarts, best first, with the responsibilities matched to this data by label."""
     relation = program.relation
@@ -129,27 +117,65 @@ def _earlier_restarts(init: object, program: Program) -> list[Restart]:
     return restarts
 
 
+class _Fitter:
+    """The restarts of one program."""
+
+    def __init__(self, model: BlockModel, seen: Observations, options: Options) -> None:
+        self.model, self.options = model, options
+        with isolated(0, options.device):
+            program = Program(model, seen.relation)
+            self.plan = Plan(program, seen, options)
+            self.is_dense = dense.needs_dense_path(program)
+            self.earlier = [] if options.init is None else _earlier_restarts(options.init, program)
+
+    def start(self, number: int) -> Restart:
+        with isolated(self.options.seed_of(number), self.options.device):
+            climb = _Climb(self.plan, self.options, self.earlier[number] if number < len(self.earlier) else None)
+            try:
+                climb.search()
+            except KeyboardInterrupt:
+                climb.run.interrupted = True
+            if self.is_dense:
+                return dense.fit_dense(self.plan.program, climb.state, self.options)
+            if not self.plan.is_closed:
+                climb.refine()
+            return climb.restart()
+
+    def raised(self, restart: Restart) -> "_Fitter | None":
+        """A fitter with half as many clusters again on the axes that this restart filled, if memory allows."""
+        relation, full = self.plan.program.relation, full_axes(restart)
+        limits = {axis: r.shape[1] + (r.shape[1] + 1) // 2 * (axis in full) for axis, r in restart.responsibilities.items()}
+        if not full or self.is_dense or sweep_bytes(relation, tuple(limits[owner] for owner in relation.owners)) > memory_limit():
+            return None
+        model = self.model.fresh()
+        model.max_clusters = limits
+        return _Fitter(model, self.plan.seen, self.options)
+
+
 def fit_blocks(model: BlockModel, relation: Relation, options: Options) -> BlockFit:
-    """Fit any block model."""
+    """Fit any block model. The first start settles the truncation, if the model lets it be raised."""
+    raises = getattr(model, "max_raises", 0)
+    if raises and isinstance(options.init, BlockFit) and options.init.data.clusterings == relation.clusterings:
+        earlier = options.init.restarts[0].responsibilities
+        model.max_clusters, raises = {axis: max(r.shape[1], model.truncation(relation, axis)) for axis, r in earlier.items()}, 0
     with isolated(0, options.device):
-        program = Program(model, relation)
-        plan = Plan(program, Observations(relation), options)
-        is_dense = dense.needs_dense_path(program)
-        earlier = [] if options.init is None else _earlier_restarts(options.init, program)
-    method = "map" if options.method == "map" else "vb" if plan.is_closed and not is_dense else "svi"
+        fitter = _Fitter(model, Observations(relation), options)
+    method = "map" if options.method == "map" else "vb" if fitter.plan.is_closed and not fitter.is_dense else "svi"
     if options.method == "vb" and method != "vb":
         warnings.warn("This program has no closed-form updates, so gradient SVI is used.", stacklevel=3)
-    count, restarts = options.restarts or len(earlier) or _RESTARTS, []
-    for number in range(count):
-        options.progress.stage(f"start {number + 1} of {count}")
-        try:
-            with isolated(options.seed_of(number), options.device):
-                restarts.append(_climb(plan, options, earlier[number] if number < len(earlier) else None, is_dense))
-        except KeyboardInterrupt:
-            if not restarts:
-                raise
-            restarts[-1].run.interrupted = True
-        if restarts[-1].run.interrupted:
-            break
+    count = options.restarts or len(fitter.earlier) or model.default_restarts
+    options.progress.stage(f"start 1 of {count}")
+    restarts = [fitter.start(0)]
+    try:
+        for _ in range(raises):
+            roomier = None if restarts[0].run.interrupted else fitter.raised(restarts[0])
+            if roomier is None:
+                break
+            fitter, restarts = roomier, [roomier.start(0)]
+        while len(restarts) < count and not restarts[-1].run.interrupted:
+            options.progress.stage(f"start {len(restarts) + 1} of {count}")
+            restarts.append(fitter.start(len(restarts)))
+    except KeyboardInterrupt:
+        restarts[-1].run.interrupted = True
     restarts.sort(key=lambda restart: -restart.bound)
-    return BlockFit(model, relation, method, options.seed, restarts, is_dense)
+    return BlockFit(fitter.model, relation, method, options.seed, restarts, fitter.is_dense)

@@ -1,6 +1,6 @@
 """Sums over all known cells: the whole grid in closed form, less the cells that are unknown or impossible."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import reduce
 
 import numpy as np
@@ -59,6 +59,18 @@ class KnownCells:
         for (sign, _), features in zip(self._corrections, self._features(activity), strict=True):
             features.add_scores(scores, axis, shares, sign * table.unsqueeze(-1))
 
+    def exposures(self, shares: Sequence[Tensor], table: Tensor) -> Callable[[int, Sequence[Tensor]], Tensor]:
+        """Gives, for each label of an axis, the expected sum of table x the other labels' activity over its cells."""
+        listed = [(sign, cells, cells.lookup(shares, table)) for sign, cells in self._corrections]
+
+        def exposure(axis: int, activity: Sequence[Tensor]) -> Tensor:
+            total = shares[axis] @ contract(table, _sizes(shares, activity), axis)
+            for sign, cells, values in listed:
+                total += sign * cells.sum_by(axis, values * _product(cells, activity)) / activity[axis]
+            return total.clamp(min=0)
+
+        return exposure
+
 
 def _sizes(shares: Sequence[Tensor], activity: Sequence[Tensor] | None) -> list[Tensor]:
     if activity is None:
@@ -67,7 +79,7 @@ def _sizes(shares: Sequence[Tensor], activity: Sequence[Tensor] | None) -> list[
 
 
 def _product(cells: Cells, activity: Sequence[Tensor]) -> Tensor:
-    return reduce(torch.mul, [weights.index_select(0, at) for weights, at in zip(activity, cells.codes, strict=True)])
+    return reduce(torch.mul, [cells.take(axis, weights) for axis, weights in enumerate(activity)])
 
 
 def _self_links(relation: Relation) -> np.ndarray:

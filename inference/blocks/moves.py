@@ -7,7 +7,7 @@ from torch import Tensor
 
 from cobayes.inference.blocks.sweep import State, entropy, normalise
 
-_OCCUPIED = 1e-3
+_OCCUPIED = 0.3
 """A cluster with a smaller expected size is empty."""
 
 
@@ -18,9 +18,9 @@ class Mover:
         self.block_sites, self.points, self.least_gain = block_sites, points, least_gain
         self._given_up: set[tuple[str, str]] = set()
 
-    def improve(self, state: State) -> State:
-        """A better state, or the same one if no move helps."""
-        start = state
+    def improve(self, state: State, pace: float) -> State:
+        """A better state, or the same one if no move gains more than sweeps would, at ``pace`` each."""
+        start, self._pace = state, pace
         for clustering in state.relation.clusterings:
             while (merged := self._merge(state, clustering)) is not state:
                 state = merged
@@ -37,7 +37,8 @@ class Mover:
             if state is not start:
                 return state
         for clustering in state.relation.clusterings:
-            state = self._attempt(state, clustering, state.responsibilities[clustering], 0, self.least_gain)
+            if float(state.responsibilities[clustering].sum(0).diff().clamp(min=0).sum()) > 1:
+                state = self._attempt(state, clustering, state.responsibilities[clustering], 0, self.least_gain)
         return state
 
     def _attempt(self, state: State, clustering: str, proposed: Tensor, sweeps: int, margin: float = 1e-6) -> State:
@@ -48,13 +49,14 @@ class Mover:
             for name in set(self.block_sites) & set(posterior) if owner == clustering else ():
                 posterior[name] = posterior[name].map(lambda value, axis=axis: value.index_select(axis, order))  # type: ignore[misc]
         trial = state.global_step({**state.responsibilities, clustering: proposed[:, order]}, posterior)
+        goal = state.bound + self._pace + margin
         for left in range(sweeps, 0, -1):
-            if trial.bound > state.bound + margin:
+            if trial.bound > goal:
                 break
-            before, trial = trial.bound, trial.sweep()
-            if trial.bound + (left - 1) * (trial.bound - before) < state.bound:
+            before, trial, goal = trial.bound, trial.sweep(), goal + self._pace
+            if trial.bound + (left - 1) * (trial.bound - before) < goal:
                 break
-        return trial if trial.bound > state.bound + margin else state
+        return trial if trial.bound > goal else state
 
     def _merge(self, state: State, clustering: str) -> State:
         current = state.responsibilities[clustering]

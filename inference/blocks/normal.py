@@ -94,7 +94,7 @@ class Pattern:
         return count, torch.cat([first, filled], -1)[..., order], second[..., order, :][..., order], float(entropy)
 
 
-def moment_features(values: Tensor, covariance: Tensor | None = None) -> list[Tensor | None]:
+def moment_features(values: Tensor, covariance: dict[tuple[int, int], Tensor] | None = None) -> list[Tensor | None]:
     """1, each component, and each product of two, for values of shape (components, cells)."""
     pairs = torch.triu_indices(len(values), len(values)).T.tolist()
     squares = [values[a] * values[b] if covariance is None else covariance[a, b].addcmul(values[a], values[b]) for a, b in pairs]

@@ -1,5 +1,6 @@
 """Deciding how each part of a program is fitted: in closed form where it is conjugate, and else by gradient."""
 
+import itertools
 from functools import cached_property
 
 import numpy as np
@@ -8,17 +9,19 @@ from scipy import special
 
 from cobayes.data import InputError
 from cobayes.inference.blocks import expectations
+from cobayes.inference.blocks.activity import ActivityPresence
 from cobayes.inference.blocks.counts import DirichletValues, PoissonValues
 from cobayes.inference.blocks.gradient import GradientTerm
 from cobayes.inference.blocks.normal import NormalValues
+from cobayes.inference.blocks.offsets import OffsetValues
 from cobayes.inference.blocks.program import Program
 from cobayes.inference.blocks.start import Embedder
 from cobayes.inference.blocks.terms import BetaPresence, Observations, Sticks, Term
-from cobayes.inference.factors import NormalFactor, WishartFactor
+from cobayes.inference.factors import GammaFactor, NormalFactor, WishartFactor
 from cobayes.inference.options import Options
 
-_PRESENCE_FORMS = (BetaPresence,)
-_VALUE_FORMS = (NormalValues, PoissonValues, DirichletValues)
+_PRESENCE_FORMS = (BetaPresence, ActivityPresence)
+_VALUE_FORMS = (NormalValues, OffsetValues, PoissonValues, DirichletValues)
 _BATCH_SIZE = 16_384
 _SUMMARY_COMPONENTS = 4
 
@@ -80,6 +83,10 @@ class Plan:
         if isinstance(output, tuple):
             axis = relation.axes.index(output[1])
             return Sticks(f"~{output[1]}_sticks", axis, torch.ones(clusters[axis] - 1, 2))
+        by_label = self.program.probe.varies_by_label(output)
+        if output == "present" and by_label:
+            priors = [GammaFactor(torch.ones(shape), torch.ones(shape)) for shape in (clusters, *relation.shape)]
+            return ActivityPresence(["~intensity", *(f"~{axis}_activity" for axis in relation.axes)], priors, self.seen)
         if output == "present":
             return BetaPresence("~presence", torch.full((*clusters, 2), 0.5), self.seen)
         size = self.summary.shape[1]
@@ -88,7 +95,14 @@ class Plan:
             NormalFactor(torch.zeros(*clusters, size), torch.ones(clusters)),
             WishartFactor(freedom, torch.eye(size) / freedom[..., None, None]),
         )
-        return NormalValues(["~mean", "~precision"], prior, self.seen, self.summary, np.zeros(size), np.ones(size))
+        arguments = ["~mean", "~precision"], prior, self.seen, self.summary, np.zeros(size), np.ones(size)
+        if not by_label:
+            return NormalValues(*arguments)
+        offsets = {
+            axis: (f"~{name}_offset", NormalFactor(torch.zeros(count, size), 5 * torch.eye(size).expand(count, -1, -1)))
+            for axis, (name, count) in enumerate(zip(relation.axes, relation.shape, strict=True))
+        }
+        return OffsetValues(*arguments, offsets)
 
     @cached_property
     def summary(self) -> np.ndarray:
@@ -109,7 +123,12 @@ class Plan:
     @cached_property
     def embedder(self) -> Embedder:
         """For the start."""
-        return Embedder(self.seen, self.summary, balanced=False)
+        values, relation = self.summary, self.program.relation
+        if any(isinstance(term, OffsetValues) for term in self.search):
+            values = values.copy()
+            for column, at in itertools.product(values.T, relation.codes):
+                column -= (np.bincount(at, np.nan_to_num(column)) / (np.bincount(at) + 5))[at]
+        return Embedder(self.seen, values, balanced=any(isinstance(term, ActivityPresence) for term in self.search))
 
 
 def _normal_scores(values: np.ndarray) -> np.ndarray:

@@ -11,13 +11,14 @@ import pandas as pd
 import torch
 
 from cobayes.data import InputError, InputWarning, Relation
-from cobayes.data.errors import listing, require_choice, require_memory, tails
+from cobayes.data.errors import listing, require_choice, require_count, require_memory, tails
 from cobayes.data.labels import locate, require_columns, require_known
 from cobayes.data.parsing import numbers
 from cobayes.inference import factors
-from cobayes.inference.blocks import checks, dense, export
+from cobayes.inference.blocks import checks, dense, export, fold_in
 from cobayes.inference.blocks.predictive import Draws, Predictor
 from cobayes.inference.blocks.program import Program
+from cobayes.inference.blocks.ranking import best_cells
 from cobayes.inference.blocks.restart import Restart
 from cobayes.inference.blocks.summary import block_table
 from cobayes.inference.diagnosis import Finding
@@ -66,6 +67,21 @@ class BlockFit(Fit):
         chance = best.responsibilities[owner].amax(1).numpy()
         return pd.DataFrame({"label": self.data.labels[axis], "cluster": best.assignments(owner).numpy(), "probability": chance})
 
+    def stability(self, axis: str) -> pd.DataFrame:
+        """How well the restarts agree on each label's companions: ``label``, ``cluster`` and ``stability``.
+
+        Stability is the Jaccard overlap of a label's cluster with its cluster in another restart, averaged over the
+        others: 1 if they all agree. It is empty after a single start.
+        """
+        table = self.clusters(axis).drop(columns="probability")
+        best, overlaps = table["cluster"].to_numpy(), []
+        for restart in self.restarts[1:]:
+            other = restart.assignments(self._owner(axis)).numpy()
+            pair = best * (other.max() + 1) + other
+            shared = np.bincount(pair)[pair]
+            overlaps.append(shared / (np.bincount(best)[best] + np.bincount(other)[other] - shared))
+        return table.assign(stability=np.mean(overlaps, axis=0) if overlaps else np.nan)
+
     def memberships(self, axis: str) -> pd.DataFrame:
         """Each label's probability of being in each occupied cluster."""
         owner, best = self._owner(axis), self.restarts[0]
@@ -80,6 +96,76 @@ class BlockFit(Fit):
         shares = torch.cat([restart.responsibilities[owner][rows] for restart in self.restarts], 1)
         chances = (shares @ shares.T / len(self.restarts)).clamp(max=1).fill_diagonal_(1)
         return pd.DataFrame(chances.numpy(), index=known[rows], columns=known[rows])
+
+    def _find(self, label: Any, axis: str | None) -> tuple[str, int]:
+        """A label's axis, by default the first that has it, and its position there."""
+        axis = axis or next((name for name in self.data.axes if locate(self.data.labels[name], [label])[0] >= 0), self.data.axes[0])
+        return axis, int(require_known(self.data.labels[self._owner(axis)], [label], axis)[0])
+
+    def similar(self, label: Any, k: int | None = 10, *, axis: str | None = None) -> pd.DataFrame:
+        """The ``k`` labels most likely to share a cluster with this one: ``label`` and ``probability``.
+
+        ``axis`` defaults to the first that has the label.
+        """
+        require_count("k", 1 if k is None else k)
+        axis, at = self._find(label, axis)
+        each = [restart.responsibilities[self._owner(axis)] for restart in self.restarts]
+        chances = torch.stack([shares @ shares[at] for shares in each]).mean(0).clamp(max=1).numpy()
+        table = pd.DataFrame({"label": self.data.labels[axis], "probability": chances}).drop(index=at)
+        return table.sort_values("probability", ascending=False, kind="stable", ignore_index=True)[:k]
+
+    def recommend(
+        self, label: Any, k: int = 10, *, by: str | None = None, axis: str | None = None, value: str | None = None
+    ) -> pd.DataFrame:
+        """The ``k`` best of a label's cells that are not present, as rows of `predict` with their ``score``.
+
+        Parameters
+        ----------
+        by : {"presence", "value", "both"}, optional
+            Both is presence x value: the expected value if an absent cell counts 0. The default is presence, or
+            value if the data has no absences.
+        axis : str, optional
+            The label's axis; by default the first that has it.
+        value : str, optional
+            The component to rank by; by default the first.
+        """
+        by, names = by or ("presence" if self.data.absences else "value"), self.data.value_names
+        require_count("k", k)
+        require_choice("by", by, ["presence", "value", "both"] if self._program.has_values else ["presence"])
+        require_choice("value", value, [None, *names])
+        axis, at = self._find(label, axis)
+        with isolated(self.seed):
+            codes, scores = best_cells(self._predictor, self.data.axes.index(axis), at, k, by, names.index(value) if value else 0)
+        return self.predict(self.data.cell_frame(codes)).drop(columns="new_label").assign(score=scores)
+
+    def extend(self, entries: pd.DataFrame, unknown: pd.DataFrame | None = None) -> "BlockFit":
+        """A fit that also knows the new labels in these entries, so that it can predict and recommend for them.
+
+        The blocks and the known labels stay as they are. A new label's other cells are absent, unless ``unknown``.
+        """
+        if self.is_dense:
+            raise InputError("A model with its own `model` method cannot take new labels. Refit it.")
+        relation = fold_in.extended(self.data, entries, unknown)
+        with isolated(self.seed):
+            restarts = fold_in.fold_in(Program(self.model, relation), self.data, self.restarts, self.method)
+        return BlockFit(self.model, relation, self.method, self.seed, restarts)
+
+    def assign(self, entries: pd.DataFrame, axis: str | None = None, *, unknown: pd.DataFrame | None = None) -> pd.DataFrame:
+        """The clusters of the new labels in these entries, in this fit's numbering, without refitting.
+
+        Returns
+        -------
+        pandas.DataFrame
+            ``axis``, ``label``, ``cluster`` and ``probability``, for all axes or for the one named.
+        """
+        wider, best, tables = self.extend(entries, unknown), self.restarts[0], {}
+        for name in self.data.clusterings if axis is None else [axis]:
+            owner, labels = self._owner(name), wider.data.labels[name]
+            new = locate(self.data.labels[name], labels) < 0
+            chance, cluster = wider.restarts[0].responsibilities[owner][new][:, best.occupied[owner]].max(1)
+            tables[name] = pd.DataFrame({"label": labels[new], "cluster": cluster.numpy(), "probability": chance.numpy()})
+        filled = {name: table for name, table in tables.items() if len(table)} or tables
+        return pd.concat(filled, names=["axis"]).reset_index("axis").reset_index(drop=True)
 
     def blocks(self, level: float = 0.9) -> pd.DataFrame:
         """A row for each block: its size, and the presence and mean value of a typical cell, with credible intervals."""

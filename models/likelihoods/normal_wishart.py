@@ -24,8 +24,10 @@ class NormalWishart(Likelihood):
     mean_weight : float
         How many observations that centre is worth (xi).
     precision_prior : Distribution, optional
-        A Wishart, or any prior on positive numbers for each component. The default is a Wishart with two more
-        degrees of freedom than components, whose mean is the data's precision.
+        A Wishart, or any prior on positive numbers for each component. The default is a Wishart whose mean is
+        the data's precision.
+    precision_weight : float
+        The default Wishart's degrees of freedom, less the number of components.
 
     Examples
     --------
@@ -37,10 +39,11 @@ class NormalWishart(Likelihood):
     mean_prior: Any = None
     mean_weight: float = 1.0
     precision_prior: Any = None
+    precision_weight: float = 2.0
 
     def sample_blocks(self, relation: Relation) -> dict[str, Tensor]:
         components = len(relation.value_names)
-        freedom = components + 2.0
+        freedom = components + self.precision_weight
         scaled = Wishart(freedom, torch.diag(tensor(relation.spread) ** -2) / freedom)
         prior = scaled if self.precision_prior is None else as_wishart(self.precision_prior, components)
         precision = pyro.sample("precision", per_component(prior, components))  # Lambda, Eq. 15
@@ -60,7 +63,8 @@ class NormalWishart(Likelihood):
         return normal(block["mean"], block["precision"])  # Eq. 18
 
     def validate(self) -> None:
-        require_prior("mean_weight", self.mean_weight, constraints.positive, number=True)
+        for name in ("mean_weight", "precision_weight"):
+            require_prior(name, getattr(self, name), constraints.positive, number=True)
         if self.precision_prior is not None:
             require_prior("precision_prior", self.precision_prior, constraints.positive)
         if isinstance(self.mean_prior, torch.distributions.Distribution):

@@ -5,17 +5,20 @@ import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 import pytest
-from planted import aggregates, blocks, fit
+from planted import aggregates, blocks, census, fit
 from scipy import special, stats
 
-from cobayes.data import InputError
+from cobayes.data import InputError, Margins, Relation
 from cobayes.inference.diagnosis import pareto_k
-from cobayes.models import ContinuousIRM, DirichletCooccurrence
+from cobayes.models import ContinuousIRM, CopulaCooccurrence, CorrectedIRM, Crosstab, DirichletCooccurrence
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning", "ignore::RuntimeWarning", "ignore::FutureWarning")
 GROUPS = ["posterior", "prior", "posterior_predictive", "log_likelihood", "observed_data"]
 CASES = {
     "blocks": (lambda: fit(ContinuousIRM(), blocks((30, 20), components=2)[0], restarts=2), "presence", "y0"),
+    "corrected": (lambda: fit(CorrectedIRM(), blocks((30, 20))[0], restarts=1), "a_offset", "y0"),
+    "copula": (lambda: fit(CopulaCooccurrence(), aggregates()), "both", "basket_size"),
+    "crosstab": (lambda: fit(Crosstab(), Margins.from_population(census(), 30)), "count", "records_count"),
     "dirichlet": (lambda: fit(DirichletCooccurrence(), aggregates(validation=10)), "both", "records_both"),
 }
 
@@ -89,8 +92,6 @@ def test_pareto_k_recovers_a_known_tail(shape):
 
 def test_unknown_cells_cannot_be_exported():
     frame = blocks((8, 6))[0].to_frame()
-    from cobayes.data import Relation
-
     result = fit(ContinuousIRM(), Relation.from_frame(frame[1:], ["a", "b"], ["y0"], unknown=frame[:1]), restarts=1)
     with pytest.raises(InputError, match="unknown"):
         result.to_arviz(pd.DataFrame(frame[:1]))

@@ -14,7 +14,7 @@ from pyro import poutine
 from cobayes.data import Relation
 from cobayes.inference import factors
 from cobayes.inference.blocks.dense import run_model
-from cobayes.models import IRM, ContinuousIRM, NormalWishart, Wishart
+from cobayes.models import IRM, Categorical, ContinuousIRM, CorrectedIRM, Multinomial, NormalWishart, Poisson, Wishart
 from cobayes.models.block_model import label_plates, sample_assignments
 from cobayes.models.isolation import isolated
 
@@ -63,6 +63,10 @@ def with_unknown(relation):
     return Relation.from_frame(frame[3:], relation.axes, relation.value_names, frame[:3], labels=relation.labels)
 
 
+def whole_numbers(rng, mean):
+    return rng.poisson(np.exp(mean / 3))
+
+
 SOFT = {"max_clusters": 3, "concentration": 1.5, "presence_prior": dist.Beta(2.0, 3.0)}
 
 
@@ -74,6 +78,9 @@ SOFT = {"max_clusters": 3, "concentration": 1.5, "presence_prior": dist.Beta(2.0
         (ContinuousIRM(**SOFT), blocks((7, 6))[0]),
         (ContinuousIRM(**SOFT), blocks((7, 6), absences=False)[0]),
         (ContinuousIRM(likelihood=NormalWishart(mean_prior=[1, -1], mean_weight=0.3), **SOFT), blocks((7, 6), components=2)[0]),
+        (ContinuousIRM(likelihood=Poisson(), **SOFT), blocks((7, 6), draw=whole_numbers)[0]),
+        (ContinuousIRM(likelihood=Categorical(), **SOFT), blocks((7, 6), draw=whole_numbers)[0]),
+        (ContinuousIRM(likelihood=Multinomial(), **SOFT), blocks((7, 6), components=3, draw=whole_numbers)[0]),
     ],
 )
 def test_bound_equals_pyros_enumerated_elbo(model, relation):
@@ -100,6 +107,20 @@ def test_bound_of_a_shared_clustering_equals_the_sum_over_all_assignments(self_l
     assert float(total) == pytest.approx(result.history[-1], abs=1e-4)
 
 
+def test_bound_with_offsets_equals_pyros_on_average():
+    result = fit(CorrectedIRM(max_clusters=2, max_raises=0), blocks((7, 6), components=2, absences=False)[0], restarts=1)
+    draws = pyro_elbo(result, 300)
+    assert draws.mean() == pytest.approx(result.history[-1], abs=4 * draws.std() / 300**0.5)
+
+
+def test_bound_with_activities_is_just_below_pyros():
+    relation = with_unknown(Relation.from_array(np.random.default_rng(0).random((12, 10)) < 0.15, ["a", "b"]))
+    result = fit(CorrectedIRM(max_clusters=2, max_raises=0), relation, restarts=1)
+    # Pyro's program has no hidden counts; the closed form's factor for them costs a little for each entry.
+    gap = pyro_elbo(result, 300).mean() - result.history[-1]
+    assert -0.3 < gap < 0.12 * relation.entries
+
+
 def test_bound_with_missing_components_is_just_below_pyros():
     frame = blocks((8, 6), components=2)[0].to_frame()
     frame.loc[::5, "y0"] = frame.loc[1::7, "y1"] = np.nan
@@ -109,7 +130,7 @@ def test_bound_with_missing_components_is_just_below_pyros():
     assert -0.2 < gap < 2.5
 
 
-@pytest.mark.parametrize("model", [IRM(), ContinuousIRM()])
+@pytest.mark.parametrize("model", [IRM(), ContinuousIRM(), CorrectedIRM()])
 @pytest.mark.parametrize("seed", range(3))
 def test_no_sweep_lowers_the_bound(model, seed):
     from cobayes.inference.blocks.fitting import _Climb

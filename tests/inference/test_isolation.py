@@ -7,11 +7,12 @@ import pytest
 import torch
 from planted import aggregates, blocks, fit
 
-from cobayes.models import ContinuousIRM, DirichletCooccurrence
+from cobayes.models import ContinuousIRM, CopulaCooccurrence, DirichletCooccurrence
 
 CASES = {
     "vb": (ContinuousIRM(max_clusters=4), lambda seed: blocks((20, 15), seed=seed)[0], {"restarts": 1}),
     "svi": (ContinuousIRM(max_clusters=4), lambda seed: blocks((20, 15), seed=seed)[0], {"restarts": 1, "method": "svi"}),
+    "copula": (CopulaCooccurrence(), lambda seed: aggregates(seed=seed), {}),
     "dirichlet": (DirichletCooccurrence(), lambda seed: aggregates(validation=10, seed=seed), {}),
 }
 

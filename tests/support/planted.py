@@ -55,3 +55,12 @@ def shoppers(people=2000, items=6, seed=0):
 def aggregates(records=40, validation=0, **options):
     everyone, features = shoppers(**options)
     return Aggregates.from_population(everyone, records, features, validation=validation)
+
+
+def census(people=3000, seed=0):
+    """Complete records of three dependent categorical variables."""
+    rng = np.random.default_rng(seed)
+    x = rng.choice(3, people, p=[0.5, 0.3, 0.2])
+    y = np.where(rng.random(people) < 0.7, x, rng.integers(3, size=people))
+    z = rng.random(people) < np.where(x == 0, 0.8, 0.3)
+    return pd.DataFrame({"x": np.array(list("abc"))[x], "y": np.array(list("pqr"))[y], "z": np.where(z, "yes", "no")})
