@@ -9,6 +9,7 @@ from cobayes.analysis.baselines import (
     ridge_offsets,
 )
 from cobayes.analysis.block_plots import plot_blocks, plot_cluster_sizes, plot_coassignment, plot_matrix
+from cobayes.analysis.estimators import PAIR_METHODS, compare_methods, estimate_pairs
 from cobayes.analysis.fit_plots import plot_calibration, plot_elbo, plot_roc
 from cobayes.analysis.metrics import (
     auc,
@@ -27,6 +28,9 @@ from cobayes.analysis.tables import independent_table, raked_table
 from cobayes.inference.diagnosis import adjusted_rand_index
 
 __all__ = [
+    "PAIR_METHODS",
+    "compare_methods",
+    "estimate_pairs",
     "absent_cells",
     "adjusted_rand_index",
     "auc",

@@ -8,7 +8,7 @@ from cobayes.analysis import baselines, metrics
 from cobayes.data import Aggregates, Relation, load_flights
 from cobayes.inference import BlockFit, PairFit, fit
 from cobayes.inference.diagnosis import adjusted_rand_index
-from cobayes.models import ContinuousIRM, CopulaCooccurrence
+from cobayes.models import CopulaCooccurrence, CorrectedIRM
 
 _RECORDS = 50
 
@@ -34,7 +34,7 @@ def coclustering(**options: Any) -> tuple[BlockFit, str]:
     flights = load_flights()
     routes = Relation.from_frame(flights.routes, ["aircraft", "destination"], ["arrival_delay"])
     train, test = baselines.hide_entries(routes, seed=options.get("seed", 0))
-    result = fit(ContinuousIRM(), train, **options)
+    result = fit(CorrectedIRM(), train, **options)
     predicted = result.predict(test, level=None)
     scores = {
         "counts, offsets (baseline)": (baselines.count_product(train, test), baselines.ridge_offsets(train, test)),

@@ -37,8 +37,14 @@ class PairChoice(StrEnum):
 
 
 class BlockChoice(StrEnum):
+    corrected = "corrected"
     continuous = "continuous"
     binary = "binary"
+
+
+class Paper(StrEnum):
+    cooccurrence = "cooccurrence"
+    irm = "irm"
 
 
 def _run(command: str, context: typer.Context) -> None:
@@ -120,7 +126,7 @@ def cocluster(
     out: Out,
     values: Annotated[str | None, typer.Option(help="The columns that hold its value.", metavar="V[,W]")] = None,
     unknown: Annotated[Path | None, typer.Option(help="The cells that were not looked at.")] = None,
-    model: BlockChoice = BlockChoice.continuous,
+    model: BlockChoice = BlockChoice.corrected,
     method: Annotated[str | None, typer.Option(help="vb, svi or map.")] = None,
     max_clusters: Annotated[int | None, typer.Option(help="The truncation of each axis.", min=1)] = None,
     restarts: Annotated[int | None, typer.Option(help="How many starts to run.", min=1)] = None,
@@ -157,6 +163,21 @@ def predict(
 ) -> None:
     """Predict the presence and the values of cells, as CSV on standard output."""
     _run("predict", context)
+
+
+@app.command()
+def reproduce(
+    context: typer.Context,
+    paper: Annotated[Paper, typer.Argument(help="Iwata and Marumo (2020), or Suzuki et al. (2012).")],
+    out: Out,
+    quick: Annotated[bool, typer.Option("--quick", help="Fewer settings and repetitions: about two minutes.")] = False,
+    repetitions: Annotated[int | None, typer.Option(help="Of each figure's points; by default the paper's.", min=1)] = None,
+    jobs: Annotated[int | None, typer.Option(help="How many cores to use; by default all.", min=1)] = None,
+    seed: Seed = 0,
+    force: Force = False,
+) -> None:
+    """Rerun a paper's tables and figures. After an interruption, the same command resumes."""
+    _run("reproduce", context)
 
 
 def main() -> None:

@@ -14,7 +14,7 @@ from cobayes.data import FileFormat, InputError, read_aggregates, read_cells, re
 from cobayes.data.errors import tails
 from cobayes.data.tables import write_csv
 
-_BLOCK_MODELS = {"continuous": "ContinuousIRM", "binary": "IRM"}
+_BLOCK_MODELS = {"corrected": "CorrectedIRM", "continuous": "ContinuousIRM", "binary": "IRM"}
 _PAIR_MODELS = {"copula": "CopulaCooccurrence", "dirichlet": "DirichletCooccurrence"}
 
 
@@ -114,6 +114,17 @@ def cocluster(args: Any) -> None:
 
         settings = {"max_clusters": args.max_clusters} if args.max_clusters else {}
         typer.echo(outputs.write_blocks(_fit(_BLOCK_MODELS[args.model], data, args, **settings), folder.staging, args.level))
+
+
+def reproduce(args: Any) -> None:
+    """A paper's experiments."""
+    from cobayes.analysis.papers import Trials, cooccurrence, irm
+
+    with ResultFolder(args.out, args.force) as folder:
+        trials = Trials(folder.path / ".finished-trials.jsonl", args.jobs)
+        report = {"cooccurrence": cooccurrence, "irm": irm}[args.paper].reproduce(trials, args.quick, args.repetitions, args.seed)
+        typer.echo(report.write(folder.staging))
+    trials.forget()
 
 
 def predict(args: Any) -> None:

@@ -12,7 +12,7 @@ from cobayes.data.atomic import flush
 
 _RESULTS = (
     "fit.nc pairs.csv lift.png pairs.png clusters.csv blocks.csv matrix.png blocks.png values.png tables.csv tables.png "
-    "cooccurrence/fit.nc coclustering/fit.nc"
+    "report.md cooccurrence/fit.nc coclustering/fit.nc"
 ).split(" ")
 
 

@@ -36,7 +36,7 @@ def write_tables(result: CrosstabFit, folder: Path, level: float, include_data: 
 def write_blocks(result: BlockFit, folder: Path, level: float = 0.9) -> str:
     """Write a block model's fit, and return its summary."""
     folder.mkdir(exist_ok=True)
-    clusters = pd.concat({axis: result.clusters(axis) for axis in result.data.axes}, names=["axis"])
+    clusters = pd.concat({axis: result.clusters(axis).join(result.stability(axis)["stability"]) for axis in result.data.axes}, names=["axis"])
     write_csv(clusters.reset_index("axis"), folder / "clusters.csv")
     blocks = result.blocks(level)
     write_csv(blocks, folder / "blocks.csv")
