@@ -8,13 +8,22 @@ INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 FILES := $(shell (pwd; find $(SOURCES) -type f -not -name '*.pyc' | sort) | cksum | cut -d ' ' -f 1)
 LINKED := $(VENV)/.linked-$(FILES)
 
-.PHONY: demo test lint check-wheel
+.PHONY: demo test test-arviz1 lint check-wheel notebooks
 
 demo: $(LINKED)
 	$(BIN)/cobayes demo --out results/demo --force
 
 test: $(LINKED) $(VENV)/.dev
 	OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses 2 $(ARGS)
+
+# ArviZ 1.x needs Python 3.12 or later, so it gets an environment of its own.
+NEW_PYTHON ?= python3.12
+test-arviz1:
+	$(MAKE) test PYTHON=$(NEW_PYTHON) VENV=.venv-3.12 ARGS='$(ARGS)'
+
+# Runs the notebooks, and stores their outputs in them.
+notebooks: $(LINKED) $(VENV)/.dev
+	$(BIN)/jupyter execute --inplace notebooks/*.ipynb
 
 lint: $(LINKED) $(VENV)/.dev
 	$(BIN)/ruff check .

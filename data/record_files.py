@@ -43,7 +43,8 @@ def _guess_layout(table: Table, items: pd.Index, weights: str | None) -> str:
             f"{table.path} names none of the items of the totals ({listing(items, 3)}); it begins with "
             f"{with_near_matches(filter(None, body.iloc[0]), items, 3)}. Records need the totals' labels."
         )
-    if body.shape[1] == 2 + bool(weights) and filled[:, 0].all():
+    even = table.cells.iloc[table.first_full_row() :, : body.shape[1]].notna().all(axis=None)
+    if body.shape[1] == 2 + bool(weights) and even and filled[:, 0].all():
         if (shares > 0.5).sum() == 1 or not known[0].any():
             return "long"
         if filled.all() and (body.iloc[:, 0].map(parsing.is_number).all() or not known.all()):

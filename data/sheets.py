@@ -143,7 +143,7 @@ def _delimited(path: Path, text: str, encoding: str, separator: str | None, spac
     try:
         while chunk := list(itertools.islice(numbered, _CHUNK_ROWS)):
             lines, rows = zip(*chunk, strict=True)
-            chunks.append(pd.DataFrame(list(rows), index=list(lines), dtype="string"))
+            chunks.append(pd.DataFrame(dict(enumerate(itertools.zip_longest(*rows))), index=list(lines), dtype="string"))
     except csv.Error as error:
         raise InputError(f"{path}, line {reader.line_num}: a quotation mark is misplaced or never closed ({error}).") from error
     cells = pd.concat(chunks) if chunks else pd.DataFrame()

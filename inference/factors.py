@@ -117,7 +117,11 @@ class NormalFactor(Factor):
         return self.loc
 
     def sample(self, count: int, earlier: Mapping[str, Tensor], paired: bool) -> Tensor:
-        precision = self.precision[..., None, None] * earlier[self.given] if self.given else self.precision
+        precision = self.precision
+        if self.given:
+            matrices = earlier[self.given]  # one for each block, or one for all
+            spare = [1] * (precision.dim() + 3 - matrices.dim())
+            precision = precision[..., None, None] * matrices.reshape(count, *spare, *matrices.shape[1:])
         noise = _noise(count, self.loc, paired)
         if self.loc.shape[-1] == 1:
             return self.loc + noise * precision[..., 0].rsqrt()

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import pyro
 import torch
+from pyro.poutine.messenger import block_messengers
 from torch import Tensor
 from torch.nn.functional import pad
 
@@ -111,6 +112,11 @@ def block_plates(relation: Relation, weights: Mapping[str, Tensor]) -> Iterator[
         for at, (axis, owner) in enumerate(zip(relation.axes, relation.owners, strict=True)):
             stack.enter_context(pyro.plate(f"{axis}_clusters", weights[owner].shape[-1], dim=at - len(relation.axes)))
         yield
+
+
+def outside_block_plates() -> Any:
+    """Inside the block plates, a context whose sites have one value for all blocks."""
+    return block_messengers(lambda handler: isinstance(handler, pyro.plate) and handler.name.endswith("_clusters"))
 
 
 def sample_per_label(name: str, relation: Relation, axis: str, prior: Any) -> Tensor:

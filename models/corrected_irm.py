@@ -44,7 +44,7 @@ class CorrectedIRM(BlockModel):
     0
     """
 
-    likelihood: Likelihood = NormalWishart(mean_weight=3.0, precision_weight=3.0)
+    likelihood: Likelihood = NormalWishart(mean_weight=3.0, shared_precision=True)
     intensity_prior: Any = None
     activity_prior: Any = dist.Gamma(1.0, 1.0)
     offset_prior: Any = None

@@ -118,7 +118,8 @@ def patterns_of(seen: Observations, values: np.ndarray, centre: np.ndarray, spre
 class NormalValues(Conjugate):
     """Suzuki et al. (2012), Eq. 15, 16 and 18.
 
-    The natural parameters are (weight, degrees of freedom, weight x mean, scatter + weight x mean mean').
+    The natural parameters are (weight, degrees of freedom, weight x mean, scatter + weight x mean mean'). If the
+    prior has one precision for all blocks, what the blocks add to the second and the fourth is pooled.
     """
 
     def __init__(
@@ -135,9 +136,10 @@ class NormalValues(Conjugate):
         self.patterns = patterns_of(seen, values, centre, spread)
         self._prior_factors = prior
         mean, precision = prior
+        self._is_shared, self._curvature = not precision.df.dim(), torch.eye(self.size)
         weight, loc = mean.precision.unsqueeze(-1), (mean.loc - self.centre) / self.spread
         scatter = inverse(precision.scale * self.units) + weight.unsqueeze(-1) * outer(loc, loc)
-        self.prior = torch.cat([weight, precision.df.unsqueeze(-1), weight * loc, scatter.flatten(-2)], -1)
+        self.prior = torch.cat([weight, precision.df.unsqueeze(-1).expand_as(weight), weight * loc, scatter.flatten(-2)], -1)
         self._last: tuple[Any, Quadratic] | None = None
         self._jacobian = -float(((~np.isnan(values)).sum(axis=0) * np.log(spread)).sum())
 
@@ -157,10 +159,24 @@ class NormalValues(Conjugate):
         scatter = natural[..., 2 + self.size :].unflatten(-1, (self.size, self.size)) - outer(loc, first)
         return weight, freedom, loc, scatter
 
+    def _wishart_normaliser(self, freedom: Tensor, scatter: Tensor) -> Tensor:
+        gammas = ((freedom.unsqueeze(-1) - torch.arange(self.size)) / 2).lgamma().sum(-1)
+        return gammas - freedom * (log_determinant(scatter) + self.size * math.log(math.pi)) / 2
+
     def log_normaliser(self, natural: Tensor) -> Tensor:
         weight, freedom, _, scatter = self._split(natural)
-        gammas = ((freedom.unsqueeze(-1) - torch.arange(self.size)) / 2).lgamma().sum(-1)
-        return gammas - (freedom * (log_determinant(scatter) + self.size * math.log(math.pi)) + self.size * weight.log()) / 2
+        if self._is_shared:  # with the shared precision held at its mean, as merges need it
+            return -((self._curvature * scatter).sum((-2, -1)) + self.size * weight.log()) / 2
+        return self._wishart_normaliser(freedom, scatter) - self.size * weight.log() / 2
+
+    def _pool(self, weight: Tensor, freedom: Tensor, scatter: Tensor) -> tuple[Tensor, Tensor, float]:
+        """The shared precision's degrees of freedom and scatter, and the evidence."""
+        before, prior = self._split(self.prior), self._prior_factors[1]
+        start = inverse(prior.scale * self.units)
+        freedom, scatter = prior.df + (freedom - before[1]).sum(), start + (scatter - before[3]).flatten(0, -3).sum(0)
+        self._curvature = freedom * inverse(scatter)
+        gain = self._wishart_normaliser(freedom, scatter) - self._wishart_normaliser(prior.df, start)
+        return freedom, scatter, float(gain - self.size * (weight / before[0]).log().sum() / 2)
 
     def expectation(self, posterior: Any) -> Quadratic:
         """E[log Normal(y | mean, precision)] in standardised units."""
@@ -172,7 +188,7 @@ class NormalValues(Conjugate):
             digammas = ((precision.df.unsqueeze(-1) - torch.arange(self.size)) / 2).digamma().sum(-1)
             volume = digammas + log_determinant(scale) - self.size * math.log(math.pi)
             constant = (volume - (linear * loc).sum(-1) - self.size / mean.precision) / 2
-            self._last = (mean, Quadratic(constant, linear, curvature))
+            self._last = (mean, Quadratic(constant, linear, curvature.expand(*linear.shape, -1)))
         return self._last[1]
 
     def add_scores(self, scores: Tensor, axis: int, shares: Shares, posterior: Any) -> None:
@@ -185,9 +201,10 @@ class NormalValues(Conjugate):
         count, first, second, entropy = (sum(parts) for parts in zip(*(p.sums(shares, full) for p in self.patterns), strict=True))
         self.statistics = torch.cat([count.unsqueeze(-1), count.unsqueeze(-1), first, second.flatten(-2)], -1)
         weight, freedom, loc, scatter = self._split(self.prior + self.statistics)
+        freedom, scatter, evidence = self._pool(weight, freedom, scatter) if self._is_shared else (freedom, scatter, self.evidence())
         posterior[self.sites[0]] = NormalFactor(self.centre + self.spread * loc, weight, self.sites[1])
         posterior[self.sites[1]] = WishartFactor(freedom, inverse(scatter) / self.units)
-        return self.evidence() + entropy + self._jacobian
+        return evidence + entropy + self._jacobian
 
 
 def normal_parameters(prior: Any) -> tuple[Tensor, Tensor]:
@@ -203,15 +220,16 @@ NORMALS = (torch.distributions.Normal, torch.distributions.MultivariateNormal)
 def normal_wishart_prior(probe: Probe, names: list[str]) -> tuple[list[str], tuple[NormalFactor, WishartFactor]] | None:
     """The names (mean, precision) and the prior of two block sites, if they are Normal-Wishart."""
     program = probe.program
-    if len(names) != 2 or not set(names) <= set(program.block_sites):
+    if len(names) != 2:
         return None
-    mean_site, precision_site = sorted(names, key=lambda name: probe.values[name].dim())
+    mean_site, precision_site = sorted(names, key=lambda name: program.sites[name].event_dim)
+    blocks = program.clusters if precision_site in program.block_sites else ()
     size, drawn = len(program.relation.value_names), probe.values[precision_site]
     wishart = probe.prior(precision_site, (Wishart, torch.distributions.Wishart))
     conditional = probe.prior(mean_site, NORMALS, given=[precision_site])
-    if wishart is None or conditional is None or drawn.shape != (*program.clusters, size, size):
+    if wishart is None or conditional is None or drawn.shape != (*blocks, size, size):
         return None
-    if probe.values[mean_site].shape != drawn.shape[:-1] or conditional.loc.shape != drawn.shape[:-1]:
+    if mean_site not in program.block_sites or {probe.values[mean_site].shape, conditional.loc.shape} != {(*program.clusters, size)}:
         return None
     # The mean's prior must have a fixed centre and a precision proportional to the block's, at two different values.
     again = probe.prior_with(mean_site, {precision_site: drawn * 3 + torch.diag_embed(drawn.diagonal(dim1=-2, dim2=-1))})
@@ -223,5 +241,5 @@ def normal_wishart_prior(probe: Probe, names: list[str]) -> tuple[list[str], tup
     )
     if not proportional or not torch.equal(loc, loc_again):
         return None
-    wishart = as_wishart(wishart, size).expand(program.clusters)
+    wishart = as_wishart(wishart, size).expand(blocks)
     return [mean_site, precision_site], (NormalFactor(loc, weight, precision_site), WishartFactor(wishart.df, wishart.scale))

@@ -23,6 +23,13 @@ def chance_of(present: Any) -> Tensor:
     return present.probs if isinstance(present, torch.distributions.Bernoulli) else present.log_prob(tensor(1.0)).exp()
 
 
+def _repeats(value: Tensor, site: Tensor) -> bool:
+    """Whether a tensor is a site itself, or the site expanded over leading dimensions."""
+    if value is site or value.data_ptr() != site.data_ptr() or value.shape[value.dim() - site.dim() :] != site.shape:
+        return value is site
+    return value.stride() == site.expand(value.shape).stride()
+
+
 class Program:
     """A model's two methods, applied to one relation."""
 
@@ -53,12 +60,18 @@ class Program:
 
     def stack(self, draws: Mapping[str, Tensor], count: int) -> Globals:
         """The globals of ``count`` draws, with a leading dimension of draws."""
-        site_of = {id(value): name for name, value in self._typical.items()}
-        needed = self.typical.tensors()[len(self.typical.weights) :]
-        if all(id(value) in site_of for value in needed):
-            # Blocks and labels are the sites themselves, so the program need not run again; weights are left out.
-            return Globals({}, self.typical.blocks, self.typical.labels).map(lambda value: draws[site_of[id(value)]])
-        return self.stack_all(draws, count)
+        needed = Globals({}, self.typical.blocks, self.typical.labels)
+        sites = [next((name for name, site in self._typical.items() if _repeats(value, site)), None) for value in needed.tensors()]
+        if None in sites:
+            return self.stack_all(draws, count)
+        # Blocks and labels are the sites themselves, so the program need not run again; weights are left out.
+        found = (draws[name] for name in sites if name)
+
+        def stacked(value: Tensor) -> Tensor:
+            drawn = next(found)
+            return drawn.reshape(count, *[1] * (value.dim() + 1 - drawn.dim()), *drawn.shape[1:]).expand(count, *value.shape)
+
+        return needed.map(stacked)
 
     def stack_all(self, draws: Mapping[str, Tensor], count: int) -> Globals:
         """As `stack`, with the weights."""
@@ -195,10 +208,10 @@ class Probe:
         return names[0] if alone else None
 
     def at_cells(self, name: str) -> Tensor:
-        """A block's or a label's site at the probed cells."""
+        """A site at the probed cells."""
         if name in self.program.label_sites:
             return self.values[name][self.cells[self.program.relation.axes.index(self.program.label_sites[name])]]
-        return self.values[name][tuple(self.clusters)]
+        return self.values[name][tuple(self.clusters) if name in self.program.block_sites else ()]
 
     def presence_is(self, chance: Tensor) -> bool:
         """Whether the probed cells are Bernoulli with these probabilities."""

@@ -1,5 +1,6 @@
 """Normal values with a Normal-Wishart prior: Suzuki et al. (2012), Eq. 15, 16 and 18."""
 
+from contextlib import nullcontext
 from typing import Any
 
 import pyro
@@ -8,7 +9,7 @@ from torch import Tensor
 from torch.distributions import constraints
 
 from cobayes.data import InputError, Relation
-from cobayes.models.blocks import CellParameters
+from cobayes.models.blocks import CellParameters, outside_block_plates
 from cobayes.models.distributions import per_component, require_prior, tensor
 from cobayes.models.likelihoods.base import Likelihood
 from cobayes.models.wishart import Wishart, as_wishart, normal
@@ -28,6 +29,8 @@ class NormalWishart(Likelihood):
         the data's precision.
     precision_weight : float
         The default Wishart's degrees of freedom, less the number of components.
+    shared_precision : bool
+        One precision for all blocks. On ratings this keeps blocks from collapsing onto one value, such as five stars.
 
     Examples
     --------
@@ -40,13 +43,15 @@ class NormalWishart(Likelihood):
     mean_weight: float = 1.0
     precision_prior: Any = None
     precision_weight: float = 2.0
+    shared_precision: bool = False
 
     def sample_blocks(self, relation: Relation) -> dict[str, Tensor]:
         components = len(relation.value_names)
         freedom = components + self.precision_weight
         scaled = Wishart(freedom, torch.diag(tensor(relation.spread) ** -2) / freedom)
         prior = scaled if self.precision_prior is None else as_wishart(self.precision_prior, components)
-        precision = pyro.sample("precision", per_component(prior, components))  # Lambda, Eq. 15
+        with outside_block_plates() if self.shared_precision else nullcontext():
+            precision = pyro.sample("precision", per_component(prior, components))  # Lambda, Eq. 15
         if prior.event_dim < 2:
             precision = torch.diag_embed(precision)
 
@@ -57,7 +62,7 @@ class NormalWishart(Likelihood):
                 raise InputError(f"mean_prior and precision_prior must match the data's {components} value column(s).")
             prior = normal(centre.expand(components), self.mean_weight * precision)
         mean = pyro.sample("mean", per_component(prior, components))  # mu, Eq. 16
-        return {"precision": precision, "mean": mean}
+        return {"precision": precision.expand(*mean.shape, -1) if self.shared_precision else precision, "mean": mean}
 
     def distribution(self, block: CellParameters) -> Any:
         return normal(block["mean"], block["precision"])  # Eq. 18

@@ -78,6 +78,7 @@ SOFT = {"max_clusters": 3, "concentration": 1.5, "presence_prior": dist.Beta(2.0
         (ContinuousIRM(**SOFT), blocks((7, 6))[0]),
         (ContinuousIRM(**SOFT), blocks((7, 6), absences=False)[0]),
         (ContinuousIRM(likelihood=NormalWishart(mean_prior=[1, -1], mean_weight=0.3), **SOFT), blocks((7, 6), components=2)[0]),
+        (ContinuousIRM(likelihood=NormalWishart(shared_precision=True), **SOFT), blocks((7, 6), components=2)[0]),
         (ContinuousIRM(likelihood=Poisson(), **SOFT), blocks((7, 6), draw=whole_numbers)[0]),
         (ContinuousIRM(likelihood=Categorical(), **SOFT), blocks((7, 6), draw=whole_numbers)[0]),
         (ContinuousIRM(likelihood=Multinomial(), **SOFT), blocks((7, 6), components=3, draw=whole_numbers)[0]),

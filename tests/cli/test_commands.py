@@ -1,0 +1,105 @@
+import io
+import subprocess
+import sys
+
+import pandas as pd
+import pytest
+from planted import blocks, census, shoppers
+from typer.testing import CliRunner
+
+from cobayes.cli import outputs
+from cobayes.cli.app import app
+from cobayes.data import Margins
+from cobayes.inference import load
+
+COCLUSTER = "cocluster ratings.csv --axes a,b --values y0 --restarts 2 --max-clusters 5 --out out"
+
+
+@pytest.fixture
+def run(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    everyone, features = shoppers()
+    everyone.sum().rename_axis("item").rename("count").to_csv("totals.csv")
+    everyone[:12].to_csv("records.csv", index=False)
+    features.to_csv("features.csv")
+    blocks((20, 12))[0].to_frame().astype({"a": str}).replace({"a": {"0": "=SUM(1)"}}).to_csv("ratings.csv", index=False)
+    Margins.from_population(census(), 0).counts.to_csv("margins.csv")
+    census()[:30].to_csv("people.csv", index=False)
+    return lambda line: CliRunner().invoke(app, line.split())
+
+
+def contents(folder):
+    return {path.name: path.read_bytes() for path in folder.iterdir()}
+
+
+@pytest.mark.parametrize("options", ["", "--model dirichlet --method map --no-check"])
+def test_cooccur(run, tmp_path, options):
+    done = run(f"cooccur totals.csv --population 2000 --records records.csv --features features.csv --out out {options}")
+    assert done.exit_code == 0, done.output
+    assert set(contents(tmp_path / "out")) == {"pairs.csv", "fit.nc", "lift.png", "pairs.png"}
+    pd.testing.assert_frame_equal(pd.read_csv("out/pairs.csv"), load("out/fit.nc").pairs())
+    assert "wide records of 12 people x 6 items" in done.stdout
+    assert ("Should you trust this?" in done.stdout) == (not options)
+
+
+def test_crosstab(run):
+    assert run("crosstab margins.csv --records people.csv --out out").exit_code == 0
+    tables = pd.read_csv("out/tables.csv")
+    assert list(tables) == ["variable_a", "level_a", "variable_b", "level_b", "count", "count_low", "count_high"]
+    assert tables.groupby(["variable_a", "variable_b"])["count"].sum().tolist() == pytest.approx([3000] * 3)
+
+
+@pytest.mark.parametrize("model", ["corrected", "continuous", "binary"])
+def test_cocluster_and_predict(run, tmp_path, model):
+    assert run(f"{COCLUSTER} --model {model}").exit_code == 0
+    clusters = pd.read_csv("out/clusters.csv")
+    assert list(clusters)[:4] == ["axis", "label", "cluster", "probability"]
+    assert "'=SUM(1)" in clusters["label"].tolist()
+    (tmp_path / "cells.csv").write_text("b;a\n3;'=SUM(1)\n3;nobody\n")
+    done = run("predict out cells.csv")
+    predicted = pd.read_csv(io.StringIO(done.stdout))
+    assert predicted["new_label"].tolist() == [False, True]
+    assert predicted["presence"][0] == pytest.approx(load("out/fit.nc").predict(pd.DataFrame({"a": ["=SUM(1)"], "b": [3]}))["presence"].item())
+    assert done.stderr.count("Warning") == 1
+
+
+def test_earlier_results_are_replaced_only_whole_and_with_force(run, tmp_path, monkeypatch):
+    def full_disk(*_, **__):
+        raise OSError(28, "No space left on device")
+
+    run(COCLUSTER)
+    (tmp_path / "out" / "notes.txt").write_text("mine")
+    before, refused = contents(tmp_path / "out"), run(COCLUSTER)
+    assert (refused.exit_code, "--force" in refused.stderr) == (2, True)
+    with monkeypatch.context() as patch:
+        patch.setattr(outputs, "save_plot", full_disk)
+        failed = run(f"{COCLUSTER} --force --seed 1")
+    assert (failed.exit_code, "No space" in failed.stderr) == (1, True)
+    assert contents(tmp_path / "out") == before
+    assert run("crosstab margins.csv --out out --force").exit_code == 0
+    assert set(contents(tmp_path / "out")) == {"tables.csv", "tables.png", "fit.nc", "notes.txt"}
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("cooccur totals.csv --population 10 --out out", "above the population"),
+        ("cooccur nothing.csv --population 10 --out out", "nothing.csv"),
+        ("cooccur totals.csv --population 2000 --out totals.csv", "not a folder"),
+        ("cooccur totals.csv --population 2000 --level 90 --out out", "level"),
+        ("cocluster ratings.csv --axes a,z --out out", "no column 'z'"),
+        ("crosstab totals.csv --out out", "variable, level, count"),
+        ("predict totals.csv ratings.csv", "not a saved fit"),
+    ],
+)
+def test_bad_input_exits_2_with_one_message(run, tmp_path, line, message):
+    done = run(line)
+    assert (done.exit_code, len(done.stderr.splitlines())) == (2, 1)
+    assert message in done.stderr
+    assert not (tmp_path / "out").exists()
+
+
+def test_help_imports_nothing_heavy():
+    shown = subprocess.run([sys.executable, "-X", "importtime", "-m", "cobayes.cli", "--help"], capture_output=True, text=True, check=True)
+    assert "cocluster" in shown.stdout
+    assert not {"torch", "pandas"} & set(shown.stderr.split())
