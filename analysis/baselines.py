@@ -9,31 +9,48 @@ from scipy import sparse
 from scipy.sparse.linalg import lsqr
 
 from cobayes.data import Aggregates, InputError, Relation
+from cobayes.data.keys import cell_codes, contains
 from cobayes.data.labels import locate
-from cobayes.data.relation import cell_codes, contains
 
 
 def independence(data: Aggregates) -> pd.DataFrame:
     """``item_a``, ``item_b`` and the count of ``both`` if the items were independent."""
     a, b = np.triu_indices(len(data.items), 1)
     totals = data.totals.to_numpy()
-    return pd.DataFrame({"item_a": data.items[a], "item_b": data.items[b], "both": totals[a] * totals[b] / data.population})
+    return pd.DataFrame(
+        {"item_a": data.items[a], "item_b": data.items[b], "both": totals[a] * totals[b] / data.population}
+    )
 
 
 def count_product(relation: Relation, cells: pd.DataFrame) -> np.ndarray:
     """Row count x column count: a score for presence that knows only popularity."""
-    counts = [np.r_[np.bincount(at, minlength=size), 0.0] for at, size in zip(relation.codes, relation.shape, strict=True)]
-    return np.prod([count[locate(relation.labels[axis], cells[axis])] for axis, count in zip(relation.axes, counts, strict=True)], axis=0)
+    counts = [
+        np.r_[np.bincount(at, minlength=size), 0.0] for at, size in zip(relation.codes, relation.shape, strict=True)
+    ]
+    return np.prod(
+        [count[locate(relation.labels[axis], cells[axis])] for axis, count in zip(relation.axes, counts, strict=True)],
+        axis=0,
+    )
 
 
-def ridge_offsets(relation: Relation, cells: pd.DataFrame, value: str | None = None, penalty: float = 5.0) -> np.ndarray:
+def ridge_offsets(
+    relation: Relation, cells: pd.DataFrame, value: str | None = None, penalty: float = 5.0
+) -> np.ndarray:
     """A value predicted as the overall mean plus a ridge-fitted offset for each of the cell's labels."""
     values = relation.values[:, 0 if value is None else relation.value_names.index(value)]
     seen = ~np.isnan(values)
-    design = sparse.hstack([sparse.eye_array(size, format="csr")[at[seen]] for at, size in zip(relation.codes, relation.shape, strict=True)])
+    design = sparse.hstack(
+        [
+            sparse.eye_array(size, format="csr")[at[seen]]
+            for at, size in zip(relation.codes, relation.shape, strict=True)
+        ]
+    )
     solution = lsqr(design, values[seen] - values[seen].mean(), damp=math.sqrt(penalty), atol=1e-10, btol=1e-10)[0]
     offsets = np.split(solution, np.cumsum(relation.shape)[:-1])
-    return values[seen].mean() + sum(np.r_[own, 0][locate(relation.labels[axis], cells[axis])] for axis, own in zip(relation.axes, offsets, strict=True))
+    return values[seen].mean() + sum(
+        np.r_[own, 0][locate(relation.labels[axis], cells[axis])]
+        for axis, own in zip(relation.axes, offsets, strict=True)
+    )
 
 
 def absent_cells(relation: Relation, count: int, seed: int = 0) -> pd.DataFrame:
@@ -72,7 +89,11 @@ def hide_entries(relation: Relation, share: float = 0.2, seed: int = 0) -> tuple
     """
     frame = relation.to_frame()
     hidden = np.random.default_rng(seed).permutation(len(frame)) < round(share * len(frame))
-    absent = absent_cells(relation, min(int(hidden.sum()), relation.known_cells - relation.entries), seed) if relation.absences else frame[:0]
+    absent = (
+        absent_cells(relation, min(int(hidden.sum()), relation.known_cells - relation.entries), seed)
+        if relation.absences
+        else frame[:0]
+    )
     return rebuild(relation, frame[~hidden]), with_absent(frame[hidden], absent)
 
 

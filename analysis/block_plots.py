@@ -42,7 +42,9 @@ def _mark_clusters(ax: Any, side: str, table: pd.DataFrame, name: str) -> None:
     axis.set_label_text(f"{plain(name)}: {len(table):,} in {len(sizes)} cluster{'s' * (len(sizes) > 1)}")
 
 
-def plot_matrix(result: BlockFit, value: str | None = None, *, axes: Sequence[str] | None = None, ax: Any = None) -> Any:
+def plot_matrix(
+    result: BlockFit, value: str | None = None, *, axes: Sequence[str] | None = None, ax: Any = None
+) -> Any:
     """The data sorted into its blocks: where cells are present or, with ``value``, their values.
 
     A large matrix is averaged into pixels, and a tensor over its other axes.
@@ -52,7 +54,9 @@ def plot_matrix(result: BlockFit, value: str | None = None, *, axes: Sequence[st
     tables = [_by_cluster(result, axis) for axis in names]
     shape = [min(len(table), _PIXELS) for table in tables]
     pixels = [np.argsort(table.index) * size // len(table) for table, size in zip(tables, shape, strict=True)]
-    place = pixels[0][data.codes[data.axes.index(names[0])]] * shape[1] + pixels[1][data.codes[data.axes.index(names[1])]]
+    place = (
+        pixels[0][data.codes[data.axes.index(names[0])]] * shape[1] + pixels[1][data.codes[data.axes.index(names[1])]]
+    )
 
     def pooled(weights: Any) -> np.ndarray:
         return np.bincount(place, weights, shape[0] * shape[1]).reshape(shape)
@@ -61,7 +65,15 @@ def plot_matrix(result: BlockFit, value: str | None = None, *, axes: Sequence[st
     if value is None:
         depth = np.prod(data.shape) / len(tables[0]) / len(tables[1])
         image = pooled(None) / np.outer(*map(np.bincount, pixels)) / depth
-        heat_map(ax, image, "share of cells present", "Blues", vmin=0, vmax=np.quantile(image[image > 0], 0.95), extent=extent)
+        heat_map(
+            ax,
+            image,
+            "share of cells present",
+            "Blues",
+            vmin=0,
+            vmax=np.quantile(image[image > 0], 0.95),
+            extent=extent,
+        )
     else:
         require_choice("value", value, data.value_names)
         values = data.values[:, data.value_names.index(value)]
@@ -75,13 +87,17 @@ def plot_matrix(result: BlockFit, value: str | None = None, *, axes: Sequence[st
     return ax
 
 
-def plot_blocks(result: BlockFit, value: str | None = None, *, axes: Sequence[str] | None = None, ax: Any = None) -> Any:
+def plot_blocks(
+    result: BlockFit, value: str | None = None, *, axes: Sequence[str] | None = None, ax: Any = None
+) -> Any:
     """Each block's presence or, with ``value``, its mean. Blocks without any entry have no mean and are grey."""
     names, table = _two_axes(result, axes), result.blocks()
     require_choice("value", value, [None, *(name for name in result.data.value_names if f"{name}_mean" in table)])
     weights = table["cells" if value is None else "entries"]
     keys = [table[f"{axis}_cluster"] for axis in names]
-    shown = (table["presence" if value is None else f"{value}_mean"] * weights).groupby(keys).sum() / weights.groupby(keys).sum()
+    shown = (table["presence" if value is None else f"{value}_mean"] * weights).groupby(keys).sum() / weights.groupby(
+        keys
+    ).sum()
     image, ax = shown.unstack().to_numpy(), axes_for(ax, (6.4, 5.2))
     if value is None:
         heat_map(ax, image, "chance that a cell is present", "Blues", vmin=0)
@@ -105,11 +121,19 @@ def plot_cluster_sizes(result: BlockFit, axis: str, *, ax: Any = None) -> Any:
 
 
 def plot_coassignment(result: BlockFit, axis: str, *, ax: Any = None) -> Any:
-    """The chance that two labels share a cluster, averaged over restarts. Of many labels, 500 evenly spaced are shown."""
+    """The chance that two labels share a cluster, over all restarts. At most 500 evenly spaced labels are shown."""
     table = _by_cluster(result, axis)
     shown = table.iloc[np.linspace(0, len(table) - 1, min(len(table), _PIXELS)).round().astype(int)]
     ax, extent = axes_for(ax, (6.8, 5.8)), (-0.5, len(table) - 0.5, len(table) - 0.5, -0.5)
-    heat_map(ax, result.coassignment(axis, shown["label"]).to_numpy(), "chance of sharing a cluster", "Blues", vmin=0, vmax=1, extent=extent)
+    heat_map(
+        ax,
+        result.coassignment(axis, shown["label"]).to_numpy(),
+        "chance of sharing a cluster",
+        "Blues",
+        vmin=0,
+        vmax=1,
+        extent=extent,
+    )
     for side in "xy":
         _mark_clusters(ax, side, table, axis)
     return ax

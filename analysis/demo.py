@@ -20,7 +20,9 @@ def cooccurrence(**options: Any) -> tuple[PairFit, str]:
     data = Aggregates.from_population(everyone, _RECORDS, flights.airports, seed=options.get("seed", 0))
     result = fit(CopulaCooccurrence(), data, **options)
     estimates = {"independence (baseline)": baselines.independence(data), type(result.model).__name__: result.pairs()}
-    errors = pd.DataFrame({"error (Eq. 11)": {name: metrics.cooccurrence_error(table, everyone) for name, table in estimates.items()}})
+    errors = pd.DataFrame(
+        {"error (Eq. 11)": {name: metrics.cooccurrence_error(table, everyone) for name, table in estimates.items()}}
+    )
     errors["aircraft off, a pair"] = errors["error (Eq. 11)"] * len(everyone) / 4
     return result, (
         f"Co-occurrence: how many of {len(everyone):,} aircraft flew to both of two airports?\n"
@@ -41,7 +43,10 @@ def coclustering(**options: Any) -> tuple[BlockFit, str]:
         type(result.model).__name__: (predicted["presence"], predicted["arrival_delay_mean"]),
     }
     table = pd.DataFrame(
-        [(metrics.auc(test["is_present"], chance), metrics.rmse(test["arrival_delay"], delay)) for chance, delay in scores.values()],
+        [
+            (metrics.auc(test["is_present"], chance), metrics.rmse(test["arrival_delay"], delay))
+            for chance, delay in scores.values()
+        ],
         index=list(scores),
         columns=["route AUC", "delay RMSE (min)"],
     )
@@ -52,5 +57,6 @@ def coclustering(**options: Any) -> tuple[BlockFit, str]:
         f"{table.round(3).to_string()}\n\n"
         f"The {clusters['cluster'].nunique()} clusters of aircraft never saw the carriers, yet "
         f"{metrics.purity(clusters, flights.carriers):.0%} of aircraft are with their\ncluster's main carrier "
-        f"(one cluster: {flights.carriers.value_counts(normalize=True).max():.0%}; adjusted Rand index {agreement:.2f})."
+        f"(one cluster: {flights.carriers.value_counts(normalize=True).max():.0%}; adjusted Rand index "
+        f"{agreement:.2f})."
     )

@@ -28,7 +28,7 @@ def plain(label: Any, width: int = 32) -> str:
 
 def label_ticks(axis: Any, labels: Sequence[Any], width: int = 24) -> None:
     """Name the positions 0, 1, ... along an axis: all of them if they fit, else evenly spaced ones."""
-    shown = np.arange(0, len(labels), -(-len(labels) // _MOST_TICKS))
+    shown = range(0, len(labels), -(-len(labels) // _MOST_TICKS))
     texts = [plain(labels[at], width) for at in shown]
     upright = axis.axis_name == "x" and sum(map(len, texts)) > 45
     axis.set_ticks(shown, texts, fontsize=9 if len(shown) <= 20 else 6.5, rotation=90 if upright else 0)
@@ -39,7 +39,13 @@ def heat_map(ax: Any, values: np.ndarray, label: str, colours: str, **options: A
     import matplotlib
 
     palette = matplotlib.colormaps[colours].with_extremes(bad="#eeeeee")
-    image = ax.imshow(values, cmap=palette, aspect="auto", interpolation="nearest" if max(values.shape) < 500 else "antialiased", **options)
+    image = ax.imshow(
+        values,
+        cmap=palette,
+        aspect="auto",
+        interpolation="nearest" if max(values.shape) < 500 else "antialiased",
+        **options,
+    )
     return ax.figure.colorbar(image, ax=ax, label=label, shrink=0.85)
 
 

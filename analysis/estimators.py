@@ -26,7 +26,9 @@ def _meeting_totals(data: Aggregates, both: Any) -> np.ndarray:
 
 def _record_tables(data: Aggregates) -> np.ndarray:
     records, upper = data.records.to_numpy(), np.triu_indices(len(data.items), 1)
-    return np.column_stack([(((records == a).T * data.record_weights) @ (records == b))[upper] for a in (0, 1) for b in (0, 1)])
+    return np.column_stack(
+        [(((records == a).T * data.record_weights) @ (records == b))[upper] for a in (0, 1) for b in (0, 1)]
+    )
 
 
 def _scaled(data: Aggregates, tables: np.ndarray) -> np.ndarray:
@@ -63,7 +65,9 @@ _METHODS: dict[str, Callable[[Aggregates, int], np.ndarray]] = {
     "CGM+A": partial(program_estimate, latent_weight=1.0),
     "Proposed": program_estimate,
     "Raking": _raking,
-    "Copula": lambda data, seed: _meeting_totals(data, fit(CopulaCooccurrence(), data, seed=seed, progress=False).pairs()["both"]),
+    "Copula": lambda data, seed: _meeting_totals(
+        data, fit(CopulaCooccurrence(), data, seed=seed, progress=False).pairs()["both"]
+    ),
 }
 PAIR_METHODS = tuple(_METHODS)
 """The paper's eight methods, and then two more."""

@@ -15,7 +15,9 @@ def plot_elbo(result: Fit, *, ax: Any = None) -> Any:
     ax = axes_for(ax)
     for at, run in reversed(list(enumerate(result.runs))):
         label = {0: "best restart", 1: "other restarts"}.get(at)
-        ax.plot(np.arange(1, len(run.history) + 1), run.history, ".-", markersize=3, color=MUTED if at else INK, label=label)
+        ax.plot(
+            np.arange(1, len(run.history) + 1), run.history, ".-", markersize=3, color=MUTED if at else INK, label=label
+        )
     if len(result.runs) > 1:
         ax.legend(frameon=False)
     ax.xaxis.set_major_locator(MaxNLocator(integer=True))

@@ -92,7 +92,9 @@ def average_precision(truth: Any, scores: Any) -> float:
 def calibration(truth: Any, chances: Any, bins: int = 10) -> pd.DataFrame:
     """For equal bins of probability: the mean ``predicted``, the share ``observed``, and the number of ``cells``."""
     present, chances = _outcomes(truth, chances)
-    groups = pd.DataFrame({"predicted": chances, "observed": present}).groupby(np.minimum(chances * bins, bins - 1).astype(int))
+    groups = pd.DataFrame({"predicted": chances, "observed": present}).groupby(
+        np.minimum(chances * bins, bins - 1).astype(int)
+    )
     return groups.mean().assign(cells=groups.size()).reset_index(drop=True)
 
 

@@ -21,7 +21,9 @@ def _call(job: tuple[Callable[..., Any], int, Sequence[Any]]) -> tuple[int, Any]
     return number, function(*arguments)
 
 
-def as_finished(function: Callable[..., Any], trials: Sequence[Sequence[Any]], jobs: int | None = None) -> Iterator[tuple[int, Any]]:
+def as_finished(
+    function: Callable[..., Any], trials: Sequence[Sequence[Any]], jobs: int | None = None
+) -> Iterator[tuple[int, Any]]:
     """Call a module-level function with each trial's arguments, and yield (position, result) as each ends."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     if trials:

@@ -31,7 +31,9 @@ def fold_trial(number: int) -> dict[str, float]:
 
 def movielens() -> pd.DataFrame:
     """CorrectedIRM on the five official folds, raw ratings."""
-    table = pd.DataFrame(run_all(fold_trial, [(number,) for number in range(1, 6)]), index=[f"u{n}" for n in range(1, 6)])
+    table = pd.DataFrame(
+        run_all(fold_trial, [(number,) for number in range(1, 6)]), index=[f"u{n}" for n in range(1, 6)]
+    )
     return pd.concat([table, table.agg(["mean"])])
 
 
@@ -40,7 +42,9 @@ def calibration() -> pd.DataFrame:
     train, test = analysis.hide_cells(Relation.from_frame(load_movielens().ratings, AXES, ["rating"]))
     chance = fit(models.CorrectedIRM(), train, progress=False).predict(test[AXES], level=None)["presence"]
     path = Path(__file__).parent.parent / "docs" / "figures" / "calibration.png"
-    save_plot(path, lambda ax: analysis.plot_calibration(test["is_present"], chance, label="CorrectedIRM", ax=ax), (4.4, 4.2))
+    save_plot(
+        path, lambda ax: analysis.plot_calibration(test["is_present"], chance, label="CorrectedIRM", ax=ax), (4.4, 4.2)
+    )
     return analysis.calibration(test["is_present"], chance)
 
 
@@ -81,7 +85,10 @@ def vectors() -> pd.DataFrame:
     train, test = analysis.hide_entries(opentable(ASPECTS))
     result, test = fit(models.CorrectedIRM(), train, progress=False), test[test["is_present"]]
     given = {"none": [], "Food": ["Food"], "all four": ASPECTS[1:]}
-    means = {name: result.predict(test[["uid", "ItemID", *columns]], level=None)["Rating_mean"] for name, columns in given.items()}
+    means = {
+        name: result.predict(test[["uid", "ItemID", *columns]], level=None)["Rating_mean"]
+        for name, columns in given.items()
+    }
     return pd.DataFrame({"RMSE": {name: analysis.rmse(test["Rating"], mean) for name, mean in means.items()}})
 
 
@@ -91,7 +98,9 @@ def tensor_trial(name: str, model: str) -> dict[str, float]:
     result = fit(getattr(models, model)(), train, progress=False)
     scores = {"average precision": analysis.average_precision(test["is_present"], result.predict(test)["presence"])}
     if name == "kinship":
-        scores["purity by section"] = analysis.purity(result.clusters("ego"), read("kinship/people.csv").set_index("person")["section"])
+        scores["purity by section"] = analysis.purity(
+            result.clusters("ego"), read("kinship/people.csv").set_index("person")["section"]
+        )
     return scores
 
 
@@ -103,7 +112,10 @@ def tensors() -> pd.DataFrame:
 
 def planted_trial(count: int, model: str) -> dict[str, Any]:
     generator, sizes = np.random.default_rng(count), np.linspace(1, 3, count)
-    truth = {axis: generator.permutation(np.searchsorted(sizes.cumsum() / sizes.sum(), (np.arange(1000) + 0.5) / 1000)) for axis in "ab"}
+    truth = {
+        axis: generator.permutation(np.searchsorted(sizes.cumsum() / sizes.sum(), (np.arange(1000) + 0.5) / 1000))
+        for axis in "ab"
+    }
     blocks = np.ix_(truth["a"], truth["b"])
     values = generator.standard_normal((count, count))[blocks] + generator.standard_normal((1000, 1000))
     values[generator.random((1000, 1000)) > generator.uniform(0.02, 0.3, (count, count))[blocks]] = np.nan

@@ -62,16 +62,30 @@ def table_trial(records: int, seed: int) -> dict[Any, float]:
     for variables in [*itertools.combinations(everyone, 2), *itertools.combinations(everyone, 3)]:
         table = result.table(*variables).set_index(list(variables))
         truth = everyone.value_counts(list(variables)).reindex(table.index, fill_value=0).to_numpy()
-        estimates = {"Crosstab": table, "raking": raked_table(data, *variables), "independence": independent_table(data, *variables)}
-        errors = {name: np.abs(each["count"].to_numpy() - truth).sum() / len(everyone) for name, each in estimates.items()}
-        scores.append(errors | {"ways": len(variables), "coverage": analysis.interval_coverage(truth, table["count_low"], table["count_high"])})
+        estimates = {
+            "Crosstab": table,
+            "raking": raked_table(data, *variables),
+            "independence": independent_table(data, *variables),
+        }
+        errors = {
+            name: np.abs(each["count"].to_numpy() - truth).sum() / len(everyone) for name, each in estimates.items()
+        }
+        scores.append(
+            errors
+            | {
+                "ways": len(variables),
+                "coverage": analysis.interval_coverage(truth, table["count_low"], table["count_high"]),
+            }
+        )
     return pd.DataFrame(scores).groupby("ways").mean().stack().to_dict()
 
 
 def crosstab() -> pd.DataFrame:
     """Crosstab on adult: summed absolute error of the cell shares, over all two- and three-way tables (8 seeds)."""
     trials = list(itertools.product([50, 200], range(8)))
-    scores = pd.DataFrame(run_all(table_trial, trials), index=[records for records, _ in trials]).groupby(level=0).mean()
+    scores = (
+        pd.DataFrame(run_all(table_trial, trials), index=[records for records, _ in trials]).groupby(level=0).mean()
+    )
     return scores.set_axis(pd.MultiIndex.from_tuples(scores.columns), axis=1).stack(0).rename_axis(["records", "ways"])
 
 

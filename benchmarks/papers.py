@@ -18,7 +18,10 @@ def sushi() -> pd.DataFrame:
     source, errors = load_sushi(), []
     for seed in range(30):
         data = Aggregates.from_population(source.records, 20, source.features, validation=10, seed=seed)
-        estimates = fit(DirichletCooccurrence(), data, method="map", seed=seed, progress=False).pairs(), independence(data)
+        estimates = (
+            fit(DirichletCooccurrence(), data, method="map", seed=seed, progress=False).pairs(),
+            independence(data),
+        )
         errors.append([cooccurrence_error(table, source.records) for table in estimates])
     return pd.DataFrame(errors, columns=["MAP", "independence"]).agg(["mean", "sem"])
 

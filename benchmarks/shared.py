@@ -22,7 +22,10 @@ def read(name: str) -> pd.DataFrame:
 def score_fold(result: Any, test: pd.DataFrame) -> dict[str, float]:
     """AUC and RMSE on MovieLens test cells."""
     predicted = result.predict(test[AXES], level=None)
-    return {"AUC": analysis.auc(test["is_present"], predicted["presence"]), "RMSE": analysis.rmse(test["rating"], predicted["rating_mean"])}
+    return {
+        "AUC": analysis.auc(test["is_present"], predicted["presence"]),
+        "RMSE": analysis.rmse(test["rating"], predicted["rating_mean"]),
+    }
 
 
 def main(*parts: Callable[[], pd.DataFrame]) -> None:

@@ -24,7 +24,9 @@ Level = Annotated[float, typer.Option(help="The probability that an interval hol
 Separator = Annotated[str | None, typer.Option(help="The files' separator, if it is misjudged.")]
 Decimal = Annotated[str | None, typer.Option(help="The decimal mark, '.' or ',', if it cannot be told.")]
 Encoding = Annotated[str | None, typer.Option(help="If not UTF-8, UTF-16 or Windows-1252.")]
-Header = Annotated[bool | None, typer.Option("--header/--no-header", help="Whether the files have one.", show_default=False)]
+Header = Annotated[
+    bool | None, typer.Option("--header/--no-header", help="Whether the files have one.", show_default=False)
+]
 Sheet = Annotated[str | None, typer.Option(help="The sheet, in a workbook that has several.")]
 Unit = Annotated[str | None, typer.Option(help="What bare counts are: count, share or percent.")]
 IncludeData = Annotated[bool, typer.Option("--include-data", help="Keep the records in fit.nc.")]
@@ -96,7 +98,9 @@ def crosstab(
     margins: Annotated[Path, typer.Argument(help="A file with the columns variable, level and count.")],
     out: Out,
     records: Annotated[Path | None, typer.Option(help="Some people's levels, a column a variable.")] = None,
-    joint: Annotated[list[Path] | None, typer.Option(help="A known table: two variables and count. Repeatable.")] = None,
+    joint: Annotated[
+        list[Path] | None, typer.Option(help="A known table: two variables and count. Repeatable.")
+    ] = None,
     impossible: Annotated[Path | None, typer.Option(help="Cells that cannot occur, a column a variable.")] = None,
     features: Annotated[Path | None, typer.Option(help="Features of the levels, after variable and level.")] = None,
     population: Annotated[float | None, typer.Option(help="Needed if the margins are shares.", metavar="N")] = None,
@@ -171,7 +175,9 @@ def reproduce(
     paper: Annotated[Paper, typer.Argument(help="Iwata and Marumo (2020), or Suzuki et al. (2012).")],
     out: Out,
     quick: Annotated[bool, typer.Option("--quick", help="Fewer settings and repetitions: about two minutes.")] = False,
-    repetitions: Annotated[int | None, typer.Option(help="Of each figure's points; by default the paper's.", min=1)] = None,
+    repetitions: Annotated[
+        int | None, typer.Option(help="Of each figure's points; by default the paper's.", min=1)
+    ] = None,
     jobs: Annotated[int | None, typer.Option(help="How many cores to use; by default all.", min=1)] = None,
     seed: Seed = 0,
     force: Force = False,

@@ -20,7 +20,10 @@ _PAIR_MODELS = {"copula": "CopulaCooccurrence", "dirichlet": "DirichletCooccurre
 
 def run(command: str, arguments: dict[str, Any]) -> None:
     """Run a command, with plain messages in place of tracebacks."""
-    logger, handler = logging.getLogger("cobayes"), logging.StreamHandler(sys.stderr if command == "predict" else sys.stdout)
+    logger, handler = (
+        logging.getLogger("cobayes"),
+        logging.StreamHandler(sys.stderr if command == "predict" else sys.stdout),
+    )
     handler.setFormatter(logging.Formatter("Read %(message)s"))
     logger.addHandler(handler)
     logger.setLevel(logging.INFO)
@@ -68,13 +71,12 @@ def demo(args: Any) -> None:
     from cobayes.cli import outputs
 
     with ResultFolder(args.out, args.force) as folder:
-        for name, job, write in (
-            ("cooccurrence", jobs.cooccurrence, outputs.write_pairs),
-            ("coclustering", jobs.coclustering, outputs.write_blocks),
-        ):
-            result, report = job(**_fit_options(args))
-            typer.echo(report + "\n")
-            write(result, folder.staging / name)
+        pairs, report = jobs.cooccurrence(**_fit_options(args))
+        typer.echo(report + "\n")
+        outputs.write_pairs(pairs, folder.staging / "cooccurrence")
+        blocks, report = jobs.coclustering(**_fit_options(args))
+        typer.echo(report + "\n")
+        outputs.write_blocks(blocks, folder.staging / "coclustering")
 
 
 def cooccur(args: Any) -> None:
@@ -108,12 +110,20 @@ def cocluster(args: Any) -> None:
     with ResultFolder(args.out, args.force) as folder:
         given = {name: getattr(args, name) for name in ("layout", "presence", "absences", "duplicates")}
         data = read_relation(
-            args.file, _names(args.axes), _names(args.values), args.unknown, shared=_names(args.shared), form=_form(args), **given
+            args.file,
+            _names(args.axes),
+            _names(args.values),
+            args.unknown,
+            shared=_names(args.shared),
+            form=_form(args),
+            **given,
         )
         from cobayes.cli import outputs
 
         settings = {"max_clusters": args.max_clusters} if args.max_clusters else {}
-        typer.echo(outputs.write_blocks(_fit(_BLOCK_MODELS[args.model], data, args, **settings), folder.staging, args.level))
+        typer.echo(
+            outputs.write_blocks(_fit(_BLOCK_MODELS[args.model], data, args, **settings), folder.staging, args.level)
+        )
 
 
 def reproduce(args: Any) -> None:
@@ -122,7 +132,9 @@ def reproduce(args: Any) -> None:
 
     with ResultFolder(args.out, args.force) as folder:
         trials = Trials(folder.path / ".finished-trials.jsonl", args.jobs)
-        report = {"cooccurrence": cooccurrence, "irm": irm}[args.paper].reproduce(trials, args.quick, args.repetitions, args.seed)
+        report = {"cooccurrence": cooccurrence, "irm": irm}[args.paper].reproduce(
+            trials, args.quick, args.repetitions, args.seed
+        )
         typer.echo(report.write(folder.staging))
     trials.forget()
 

@@ -10,10 +10,22 @@ import typer
 from cobayes.data import InputError
 from cobayes.data.atomic import flush
 
-_RESULTS = (
-    "fit.nc pairs.csv lift.png pairs.png clusters.csv blocks.csv matrix.png blocks.png values.png tables.csv tables.png "
-    "report.md cooccurrence/fit.nc coclustering/fit.nc"
-).split(" ")
+_RESULTS = [
+    "fit.nc",
+    "pairs.csv",
+    "lift.png",
+    "pairs.png",
+    "clusters.csv",
+    "blocks.csv",
+    "matrix.png",
+    "blocks.png",
+    "values.png",
+    "tables.csv",
+    "tables.png",
+    "report.md",
+    "cooccurrence/fit.nc",
+    "coclustering/fit.nc",
+]
 
 
 class ResultFolder:
@@ -25,7 +37,9 @@ class ResultFolder:
     def _held(self) -> list[Path]:
         held = [self.path / name for name in _RESULTS if (self.path / name).exists()]
         if held and not self.force:
-            raise InputError(f"{self.path} already holds results ({held[0].name}). Choose another --out, or pass --force.")
+            raise InputError(
+                f"{self.path} already holds results ({held[0].name}). Choose another --out, or pass --force."
+            )
         return held
 
     def __enter__(self) -> Self:

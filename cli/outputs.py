@@ -10,7 +10,9 @@ from cobayes.data.tables import write_csv
 from cobayes.inference import BlockFit, CrosstabFit, PairFit
 
 
-def write_pairs(result: PairFit, folder: Path, level: float = 0.9, top: int | None = None, include_data: bool = False) -> str:
+def write_pairs(
+    result: PairFit, folder: Path, level: float = 0.9, top: int | None = None, include_data: bool = False
+) -> str:
     """Write a co-occurrence fit, and return its summary."""
     folder.mkdir(exist_ok=True)
     table = result.pairs(top=top, level=level)
@@ -36,7 +38,10 @@ def write_tables(result: CrosstabFit, folder: Path, level: float, include_data: 
 def write_blocks(result: BlockFit, folder: Path, level: float = 0.9) -> str:
     """Write a block model's fit, and return its summary."""
     folder.mkdir(exist_ok=True)
-    clusters = pd.concat({axis: result.clusters(axis).join(result.stability(axis)["stability"]) for axis in result.data.axes}, names=["axis"])
+    clusters = pd.concat(
+        {axis: result.clusters(axis).join(result.stability(axis)["stability"]) for axis in result.data.axes},
+        names=["axis"],
+    )
     write_csv(clusters.reset_index("axis"), folder / "clusters.csv")
     blocks = result.blocks(level)
     write_csv(blocks, folder / "blocks.csv")

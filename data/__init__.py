@@ -10,16 +10,18 @@ from cobayes.data.relation import Relation
 from cobayes.data.relation_files import read_cells, read_relation
 from cobayes.data.sheets import FileFormat
 
-__all__ = ["read_margins", "Margins", 
+__all__ = [
     "Aggregates",
     "FileFormat",
     "InputError",
     "InputWarning",
+    "Margins",
     "Relation",
     "load_flights",
     "load_movielens",
     "load_sushi",
     "read_aggregates",
     "read_cells",
+    "read_margins",
     "read_relation",
 ]

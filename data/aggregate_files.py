@@ -1,5 +1,6 @@
 """Files of totals and of item features."""
 
+import warnings
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -8,7 +9,7 @@ import pandas as pd
 
 from cobayes.data import parsing
 from cobayes.data.aggregates import Aggregates, check_population
-from cobayes.data.errors import InputError, listing
+from cobayes.data.errors import InputError, InputWarning, listing
 from cobayes.data.labels import locate
 from cobayes.data.record_files import read_records
 from cobayes.data.sheets import FileFormat
@@ -28,7 +29,9 @@ def count_table(path: str | Path, names: Sequence[str], form: FileFormat | None)
     is_count = parsing.is_number(first[-1].strip("<>%* "))
     table.take_header(start, named=not is_count if table.form.header is None else table.form.header)
     if table.cells.shape[1] != len(names):
-        raise InputError(f"{table.path} needs the columns {', '.join(names)}, but has {listing(table.cells.columns, 10)}.")
+        raise InputError(
+            f"{table.path} needs the columns {', '.join(names)}, but has {listing(table.cells.columns, 10)}."
+        )
     table.notes.append(f"columns {listing(table.cells.columns)} taken as {', '.join(names)}")
     if any(table.has(name) and table.column(name).name != table.cells.columns[at] for at, name in enumerate(names)):
         raise InputError(f"{table.path} needs the columns {', '.join(names)}, but has {listing(table.cells.columns)}.")
@@ -49,7 +52,13 @@ def read_features(table: Table, keys: int) -> pd.DataFrame:
         elif column.str.casefold().isin(parsing.ANSWERS).all():
             features[at] = pd.Series(parsing.answers(column, table.place(column)))
         else:
-            features[at] = column.astype(object).mask(column == "").reset_index(drop=True)
+            if column[~blank].str.fullmatch(r"[^\w\s]?\s?-?[\d.,]*\d\s?\D{0,6}").all():
+                message = (
+                    f"{table.path}: column {column.name!r} is taken as categories. If it holds numbers, drop their "
+                    "units."
+                )
+                warnings.warn(message, InputWarning, stacklevel=2)
+            features[at] = table.categories(column).astype(object).mask(column == "").reset_index(drop=True)
     if not features:
         raise InputError(f"{table.path} has no feature columns after its labels.")
     frame = pd.DataFrame(features).set_axis(table.cells.columns[keys:], axis=1)
@@ -113,13 +122,14 @@ def read_aggregates(
     for name, path in (("records", records), ("validation", validation), ("features", features)):
         if path is None:
             continue
+        part: dict[str, Any]
         with blaming(path):
             if name == "features":
                 part = {name: _item_features(path, data.items, form)}
             else:
                 frame, weighted = read_records(path, data.items, layout, weights if name == "records" else None, form)
-                part = {name: frame} | ({} if weighted is None else {"weights": weighted})  # type: ignore[dict-item]
-            checked = Aggregates(data.totals, population, unit="count", **part)  # type: ignore[arg-type]
+                part = {name: frame} | ({} if weighted is None else {"weights": weighted})
+            checked = Aggregates(data.totals, population, unit="count", **part)
         given |= {field: getattr(checked, field) for field in part}
     if weights and records is None:
         raise InputError("--weights names a column of the records, but no records were given.")

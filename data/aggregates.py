@@ -169,5 +169,3 @@ def _check_totals(totals: Any, population: float, unit: str | None) -> pd.Series
         )
     items = canonical(given, "totals")
     return pd.Series(counts[given.get_indexer(items)], index=items, name="count")
-
-

@@ -22,7 +22,7 @@ def from_wide(frame: pd.DataFrame, axes: Sequence[str] | None, value: str | None
     parse = answers if value is None else numbers
     matrix = np.empty(frame.shape)
     for at, label in enumerate(frame.columns):
-        matrix[:, at] = parse(frame.iloc[:, at], lambda row, label=label: f"Row {frame.index[row]}, column {label!r}")  # type: ignore[misc]
+        matrix[:, at] = parse(frame.iloc[:, at], lambda row: f"Row {frame.index[row]}, column {label!r}")
     return from_array(matrix, names, value, dict(zip(names, [frame.index, frame.columns], strict=False)))
 
 
@@ -65,6 +65,11 @@ def from_array(
         found = dense[positions]
     frame = cells(positions)
     if names:
-        return {"frame": frame.assign(**dict(zip(names, found.T, strict=True))), "axes": axes, "values": names, "labels": known}
+        return {
+            "frame": frame.assign(**dict(zip(names, found.T, strict=True))),
+            "axes": axes,
+            "values": names,
+            "labels": known,
+        }
     flags = answers(pd.Series(found[:, 0]), lambda at: f"Cell {tuple(map(str, frame.iloc[at]))}")
     return {"frame": frame[flags == 1], "axes": axes, "unknown": frame[np.isnan(flags)], "labels": known}

@@ -46,18 +46,27 @@ def open_groups(data: Any, margins: dict[tuple[int, ...], np.ndarray], members: 
     ties = [*margins, *(tuple(np.flatnonzero(~np.isnan(pattern)).tolist()) for pattern in data.impossible)]
     joined: list[set[int]] = []
     for tie in ties:
-        joined = [group for group in joined if group.isdisjoint(tie)] + [set(tie).union(*(g for g in joined if not g.isdisjoint(tie)))]
+        joined = [group for group in joined if group.isdisjoint(tie)] + [
+            set(tie).union(*(g for g in joined if not g.isdisjoint(tie)))
+        ]
     found = []
     for axes in sorted(tuple(sorted(group)) for group in joined):
         shape = [data.shape[axis] for axis in axes]
-        what = f"The {math.prod(shape):,} cells of {listing(data.variables[list(axes)], 9)}, which constraints tie together,"
-        require_memory(40_000.0 * math.prod(shape), what, "Merge levels, or declare fewer joint tables and impossible cells")
+        what = (
+            f"The {math.prod(shape):,} cells of {listing(data.variables[list(axes)], 9)}, which constraints tie "
+            "together,"
+        )
+        require_memory(
+            40_000.0 * math.prod(shape), what, "Merge levels, or declare fewer joint tables and impossible cells"
+        )
         allowed = np.ones(shape, dtype=bool)
         for pattern in data.impossible:
             if not np.isnan(pattern[list(axes)]).all():
                 allowed[tuple(slice(None) if np.isnan(at) else int(at) for at in pattern[list(axes)])] = False
         own = {key: table for key, table in margins.items() if key[0] in axes}
-        shaped = [table.reshape([data.shape[axis] if axis in key else 1 for axis in axes]) for key, table in own.items()]
+        shaped = [
+            table.reshape([data.shape[axis] if axis in key else 1 for axis in axes]) for key, table in own.items()
+        ]
         fillable = allowed & np.all(np.broadcast_arrays(*(table > 1e-9 for table in shaped)), axis=0)
         if own[axes[:1]].sum() > 1e-9 and (len(axes) > 1 or not allowed.all()):
             fillable = _support(fillable, shaped)
@@ -81,18 +90,28 @@ def _support(allowed: np.ndarray, margins: Sequence[np.ndarray]) -> np.ndarray:
         sums = sparse.csr_array((np.ones(len(cells)), (place, np.arange(len(cells)))), shape=(margin.size, len(cells)))
         rows.append(sparse.hstack([sums, sums, -margin.reshape(-1, 1) / np.sqrt(margin.sum())]))
     matrix = sparse.vstack(rows)
-    gain, bounds = np.r_[-np.ones(len(cells)), np.zeros(len(cells) + 1)], [(0, 1)] * len(cells) + [(0, None)] * (len(cells) + 1)
+    gain, bounds = (
+        np.r_[-np.ones(len(cells)), np.zeros(len(cells) + 1)],
+        [(0, 1)] * len(cells) + [(0, None)] * (len(cells) + 1),
+    )
     solved = optimize.linprog(gain, A_eq=matrix, b_eq=np.zeros(matrix.shape[0]), bounds=bounds)
     support = np.zeros(allowed.size, dtype=bool)
     support[cells] = solved.x[: len(cells)] > 0.5 if solved.success else True
     return support.reshape(allowed.shape)
 
 
-def _conflict(data: Any, axes: tuple[int, ...], allowed: np.ndarray, margins: dict[tuple[int, ...], np.ndarray], members: int) -> str:
-    text = f"The margins of {listing(data.variables[list(axes)], 9)} cannot all be met with these joint tables and impossible cells"
+def _conflict(
+    data: Any, axes: tuple[int, ...], allowed: np.ndarray, margins: dict[tuple[int, ...], np.ndarray], members: int
+) -> str:
+    text = (
+        f"The margins of {listing(data.variables[list(axes)], 9)} cannot all be met with these joint tables and "
+        "impossible cells"
+    )
     text += f", once the {members} records are counted" if members else ""
     for (at, axis), (other_at, other) in itertools.permutations(enumerate(axes), 2):
-        compatible = np.moveaxis(allowed, (at, other_at), (0, 1)).reshape(data.shape[axis], data.shape[other], -1).any(axis=2)
+        compatible = (
+            np.moveaxis(allowed, (at, other_at), (0, 1)).reshape(data.shape[axis], data.shape[other], -1).any(axis=2)
+        )
         room, need = compatible @ margins[(other,)], margins[(axis,)]
         if (need > room + 1e-9).any():
             level = int(np.argmax(need - room))

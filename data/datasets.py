@@ -41,10 +41,27 @@ _SOURCES = {
         "Kamishima (2003). Research use only, with credit; no redistribution.",
     ),
 }
-_GENRES = (
-    "unknown Action Adventure Animation Children's Comedy Crime Documentary Drama Fantasy Film-Noir Horror Musical "
-    "Mystery Romance Sci-Fi Thriller War Western"
-).split(" ")
+_GENRES = [
+    "unknown",
+    "Action",
+    "Adventure",
+    "Animation",
+    "Children's",
+    "Comedy",
+    "Crime",
+    "Documentary",
+    "Drama",
+    "Fantasy",
+    "Film-Noir",
+    "Horror",
+    "Musical",
+    "Mystery",
+    "Romance",
+    "Sci-Fi",
+    "Thriller",
+    "War",
+    "Western",
+]
 # Item set A has its own numbering; these are its rows in sushi3.idata.
 _SUSHI = {
     "shrimp": 0,
@@ -167,7 +184,9 @@ def _ratings(path: Path, separator: str) -> pd.DataFrame:
     if not path.exists():
         raise InputError(f"{path} is missing. Only MovieLens-100K, unpacked whole, has official folds.")
     columns = [0, 1, 2] if separator == "\t" else [0, 2, 4]
-    return pd.read_csv(path, sep=separator[0], header=None, usecols=columns).set_axis(["user", "movie", "rating"], axis=1)
+    return pd.read_csv(path, sep=separator[0], header=None, usecols=columns).set_axis(
+        ["user", "movie", "rating"], axis=1
+    )
 
 
 def _locate(name: str, folder: str | Path | None, download: bool) -> Path:

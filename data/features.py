@@ -27,16 +27,15 @@ def align_features(features: pd.DataFrame, labels: pd.Index) -> pd.DataFrame:
     columns = canonical(distinct(features.columns, "The columns of features"), "features")
     aligned = features.reset_index(drop=True).reindex(found)[columns].set_axis(labels)
     for name in aligned.select_dtypes("number"):
-        numbers(aligned[name], lambda at, name=name: f"Feature {name!r} of {labels[at]!r}")  # type: ignore[misc]
+        numbers(aligned[name], lambda at: f"Feature {name!r} of {labels[at]!r}")
     return aligned
 
 
 def encode_features(features: pd.DataFrame | None, size: int) -> np.ndarray:
     """Numbers scaled to [0, 1] and one-hot categories, shape (size, D). A blank takes its column's mean."""
     columns = []
-    for name in [] if features is None else features:
-        assert features is not None
-        column = features[name].infer_objects()
+    for _, given in () if features is None else features.items():
+        column = given.infer_objects()
         known = column.notna().to_numpy()
         if column.dtype.kind == "M":
             column = (column - column.min()).dt.total_seconds()

@@ -17,19 +17,32 @@ from cobayes.data.tables import Table, blaming, fold
 _CELL = ["variable_a", "level_a", "variable_b", "level_b"]
 
 
-def _by_variable(path: str | Path, data: Margins, form: FileFormat | None, extra: Sequence[str]) -> tuple[Table, pd.DataFrame]:
+def _by_variable(
+    path: str | Path, data: Margins, form: FileFormat | None, extra: Sequence[str]
+) -> tuple[Table, pd.DataFrame]:
     """A file with a column for each of some variables. A blank, or NA unless that is a level, is not known."""
     table, names = Table(path, form), set(map(fold, data.variables))
-    start = table.find_row(lambda row: len(names & set(map(fold, row))) >= min(2, sum(map(bool, row))) and sum(map(bool, row)) > 1)
+    start = table.find_row(
+        lambda row: len(names & set(map(fold, row))) >= min(2, sum(map(bool, row))) and sum(map(bool, row)) > 1
+    )
     table.take_header(table.first_full_row() if start is None else start)
     found = [name for name in data.variables if table.has(name)]
     others = table.ignore_others([*found, *extra])
     if not found or (others and len(found) < len(names) and not set(extra) & {"count"}):
         missing = [name for name in data.variables if name not in found]
-        raise InputError(f"{path} has no column {with_near_matches(missing, others)}. Its columns are {listing(table.cells.columns, 10)}.")
+        raise InputError(
+            f"{path} has no column {with_near_matches(missing, others)}. Its columns are "
+            f"{listing(table.cells.columns, 10)}."
+        )
     columns = {name: table.column(name).astype(object) for name in found}
-    blank = {name: column.str.casefold().isin(parsing.BLANKS) & ~column.isin(data.levels[name]) for name, column in columns.items()}
-    table.report(f"{len(table.cells):,} rows of {len(found)} variables, {sum(int(each.sum()) for each in blank.values()):,} blank(s)")
+    blank = {
+        name: column.str.casefold().isin(parsing.BLANKS) & ~column.isin(data.levels[name])
+        for name, column in columns.items()
+    }
+    table.report(
+        f"{len(table.cells):,} rows of {len(found)} variables, {sum(int(each.sum()) for each in blank.values()):,} "
+        "blank(s)"
+    )
     return table, pd.DataFrame({name: column.mask(blank[name]) for name, column in columns.items()})
 
 

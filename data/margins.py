@@ -70,10 +70,12 @@ class Margins(WithRecords):
             rows = counts[counts["variable"] == variable]
             given = distinct(rows["level"], f"Variable {variable!r}")
             self.levels[variable] = canonical(given, f"Variable {variable!r}")
-            found = people(rows["count"], lambda row, v=variable, of=given: f"Level {str(of[row])!r} of {v!r}", population, unit)  # type: ignore[misc]
+            found = people(rows["count"], lambda row: f"Level {str(given[row])!r} of {variable!r}", population, unit)
             self.known[(at,)] = found[given.get_indexer(self.levels[variable])]
         if len(self.levels) < 2 or set(self.levels) & set(_RESERVED):
-            raise InputError(f"counts needs at least two variables, none called {listing(_RESERVED)}; it has {listing(self.levels)}.")
+            raise InputError(
+                f"counts needs at least two variables, none called {listing(_RESERVED)}; it has {listing(self.levels)}."
+            )
         self.population = self._common_total(population, rescale)
         for table in [joint] if isinstance(joint, pd.DataFrame) else joint or []:
             self._add_joint(table, population, unit, rescale)
@@ -86,7 +88,9 @@ class Margins(WithRecords):
     def from_population(cls, everyone: pd.DataFrame, records: int, *, seed: int = 0, **options: Any) -> Self:
         """Reduce complete data to its margins and a random sample, to try a method where the truth is known."""
         counts = everyone.astype(object).melt(var_name="variable", value_name="level").value_counts().reset_index()
-        return cls(counts, everyone.iloc[np.random.default_rng(seed).choice(len(everyone), records, replace=False)], **options)
+        return cls(
+            counts, everyone.iloc[np.random.default_rng(seed).choice(len(everyone), records, replace=False)], **options
+        )
 
     @property
     def variables(self) -> pd.Index:
@@ -101,13 +105,18 @@ class Margins(WithRecords):
     @property
     def counts(self) -> pd.Series:
         """The one-way margins, indexed by (variable, level)."""
-        index = pd.MultiIndex.from_tuples([(name, level) for name, levels in self.levels.items() for level in levels], names=["variable", "level"])
-        return pd.Series(self.shares * self.population, index=index, name="count")
+        index = pd.MultiIndex.from_tuples(
+            [(name, level) for name, levels in self.levels.items() for level in levels], names=["variable", "level"]
+        )
+        return pd.Series(self._one_way(), index=index, name="count")
 
     @property
     def shares(self) -> np.ndarray:
         """Each level's share of the population, one variable after another."""
-        return np.concatenate([self.known[(at,)] for at in range(len(self.levels))]) / self.population
+        return self._one_way() / self.population
+
+    def _one_way(self) -> np.ndarray:
+        return np.concatenate([self.known[(at,)] for at in range(len(self.levels))])
 
     @cached_property
     def feature_matrix(self) -> np.ndarray:
@@ -123,16 +132,20 @@ class Margins(WithRecords):
     def cell_frame(self, axes: Sequence[int]) -> pd.DataFrame:
         """Every combination of the levels of some variables, in row-major order."""
         grid = np.indices([self.shape[axis] for axis in axes]).reshape(len(axes), -1)
-        return pd.DataFrame({self.variables[axis]: self.levels[self.variables[axis]][at] for axis, at in zip(axes, grid, strict=True)})
+        return pd.DataFrame(
+            {self.variables[axis]: self.levels[self.variables[axis]][at] for axis, at in zip(axes, grid, strict=True)}
+        )
 
     def axes_of(self, variables: Sequence[Any]) -> list[int]:
         """The positions of some distinct variables."""
         return require_known(self.variables, distinct(variables, "The variables"), "variable").tolist()
 
-    def describe(self, axes: Sequence[int], cell: Sequence[Any]) -> str:
+    def describe(self, axes: Sequence[int], cell: Any) -> str:
         """A cell in words."""
         names = self.variables[list(axes)]
-        return " and ".join(f"{name} = {str(self.levels[name][int(at)])!r}" for name, at in zip(names, cell, strict=True))
+        return " and ".join(
+            f"{name} = {str(self.levels[name][int(at)])!r}" for name, at in zip(names, cell, strict=True)
+        )
 
     def __repr__(self) -> str:
         shape = " x ".join(f"{len(levels)} {name}" for name, levels in self.levels.items())
@@ -147,10 +160,14 @@ class Margins(WithRecords):
             found = ", ".join(f"{name} sums to {total:,.10g}" for name, total in totals.items())
             if not rescale:
                 wanted = f", against a population of {population:,.0f}" if population else ""
-                raise InputError(f"The margins disagree: {found}{wanted}. Correct them, or pass rescale=True (--rescale).")
+                raise InputError(
+                    f"The margins disagree: {found}{wanted}. Correct them, or pass rescale=True (--rescale)."
+                )
             common = max(1.0, float(round(common)))
             warnings.warn(f"The margins were rescaled to {common:,.0f} people: {found}.", InputWarning, stacklevel=3)
-        self.known = {axes: table if table.sum() == common else table * common / table.sum() for axes, table in self.known.items()}
+        self.known = {
+            axes: table if table.sum() == common else table * common / table.sum() for axes, table in self.known.items()
+        }
         return common
 
     def _add_joint(self, table: pd.DataFrame, population: float | None, unit: str | None, rescale: bool) -> None:
@@ -158,10 +175,14 @@ class Margins(WithRecords):
         axes = tuple(sorted(self.axes_of([name for name in table if name != "count"])))
         names = self.variables[list(axes)]
         if len(axes) < 2 or axes in self.known or table.duplicated(list(names)).any():
-            raise InputError(f"The joint table of {listing(names)} must be over two variables, and list each cell once.")
+            raise InputError(
+                f"The joint table of {listing(names)} must be over two variables, and list each cell once."
+            )
         cells = tuple(require_known(self.levels[name], table[name], f"level of {name!r}") for name in names)
         counts = np.zeros([self.shape[axis] for axis in axes])
-        counts[cells] = people(table["count"], lambda row: self.describe(axes, [at[row] for at in cells]), population, unit)
+        counts[cells] = people(
+            table["count"], lambda row: self.describe(axes, [at[row] for at in cells]), population, unit
+        )
         if rescale and abs(counts.sum() - self.population) > 1e-9 * self.population and counts.any():
             warnings.warn(f"The joint table of {listing(names)} was raked to the margins.", InputWarning, stacklevel=3)
             counts = constraints.rake(counts, [self.known[(axis,)] for axis in axes])
@@ -209,20 +230,29 @@ class Margins(WithRecords):
         if isinstance(features, pd.DataFrame) and features.index.nlevels == 2:
             features = features.rename_axis(["variable", "level"]).reset_index()
         require_columns(features, ["variable", "level"], "features")
-        keys = [f"{name}: {as_text(level)}" for name, level in zip(features["variable"], features["level"], strict=True)]
+        keys = [
+            f"{name}: {as_text(level)}" for name, level in zip(features["variable"], features["level"], strict=True)
+        ]
         labels = as_index(f"{name}: {as_text(level)}" for name, level in self.counts.index)
         require_known(labels, keys, "level in features")
-        return align_features(features.drop(columns=["variable", "level"]).set_axis(distinct(keys, "features")).reindex(labels), labels)
+        return align_features(
+            features.drop(columns=["variable", "level"]).set_axis(distinct(keys, "features")).reindex(labels), labels
+        )
 
     def _check_records(self) -> None:
         records = self.records.to_numpy()
         for pattern in self.impossible:
             axes = np.flatnonzero(~np.isnan(pattern))
             if (found := (records[:, axes] == pattern[axes]).all(axis=1)).any():
-                raise InputError(f"Record {listing(self.records.index[found])} has {self.describe(axes.tolist(), pattern[axes])}, which is declared impossible.")
+                raise InputError(
+                    f"Record {listing(self.records.index[found])} has {self.describe(axes.tolist(), pattern[axes])}, "
+                    "which is declared impossible."
+                )
         for key, table in self.known.items():
             seen = self.tally(key, records)
             if (seen > table + 1e-9).any():
                 cell = np.unravel_index(np.argmax(seen - table), table.shape)
-                raise InputError(f"{seen[cell]:.0f} records have {self.describe(key, cell)}, but only {table[cell]:,.10g} people do.")
+                raise InputError(
+                    f"{seen[cell]:.0f} records have {self.describe(key, cell)}, but only {table[cell]:,.10g} people do."
+                )
         constraints.groups(self, self.members)

@@ -25,8 +25,9 @@ class AmbiguousMarkError(InputError):
 
 def _pattern(decimal: str, thousands: str) -> re.Pattern[str]:
     group = f"[{thousands}{_GROUP_SPACES}]"
-    whole = rf"\d+|[1-9]\d{{0,2}}(?:{group}\d{{2,3}})*{group}\d{{3}}"
-    return re.compile(rf"[+-]?(?:(?:{whole})(?:[{decimal}]\d*)?|[{decimal}]\d+)(?:[eE][+-]?\d+)?", re.ASCII)
+    grouped = rf"[1-9]\d{{0,2}}(?:{group}\d{{2,3}})*{group}\d{{3}}(?:[{decimal}]\d*)?"
+    plain = rf"(?:\d+(?:[{decimal}]\d*)?|[{decimal}]\d+)(?:[eE][+-]?\d+)?"
+    return re.compile(rf"[+\u2212-]?(?:{plain}|{grouped})", re.ASCII)
 
 
 _PATTERNS = {".": _pattern(".", ","), ",": _pattern(",", ".")}
@@ -99,7 +100,8 @@ def answers(column: pd.Series, place: Place) -> np.ndarray:
         if (np.isnan(values) | (values == 0) | (values == 1)).all():
             return values
     codes, texts = _spellings(column)
-    folded = [text.strip().casefold() for text in texts]
+    numeric = {1.0: "1", 0.0: "0", None: ""}
+    folded = [numeric.get(to_number(text, ".")) or text.strip().casefold() for text in texts]
     for spelling, text in enumerate(folded):
         if text not in ANSWERS:
             raise InputError(

@@ -1,6 +1,7 @@
 """Files of individual records: wide, long, or one basket a line."""
 
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -15,8 +16,8 @@ EMPTY_BASKET = "-"
 _ID_NAMES = ("", "id", "index", "person", "user", "record", "respondent", "customer", "unnamed: 0")
 
 
-def _is_item(items: pd.Index, cells: object) -> np.ndarray:
-    return locate(items, np.asarray(cells, dtype=object).ravel()).reshape(np.shape(cells)) >= 0  # type: ignore[arg-type]
+def _is_item(items: pd.Index, cells: Any) -> np.ndarray:
+    return locate(items, np.asarray(cells, dtype=object).ravel()).reshape(np.shape(cells)) >= 0
 
 
 def _wide_header(table: Table, items: pd.Index) -> int | None:
@@ -26,7 +27,12 @@ def _wide_header(table: Table, items: pd.Index) -> int | None:
         named = [column for column, text in enumerate(row) if text and fold(text) in folded]
         below = [other[column].casefold() for other in top[at + 1 :] for column in named if other[column]]
         answered = [text in parsing.ANSWERS or (parsing.is_number(text) and fold(text) not in folded) for text in below]
-        if len(named) >= min(2, sum(map(bool, row))) and below and np.mean(answered) > 0.9 and len({row[c] for c in named}) > 1:
+        if (
+            len(named) >= min(2, sum(map(bool, row)))
+            and below
+            and np.mean(answered) > 0.9
+            and len({row[c] for c in named}) > 1
+        ):
             return at
     return None
 
@@ -43,12 +49,16 @@ def _guess_layout(table: Table, items: pd.Index, weights: str | None) -> str:
             f"{table.path} names none of the items of the totals ({listing(items, 3)}); it begins with "
             f"{with_near_matches(filter(None, body.iloc[0]), items, 3)}. Records need the totals' labels."
         )
+    if len(body) == 1 and known.sum() == len(items):
+        raise InputError(f"{table.path} has a header but no rows. If it is one basket, pass --records-layout baskets.")
     even = table.cells.iloc[table.first_full_row() :, : body.shape[1]].notna().all(axis=None)
     if body.shape[1] == 2 + bool(weights) and even and filled[:, 0].all():
         if (shares > 0.5).sum() == 1 or not known[0].any():
             return "long"
         if filled.all() and (body.iloc[:, 0].map(parsing.is_number).all() or not known.all()):
-            raise InputError(f"{table.path} could be (person, item) rows or baskets of two. Say which with --records-layout.")
+            raise InputError(
+                f"{table.path} could be (person, item) rows or baskets of two. Say which with --records-layout."
+            )
     elif table.find_header(["item"]) is not None and "item" not in map(fold, items):
         return "long"
     return "baskets"
@@ -71,6 +81,11 @@ def _wide(table: Table, items: pd.Index, weights: str | None) -> tuple[pd.DataFr
             table.notes.append(f"column {name!r} names the people")
             index = pd.Index(column)
         elif not _is_item(items, [name])[0]:
+            if not any(
+                parsing.is_number(text) or text.casefold() in parsing.ANSWERS - parsing.BLANKS for text in column
+            ):
+                table.notes.append(f"ignored column {name!r}, which holds text")
+                continue
             raise InputError(
                 f"{table.path} has a column with no total: {with_near_matches([name], items)}. Correct or drop it, or "
                 "name it with --weights if it holds survey weights."
@@ -84,12 +99,25 @@ def _wide(table: Table, items: pd.Index, weights: str | None) -> tuple[pd.DataFr
 
 def _long(table: Table, items: pd.Index, weights: str | None) -> tuple[pd.DataFrame, np.ndarray | None]:
     start = table.find_header(["item"]) or table.first_full_row()
-    named = table.form.header if table.form.header is not None else not _is_item(items, table.top()[start]).any() and all(table.top()[start][:2])
+    named = (
+        table.form.header
+        if table.form.header is not None
+        else not _is_item(items, table.top()[start]).any() and all(table.top()[start][:2])
+    )
     table.take_header(start, named=named)
-    columns = [table.cells.iloc[:, at] for at, name in enumerate(table.cells.columns) if not weights or fold(name) != fold(weights)]
+    columns = [
+        table.cells.iloc[:, at]
+        for at, name in enumerate(table.cells.columns)
+        if not weights or fold(name) != fold(weights)
+    ]
     if len(columns) != 2:
-        raise InputError(f"{table.path}: long records have two columns, person and item, not {listing(table.cells.columns)}.")
-    hits = [_is_item(items, column).sum() / max(1, (column != "").sum()) + (fold(column.name) == "item") for column in columns]
+        raise InputError(
+            f"{table.path}: long records have two columns, person and item, not {listing(table.cells.columns)}."
+        )
+    hits = [
+        _is_item(items, column).sum() / max(1, (column != "").sum()) + (fold(column.name) == "item")
+        for column in columns
+    ]
     person, item = columns[::-1] if hits[0] > hits[1] else columns
     who, people = pd.factorize(table.labels(person))
     records = _indicators(table, items, who, item, len(people)).set_axis(people)
@@ -97,7 +125,9 @@ def _long(table: Table, items: pd.Index, weights: str | None) -> tuple[pd.DataFr
         return records, None
     by_person = pd.Series(table.numbers(table.column(weights))).groupby(who)
     if (by_person.nunique(dropna=False) > 1).any():
-        raise InputError(f"{table.path}: person {listing(people[by_person.nunique(dropna=False) > 1])} has more than one weight.")
+        raise InputError(
+            f"{table.path}: person {listing(people[by_person.nunique(dropna=False) > 1])} has more than one weight."
+        )
     return records, by_person.first().to_numpy()
 
 
@@ -106,7 +136,9 @@ def _baskets(table: Table, items: pd.Index, weights: str | None) -> tuple[pd.Dat
         raise InputError(f"{table.path}: baskets have no column for weights. Use wide or long records.")
     cells = table.cells.iloc[1 if table.form.header else 0 :].fillna("")
     listed = cells.stack().droplevel(1)
-    return _indicators(table, items, cells.index.get_indexer(listed.index), listed, len(cells)).set_axis(cells.index), None
+    return _indicators(table, items, cells.index.get_indexer(listed.index), listed, len(cells)).set_axis(
+        cells.index
+    ), None
 
 
 def _indicators(table: Table, items: pd.Index, who: np.ndarray, item: pd.Series, people: int) -> pd.DataFrame:
@@ -133,7 +165,12 @@ def read_records(
     table = Table(path, form, spaces=False)
     layout = layout or _guess_layout(table, items, weights)
     records, weighted = readers[layout](table, items, weights)
+    answered = records.notna().any(axis=1).to_numpy()
+    table.skip(int((~answered).sum()), "record(s) without any answer")
+    records, weighted = records[answered], None if weighted is None else weighted[answered]
     blanks = int(records.isna().sum().sum())
-    density = f"density {records.sum().sum() / max(1, records.size - blanks):.1%}" + (f", {blanks:,} blank(s)" if blanks else "")
+    density = f"density {records.sum().sum() / max(1, records.size - blanks):.1%}" + (
+        f", {blanks:,} blank(s)" if blanks else ""
+    )
     table.report(f"{layout} records of {len(records):,} people x {records.shape[1]:,} items, {density}")
     return records, weighted

@@ -65,5 +65,3 @@ def in_canonical_order(records: pd.DataFrame, weights: Any) -> tuple[pd.DataFram
     order = np.lexsort([values, *keys])
     order = order[values[order] > 0]
     return records.iloc[order], pd.Series(values[order], index=records.index[order], name="weight")
-
-

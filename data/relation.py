@@ -9,12 +9,11 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from cobayes.data import arrays
+from cobayes.data import arrays, entries
 from cobayes.data.errors import InputError, require_choice
-from cobayes.data.labels import as_index, as_list, canonical, distinct, locate, require_columns
+from cobayes.data.keys import cell_codes, cell_keys, contains
+from cobayes.data.labels import as_list, require_columns
 from cobayes.data.parsing import numbers
-
-_RESERVED = ("presence", "new_label", "score", "entries", "chain", "draw")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -88,7 +87,7 @@ class Relation:
         Relation(2 user x 2 film, 3 present (75%), values: stars)
         """
         axes, names = tuple(as_list(axes)), tuple(as_list(values))
-        _check_names(axes, names)
+        entries.check_names(axes, names)
         require_choice("duplicates", duplicates, ["error", "mean", "last", "sum"])
         require_columns(frame, axes + names, "The data")
         if unknown is not None:
@@ -97,21 +96,21 @@ class Relation:
             raise InputError("The data has no rows: at least one cell must be present.")
         if not absences and not names:
             raise InputError("With absences=False only values are modelled, so values= must name a column.")
-        pair = _shared_pair(shared, axes)
+        pair = entries.shared_pair(shared, axes)
         frames = [frame] if unknown is None or unknown.empty else [frame, unknown]
-        known, coded = _encode(frames, axes, pair, labels or {})
+        known, coded = entries.encode(frames, axes, pair, labels or {})
         shape = [len(known[axis]) for axis in axes]
         if math.prod(shape) >= 2**63:
             raise InputError(f"A tensor of shape {shape} has more than 9e18 cells. Drop an axis or pool its labels.")
         matrix = np.empty((len(frame), len(names)))
         for column, name in enumerate(names):
-            matrix[:, column] = numbers(frame[name], lambda at, name=name: f"Row {frame.index[at]}, column {name!r}")  # type: ignore[misc]
+            matrix[:, column] = numbers(frame[name], lambda at: f"Row {frame.index[at]}, column {name!r}")
 
         def describe(key: Any) -> str:
             places = np.unravel_index(key, shape)
             return "(" + ", ".join(str(known[axis][at]) for axis, at in zip(axes, places, strict=True)) + ")"
 
-        keys, matrix, notes = _combine(cell_keys(coded.pop(0), shape), matrix, duplicates, describe)
+        keys, matrix, notes = entries.combine(cell_keys(coded.pop(0), shape), matrix, duplicates, describe)
         hidden = np.unique(cell_keys(coded[0], shape)) if coded else keys[:0]
         clash = hidden[contains(keys, hidden)]
         if clash.size:
@@ -126,8 +125,8 @@ class Relation:
             if not self_links:
                 hidden_codes = hidden_codes[:, hidden_codes[first] != hidden_codes[second]]
         blank = np.isnan(matrix)
-        for name, empty in zip(names, blank.all(axis=0), strict=True):
-            if empty:
+        for name, empty in zip(names, blank.T, strict=True):
+            if empty.all():
                 raise InputError(f"Column {name!r} is blank in every row. Leave it out of the values.")
         if blank.any():
             notes.append(f"{blank.any(axis=1).sum():,} cell(s) with a blank value: present, that value left out")
@@ -263,103 +262,3 @@ class Relation:
         if self.value_names:
             parts.append("values: " + ", ".join(self.value_names))
         return f"Relation({', '.join([*parts, *self.notes])})"
-
-
-def cell_keys(codes: Any, shape: Sequence[int]) -> np.ndarray:
-    """One integer a cell, in row-major order."""
-    keys = codes[0].astype(np.int64)
-    for places, size in zip(codes[1:], shape[1:], strict=True):
-        keys *= size
-        keys += places
-    return keys
-
-
-def cell_codes(keys: np.ndarray, shape: Sequence[int]) -> np.ndarray:
-    """The inverse of `cell_keys`, shape (axes, cells)."""
-    codes = np.empty((len(shape), len(keys)), dtype=np.int32)
-    for axis in range(len(shape) - 1, 0, -1):
-        codes[axis] = keys % shape[axis]
-        keys = keys // shape[axis]
-    codes[0] = keys
-    return codes
-
-
-def contains(sorted_keys: np.ndarray, keys: np.ndarray) -> np.ndarray:
-    """Which keys are among the sorted ones."""
-    if not sorted_keys.size:
-        return np.zeros(len(keys), dtype=bool)
-    return sorted_keys[np.searchsorted(sorted_keys, keys).clip(max=len(sorted_keys) - 1)] == keys
-
-
-def _check_names(axes: tuple[Any, ...], values: tuple[Any, ...]) -> None:
-    if len(axes) < 2:
-        raise InputError(f"axes must name at least two columns, such as ['user', 'movie'], not {list(axes)}.")
-    for name in distinct(axes + values, "axes and values"):
-        if not isinstance(name, str):
-            raise InputError(f"Axes and values need names that are text, not {name!r}. Rename the column.")
-        if name in axes and name in _RESERVED:
-            raise InputError(f"An axis cannot be called {name!r}: results use that name. Rename the column.")
-
-
-def _shared_pair(shared: Any, axes: tuple[str, ...]) -> tuple[str, ...]:
-    if not shared:
-        return ()
-    groups = as_list(shared)
-    if isinstance(shared, Mapping):
-        groups = [[key, value] if isinstance(value, str) else value for key, value in shared.items()]
-    elif shared is True:
-        groups = list(axes[:2])
-    names = groups if all(isinstance(name, str) for name in groups) else [n for g in groups for n in as_list(g)]
-    pair = tuple(axis for axis in axes if axis in names)
-    if len(pair) != 2 or len(names) != 2:
-        raise InputError(f"shared must name exactly two of the axes {list(axes)}, not {shared!r}.")
-    return pair
-
-
-def _encode(
-    frames: list[pd.DataFrame], axes: tuple[str, ...], pair: tuple[str, ...], declared: Mapping[str, Iterable[Any]]
-) -> tuple[dict[str, pd.Index], list[list[np.ndarray]]]:
-    """Each axis's labels, and each frame's cells as positions among them."""
-    require_columns(pd.DataFrame(columns=axes), declared, "labels= names an axis that the data lacks: it")
-    factored: dict[str, list[tuple[np.ndarray, pd.Index]]] = {axis: [] for axis in axes}
-    for axis in axes:
-        for frame in frames:
-            codes, uniques = pd.factorize(frame[axis])
-            if (codes < 0).any():
-                raise InputError(f"Row {frame.index[np.argmax(codes < 0)]} has no {axis!r}. Fill it in or drop it.")
-            factored[axis].append((codes.astype(np.int32), as_index(uniques)))
-    known = {}
-    for axis in axes:
-        group = pair if axis in pair else (axis,)
-        sources = [uniques for name in group for _, uniques in factored[name]]
-        sources += [as_index(declared[name]) for name in group if name in declared]
-        union = canonical(sources[0], f"Axis {axis!r}")
-        for source in sources[1:]:
-            new = source[locate(union, source) < 0]
-            union = canonical(union.append(new), f"Axis {axis!r}") if len(new) else union
-        known[axis] = union
-    coded = [
-        [locate(known[axis], factored[axis][which][1]).astype(np.int32)[factored[axis][which][0]] for axis in axes]
-        for which in range(len(frames))
-    ]
-    return known, coded
-
-
-def _combine(keys: np.ndarray, values: np.ndarray, rule: str, describe: Any) -> tuple[np.ndarray, np.ndarray, list[str]]:
-    """Sort the cells and reduce each repeated one to a single entry."""
-    if (keys[1:] > keys[:-1]).all():
-        return keys, values, []
-    order = np.argsort(keys, kind="stable" if rule == "last" else None)
-    keys, values = keys[order], values[order]
-    del order
-    repeated = keys[1:] == keys[:-1]
-    if not repeated.any():
-        return keys, values, []
-    if rule == "error":
-        raise InputError(
-            f"Cell {describe(keys[np.argmax(repeated)])} is listed more than once ({repeated.sum():,} repeat(s) in "
-            "all). Choose how to combine them with duplicates= (--duplicates): mean, last or sum."
-        )
-    groups = pd.DataFrame(values).groupby(keys)
-    combined = groups.mean() if rule == "mean" else groups.sum(min_count=1) if rule == "sum" else groups.tail(1)
-    return np.unique(keys), combined.to_numpy(dtype=float), [f"{repeated.sum():,} repeat(s) combined by {rule}"]

@@ -21,11 +21,15 @@ def _looks_wide(table: Table, axes: Sequence[str], values: Sequence[str]) -> boo
     if len(axes) != 2 or len(values) > 1 or not body or set(map(fold, header[1:])) & set(map(fold, [*axes, *values])):
         return False
     cells = [text for row in body for text in row[1:]]
-    numeric = np.mean([text.casefold() in parsing.ANSWERS or parsing.is_number(text) for text in cells] or [0]) > 0.9
+    numeric = (
+        np.mean([text.casefold() in parsing.ANSWERS or parsing.is_number(text) for text in cells] or [False]) > 0.9
+    )
     return bool(numeric) and fold(header[0]) in ("", fold(axes[0])) and len({row[0] for row in body}) == len(body)
 
 
-def _begins_with_data(table: Table, start: int, axes: Sequence[str], values: Sequence[str], known: Relation | None) -> bool:
+def _begins_with_data(
+    table: Table, start: int, axes: Sequence[str], values: Sequence[str], known: Relation | None
+) -> bool:
     """Whether the first row is plainly a cell and not a header."""
     first = table.top()[start]
     if len(first) < len(axes) + len(values) or set(map(fold, first)) & set(map(fold, [*axes, *values])):
@@ -50,7 +54,9 @@ def _take_columns(table: Table, axes: Sequence[str], values: Sequence[str], know
             for name in names:
                 table.column(name)
         except InputError as error:
-            raise InputError(f"{error} If it has no header pass --no-header; if it is a matrix, --layout wide.") from None
+            raise InputError(
+                f"{error} If it has no header pass --no-header; if it is a matrix, --layout wide."
+            ) from None
         return None
     table.take_header(start, named=False)
     extra = table.cells.shape[1] - len(names)
@@ -75,13 +81,22 @@ def _long(table: Table, axes: list[str], values: list[str], presence: str | None
     for name in table.ignore_others([*axes, *values, *as_list(presence)]):
         column = table.cells.loc[:, table.cells.columns == name].iloc[:, 0]
         if not values and not presence and column.str.casefold().isin(parsing.ANSWERS).all() and column.nunique() > 1:
-            message = f"{table.path}: every listed cell is taken as present. If column {name!r} says which are, pass --presence."
+            message = (
+                f"{table.path}: every listed cell is taken as present. If column {name!r} says which are, pass "
+                "--presence."
+            )
             warnings.warn(message, InputWarning, stacklevel=3)
     if presence is None:
         return {"frame": frame, "axes": axes, "values": values}
     flags = parsing.answers(table.column(presence), table.place(table.column(presence)))
     labels = {axis: frame[axis].unique() for axis in axes}
-    return {"frame": frame[flags == 1], "axes": axes, "values": values, "unknown": frame[np.isnan(flags)], "labels": labels}
+    return {
+        "frame": frame[flags == 1],
+        "axes": axes,
+        "values": values,
+        "unknown": frame[np.isnan(flags)],
+        "labels": labels,
+    }
 
 
 def _wide(table: Table, axes: list[str], values: list[str]) -> dict[str, Any]:

@@ -71,11 +71,15 @@ def read_sheet(path: Path, form: FileFormat, *, spaces: bool = True) -> Sheet:
         try:
             return _parquet(content) if content[:4] == b"PAR1" else _workbook(path, content, form.sheet)
         except ImportError as error:
-            raise InputError(f"{path} needs the Excel and Parquet engines: install cobayes with its [files] extra.") from error
+            raise InputError(
+                f"{path} needs the Excel and Parquet engines: install cobayes with its [files] extra."
+            ) from error
         except InputError:
             raise
         except Exception as error:  # each engine has errors of its own
-            raise InputError(f"{path} is not a whole .xlsx or Parquet file ({error}). Unpack it if it is a zip.") from error
+            raise InputError(
+                f"{path} is not a whole .xlsx or Parquet file ({error}). Unpack it if it is a zip."
+            ) from error
     text, encoding = _decode(path, content, form.encoding)
     del content
     return _delimited(path, text, encoding, form.separator, spaces)
@@ -143,9 +147,13 @@ def _delimited(path: Path, text: str, encoding: str, separator: str | None, spac
     try:
         while chunk := list(itertools.islice(numbered, _CHUNK_ROWS)):
             lines, rows = zip(*chunk, strict=True)
-            chunks.append(pd.DataFrame(dict(enumerate(itertools.zip_longest(*rows))), index=list(lines), dtype="string"))
+            chunks.append(
+                pd.DataFrame(dict(enumerate(itertools.zip_longest(*rows))), index=list(lines), dtype="string")
+            )
     except csv.Error as error:
-        raise InputError(f"{path}, line {reader.line_num}: a quotation mark is misplaced or never closed ({error}).") from error
+        raise InputError(
+            f"{path}, line {reader.line_num}: a quotation mark is misplaced or never closed ({error})."
+        ) from error
     cells = pd.concat(chunks) if chunks else pd.DataFrame()
     if len(separator) > 1:
         cells = cells.apply(lambda column: column.str.replace(_UNIT, separator))

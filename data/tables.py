@@ -2,6 +2,7 @@
 
 import logging
 import re
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -11,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 from cobayes.data import parsing
-from cobayes.data.errors import InputError, listing, with_near_matches
+from cobayes.data.errors import InputError, InputWarning, listing, with_near_matches
 from cobayes.data.labels import as_text
 from cobayes.data.sheets import FileFormat, read_sheet
 
@@ -112,8 +113,14 @@ class Table:
         header, body = cells.iloc[0], cells.iloc[1:] if named else cells
         if body.empty:
             raise InputError(f"{self.path} has a header but no rows.")
-        comment = body.iloc[:, 0].str.startswith("#", na=False) & body.iloc[:, 1:].isna().all(axis=1) & (cells.shape[1] > 1)
-        repeated = (body.fillna("") == header.fillna("")).all(axis=1) & named & (not all(map(parsing.is_number, header.dropna())))
+        comment = (
+            body.iloc[:, 0].str.startswith("#", na=False) & body.iloc[:, 1:].isna().all(axis=1) & (cells.shape[1] > 1)
+        )
+        repeated = (
+            (body.fillna("") == header.fillna("")).all(axis=1)
+            & named
+            & (not all(map(parsing.is_number, header.dropna())))
+        )
         self.skip(int(comment.sum()), "comment line(s)")
         self.skip(int(repeated.sum()), "repeated header(s)")
         body = body[~comment & ~repeated]
@@ -147,7 +154,11 @@ class Table:
         found = [at for at, have in enumerate(self.cells.columns) if have == name]
         found = found or [at for at, have in enumerate(self.cells.columns) if fold(have) == fold(name)]
         if len(found) != 1:
-            problem = f"has no column {with_near_matches([name], self.cells.columns)}" if not found else f"has two columns {name!r}"
+            problem = (
+                f"has no column {with_near_matches([name], self.cells.columns)}"
+                if not found
+                else f"has two columns {name!r}"
+            )
             raise InputError(f"{self.path} {problem}. Its columns are {listing(self.cells.columns, 10)}.")
         return self.cells.iloc[:, found[0]]
 
@@ -164,12 +175,33 @@ class Table:
 
     def place(self, column: pd.Series) -> parsing.Place:
         """Describes a position in a column by its line, and by what that line begins with."""
-        return lambda at: f"{self.path}, line {column.index[at]} ({self.cells.iloc[:, 0][column.index[at]]!r}), column {column.name!r}"
+        return lambda at: (
+            f"{self.path}, line {column.index[at]} ({self.cells.iloc[:, 0][column.index[at]]!r}), column "
+            f"{column.name!r}"
+        )
 
     def labels(self, column: pd.Series) -> pd.Series:
         """A column of labels, none of which may be blank."""
         if (column == "").any():
-            raise InputError(f"{self.place(column)(int(np.argmax(column == '')))}: the label is blank. Fill it in or drop the line.")
+            raise InputError(
+                f"{self.place(column)(int(np.argmax(column == '')))}: the label is blank. Fill it in or drop the line."
+            )
+        return self.categories(column)
+
+    def categories(self, column: pd.Series) -> pd.Series:
+        """A column of text, with a warning about spellings that may be meant as one."""
+        spellings = pd.Series(column.unique(), dtype=object)
+        # Accents can be encoded in two ways that look the same; the first spelling met stands for both.
+        first = spellings.groupby(spellings.map(as_text).to_numpy()).transform("first")
+        if not first.equals(spellings):
+            column, spellings = column.map(dict(zip(spellings, first, strict=True))), first.drop_duplicates()
+        alike = spellings[spellings.str.normalize("NFKC").str.casefold().str.rstrip(".").duplicated(keep=False)]
+        if len(alike):
+            message = (
+                f"{self.path}: {listing(sorted(alike, key=fold))} differ only in case, width or a full stop, and are "
+                "kept apart."
+            )
+            warnings.warn(message, InputWarning, stacklevel=2)
         return column.astype(str)
 
     def numbers(self, column: pd.Series, *, counts: bool = False, place: parsing.Place | None = None) -> np.ndarray:
@@ -190,15 +222,21 @@ class Table:
     def counts(self, column: pd.Series, unit: str | None) -> pd.Series:
         """Counts or shares as numbers, with percentages kept as text such as ``"30.0%"``."""
         bare, percent = parsing.without_percent(column)
-        values = self.numbers(bare.set_axis(column.index).rename(column.name), counts=not percent.any() and unit in (None, "count"))
-        return pd.Series([f"{value}%" if marked else value for value, marked in zip(values, percent, strict=True)], dtype=object)
+        values = self.numbers(
+            bare.set_axis(column.index).rename(column.name), counts=not percent.any() and unit in (None, "count")
+        )
+        return pd.Series(
+            [f"{value}%" if marked else value for value, marked in zip(values, percent, strict=True)], dtype=object
+        )
 
     def drop_total_row(self) -> None:
         """Set aside a last row that is named as a total and is the sum of the others."""
         last = self.cells.iloc[-1]
         if len(self.cells) > 2 and fold(last.iloc[0]).rstrip(":") in ("total", "totals", "grand total", "sum", "all"):
             for mark in ".,":
-                values = self.cells.iloc[:, 1:].map(lambda text, mark=mark: parsing.to_number(text.rstrip("% "), mark)).astype(float)
+                values = (
+                    self.cells.iloc[:, 1:].map(lambda text: parsing.to_number(text.rstrip("% "), mark)).astype(float)
+                )
                 given = values.iloc[-1].notna()
                 if given.any() and np.allclose(values.iloc[:-1].sum()[given], values.iloc[-1][given], rtol=1e-6):
                     self.cells = self.cells.iloc[:-1]

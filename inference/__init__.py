@@ -10,4 +10,16 @@ from cobayes.inference.pairs.dirichlet import DirichletFit
 from cobayes.inference.pairs.result import PairFit
 from cobayes.inference.result import Fit
 
-__all__ = ["DirichletFit", "CrosstabFit", "CopulaFit", "BlockFit", "ConvergenceWarning", "Diagnosis", "DivergenceError", "Fit", "PairFit", "fit", "load"]
+__all__ = [
+    "BlockFit",
+    "ConvergenceWarning",
+    "CopulaFit",
+    "CrosstabFit",
+    "Diagnosis",
+    "DirichletFit",
+    "DivergenceError",
+    "Fit",
+    "PairFit",
+    "fit",
+    "load",
+]

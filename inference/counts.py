@@ -1,4 +1,4 @@
-"""The distribution of a population's realised count: a beta-binomial between its bounds, with a given mean and variance."""
+"""A population's realised count: a beta-binomial between its bounds, with a given mean and variance."""
 
 import numpy as np
 import torch
@@ -48,7 +48,9 @@ class Counts:
             total = total + mass
         for found, level in ((near, ends[0]), (far, ends[1])):
             rows = np.flatnonzero(np.isnan(found))
-            found[rows] = np.floor(special.betaincinv(*self._smooth(rows), level) * (self._range[rows] + 1)).clip(max=self._range[rows])
+            found[rows] = np.floor(special.betaincinv(*self._smooth(rows), level) * (self._range[rows] + 1)).clip(
+                max=self._range[rows]
+            )
         rows = np.flatnonzero(np.isnan(below))
         below[rows] = special.betainc(*self._smooth(rows), (last[rows] + 1) / (self._range[rows] + 1))
         bounds = np.sort(self._origin + self._sign * np.stack([near, far]), axis=0)
@@ -56,13 +58,15 @@ class Counts:
 
     def sample(self) -> np.ndarray:
         """One draw of each, from torch's random stream."""
-        a, b, size = (torch.as_tensor(np.array(each, dtype=float)) for each in np.broadcast_arrays(self._a, self._b, self._range))
+        a, b, size = (
+            torch.as_tensor(np.array(each, dtype=float)) for each in np.broadcast_arrays(self._a, self._b, self._range)
+        )
         return self._origin + self._sign * torch.binomial(size, torch.distributions.Beta(a, b).sample()).numpy()
 
 
 def pair_noise(both: np.ndarray, a: np.ndarray, b: np.ndarray) -> np.ndarray:
     """One person's variance of having both items that is left once both totals are known. All three are shares."""
-    return 1 / sum(1 / cell.clip(min=1e-30) for cell in (both, a - both, b - both, 1 - a - b + both))
+    return 1 / (1 / np.stack([both, a - both, b - both, 1 - a - b + both]).clip(min=1e-30)).sum(axis=0)
 
 
 def unexplained(chance: np.ndarray, covariance: np.ndarray, among: np.ndarray) -> np.ndarray:

@@ -35,7 +35,9 @@ class CrosstabFit(TasteFit):
 
     def _member_columns(self) -> np.ndarray:
         members = self.data.members
-        return np.hstack([members[:, [axis]] == np.arange(size) for axis, size in enumerate(self.data.shape)]).astype(float)
+        return np.hstack([members[:, [axis]] == np.arange(size) for axis, size in enumerate(self.data.shape)]).astype(
+            float
+        )
 
     def _member_table(self, axes: Sequence[int]) -> np.ndarray:
         if not self.records_left_out or not self._members["size"]:
@@ -43,7 +45,11 @@ class CrosstabFit(TasteFit):
         if len(axes) > 2:
             self._require_records("A table of more than two variables")
         columns = np.split(np.arange(sum(self.data.shape)), np.cumsum(self.data.shape)[:-1])
-        return self._member_pairs(*(columns[axis] for axis in axes)) if len(axes) == 2 else self._members["counts"][columns[axes[0]]]
+        return (
+            self._member_pairs(*(columns[axis] for axis in axes))
+            if len(axes) == 2
+            else self._members["counts"][columns[axes[0]]]
+        )
 
     @cached_property
     def _margins(self) -> dict[tuple[int, ...], np.ndarray]:
@@ -62,7 +68,9 @@ class CrosstabFit(TasteFit):
     @cached_property
     def _classes(self) -> Classes:
         with isolated(self.seed):
-            return Classes(self.model, self.data, self._groups, [drawn for _, drawn in self._draws(_DRAWS)], self._class_count)
+            return Classes(
+                self.model, self.data, self._groups, [drawn for _, drawn in self._draws(_DRAWS)], self._class_count
+            )
 
     @cached_property
     def _inflation(self) -> float:
@@ -84,11 +92,17 @@ class CrosstabFit(TasteFit):
             return np.einsum(table, range(len(axes)), sorted(set(places)))[tuple(grid[sorted(set(places))])]
 
         own, chance = np.stack([margin(at) for at in range(len(axes))], -1), table.ravel()
-        among = np.stack([margin(*pair) for pair in itertools.product(range(len(axes)), repeat=2)], -1).reshape(*own.shape, -1)
+        among = np.stack([margin(*pair) for pair in itertools.product(range(len(axes)), repeat=2)], -1).reshape(
+            *own.shape, -1
+        )
         noise = unexplained(chance, chance[:, None] * (1 - own), among - own[:, :, None] * own[:, None])
-        known = {key: counts[tuple(grid[[axes.index(axis) for axis in key]])] for key, counts in self._margins.items() if set(key) <= set(axes)}
+        known = {
+            key: counts[tuple(grid[[axes.index(axis) for axis in key]])]
+            for key, counts in self._margins.items()
+            if set(key) <= set(axes)
+        }
         high = np.min(list(known.values()), axis=0) * (chance > 0)
-        low = (sum(known[(axis,)] for axis in axes) - (len(axes) - 1) * self._others).clip(0, high)
+        low = (np.sum([known[(axis,)] for axis in axes], axis=0) - (len(axes) - 1) * self._others).clip(0, high)
         if any(set(axes) <= set(key) for key in self._margins):
             low = high = (self._others * chance).round(6)
         return Counts(self._others * shares, self._others**2 * variance + self._inflation * noise, low, high)
@@ -116,7 +130,10 @@ class CrosstabFit(TasteFit):
         low, high = np.full((2, len(count)), np.nan)
         if self.method != "map":
             low, high, _ = self._rest(axes, shares.mean(axis=0), shares.var(axis=0)).summary(ends)
-        intervals = {"count_low": members + np.minimum(low, count).clip(min=0), "count_high": members + np.maximum(high, count)}
+        intervals = {
+            "count_low": members + np.minimum(low, count).clip(min=0),
+            "count_high": members + np.maximum(high, count),
+        }
         return self.data.cell_frame(axes).assign(count=members + count, **intervals)
 
     def tables(self, level: float = 0.9) -> pd.DataFrame:
@@ -124,7 +141,12 @@ class CrosstabFit(TasteFit):
         parts = []
         for first, second in itertools.combinations(self.data.variables, 2):
             table = self.table(first, second, level=level)
-            labels = {"variable_a": first, "level_a": table.pop(first), "variable_b": second, "level_b": table.pop(second)}
+            labels = {
+                "variable_a": first,
+                "level_a": table.pop(first),
+                "variable_b": second,
+                "level_b": table.pop(second),
+            }
             parts.append(pd.DataFrame(labels).join(table))
         return pd.concat(parts, ignore_index=True)
 
@@ -133,22 +155,36 @@ class CrosstabFit(TasteFit):
 
     def to_arviz(self, variables: Sequence[Any] | None = None, *, draws: int = 500) -> Any:
         """Export the table of some variables, by default the first two, with the likelihood of each whole record."""
-        axes, records = self._axes([list(self.data.variables[:2] if variables is None else variables)]), self.data.records.to_numpy()
+        axes, records = (
+            self._axes([list(self.data.variables[:2] if variables is None else variables)]),
+            self.data.records.to_numpy(),
+        )
         members, complete = self._member_table(axes).ravel(), ~np.isnan(records[:, axes]).any(axis=1)
         require_draws(draws, 4 * len(members) + len(records), "or select fewer variables")
         groups: dict[str, Variables] = {}
         logs, predicted = [], []
         with isolated(self.seed):
             everyone = constraints.groups(self.data, records[:0])
-            for group, source in (("prior", self._prior_draws(min(draws, _DRAWS))), ("posterior", self._draws(draws, paired=False))):
+            for group, source in (
+                ("prior", self._prior_draws(min(draws, _DRAWS))),
+                ("posterior", self._draws(draws, paired=False)),
+            ):
                 (sites, drawn), parts = zip(*source, strict=True), []
                 for start in range(0, len(drawn), _DRAWS):
                     some = drawn[start : start + _DRAWS]
-                    parts.append(Classes(self.model, self.data, self._groups, some, self._class_count).shares(axes).flatten(1).numpy())
+                    parts.append(
+                        Classes(self.model, self.data, self._groups, some, self._class_count)
+                        .shares(axes)
+                        .flatten(1)
+                        .numpy()
+                    )
                     if group == "posterior" and len(records):
                         classes = Classes(self.model, self.data, everyone, some, self._class_count)
                         logs.append(torch.cat([classes.log_prob(part) for part in tensor(records).split(256)], 1))
-                        predicted += [self.data.tally(axes, each[complete]).ravel() for each in classes.sample(len(records)).numpy()]
+                        predicted += [
+                            self.data.tally(axes, each[complete]).ravel()
+                            for each in classes.sample(len(records)).numpy()
+                        ]
                 shares = np.concatenate(parts)
                 rest = self._others * shares if self.method == "map" else self._rest(axes, shares, 0.0).sample()
                 groups[group] = {"count": (["cell"], members + rest)} | self._scalars(list(sites))
@@ -157,4 +193,6 @@ class CrosstabFit(TasteFit):
             groups["posterior_predictive"] = {"records_count": (["cell"], np.array(predicted, dtype=int))}
             groups["log_likelihood"] = {"records": (["record"], torch.cat(logs))}
         labels = [" | ".join(map(str, cell)) for cell in self.data.cell_frame(axes).itertuples(index=False)]
-        return self._to_arviz(groups, {"cell": labels}, "joint over all variables, with the record's tastes integrated out by Monte Carlo")
+        return self._to_arviz(
+            groups, {"cell": labels}, "joint over all variables, with the record's tastes integrated out by Monte Carlo"
+        )

@@ -44,7 +44,9 @@ def _check_device(device: str | torch.device) -> str:
         kind = None
     require_choice("device", kind or device, ["cpu", "cuda"])
     if kind == "cuda" and not torch.cuda.is_available():
-        raise InputError(f"device={str(device)!r}, but this torch sees no GPU. Use device='cpu', or a CUDA build of torch.")
+        raise InputError(
+            f"device={str(device)!r}, but this torch sees no GPU. Use device='cpu', or a CUDA build of torch."
+        )
     return str(device)
 
 
@@ -101,7 +103,9 @@ def fit(
     """
     _, data_type, routine, _ = _family(model)
     if not isinstance(data, data_type):
-        raise InputError(f"{type(model).__name__} is fitted to a cobayes.data.{data_type.__name__}, not a {type(data).__name__}.")
+        raise InputError(
+            f"{type(model).__name__} is fitted to a cobayes.data.{data_type.__name__}, not a {type(data).__name__}."
+        )
     require_choice("method", method, [None, "svi", "map", *(["vb"] if data_type is Relation else [])])
     require_count("seed", seed, 0)
     for name, count in (("restarts", restarts), ("max_steps", max_steps), ("batch_size", batch_size)):
@@ -113,7 +117,9 @@ def fit(
     if guide is not None and method == "map":
         raise InputError("method='map' has its own guide. Leave out guide=, or use method='svi'.")
     model.validate()
-    options = Options(method, int(seed), restarts, max_steps, tolerance, batch_size, guide, optim, init, _check_device(device))
+    options = Options(
+        method, int(seed), restarts, max_steps, tolerance, batch_size, guide, optim, init, _check_device(device)
+    )
     options.progress = Progress(progress)
     try:
         result = routine(model.fresh(), data, options)

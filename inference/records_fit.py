@@ -44,7 +44,11 @@ class RecordsFit(Fit):
             tables = {name: table.iloc[:0].reset_index(drop=True) for name, table in tables.items()}
         data = {name: getattr(self.data, name) for name in self._saved_fields} | tables
         data["weights"] = None if private else self.data.weights
-        return {"data": data, "runs": [vars(run) for run in self.runs], "records_left_out": private or self.records_left_out}
+        return {
+            "data": data,
+            "runs": [vars(run) for run in self.runs],
+            "records_left_out": private or self.records_left_out,
+        }
 
     @classmethod
     def _unpack_shared(cls, state: dict[str, Any]) -> dict[str, Any]:

@@ -100,10 +100,14 @@ class Stepper:
         local: Collection[str] = (),
     ) -> None:
         self.data, self.sites = data, sites
-        self.guide: Any = MeanField(sites, points=set(sites) - set(local) if options.method == "map" else (), spread=spread)
+        self.guide: Any = MeanField(
+            sites, points=set(sites) - set(local) if options.method == "map" else (), spread=spread
+        )
         if options.guide is not None and sites:
             start = {name: site.transform(site.centre) for name, site in sites.items()}
-            self.guide = self._restricted(user_guide(options.guide, poutine.block(program, hide_fn=self._is_foreign), data, start))
+            self.guide = self._restricted(
+                user_guide(options.guide, poutine.block(program, hide_fn=self._is_foreign), data, start)
+            )
         self.optimiser = adam(rate) if options.optim is None else copy.deepcopy(options.optim)
 
         def guide(data: Any) -> None:
@@ -169,6 +173,8 @@ class Stepper:
         """The guide as it stands."""
         with torch.no_grad(), poutine.block():
             if isinstance(self.guide, MeanField):
-                return {name: FreeFactor(*pair, self.sites[name].transform) for name, pair in self.guide.moments().items()}
+                return {
+                    name: FreeFactor(*pair, self.sites[name].transform) for name, pair in self.guide.moments().items()
+                }
             traces = [poutine.trace(self.guide).get_trace(self.data) for _ in range(draws)]
             return {name: DrawsFactor(torch.stack([t.nodes[name]["value"] for t in traces], -1)) for name in self.sites}

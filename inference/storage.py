@@ -41,7 +41,9 @@ class _Encoder:
         if isinstance(value, tuple):
             return "tuple", self.encode(list(value), place)
         if isinstance(value, dict):
-            return "dict", [[self.encode(key, place), self.encode(part, f"{place}.{key}")] for key, part in value.items()]
+            return "dict", [
+                [self.encode(key, place), self.encode(part, f"{place}.{key}")] for key, part in value.items()
+            ]
         if isinstance(value, torch.Tensor):
             return "tensor", self.encode(value.detach().cpu().numpy(), place)
         if isinstance(value, np.ndarray):
@@ -52,12 +54,18 @@ class _Encoder:
             return "array", [name, value.dtype.name]
         if isinstance(value, pd.Index):
             plain = isinstance(value.dtype, np.dtype) and value.dtype.kind in "biuf"
-            return "index", [self.encode(value.to_numpy() if plain else list(value), place), str(value.dtype), self.encode(value.name, place)]
+            return "index", [
+                self.encode(value.to_numpy() if plain else list(value), place),
+                str(value.dtype),
+                self.encode(value.name, place),
+            ]
         if isinstance(value, pd.Series):
             return "series", self.encode([pd.Index(value), value.index], place)
         if isinstance(value, pd.DataFrame):
             plain = all(dtype == np.float64 for dtype in value.dtypes)
-            body = value.to_numpy(dtype=float) if plain else [pd.Index(value.iloc[:, at]) for at in range(value.shape[1])]
+            body = (
+                value.to_numpy(dtype=float) if plain else [pd.Index(value.iloc[:, at]) for at in range(value.shape[1])]
+            )
             return "frame", self.encode([body, value.index, value.columns], place)
         if isinstance(value, datetime.datetime):
             return "timestamp", value.isoformat()

@@ -27,7 +27,9 @@ _MAX_STEPS = 5000
 _TOLERANCE = 0.01
 
 
-def _one_start(model: TasteModel, data: Any, options: Options, earlier: factors.Posterior) -> tuple[factors.Posterior, Run]:
+def _one_start(
+    model: TasteModel, data: Any, options: Options, earlier: factors.Posterior
+) -> tuple[factors.Posterior, Run]:
     sites = find_coordinates(lambda: model.model(data))
     for name, site in sites.items():
         if name in earlier and earlier[name].mean.shape == site.transform.forward_shape(site.centre.shape):
@@ -74,7 +76,9 @@ class TasteFit(RecordsFit):
                 break
         starts.sort(key=lambda start: -start[1].history[-1] if start[1].history else np.inf)
         posteriors, runs = map(list, zip(*starts, strict=True))
-        return cls(model, data, options.method or "svi", options.seed, runs, posteriors, float(data.record_weights.sum()))
+        return cls(
+            model, data, options.method or "svi", options.seed, runs, posteriors, float(data.record_weights.sum())
+        )
 
     def _member_columns(self) -> np.ndarray:
         """The members as 0/1 rows, with a column for each item or level."""
@@ -82,7 +86,7 @@ class TasteFit(RecordsFit):
 
     @cached_property
     def _members(self) -> dict[str, Any]:
-        """Their number, their count in each column, and either their ``rows`` or their count in each pair of columns."""
+        """Their ``size``, their ``counts`` by column, and either their ``rows`` or their counts by ``pairs``."""
         if self._kept is not None:
             pairs = sparse.csr_array(tuple(self._kept["pairs"]), shape=(len(self.data.shares),) * 2)
             return {"size": self._kept["size"], "counts": pairs.diagonal(), "pairs": pairs}
@@ -102,7 +106,9 @@ class TasteFit(RecordsFit):
 
     def _draws(self, count: int, paired: bool = True) -> Iterator[tuple[dict[str, Tensor], dict[str, Tensor]]]:
         """Draws of the sites, each with the globals that the program makes of it."""
-        stacks = [factors.draw(posterior, -(-count // len(self.posteriors)), paired=paired) for posterior in self.posteriors]
+        stacks = [
+            factors.draw(posterior, -(-count // len(self.posteriors)), paired=paired) for posterior in self.posteriors
+        ]
         for at in range(count):
             sites = {name: value[at // len(stacks)] for name, value in stacks[at % len(stacks)].items()}
             yield sites, poutine.condition(self.model.sample_globals, sites)(self.data)
@@ -110,25 +116,42 @@ class TasteFit(RecordsFit):
     def _prior_draws(self, count: int) -> Iterator[tuple[dict[str, Tensor], dict[str, Tensor]]]:
         for _ in range(count):
             nodes = poutine.trace(self.model.sample_globals).get_trace(self.data).nodes
-            yield {name: nodes[name]["value"] for name in self.posteriors[0] if name in nodes}, nodes["_RETURN"]["value"]
+            yield (
+                {name: nodes[name]["value"] for name in self.posteriors[0] if name in nodes},
+                nodes["_RETURN"]["value"],
+            )
 
     @staticmethod
     def _scalars(sites: list[dict[str, Tensor]]) -> Variables:
         """The sites that mean the same in every draw; loadings can rotate, and are left out."""
-        return {name: ([], torch.stack([each[name] for each in sites])) for name, value in sites[0].items() if not value.dim()}
+        return {
+            name: ([], torch.stack([each[name] for each in sites]))
+            for name, value in sites[0].items()
+            if not value.dim()
+        }
 
     def _restart_estimates(self) -> np.ndarray:
         """Some estimated counts."""
         raise NotImplementedError
 
     def _findings(self) -> list[Finding]:
-        restarts = Finding("restarts", None, "There was one start, so agreement is unknown. Fit with restarts=4 to see it.")
+        restarts = Finding(
+            "restarts", None, "There was one start, so agreement is unknown. Fit with restarts=4 to see it."
+        )
         if len(self.posteriors) > 1:
-            each = np.array([replace(self, posteriors=[posterior])._restart_estimates() for posterior in self.posteriors])
+            each = np.array(
+                [replace(self, posteriors=[posterior])._restart_estimates() for posterior in self.posteriors]
+            )
             spread = float(each.std(axis=0, ddof=1).mean())
-            text = f"Their estimates have a standard deviation of {spread:.3g} people, on counts of {each.mean():.3g}. The fit averages them."
+            text = (
+                f"Their estimates have a standard deviation of {spread:.3g} people, on counts of {each.mean():.3g}. "
+                "The fit averages them."
+            )
             restarts = Finding("restarts", None, text, {"prediction_spread": spread})
-        pareto = "It is not reported for the whole posterior: tastes can rotate, so no mean-field guide can match it. az.loo gives one for each record."
+        pareto = (
+            "It is not reported for the whole posterior: tastes can rotate, so no mean-field guide can match it. "
+            "az.loo gives one for each record."
+        )
         return [restarts, Finding("Pareto k", None, pareto)]
 
     def _pack(self, include_data: bool) -> dict[str, Any]:
@@ -137,7 +160,11 @@ class TasteFit(RecordsFit):
             rows = sparse.csr_array(self._members["rows"])
             pairs = (rows.T @ rows).tocsr()
             kept = {"size": rows.shape[0], "pairs": [pairs.data, pairs.indices, pairs.indptr]}
-        return packed | {"posteriors": [factors.pack(each) for each in self.posteriors], "evidence": self.evidence, "members": kept}
+        return packed | {
+            "posteriors": [factors.pack(each) for each in self.posteriors],
+            "evidence": self.evidence,
+            "members": kept,
+        }
 
     @classmethod
     def _unpack(cls, model: Any, state: dict[str, Any]) -> Self:
@@ -145,6 +172,8 @@ class TasteFit(RecordsFit):
         with isolated(0):
             sites = find_coordinates(lambda: model.model(shared["data"]))
         if set(sites) - {"taste"} != set(state["posteriors"][0]):
-            raise InputError(f"The fit has the sites {sorted(state['posteriors'][0])}, but this model has {sorted(sites)}.")
+            raise InputError(
+                f"The fit has the sites {sorted(state['posteriors'][0])}, but this model has {sorted(sites)}."
+            )
         posteriors = [factors.bind(factors.unpack(each), sites) for each in state["posteriors"]]
         return cls(model, **shared, posteriors=posteriors, evidence=state["evidence"], _kept=state["members"])

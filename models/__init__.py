@@ -11,4 +11,21 @@ from cobayes.models.irm import IRM
 from cobayes.models.likelihoods import Categorical, Likelihood, Multinomial, NormalWishart, Poisson, StudentT
 from cobayes.models.wishart import Wishart
 
-__all__ = ["CorrectedIRM", "Crosstab", "CopulaCooccurrence", "StudentT", "Poisson", "Multinomial", "Categorical", "IRM", "BlockModel", "Cell", "ContinuousIRM", "DirichletCooccurrence", "Globals", "Likelihood", "NormalWishart", "Wishart"]
+__all__ = [
+    "IRM",
+    "BlockModel",
+    "Categorical",
+    "Cell",
+    "ContinuousIRM",
+    "CopulaCooccurrence",
+    "CorrectedIRM",
+    "Crosstab",
+    "DirichletCooccurrence",
+    "Globals",
+    "Likelihood",
+    "Multinomial",
+    "NormalWishart",
+    "Poisson",
+    "StudentT",
+    "Wishart",
+]

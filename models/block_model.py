@@ -32,6 +32,8 @@ class BlockModel(Configurable):
     concentration: Any = 1.0
     max_clusters: int | Mapping[str, int] = 20
     default_restarts: ClassVar[int] = 4
+    predicts_unmerged: ClassVar[bool] = False
+    """Whether predictions also average each restart's finer clusters, from before any were merged."""
 
     def sample_globals(self, relation: Relation) -> Globals:
         """Sample the clusters' shares, the blocks' parameters and any per-label parameters."""
@@ -51,7 +53,9 @@ class BlockModel(Configurable):
         if not isinstance(self.max_clusters, Mapping):
             return self.max_clusters
         owner = relation.owners[relation.axes.index(axis)]
-        limits = [self.max_clusters.get(name) for name, of in zip(relation.axes, relation.owners, strict=True) if of == owner]
+        limits = [
+            self.max_clusters.get(name) for name, of in zip(relation.axes, relation.owners, strict=True) if of == owner
+        ]
         if not any(limits) or not set(self.max_clusters) <= set(relation.axes):
             raise InputError(f"max_clusters must name the axes {list(relation.axes)}, not {list(self.max_clusters)}.")
         return max(filter(None, limits))
@@ -86,7 +90,7 @@ class BlockModel(Configurable):
         plates = label_plates(relation)
         for axis in relation.clusterings:
             size = self.truncation(relation, axis)
-            logits = pyro.param(f"{axis}_logits", lambda axis=axis, size=size: _first_logits(relation, axis, size))
+            logits = pyro.param(f"{axis}_logits", lambda: _first_logits(relation, axis, size))
             sample_assignments(relation, plates[axis], axis, logits)
 
     def priors(self, relation: Relation) -> pd.Series:
@@ -135,7 +139,9 @@ class BlockModel(Configurable):
         names = template.value_names if found.shape[1] else ()
         for axis in template.clusterings:
             drawn[f"{axis}_cluster"] = pd.Series(drawn[f"{axis}_cluster"].ravel(), index=template.labels[axis])
-        return Simulation(replace(template, codes=codes, values=found.astype(float), value_names=names, notes=()), drawn)
+        return Simulation(
+            replace(template, codes=codes, values=found.astype(float), value_names=names, notes=()), drawn
+        )
 
 
 def label_plates(relation: Relation) -> dict[str, Any]:

@@ -17,9 +17,9 @@ from cobayes.data.errors import require_memory
 from cobayes.models.crowd import crowd, thresholds
 from cobayes.models.distributions import number_or_site, require_prior
 from cobayes.models.isolation import isolated
+from cobayes.models.raking import ClassMixture
 from cobayes.models.simulation import Simulation
 from cobayes.models.taste_model import TasteModel, standard_normals, typical_tastes, view
-from cobayes.models.raking import ClassMixture
 
 _FEW_ITEMS = 20
 _TYPICAL_PEOPLE = 256
@@ -76,7 +76,11 @@ class CopulaCooccurrence(TasteModel):
         # Where baskets vary less than chance, items compete for room, and a taste cannot raise them all.
         dispersion = number_or_site("dispersion", self.dispersion_prior)
         crowding, sway = (1 - dispersion.detach() ** 2).clamp(min=0), shares * (1 - shares) + 1e-12
-        return {"loadings": loadings - crowding * (sway @ loadings) / sway.sum(), "dispersion": dispersion, "crowding": crowding}
+        return {
+            "loadings": loadings - crowding * (sway @ loadings) / sway.sum(),
+            "dispersion": dispersion,
+            "crowding": crowding,
+        }
 
     def chance(self, score: Tensor) -> Tensor:
         """The probability of having an item: the probit link."""
@@ -95,14 +99,20 @@ class CopulaCooccurrence(TasteModel):
             chance = self.chance(thresholds(shares, loadings) + taste @ loadings.T)
             luck = (chance * (1 - chance)).sum(1) + 0.1
             if few:
-                pyro.sample("has", ClassMixture(torch.stack([1 - chance, chance], -1).flatten(1), [2] * len(shares)), obs=records)
+                pyro.sample(
+                    "has",
+                    ClassMixture(torch.stack([1 - chance, chance], -1).flatten(1), [2] * len(shares)),
+                    obs=records,
+                )
             else:
                 pyro.sample("has", dist.Bernoulli(chance).mask(known).to_event(1), obs=records.nan_to_num())
 
             # Basket sizes tell the dispersion. As far as they are fixed, a record is scored given its size.
             variance = drawn["dispersion"] ** 2 * (known * shares * (1 - shares)).sum(1) + 0.02
             pyro.sample("basket_size", dist.Normal((known * shares).sum(1), variance.sqrt()), obs=records.nansum(1))
-            pyro.factor("given_size", -drawn["crowding"] * known.all(1) * (luck.rsqrt().mean() if few else luck.rsqrt()).log())
+            pyro.factor(
+                "given_size", -drawn["crowding"] * known.all(1) * (luck.rsqrt().mean() if few else luck.rsqrt()).log()
+            )
 
     def simulate(
         self, like: Aggregates, *, records: int | None = None, given: Mapping[str, Any] | None = None, seed: int = 0
@@ -114,7 +124,9 @@ class CopulaCooccurrence(TasteModel):
             drawn, truth = self._prior_draw(like, given)
             has = torch.bernoulli(crowd(self, drawn, view(like).shares, people))
         everyone = pd.DataFrame(has.numpy().astype("int8"), columns=like.items)
-        sample = Aggregates.from_population(everyone, len(like.records) if records is None else records, like.features, seed=seed)
+        sample = Aggregates.from_population(
+            everyone, len(like.records) if records is None else records, like.features, seed=seed
+        )
         return Simulation(sample, truth | {"everyone": everyone})
 
     def validate(self) -> None:

@@ -13,7 +13,7 @@ from cobayes.data import Relation
 from cobayes.data.errors import require_count
 from cobayes.models.block_model import BlockModel
 from cobayes.models.blocks import Cell, CellParameters, Globals, block_plates, sample_per_label, stick_breaking
-from cobayes.models.distributions import number_or_site, per_component, require_prior, tensor
+from cobayes.models.distributions import number_or_site, per_component, require_prior
 from cobayes.models.likelihoods import Likelihood, NormalWishart, require_likelihood
 from cobayes.models.offsets import default_offset_prior, with_offset
 
@@ -27,8 +27,8 @@ class CorrectedIRM(BlockModel):
         The distribution of a block's values before the offsets, with its priors.
     concentration : float or Distribution
         The larger, the more clusters are expected.
-    intensity_prior : Distribution, optional
-        Of a block's rate of presence. The default is a Gamma whose mean gives the data's density.
+    intensity_prior : Distribution
+        Of a block's rate of presence. The default is nearly flat on the log scale, from empty blocks to full ones.
     activity_prior : Distribution
         Of a label's multiplier of that rate.
     offset_prior : Distribution, optional
@@ -45,12 +45,13 @@ class CorrectedIRM(BlockModel):
     """
 
     likelihood: Likelihood = NormalWishart(mean_weight=3.0, shared_precision=True)
-    intensity_prior: Any = None
+    intensity_prior: Any = dist.Gamma(0.05, 0.3)
     activity_prior: Any = dist.Gamma(1.0, 1.0)
     offset_prior: Any = None
     max_clusters: int | Mapping[str, int] = 40
     max_raises: int = 2
     default_restarts = 8
+    predicts_unmerged = True
 
     def sample_globals(self, relation: Relation) -> Globals:
         weights = {}
@@ -61,9 +62,7 @@ class CorrectedIRM(BlockModel):
 
         with block_plates(relation, weights):
             if relation.absences:
-                typical = tensor(-math.log1p(-(relation.entries + 0.5) / (relation.known_cells + 1)))
-                prior = self.intensity_prior or dist.Gamma(0.3, 0.3 / typical)
-                drawn.blocks["intensity"] = pyro.sample("intensity", prior)
+                drawn.blocks["intensity"] = pyro.sample("intensity", self.intensity_prior)
             if relation.value_names:
                 drawn.blocks |= self.likelihood.sample_blocks(relation)
 
@@ -94,7 +93,7 @@ class CorrectedIRM(BlockModel):
         super().validate()
         require_likelihood(self.likelihood)
         require_count("max_raises", self.max_raises, 0)
-        require_prior("activity_prior", self.activity_prior, constraints.positive)
-        for name, within in (("intensity_prior", constraints.positive), ("offset_prior", constraints.real)):
-            if getattr(self, name) is not None:
-                require_prior(name, getattr(self, name), within)
+        for name in ("intensity_prior", "activity_prior"):
+            require_prior(name, getattr(self, name), constraints.positive)
+        if self.offset_prior is not None:
+            require_prior("offset_prior", self.offset_prior)

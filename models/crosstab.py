@@ -1,4 +1,4 @@
-"""A table of categorical variables from its margins and a few records: hidden tastes, and a softmax for each variable."""
+"""A table from its margins and a few records: hidden tastes, and a softmax for each variable."""
 
 import math
 from collections.abc import Mapping
@@ -56,7 +56,9 @@ class Crosstab(TasteModel):
                 following = number_or_site("following", self.variable_prior).expand(len(data.shape), self.factors)
         loadings = standard_normals("own_loadings", len(shares), self.factors)
         if features.shape[1]:
-            loadings = (loadings + features @ standard_normals("feature_weights", features.shape[1], self.factors)) / 2**0.5
+            loadings = (
+                loadings + features @ standard_normals("feature_weights", features.shape[1], self.factors)
+            ) / 2**0.5
         return {"loadings": strength * following[variable_of_level(data)] * loadings}
 
     def appeal(self, taste: Tensor, loadings: Tensor) -> Tensor:

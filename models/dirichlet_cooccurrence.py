@@ -81,7 +81,9 @@ class DirichletCooccurrence(PairModel):
         pairs = Pairs.of(data)
         if self.free_concentrations:
             # They start at independence, unless the totals are not to be used at all.
-            start = torch.ones(()) if self.latent_weight == 0 else 4 * pairs.independence(first, second).clamp(min=1e-10)
+            start = (
+                torch.ones(()) if self.latent_weight == 0 else 4 * pairs.independence(first, second).clamp(min=1e-10)
+            )
             change = pyro.param("log_concentrations", lambda: torch.zeros(pairs.count, 4, dtype=torch.float64))
             return start * change[pairs.number(first, second)].exp()
         learned = self.networks(data)(pairs.features[first], pairs.features[second])

@@ -60,7 +60,9 @@ def require_prior(name: str, prior: Any, within: Any = constraints.real, *, numb
     if prior.support.is_discrete:
         raise InputError(f"{name} must be a continuous distribution, not {type(prior).__name__}.")
     if prior.support.event_dim == 0 and within.event_dim == 0:
-        reach = torch.distributions.biject_to(prior.support)(tensor([-12.0, 12.0]).reshape(2, *[1] * len(prior.shape())))
+        reach = torch.distributions.biject_to(prior.support)(
+            tensor([-12.0, 12.0]).reshape(2, *[1] * len(prior.shape()))
+        )
         if not bool(within.check(reach).all()):
             raise InputError(f"{name}={type(prior).__name__}(...) gives values outside its range, {within}.")
 
@@ -160,7 +162,9 @@ class PartlyObserved(dist.TorchDistribution):
         super().__init__(base.batch_shape, base.event_shape or torch.Size([1]), False)
 
     def expand(self, batch_shape: Any, _instance: Any = None) -> "PartlyObserved":
-        return self if tuple(batch_shape) == tuple(self.batch_shape) else PartlyObserved(_expand(self.base, batch_shape))
+        return (
+            self if tuple(batch_shape) == tuple(self.batch_shape) else PartlyObserved(_expand(self.base, batch_shape))
+        )
 
     def _vector(self, value: Tensor) -> Tensor:
         return value if self.base.event_shape else value.unsqueeze(-1)

@@ -82,7 +82,9 @@ class _Typical(poutine.messenger.Messenger):
         centre, unit = centre_and_unit(name, prior)
         if name in self.given:
             centre = transform.inv(self.given[name].detach())
-        self.sites[name] = Coordinates(prior.support, transform, centre, unit, site["cond_indep_stack"], prior.event_dim, site["scale"])
+        self.sites[name] = Coordinates(
+            prior.support, transform, centre, unit, site["cond_indep_stack"], prior.event_dim, site["scale"]
+        )
         site["value"], site["done"] = transform(centre), True
 
 
@@ -96,8 +98,8 @@ def find_coordinates(program: Callable[[], Any], given: Mapping[str, Tensor] | N
 class MeanField:
     """A guide like ``AutoNormal``, whose steps are in each prior's own units, so that any scale of data fits.
 
-    For the sites named in ``points`` it is a point mass at the mode in unconstrained coordinates, Jacobian included: that mode
-    exists even where the density itself is unbounded, as under Beta(0.1, 0.1).
+    For the sites named in ``points`` it is a point mass at the mode in unconstrained coordinates, Jacobian
+    included: that mode exists even where the density itself is unbounded, as under Beta(0.1, 0.1).
     """
 
     def __init__(self, sites: dict[str, Coordinates], *, points: Collection[str] = (), spread: float = 0.1) -> None:
@@ -116,23 +118,36 @@ class MeanField:
 
     @staticmethod
     def _weights(site: Coordinates, like: Tensor) -> Tensor:
-        batch = site.centre.dim() - max(0, site.event_dim + site.transform.domain.event_dim - site.transform.codomain.event_dim)
+        batch = site.centre.dim() - max(
+            0, site.event_dim + site.transform.domain.event_dim - site.transform.codomain.event_dim
+        )
         weight = tensor(site.weight)
         return weight.reshape(*weight.shape, *[1] * (like.dim() - batch)) if weight.dim() else weight
 
     def _parameters(self) -> tuple[Tensor, Tensor]:
-        loc, log_scale = (pyro.param(f"guide.{name}", lambda: torch.zeros_like(self._centre)) for name in ("loc", "log_scale"))
+        loc, log_scale = (
+            pyro.param(f"guide.{name}", lambda: torch.zeros_like(self._centre)) for name in ("loc", "log_scale")
+        )
         return self._centre.addcmul(self._unit, loc), log_scale
 
     def _by_site(self, flat: Tensor) -> list[Tensor]:
-        return [part.reshape(site.centre.shape) for part, site in zip(flat.split(self._sizes), self.sites.values(), strict=True)]
+        return [
+            part.reshape(site.centre.shape)
+            for part, site in zip(flat.split(self._sizes), self.sites.values(), strict=True)
+        ]
 
     def moments(self) -> dict[str, tuple[Tensor, Tensor]]:
         """Each site's mean and standard deviation in unconstrained coordinates."""
         if not self.sites:
             return {}
         loc, log_scale = self._parameters()
-        return dict(zip(self.sites, zip(self._by_site(loc), self._by_site(self._spread * log_scale.exp()), strict=True), strict=True))
+        return dict(
+            zip(
+                self.sites,
+                zip(self._by_site(loc), self._by_site(self._spread * log_scale.exp()), strict=True),
+                strict=True,
+            )
+        )
 
     def __call__(self, *args: Any) -> dict[str, Tensor]:
         if not self.sites:
@@ -140,7 +155,9 @@ class MeanField:
         (loc, log_scale), noise = self._parameters(), torch.randn_like(self._centre)
         density = self._constant - self._weight @ log_scale.addcmul(noise, noise, value=0.5)
         values, plates = {}, {}
-        for (name, site), free in zip(self.sites.items(), self._by_site(loc.addcmul(self._spread * noise, log_scale.exp())), strict=True):
+        for (name, site), free in zip(
+            self.sites.items(), self._by_site(loc.addcmul(self._spread * noise, log_scale.exp())), strict=True
+        ):
             value = free
             if not is_real(site.support):
                 value = site.transform(free)

@@ -65,7 +65,11 @@ class PairNetworks(nn.Module):
             elif not features:
                 built.append(Constant())
             else:
-                built.append(feed_forward(2 * features, 1, hidden, dropout) if place == 1 else Invariant(features, hidden, dropout))
+                built.append(
+                    feed_forward(2 * features, 1, hidden, dropout)
+                    if place == 1
+                    else Invariant(features, hidden, dropout)
+                )
         self.neither, self.one, self.both = built
         self.double().to(torch.get_default_device()).eval()
         try:
@@ -73,7 +77,8 @@ class PairNetworks(nn.Module):
                 self(*torch.zeros(2, 3, features, dtype=torch.float64))
         except (RuntimeError, TypeError) as error:
             raise InputError(
-                f"A network must map two items' features side by side, {2 * features} numbers here, to one number: {error}"
+                f"A network must map two items' features side by side, {2 * features} numbers here, to one number: "
+                f"{error}"
             ) from error
 
     def forward(self, first: Tensor, second: Tensor) -> Tensor:

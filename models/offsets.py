@@ -20,7 +20,11 @@ def default_offset_prior(value: Any, relation: Relation, axis: str) -> Any:
     zeros = torch.zeros(len(relation.value_names), dtype=torch.float64)
     if is_real(value.support):
         covariance = tensor(relation.label_covariance[axis])
-        return dist.MultivariateNormal(zeros, covariance) if len(zeros) > 1 else dist.Normal(zeros, covariance[0].sqrt()).to_event(1)
+        return (
+            dist.MultivariateNormal(zeros, covariance)
+            if len(zeros) > 1
+            else dist.Normal(zeros, covariance[0].sqrt()).to_event(1)
+        )
     if isinstance(base_of(value), Levels | dist.Poisson | dist.Multinomial):
         return dist.Normal(zeros, _LOG_SCALE).to_event(1)
     return None

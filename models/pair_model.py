@@ -61,7 +61,9 @@ def position_guide(data: Aggregates, batch: Tensor | None, *, point: bool = Fals
     """Eq. 8 as a guide. With ``sparse`` gradients a step costs nothing for the pairs outside its batch."""
     count = Pairs.of(data).count
     loc = pyro.param("position.loc", lambda: independent_logits(data).unsqueeze(1))
-    log_scale = None if point else pyro.param("position.log_scale", lambda: torch.full((count, 1), -1.0, dtype=torch.float64))
+    log_scale = (
+        None if point else pyro.param("position.log_scale", lambda: torch.full((count, 1), -1.0, dtype=torch.float64))
+    )
     with pyro.plate("pairs", count, subsample=batch) as chosen:
         free = torch.nn.functional.embedding(chosen, loc, sparse=sparse)[:, 0]
         density = torch.zeros_like(free)

@@ -96,7 +96,9 @@ class DirichletMultinomial(dist.TorchDistribution):
         chances = dist.Dirichlet(self.concentration).sample(sample_shape)
         left, later, counts = self.total.round().expand(chances.shape[:-1]), chances.flip(-1).cumsum(-1).flip(-1), []
         for cell in range(chances.shape[-1] - 1):
-            counts.append(torch.binomial(left.contiguous(), (chances[..., cell] / later[..., cell]).nan_to_num().clamp(0, 1)))
+            counts.append(
+                torch.binomial(left.contiguous(), (chances[..., cell] / later[..., cell]).nan_to_num().clamp(0, 1))
+            )
             left = left - counts[-1]
         return torch.stack([*counts, left], -1)
 

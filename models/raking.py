@@ -26,7 +26,7 @@ def variable_of_level(data: Margins) -> Tensor:
 
 
 class ClassMixture(dist.TorchDistribution):
-    """A record's levels, as positions with NaN for blanks, from equally likely classes with chances (classes, levels)."""
+    """A record's levels, NaN where blank, from equally likely classes with chances (classes, levels)."""
 
     arg_constraints: dict[str, Any] = {}
     support = torch.distributions.constraints.dependent
@@ -54,10 +54,14 @@ class Classes:
     Within a class the groups are independent, so the table over all variables is never built.
     """
 
-    def __init__(self, model: Any, data: Margins, groups: Sequence[Group], draws: Sequence[Mapping[str, Tensor]], size: int) -> None:
+    def __init__(
+        self, model: Any, data: Margins, groups: Sequence[Group], draws: Sequence[Mapping[str, Tensor]], size: int
+    ) -> None:
         self.groups = groups
         tastes = (typical_tastes(model, size, drawn["loadings"].shape[1]) for drawn in draws)
-        appeal = torch.stack([model.appeal(taste, drawn["loadings"]) for taste, drawn in zip(tastes, draws, strict=True)])
+        appeal = torch.stack(
+            [model.appeal(taste, drawn["loadings"]) for taste, drawn in zip(tastes, draws, strict=True)]
+        )
         levels = []
         for axis, chances in enumerate(appeal.split(data.shape, -1)):
             # Classes of equal weight first meet the margin by themselves, so that raking hardly moves the weights.
@@ -67,7 +71,10 @@ class Classes:
             levels.append(torch.lerp(torch.nn.functional.normalize(chances * factor, 1, -1, 1e-300), target, _FLOOR))
         self.weights, self.tables = torch.full(appeal.shape[:2], 1 / size), []
         for group in groups:
-            table = reduce(lambda left, right: (left.unsqueeze(-1) * right.unsqueeze(-2)).flatten(2), [levels[axis] for axis in group.axes])
+            table = reduce(
+                lambda left, right: (left.unsqueeze(-1) * right.unsqueeze(-2)).flatten(2),
+                [levels[axis] for axis in group.axes],
+            )
             table = table * tensor(group.allowed.ravel() | (not group.allowed.any()))
             self.tables.append((table / table.sum(-1, keepdim=True)).unflatten(2, group.allowed.shape))
         if all(group.allowed.any() for group in groups):
@@ -78,7 +85,10 @@ class Classes:
         tilts = [torch.ones(len(self.weights), table.shape[2]) for table in flat]
         totals = [torch.ones_like(self.weights) for _ in flat]
         targets = [
-            [(tensor(table / table.sum()), tuple(1 + at for at, axis in enumerate(group.axes) if axis not in key)) for key, table in group.margins.items()]
+            [
+                (tensor(table / table.sum()), tuple(1 + at for at, axis in enumerate(group.axes) if axis not in key))
+                for key, table in group.margins.items()
+            ]
             for group in self.groups
         ]
         for _ in range(_ROUNDS):
@@ -98,9 +108,13 @@ class Classes:
             if worst < _TOLERANCE:
                 break
         if not worst < 1e-7:
-            raise InputError(f"Raking missed a margin by {worst:.2g} of the population. Check the joint tables and impossible cells.")
+            raise InputError(
+                f"Raking missed a margin by {worst:.2g} of the population. Check the joint tables and impossible cells."
+            )
         parts = zip(flat, tilts, totals, self.tables, strict=True)
-        self.tables = [(table * tilt.unsqueeze(1) / total.unsqueeze(-1)).reshape(old.shape) for table, tilt, total, old in parts]
+        self.tables = [
+            (table * tilt.unsqueeze(1) / total.unsqueeze(-1)).reshape(old.shape) for table, tilt, total, old in parts
+        ]
 
     def shares(self, axes: Sequence[int]) -> Tensor:
         """The table over these variables, shape (draws, ...)."""
@@ -113,7 +127,11 @@ class Classes:
                 order += own
         shape, tables = [size for part in parts for size in part.shape[2:]], []
         for draw, weights in enumerate(self.weights):
-            rows = reduce(lambda left, part: (left.unsqueeze(2) * part[draw].flatten(1).unsqueeze(1)).flatten(1), parts[:-1], weights.unsqueeze(1))  # noqa: B023
+            rows = reduce(
+                lambda left, part: (left.unsqueeze(2) * part[draw].flatten(1).unsqueeze(1)).flatten(1),
+                parts[:-1],
+                weights.unsqueeze(1),
+            )
             tables.append((rows.T @ parts[-1][draw].flatten(1)).reshape(shape))
         return torch.stack(tables).permute(0, *(1 + order.index(axis) for axis in axes))
 
@@ -121,7 +139,9 @@ class Classes:
         """Of coded records with NaN for blanks, shape (draws, records)."""
         logs = self.weights.log().unsqueeze(-1)
         for group, table in zip(self.groups, self.tables, strict=True):
-            grid = torch.cartesian_prod(*(torch.arange(size) for size in group.allowed.shape)).reshape(-1, 1, len(group.axes))
+            grid = torch.cartesian_prod(*(torch.arange(size) for size in group.allowed.shape)).reshape(
+                -1, 1, len(group.axes)
+            )
             own = records[:, list(group.axes)]
             logs = logs + (table.flatten(2) @ ((grid == own) | own.isnan()).all(-1).double()).clamp(min=1e-300).log()
         return logs.logsumexp(1)
@@ -129,7 +149,7 @@ class Classes:
     def sample(self, people: int) -> Tensor:
         """Coded records, shape (draws, people, variables)."""
         classes = torch.multinomial(self.weights, people, replacement=True)
-        columns = {}
+        columns: dict[int, Tensor] = {}
         for group, table in zip(self.groups, self.tables, strict=True):
             chances = table.flatten(2)[torch.arange(len(classes)).unsqueeze(1), classes]
             cells = torch.multinomial(chances.flatten(0, 1), 1).reshape(classes.shape)

@@ -48,8 +48,12 @@ def view(data: Any) -> View:
         left, strength, _ = np.linalg.svd(features, full_matrices=False)
         kept = (left * strength)[:, strength > 1e-9][:, :_FEATURE_DIRECTIONS]
         kept = kept * np.sign(kept[np.abs(kept).round(9).argmax(axis=0), np.arange(kept.shape[1])])
-        arrays = data.shares, kept / max(1e-9, np.sqrt((kept**2).sum(axis=1).mean())), data.records.to_numpy(dtype=float)
-        _views[data] = View(*map(tensor, arrays), tensor(data.record_weights))
+        arrays = (
+            data.shares,
+            kept / max(1e-9, np.sqrt((kept**2).sum(axis=1).mean())),
+            data.records.to_numpy(dtype=float),
+        )
+        _views[data] = View(*map(tensor, [*arrays, data.record_weights]))
     return _views[data]
 
 

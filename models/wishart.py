@@ -108,7 +108,9 @@ class Wishart(dist.TorchDistribution):
 
     def log_prob(self, value: Tensor) -> Tensor:
         size = self.event_shape[0]
-        normaliser = self.df * (size * math.log(2) + log_determinant(self.scale)) / 2 + torch.mvlgamma(self.df / 2, size)
+        normaliser = self.df * (size * math.log(2) + log_determinant(self.scale)) / 2 + torch.mvlgamma(
+            self.df / 2, size
+        )
         trace = (inverse(self.scale) * value).sum((-2, -1))
         return ((self.df - size - 1) * log_determinant(value) - trace) / 2 - normaliser
 

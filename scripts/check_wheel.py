@@ -18,7 +18,9 @@ cobayes.cli.main()
 
 def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
-        built = subprocess.run([sys.executable, "-m", "build", "--outdir", scratch, ROOT], capture_output=True, text=True)
+        built = subprocess.run(
+            [sys.executable, "-m", "build", "--outdir", scratch, ROOT], capture_output=True, text=True
+        )
         if built.returncode:
             raise SystemExit(built.stdout + built.stderr)
         (wheel,) = Path(scratch).glob("*.whl")
@@ -26,7 +28,9 @@ def main() -> None:
         files = (path for folder in FOLDERS for path in (ROOT / folder).rglob("*") if path.is_file())
         expected = {f"cobayes/{path.relative_to(ROOT).as_posix()}" for path in files if path.suffix != ".pyc"}
         if held != expected:
-            raise SystemExit(f"The wheel lacks {sorted(expected - held)} and should not hold {sorted(held - expected)}.")
+            raise SystemExit(
+                f"The wheel lacks {sorted(expected - held)} and should not hold {sorted(held - expected)}."
+            )
         site = str(Path(scratch) / "site")
         subprocess.run([sys.executable, "-m", "pip", "install", "-q", "--no-deps", "--target", site, wheel], check=True)
         command = [sys.executable, "-c", RUN, site, "demo", "--out", "demo"]

@@ -20,7 +20,9 @@ def test_imports_point_down():
         assert path.parts[0] != "data" or not re.search(r"import (pyro|torch)|from (pyro|torch)", text), path
 
 
-@pytest.mark.parametrize("path", [path for path in FILES if ">>>" in (ROOT / path).read_text(encoding="utf-8")], ids=str)
+@pytest.mark.parametrize(
+    "path", [path for path in FILES if ">>>" in (ROOT / path).read_text(encoding="utf-8")], ids=str
+)
 def test_docstring_examples_run(path):
     outcome = doctest.testmod(importlib.import_module(".".join(["cobayes", *path.with_suffix("").parts])))
     assert outcome.attempted

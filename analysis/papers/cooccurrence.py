@@ -30,8 +30,14 @@ class Grid(NamedTuple):
 
 
 _TENTHS = [tenth / 10 for tenth in range(11)]
-FULL = {"sushi": Grid(range(10, 51, 10), range(2, 11), _TENTHS), "movielens": Grid(range(10, 51, 10), [50, 100, 200], _TENTHS)}
-QUICK = {"sushi": Grid([10, 20, 50], [5, 10], [0, 0.2, 0.5, 0.8, 1]), "movielens": Grid([20, 50], [20, 50], [0, 0.5, 1])}
+FULL = {
+    "sushi": Grid(range(10, 51, 10), range(2, 11), _TENTHS),
+    "movielens": Grid(range(10, 51, 10), [50, 100, 200], _TENTHS),
+}
+QUICK = {
+    "sushi": Grid([10, 20, 50], [5, 10], [0, 0.2, 0.5, 0.8, 1]),
+    "movielens": Grid([20, 50], [20, 50], [0, 0.5, 1]),
+}
 
 
 @functools.cache
@@ -53,10 +59,16 @@ def _sample(name: str, records: int, items: int, seed: int) -> tuple[Aggregates,
 def method_trial(name: str, records: int, items: int, seed: int) -> dict[str, Any]:
     """Every method on one sample: its error, its share of the pairs won among the eight, and few pairs' errors."""
     data, everyone = _sample(name, records, items, seed)
-    errors = pd.DataFrame({method: pair_errors(estimate_pairs(method, data, seed), everyone) for method in PAIR_METHODS})
+    errors = pd.DataFrame(
+        {method: pair_errors(estimate_pairs(method, data, seed), everyone) for method in PAIR_METHODS}
+    )
     best = errors[EIGHT].le(errors[EIGHT].min(axis=1) + 1e-12, axis=0)
     wins = best.div(best.sum(axis=1), axis=0).mean()
-    return {"error": errors.mean().to_dict(), "wins": wins.to_dict(), "pairs": errors.to_numpy().tolist() if items <= 10 else None}
+    return {
+        "error": errors.mean().to_dict(),
+        "wins": wins.to_dict(),
+        "pairs": errors.to_numpy().tolist() if items <= 10 else None,
+    }
 
 
 def weight_trial(name: str, items: int, weight: float, seed: int) -> float:
@@ -75,7 +87,12 @@ def _p_values(errors: np.ndarray, against: np.ndarray) -> np.ndarray:
 def _summary(trials: Sequence[dict[str, Any]]) -> pd.DataFrame:
     errors = pd.DataFrame([trial["error"] for trial in trials])
     p_values = _p_values(errors.to_numpy(), errors[["Proposed"]].to_numpy())
-    summary = {"error": errors.mean(), "standard_error": errors.sem(), "p_against_proposed": p_values, "repetitions": len(errors)}
+    summary = {
+        "error": errors.mean(),
+        "standard_error": errors.sem(),
+        "p_against_proposed": p_values,
+        "repetitions": len(errors),
+    }
     return pd.DataFrame(summary).rename_axis("method")
 
 
@@ -93,7 +110,9 @@ def _table_4(report: Report, trials: Sequence[dict[str, Any]]) -> None:
     report.tables["table4"] = table.join(published.add_prefix("published "))
     summary = _summary(trials).assign(published=published.mean(), pairs_best=pd.Series(tied.sum(axis=0), EIGHT))
     summary["published_pairs_best"] = pd.Series([15, 0, 0, 4, 4, 0, 4, 30], EIGHT)
-    report.add("table4_summary", "Table 4: sushi, 20 records, mean over the 45 pairs (each pair is in table4.csv)", summary)
+    report.add(
+        "table4_summary", "Table 4: sushi, 20 records, mean over the 45 pairs (each pair is in table4.csv)", summary
+    )
     matches = int((np.abs(table["IND"] - published["IND"]) <= 0.0005 + 1e-9).sum())
     report.text.append(f"IND matches the published column to three decimals for {matches} of 45 pairs.")
 
@@ -103,7 +122,12 @@ def _draw(table: pd.DataFrame, label: str, axes: Any) -> None:
         for method, line in part.groupby("method", sort=False):
             style = {"marker": "o", "markersize": 3, "linewidth": 2.2 if method in ("Proposed", "Copula") else 1}
             ax.errorbar(line[label], line["error"], line["standard_error"].fillna(0), label=method, **style)
-        ax.set(title=name, xlabel=label, ylabel="absolute error (Eq. 11)", yscale="log" if part["method"].nunique() > 1 else "linear")
+        ax.set(
+            title=name,
+            xlabel=label,
+            ylabel="absolute error (Eq. 11)",
+            yscale="log" if part["method"].nunique() > 1 else "linear",
+        )
     axes[-1].legend(fontsize=7, frameon=False, loc="center left", bbox_to_anchor=(1, 0.5))
 
 
@@ -121,7 +145,9 @@ def reproduce(trials: Trials, quick: bool = False, repetitions: int | None = Non
     except InputError:
         pass
     weights = [(name, grid.items[-1], float(w)) for name, grid in grids.items() for w in grid.weights]
-    wanted: list[tuple[Any, ...]] = [(method_trial, *key, seed + at) for key, times in settings.items() for at in range(times)]
+    wanted: list[tuple[Any, ...]] = [
+        (method_trial, *key, seed + at) for key, times in settings.items() for at in range(times)
+    ]
     wanted += [(weight_trial, *key, seed + at) for key in weights if key[2] not in _SAME_AS for at in range(count)]
     wanted.sort(key=lambda trial: (trial[1:4] != ("sushi", 20, 10), trial[-1]))
     found: dict[tuple[Any, ...], list[Any]] = {}
@@ -131,15 +157,31 @@ def reproduce(trials: Trials, quick: bool = False, repetitions: int | None = Non
     report = Report(["# Iwata and Marumo (2020), rerun"])
     _table_4(report, found[method_trial, "sushi", 20, 10])
     films = found[method_trial, "movielens", 20, grids["movielens"].items[-1]]
-    wins = {"share_of_pairs_won": pd.DataFrame([trial["wins"] for trial in films]).mean(), "published_share": pd.Series(_TABLE_5, EIGHT)}
-    report.add("table5", f"Table 5: MovieLens, 20 records, {grids['movielens'].items[-1]} items", _summary(films).assign(**wins))
+    wins = {
+        "share_of_pairs_won": pd.DataFrame([trial["wins"] for trial in films]).mean(),
+        "published_share": pd.Series(_TABLE_5, EIGHT),
+    }
+    report.add(
+        "table5",
+        f"Table 5: MovieLens, 20 records, {grids['movielens'].items[-1]} items",
+        _summary(films).assign(**wins),
+    )
     if million := found.get((method_trial, "movielens-1m", 10, 100)):
         report.add("table6", "Table 6: MovieLens-1M", _summary(million).assign(published=pd.Series(_TABLE_6, EIGHT)))
     else:
-        report.text += ["## Table 6", "Not run: MovieLens-1M is not at hand. Fetch it with `load_movielens('1m')`, and run this again."]
+        report.text += [
+            "## Table 6",
+            "Not run: MovieLens-1M is not at hand. Fetch it with `load_movielens('1m')`, and run this again.",
+        ]
 
-    by_records = {(name, n): _summary(found[method_trial, name, n, grid.items[-1]]) for name, grid in grids.items() for n in grid.records}
-    by_items = {(name, n): _summary(found[method_trial, name, 20, n]) for name, grid in grids.items() for n in grid.items}
+    by_records = {
+        (name, n): _summary(found[method_trial, name, n, grid.items[-1]])
+        for name, grid in grids.items()
+        for n in grid.records
+    }
+    by_items = {
+        (name, n): _summary(found[method_trial, name, 20, n]) for name, grid in grids.items() for n in grid.items
+    }
     by_weight = {}
     for name, items, weight in weights:
         shared = [trial["error"][_SAME_AS.get(weight, "IND")] for trial in found[method_trial, name, 20, items][:count]]
@@ -149,5 +191,7 @@ def reproduce(trials: Trials, quick: bool = False, repetitions: int | None = Non
         table = pd.concat(parts, names=["data", label])
         report.tables[f"figure2{letter}"] = table
         report.figures[f"figure2{letter}"] = (functools.partial(_draw, table.reset_index(), label), 2)
-    report.text.append(f"Figure 2 has {count} repetition(s) a point; its numbers and t-tests are in figure2a.csv to figure2c.csv.")
+    report.text.append(
+        f"Figure 2 has {count} repetition(s) a point; its numbers and t-tests are in figure2a.csv to figure2c.csv."
+    )
     return report

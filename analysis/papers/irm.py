@@ -34,7 +34,9 @@ def movielens_fold(number: int, centred: bool = False) -> tuple[Relation, pd.Dat
     movielens = load_movielens()
     everything, (train, test) = Relation.from_frame(movielens.ratings, AXES), movielens.fold(number)
     means = train.groupby("user")["rating"].mean()
-    train, test = (part.assign(user_mean=part["user"].map(means).fillna(train["rating"].mean())) for part in (train, test))
+    train, test = (
+        part.assign(user_mean=part["user"].map(means).fillna(train["rating"].mean())) for part in (train, test)
+    )
     if centred:
         train, test = (part.assign(rating=part["rating"] - part["user_mean"], user_mean=0.0) for part in (train, test))
     relation = Relation.from_frame(train, AXES, ["rating"], labels=everything.labels)
@@ -53,16 +55,26 @@ def trial(name: str, fold: int, seed: int) -> dict[str, Any]:
             train = Relation.from_frame(train.to_frame()[train.values[:, 0] >= 0], AXES, labels=train.labels)
         model = {"Continuous IRM": ContinuousIRM, "Original IRM": IRM, "CorrectedIRM": CorrectedIRM}[name]()
         result = fit(model, train, seed=seed, restarts=1, progress=False)
-        predicted, clusters, genres = result.predict(test[AXES], level=None), result.clusters("movie"), load_movielens().genres
+        predicted, clusters, genres = (
+            result.predict(test[AXES], level=None),
+            result.clusters("movie"),
+            load_movielens().genres,
+        )
         chance = predicted["presence"].to_numpy()
         scores = {"Coverage": metrics.class_coverage(clusters, genres), "Purity": metrics.purity(clusters, genres)}
         scores["sizes"] = np.bincount(clusters["cluster"]).tolist()
         if name == "Original IRM":
             scores["thresholds"] = [float(np.mean((chance[rated] >= threshold) == liked)) for threshold in THRESHOLDS]
         else:
-            scores["Recommendation accuracy"] = float(np.mean((predicted["rating_mean"] > test["user_mean"])[rated] == liked))
+            scores["Recommendation accuracy"] = float(
+                np.mean((predicted["rating_mean"] > test["user_mean"])[rated] == liked)
+            )
     curve = np.interp(_RATES, *metrics.roc_curve(rated, chance).to_numpy().T).tolist()
-    return scores | {"Prediction accuracy": float(np.mean((chance >= 0.5) == rated)), "AUC": metrics.auc(rated, chance), "roc": curve}
+    return scores | {
+        "Prediction accuracy": float(np.mean((chance >= 0.5) == rated)),
+        "AUC": metrics.auc(rated, chance),
+        "roc": curve,
+    }
 
 
 def _roc(table: pd.DataFrame, ax: Any) -> None:
@@ -92,10 +104,19 @@ def reproduce(trials: Trials, quick: bool = False, repetitions: int | None = Non
     best = by_threshold.mean().idxmax()
     found.loc["Original IRM", "Recommendation accuracy"] = by_threshold[best].to_numpy()
     moments = {name: found.loc[name, list(_PUBLISHED)].agg(["mean", "std"]) for name in MODELS}
-    shown = {name: [f"{mean:.3f} ± {std:.3f}" if mean == mean else "" for mean, std in each.T.to_numpy()] for name, each in moments.items()}
+    shown = {
+        name: [f"{mean:.3f} ± {std:.3f}" if mean == mean else "" for mean, std in each.T.to_numpy()]
+        for name, each in moments.items()
+    }
     published = pd.DataFrame(_PUBLISHED, index=["published continuous", "published original"]).T
-    report = Report(["# Suzuki et al. (2012), rerun", f"MovieLens-100K, five folds x {runs} run(s); mean ± standard deviation."])
-    report.add("table1", "Table 1, and recommendation accuracy", pd.DataFrame(shown, index=list(_PUBLISHED)).join(published).rename_axis("measure"))
+    report = Report(
+        ["# Suzuki et al. (2012), rerun", f"MovieLens-100K, five folds x {runs} run(s); mean ± standard deviation."]
+    )
+    report.add(
+        "table1",
+        "Table 1, and recommendation accuracy",
+        pd.DataFrame(shown, index=list(_PUBLISHED)).join(published).rename_axis("measure"),
+    )
     ahead = moments[MODELS[0]].loc["mean"] > moments[MODELS[1]].loc["mean"]
     report.text.append(
         f"The original IRM's best threshold for recommending is {best}. The continuous model is ahead of it on "

@@ -50,7 +50,11 @@ def markdown(table: pd.DataFrame) -> str:
     """A table with its index, and numbers to four significant digits."""
     flat = table.reset_index()
     cells = flat.map(lambda value: "" if pd.isna(value) else f"{value:.4g}" if isinstance(value, float) else str(value))
-    rows = [[str(name).replace("index", "") for name in flat.columns], ["---"] * flat.shape[1], *cells.to_numpy().tolist()]
+    rows = [
+        [str(name).replace("index", "") for name in flat.columns],
+        ["---"] * flat.shape[1],
+        *cells.to_numpy().tolist(),
+    ]
     return "\n".join(f"| {' | '.join(row)} |" for row in rows)
 
 
@@ -74,5 +78,7 @@ class Report:
         for name, (draw, panels) in self.figures.items():
             save_plot(folder / f"{name}.png", draw, (0.8 + 4.4 * panels, 4.2), panels)
         text = "\n\n".join(self.text) + "\n"
-        (folder / "report.md").write_text(text + "".join(f"\n![{name}]({name}.png)\n" for name in self.figures), encoding="utf-8")
+        (folder / "report.md").write_text(
+            text + "".join(f"\n![{name}]({name}.png)\n" for name in self.figures), encoding="utf-8"
+        )
         return text

@@ -30,22 +30,37 @@ class ActivityPresence(Conjugate):
         self.prior = torch.stack([priors[0].shape, priors[0].rate], -1)
         self._counts = torch.ones(len(seen.present), dtype=seen.present.dtype)
         self._features = Features(seen.present)
-        degrees = [torch.bincount(at, minlength=size) + 1.0 for at, size in zip(seen.present.codes, seen.relation.shape, strict=True)]
-        self._activity = [prior.mean * degree / degree.mean() for prior, degree in zip(priors[1:], degrees, strict=True)]
+        degrees = [
+            torch.bincount(at, minlength=size) + 1.0
+            for at, size in zip(seen.present.codes, seen.relation.shape, strict=True)
+        ]
+        self._activity = [
+            prior.mean * degree / degree.mean() for prior, degree in zip(priors[1:], degrees, strict=True)
+        ]
 
     @classmethod
     def recognise(cls, probe: Probe, seen: Observations) -> Self | None:
         """The term for which cells are present."""
         program, used = probe.program, probe.uses["present"]
         names = [name for name in program.block_sites if name in used]
-        names += [name for axis in seen.relation.axes for name, of in program.label_sites.items() if name in used and of == axis]
+        names += [
+            name
+            for axis in seen.relation.axes
+            for name, of in program.label_sites.items()
+            if name in used and of == axis
+        ]
         shapes = [program.clusters, *((size,) for size in seen.relation.shape)]
         if [probe.values[name].shape for name in names] != shapes or not probe.serve_only("present", names):
             return None
         priors = [probe.prior(name, torch.distributions.Gamma) for name in names]
-        if None in priors or not probe.presence_is(-torch.expm1(-math.prod(map(probe.at_cells, names), start=torch.ones(())))):
+        if None in priors or not probe.presence_is(
+            -torch.expm1(-math.prod(map(probe.at_cells, names), start=torch.ones(())))
+        ):
             return None
-        factors = [GammaFactor(prior.concentration.expand(shape), prior.rate.expand(shape)) for prior, shape in zip(priors, shapes, strict=True)]
+        factors = [
+            GammaFactor(prior.concentration.expand(shape), prior.rate.expand(shape))
+            for prior, shape in zip(priors, shapes, strict=True)
+        ]
         return cls(names, factors, seen)
 
     def log_normaliser(self, natural: Tensor) -> Tensor:
@@ -72,4 +87,6 @@ class ActivityPresence(Conjugate):
         self._activity, self._counts = activity, rates / chances
         self._features = Features(present, [self._counts])
         cells = float(chances.log_().add_(rates).sum(dtype=torch.float64)) - float(exposure @ activity[-1])
-        return cells - sum(_divergence(posterior[name], prior) for name, prior in zip(self.sites, self._priors, strict=True))
+        return cells - sum(
+            _divergence(posterior[name], prior) for name, prior in zip(self.sites, self._priors, strict=True)
+        )

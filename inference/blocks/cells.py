@@ -62,7 +62,9 @@ class _Product:
 
         def bags(scale: Tensor | None) -> Tensor:
             indices, offsets = grouping.others[inner], grouping.offsets
-            return embedding_bag(indices, dense, offsets, mode="sum", per_sample_weights=scale, include_last_offset=True)
+            return embedding_bag(
+                indices, dense, offsets, mode="sum", per_sample_weights=scale, include_last_offset=True
+            )
 
         if not outer:
             return bags(weights)
@@ -87,14 +89,18 @@ class _Product:
         """The distinct beginnings of the cells, axis by axis, and the cells as a sparse matrix under the longest."""
         levels, parent, parents = [], self.codes[0], self.shape[0]
         for axis in range(1, len(self.codes) - 1):
-            keys, parent = torch.unique_consecutive(parent.long() * self.shape[axis] + self.codes[axis], return_inverse=True)
+            keys, parent = torch.unique_consecutive(
+                parent.long() * self.shape[axis] + self.codes[axis], return_inverse=True
+            )
             levels.append((keys // self.shape[axis], keys % self.shape[axis]))
             parents = len(keys)
         offsets = torch.nn.functional.pad(torch.bincount(parent, minlength=parents).cumsum(0), (1, 0))
         zeros = torch.zeros(len(parent), dtype=self.dtype)
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # torch announces that CSR tensors are in beta
-            pattern = torch.sparse_csr_tensor(offsets.to(self.codes.dtype), self.codes[-1], zeros, (parents, self.shape[-1]))
+            pattern = torch.sparse_csr_tensor(
+                offsets.to(self.codes.dtype), self.codes[-1], zeros, (parents, self.shape[-1])
+            )
         return levels, pattern
 
     def lookup(self, shares: Sequence[Tensor], table: Tensor) -> Tensor:
@@ -107,7 +113,9 @@ class _Product:
             size = share.shape[1]
             rows = parent.unsqueeze(1) * size + torch.arange(size)
             weights = share.to(self.dtype)[label]
-            partial = embedding_bag(rows, partial.reshape(len(partial) * size, -1), mode="sum", per_sample_weights=weights)
+            partial = embedding_bag(
+                rows, partial.reshape(len(partial) * size, -1), mode="sum", per_sample_weights=weights
+            )
         return torch.sparse.sampled_addmm(pattern, partial, shares[-1].to(self.dtype).T, beta=0).values()
 
 
@@ -213,7 +221,9 @@ class Features:
             for at, feature in enumerate(features):
                 axis = feature.ready_axis(own) or 0
                 labels = feature.product.grouping(axis).labels
-                pooled = (own[axis] if labels is None else own[axis][labels]).T @ feature.spread(axis, own, self._keep).double()
+                pooled = (own[axis] if labels is None else own[axis][labels]).T @ feature.spread(
+                    axis, own, self._keep
+                ).double()
                 view = target[..., at].movedim(axis, 0)
                 view += pooled.reshape(view.shape)
         return sums

@@ -19,11 +19,18 @@ def full_axes(restart: Restart) -> list[str]:
     ]
 
 
-def findings(relation: Relation, restarts: Sequence[Restart], method: str, chances: np.ndarray, means: np.ndarray) -> list[Finding]:
+def findings(
+    relation: Relation, restarts: Sequence[Restart], method: str, chances: np.ndarray, means: np.ndarray
+) -> list[Finding]:
     """Given each restart's predictions for some cells."""
-    point = "A MAP fit has no posterior to check." if method == "map" else (
-        "It is not reported for the whole posterior: with many assignments the importance weights always degenerate. "
-        "az.loo(result.to_arviz()) gives one for each cell. Variational intervals for blocks tend to be narrow."
+    point = (
+        "A MAP fit has no posterior to check."
+        if method == "map"
+        else (
+            "It is not reported for the whole posterior: with many assignments the importance weights always "
+            "degenerate. "
+            "az.loo(result.to_arviz()) gives one for each cell. Variational intervals for blocks tend to be narrow."
+        )
     )
     return [_agreement(relation, restarts, chances, means), _truncation(restarts[0]), Finding("Pareto k", None, point)]
 
@@ -32,14 +39,26 @@ def _agreement(relation: Relation, restarts: Sequence[Restart], chances: np.ndar
     if len(restarts) < 2:
         return Finding("restarts", None, "There was one start, so agreement is unknown. Fit with restarts=4 to see it.")
     indices = {
-        axis: float(np.mean([adjusted_rand_index(a.assignments(axis), b.assignments(axis)) for a, b in itertools.combinations(restarts, 2)]))
+        axis: float(
+            np.mean(
+                [
+                    adjusted_rand_index(a.assignments(axis), b.assignments(axis))
+                    for a, b in itertools.combinations(restarts, 2)
+                ]
+            )
+        )
         for axis in relation.clusterings
     }
     spread = {"presence": float(chances.std(axis=0, ddof=1).mean())} if relation.absences else {}
-    spread |= {name: float(means[..., at].std(axis=0, ddof=1).mean()) for at, name in enumerate(relation.value_names[: means.shape[-1]])}
+    spread |= {
+        name: float(means[..., at].std(axis=0, ddof=1).mean())
+        for at, name in enumerate(relation.value_names[: means.shape[-1]])
+    }
     text = (
-        f"The adjusted Rand index between restarts is {', '.join(f'{value:.2f} for {axis}' for axis, value in indices.items())}"
-        f"; their predictions have a standard deviation of {', '.join(f'{value:.2g} for {name}' for name, value in spread.items())}."
+        "The adjusted Rand index between restarts is "
+        f"{', '.join(f'{value:.2f} for {axis}' for axis, value in indices.items())}"
+        "; their predictions have a standard deviation of "
+        f"{', '.join(f'{value:.2g} for {name}' for name, value in spread.items())}."
     )
     agree = min(indices.values()) >= 0.8
     if not agree:
@@ -47,12 +66,21 @@ def _agreement(relation: Relation, restarts: Sequence[Restart], chances: np.ndar
             " Disagreement is not non-convergence: several clusterings fit about as well. Predictions average them. "
             "Read the clusters as one good summary, and rely on what the restarts share."
         )
-    return Finding("restarts", True if agree else None, text, {"adjusted_rand_index": indices, "prediction_spread": spread})
+    return Finding(
+        "restarts", True if agree else None, text, {"adjusted_rand_index": indices, "prediction_spread": spread}
+    )
 
 
 def _truncation(best: Restart) -> Finding:
     full = full_axes(best)
-    used = ", ".join(f"{len(best.occupied[axis])} of {r.shape[1]} for {axis}" for axis, r in best.responsibilities.items())
-    advice = f" The truncation was reached for {', '.join(full)}: raise max_clusters for finer clusters." if full else ""
-    figures = {"truncation_reached": bool(full), "clusters": {axis: len(found) for axis, found in best.occupied.items()}}
+    used = ", ".join(
+        f"{len(best.occupied[axis])} of {r.shape[1]} for {axis}" for axis, r in best.responsibilities.items()
+    )
+    advice = (
+        f" The truncation was reached for {', '.join(full)}: raise max_clusters for finer clusters." if full else ""
+    )
+    figures = {
+        "truncation_reached": bool(full),
+        "clusters": {axis: len(found) for axis, found in best.occupied.items()},
+    }
     return Finding("truncation", not full, f"Clusters in use: {used}.{advice}", figures)

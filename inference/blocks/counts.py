@@ -24,7 +24,9 @@ def gamma_normaliser(shape: Tensor, rate: Tensor) -> Tensor:
 class _Counted(Conjugate):
     """A log likelihood that is linear in some features of the cells, up to a ``constant``."""
 
-    def __init__(self, site: str, prior: Tensor, seen: Observations, features: Sequence[np.ndarray], constant: float) -> None:
+    def __init__(
+        self, site: str, prior: Tensor, seen: Observations, features: Sequence[np.ndarray], constant: float
+    ) -> None:
         self.sites, self.prior, self._constant = [site], prior, constant
         self._features = Features(seen.present, [tensor(feature) for feature in features])
 
@@ -52,7 +54,10 @@ class PoissonValues(_Counted):
     def recognise(cls, probe: Probe, seen: Observations) -> Self | None:
         """The term for the present cells' values."""
         name, values = probe.sole_block_site("value"), seen.relation.values
-        prior, shape = name and probe.prior(name, torch.distributions.Gamma), (*probe.program.clusters, values.shape[1])
+        prior, shape = (
+            probe.prior(name, torch.distributions.Gamma) if name else None,
+            (*probe.program.clusters, values.shape[1]),
+        )
         if not name or prior is None or probe.values[name].shape != shape:
             return None
         if not probe.value_is(dist.Poisson(probe.at_cells(name)).to_event(1)):
@@ -74,14 +79,17 @@ class PoissonValues(_Counted):
 class DirichletValues(_Counted):
     """The features are the counts of each word, or the indicators of each level."""
 
-    log_normaliser = staticmethod(log_beta)
-    factor = DirichletFactor
+    def log_normaliser(self, natural: Tensor) -> Tensor:
+        return log_beta(natural)
+
+    def factor(self, natural: Tensor) -> Any:
+        return DirichletFactor(natural)
 
     @classmethod
     def recognise(cls, probe: Probe, seen: Observations) -> Self | None:
         """The term for the present cells' values."""
         name, values, value = probe.sole_block_site("value"), seen.relation.values, probe.cell.value
-        prior = name and probe.prior(name, torch.distributions.Dirichlet)
+        prior = probe.prior(name, torch.distributions.Dirichlet) if name else None
         if not name or prior is None:
             return None
         chances, natural = probe.at_cells(name), prior.concentration.expand(probe.values[name].shape)
@@ -90,7 +98,9 @@ class DirichletValues(_Counted):
             return cls(name, natural, seen, indicators, 0.0) if probe.value_is(Levels(value.levels, chances)) else None
         if chances.shape[1:] != values.shape[1:] or not isinstance(value, torch.distributions.Multinomial):
             return None
-        if (np.isnan(values).any(axis=1) != np.isnan(values).all(axis=1)).any() or not probe.value_is(dist.Multinomial(1, chances)):
+        if (np.isnan(values).any(axis=1) != np.isnan(values).all(axis=1)).any() or not probe.value_is(
+            dist.Multinomial(1, chances)
+        ):
             return None
         counts = np.nan_to_num(values)
         orderings = special.gammaln(counts.sum(axis=1) + 1).sum() - special.gammaln(counts + 1).sum()

@@ -51,15 +51,24 @@ def _composes_story(program: Program) -> bool:
     try:
         with poutine.block():
             sites = find_coordinates(lambda: model.sample_globals(relation))
-            values = {name: site.transform(site.centre + site.unit * torch.rand_like(site.centre)) for name, site in sites.items()}
+            values = {
+                name: site.transform(site.centre + site.unit * torch.rand_like(site.centre))
+                for name, site in sites.items()
+            }
             story = poutine.trace(poutine.condition(model.sample_globals, values)).get_trace(relation)
     except (ValueError, RuntimeError, IndexError, KeyError):
         return True  # Priors tied to this data's labels cannot run on a part of it; `model` is then taken as written.
     drawn, grid = story.nodes["_RETURN"]["value"], open_grid(relation.shape)
-    clusters = {axis: torch.randint(len(weights), (len(relation.labels[axis]),)) for axis, weights in drawn.weights.items()}
-    cell = model.cell(drawn.at(relation, [clusters[owner][at] for owner, at in zip(relation.owners, grid, strict=True)], grid))
+    clusters = {
+        axis: torch.randint(len(weights), (len(relation.labels[axis]),)) for axis, weights in drawn.weights.items()
+    }
+    cell = model.cell(
+        drawn.at(relation, [clusters[owner][at] for owner, at in zip(relation.owners, grid, strict=True)], grid)
+    )
     present, known, observed = dense_cells(relation)
-    expected = story.log_prob_sum() + sum(dist.Categorical(drawn.weights[axis]).log_prob(at).sum() for axis, at in clusters.items())
+    expected = story.log_prob_sum() + sum(
+        dist.Categorical(drawn.weights[axis]).log_prob(at).sum() for axis, at in clusters.items()
+    )
     expected += cell.present.log_prob(present)[known].sum() if relation.absences else 0
     expected += 0 if cell.value is None else PartlyObserved(cell.value).log_prob(observed).sum()
     found = run_model(model, relation, values, clusters).log_prob_sum()
@@ -71,15 +80,23 @@ def _shaped(relation: Relation, clusters: Mapping[str, Tensor]) -> dict[str, Ten
     return {f"{axis}_cluster": at[grid[axis]] for axis, at in clusters.items()}
 
 
-def run_model(model: BlockModel, relation: Relation, values: Mapping[str, Tensor], clusters: Mapping[str, Tensor]) -> Any:
+def run_model(
+    model: BlockModel, relation: Relation, values: Mapping[str, Tensor], clusters: Mapping[str, Tensor]
+) -> Any:
     """A trace of the dense program with its sites and assignments held."""
     with poutine.block():
-        return poutine.trace(poutine.condition(model.model, {**values, **_shaped(relation, clusters)})).get_trace(relation)
+        return poutine.trace(poutine.condition(model.model, {**values, **_shaped(relation, clusters)})).get_trace(
+            relation
+        )
 
 
-def dense_sites(model: BlockModel, relation: Relation, given: Mapping[str, Tensor] | None = None) -> dict[str, Coordinates]:
+def dense_sites(
+    model: BlockModel, relation: Relation, given: Mapping[str, Tensor] | None = None
+) -> dict[str, Coordinates]:
     """The dense program's continuous sites."""
-    first = _shaped(relation, {axis: torch.zeros(len(relation.labels[axis]), dtype=torch.long) for axis in relation.clusterings})
+    first = _shaped(
+        relation, {axis: torch.zeros(len(relation.labels[axis]), dtype=torch.long) for axis in relation.clusterings}
+    )
     return find_coordinates(lambda: poutine.condition(model.model, first)(relation), given)
 
 

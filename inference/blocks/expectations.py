@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from cobayes.data.relation import cell_codes, cell_keys, contains
+from cobayes.data.keys import cell_codes, cell_keys, contains
 from cobayes.inference.blocks.cells import Cells, Features
 from cobayes.inference.blocks.program import Program
 from cobayes.inference.blocks.terms import Observations, PresenceCounts, Shares
@@ -86,7 +86,7 @@ class _Pooled(Piece):
         return (self._counts * self._logs(drawn)).sum()
 
     def take(self, stacked: Globals) -> None:
-        total = sum(self._logs(stacked.map(lambda value, at=at: value[at])) for at in range(DRAWS))  # type: ignore[misc]
+        total = sum(self._logs(stacked.map(lambda value: value[at])) for at in range(DRAWS))
         self._table = (tensor(total) / DRAWS).expand(*self.program.clusters, -1)
 
 
@@ -124,7 +124,9 @@ class PooledValues(_Pooled):
         below[np.isnan(values)] = len(nodes)
         order = np.argsort(below, kind="stable")
         self._groups = []
-        for node, members in enumerate(np.split(order, np.searchsorted(below[order], np.arange(1, len(nodes) + 1)))[:-1]):
+        for node, members in enumerate(
+            np.split(order, np.searchsorted(below[order], np.arange(1, len(nodes) + 1)))[:-1]
+        ):
             cells = Cells(relation, relation.codes[:, members], dtype=torch.float32 if len(values) > 20_000 else None)
             beyond = values[members] - nodes[node]
             if beyond.any():
@@ -209,10 +211,14 @@ class _Sampled(Piece):
         for _ in range(repeats):
             for rows in torch.arange(len(weights)).split(max(1, self._CHUNK // width)):
                 at = codes[:, rows].long()
-                clusters = [draw_clusters(each, labels).unsqueeze(1) for each, labels in zip(cumulative, at, strict=True)]
+                clusters = [
+                    draw_clusters(each, labels).unsqueeze(1) for each, labels in zip(cumulative, at, strict=True)
+                ]
                 clusters[axis] = torch.arange(size).unsqueeze(0)
                 draw = torch.randint(DRAWS, (len(rows), 1))
-                cell = self.program.cell_at(self._stacked, self._tie(clusters, at.unsqueeze(-1)), at.unsqueeze(-1), draw)
+                cell = self.program.cell_at(
+                    self._stacked, self._tie(clusters, at.unsqueeze(-1)), at.unsqueeze(-1), draw
+                )
                 logs = self.score(cell, outcomes[rows].unsqueeze(1)).clamp(min=_LOWEST)
                 scores.index_add_(0, at[axis], (logs * weights[rows, None] / repeats).expand(-1, size))
 
@@ -224,7 +230,11 @@ class SampledValues(_Sampled):
         super().__init__(program, batch_size)
         relation = program.relation
         filled = ~np.isnan(relation.values).all(axis=1)
-        self._all = torch.as_tensor(relation.codes[:, filled]), tensor(relation.values[filled]), torch.ones(int(filled.sum()))
+        self._all = (
+            torch.as_tensor(relation.codes[:, filled]),
+            tensor(relation.values[filled]),
+            torch.ones(int(filled.sum())),
+        )
 
     def refresh(self) -> tuple[Tensor, Tensor, Tensor]:
         return self._all

@@ -11,8 +11,8 @@ from pyro import poutine
 from torch import Tensor
 
 from cobayes.data import InputError, Relation
+from cobayes.data.keys import cell_codes, cell_keys, contains
 from cobayes.data.labels import require_columns, require_known
-from cobayes.data.relation import cell_codes, cell_keys, contains
 from cobayes.inference.blocks.predictive import Draws
 from cobayes.inference.blocks.program import Program, chance_of
 from cobayes.inference.blocks.restart import Restart
@@ -49,7 +49,9 @@ def chosen_cells(relation: Relation, cells: pd.DataFrame) -> np.ndarray:
     return codes
 
 
-def export(program: Program, chains: Sequence[Restart], is_dense: bool, codes: np.ndarray, count: int, numbered: bool) -> Any:
+def export(
+    program: Program, chains: Sequence[Restart], is_dense: bool, codes: np.ndarray, count: int, numbered: bool
+) -> Any:
     """With ``numbered``, the one chain's blocks and clusters; otherwise only what is free of cluster numbering."""
     relation = program.relation
     names = relation.value_names if program.has_values else ()
@@ -65,7 +67,9 @@ def export(program: Program, chains: Sequence[Restart], is_dense: bool, codes: n
     coords |= {f"{name}_cell": labels[rows] for name, rows in filled.items()}
 
     observed: Variables = {"present": (["cell"], present.astype(np.int64))} if relation.absences else {}
-    observed |= {name: ([f"{name}_cell"], values[filled[name], at]) for at, name in enumerate(names) if filled[name].any()}
+    observed |= {
+        name: ([f"{name}_cell"], values[filled[name], at]) for at, name in enumerate(names) if filled[name].any()
+    }
     by_chain: list[dict[str, Variables]] = []
     for restart in chains:
         draws = Draws(program, restart, count, is_dense, paired=False)
@@ -80,10 +84,21 @@ def export(program: Program, chains: Sequence[Restart], is_dense: bool, codes: n
             posterior, coords = chosen.variables(draws.sites, count) | chosen.assignments(draws), coords | chosen.coords
         else:
             posterior = _unnumbered(draws, chance, value)
-        likelihood = _log_likelihood(draws, torch.as_tensor(codes).long(), torch.as_tensor(present), torch.as_tensor(values))
-        by_chain.append({"posterior": posterior, "posterior_predictive": predictive, "log_likelihood": {"observation": (["cell"], likelihood)}})
+        likelihood = _log_likelihood(
+            draws, torch.as_tensor(codes).long(), torch.as_tensor(present), torch.as_tensor(values)
+        )
+        by_chain.append(
+            {
+                "posterior": posterior,
+                "posterior_predictive": predictive,
+                "log_likelihood": {"observation": (["cell"], likelihood)},
+            }
+        )
     groups = {
-        group: {name: (dims, torch.stack([chain[group][name][1] for chain in by_chain])) for name, (dims, _) in variables.items()}
+        group: {
+            name: (dims, torch.stack([chain[group][name][1] for chain in by_chain]))
+            for name, (dims, _) in variables.items()
+        }
         for group, variables in by_chain[0].items()
     }
     prior = _prior_draws(program, min(count, _PRIOR_DRAWS))
@@ -112,7 +127,9 @@ def _unnumbered(draws: Draws, chance: Tensor, value: Any) -> Variables:
     if relation.absences:
         variables["cell_presence"] = (["cell"], chance.T)
     if value is not None:
-        variables |= {f"cell_{name}_mean": (["cell"], value.mean[..., at].T) for at, name in enumerate(relation.value_names)}
+        variables |= {
+            f"cell_{name}_mean": (["cell"], value.mean[..., at].T) for at, name in enumerate(relation.value_names)
+        }
     return variables
 
 
@@ -124,14 +141,20 @@ class _Selection:
         limit = max(len(found) for found in restart.occupied.values())
         while limit > 1 and math.prod(min(limit, len(restart.occupied[owner])) for owner in relation.owners) > _BLOCKS:
             limit -= 1
-        self.clusters = {axis: restart.occupied[owner][:limit] for axis, owner in zip(relation.axes, relation.owners, strict=True)}
-        self.labels = {axis: pd.unique(at)[:_LABELS].astype(np.int64) for axis, at in zip(relation.axes, codes, strict=True)}
+        self.clusters = {
+            axis: restart.occupied[owner][:limit] for axis, owner in zip(relation.axes, relation.owners, strict=True)
+        }
+        self.labels = {
+            axis: pd.unique(at)[:_LABELS].astype(np.int64) for axis, at in zip(relation.axes, codes, strict=True)
+        }
         self.coords = {axis: relation.labels[axis][at] for axis, at in self.labels.items()}
 
     def variables(self, sites: Mapping[str, Tensor], count: int) -> Variables:
         program, relation = self.program, self.program.relation
         weights = program.stack_all(sites, count).weights
-        variables: Variables = {f"{axis}_weights": ([f"{axis}_cluster"], w[:, self.clusters[axis]]) for axis, w in weights.items()}
+        variables: Variables = {
+            f"{axis}_weights": ([f"{axis}_cluster"], w[:, self.clusters[axis]]) for axis, w in weights.items()
+        }
         for name, drawn in sites.items():
             dims = []
             if name in program.block_sites:
@@ -180,9 +203,13 @@ def _log_likelihood(draws: Draws, codes: Tensor, present: Tensor, values: Tensor
     total = torch.full((len(present), draws.count), -torch.inf)
     for chunk in torch.arange(len(rows)).split(max(1, 2**20 // (draws.count * max(1, values.shape[1]) ** 2))):
         at = rows[chunk]
-        cell = program.cell_at(draws.globals, [each[chunk, None] for each in clusters], codes[:, at, None], torch.arange(draws.count))
+        cell = program.cell_at(
+            draws.globals, [each[chunk, None] for each in clusters], codes[:, at, None], torch.arange(draws.count)
+        )
         chance = chance_of(cell.present) if relation.absences else torch.ones(())
-        logs = score(at, chance, None if cell.value is None else PartlyObserved(cell.value)) + weights[chunk, None].log()
+        logs = (
+            score(at, chance, None if cell.value is None else PartlyObserved(cell.value)) + weights[chunk, None].log()
+        )
         peak = total.scatter_reduce(0, at[:, None].expand_as(logs), logs, "amax").clamp(min=-1e300)
         total = peak + (total - peak).exp().index_add(0, at, (logs - peak[at]).exp()).log()
     return total.T

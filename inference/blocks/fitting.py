@@ -33,11 +33,14 @@ class _Climb:
 
     def __init__(self, plan: Plan, options: Options, earlier: Restart | None) -> None:
         self.plan, self.options, self.run = plan, options, Run()
+        self.unmerged: Restart | None = None
         program, relation = plan.program, plan.program.relation
         self.least_gain = (options.tolerance or _TOLERANCE) * relation.entries
         self.points = plan.embedder.embed(program.clusters)
         if earlier is None:
-            start = {name: k_means(found, program.clusters[relation.axes.index(name)]) for name, found in self.points.items()}
+            start = {
+                name: k_means(found, program.clusters[relation.axes.index(name)]) for name, found in self.points.items()
+            }
         else:
             start = earlier.responsibilities
         self.earlier = {} if earlier is None else earlier.posterior
@@ -61,6 +64,8 @@ class _Climb:
             before = self.state.bound
             self._record(self.state.sweep())
             if self.state.bound - before <= patience * self.least_gain:
+                if self.unmerged is None and self.plan.is_closed and self.plan.program.model.predicts_unmerged:
+                    self.unmerged = self.restart()
                 moved = mover.improve(self.state, self.state.bound - before)
                 if moved is not self.state:
                     self.state = moved
@@ -83,7 +88,9 @@ class _Climb:
             settled = False
             while self._has_sweeps_left() and not stepper.converged and not self.run.interrupted:
                 state = self.state
-                self._record(state.global_step(state.local_step(state.damped(0.5)) if settled else state.responsibilities))
+                self._record(
+                    state.global_step(state.local_step(state.damped(0.5)) if settled else state.responsibilities)
+                )
                 if settled:
                     stepper.judge(self.state.bound, self.least_gain)
                 settled = settled or self.state.bound - state.bound < 30 * self.least_gain
@@ -95,7 +102,7 @@ class _Climb:
     def restart(self) -> Restart:
         """What is kept."""
         responsibilities = {name: value.cpu() for name, value in self.state.responsibilities.items()}
-        return Restart(responsibilities, to_cpu(self.state.posterior), self.run)
+        return Restart(responsibilities, to_cpu(self.state.posterior), self.run, self.unmerged)
 
 
 def _earlier_restarts(init: object, program: Program) -> list[Restart]:
@@ -112,7 +119,9 @@ def _earlier_restarts(init: object, program: Program) -> list[Restart]:
                 raise InputError(f"init has {old.shape[1]} clusters for {axis!r}; max_clusters must be at least that.")
             rows = torch.cat([old, old.mean(0, keepdim=True)])[locate(init.data.labels[axis], relation.labels[axis])]
             matched[axis] = torch.nn.functional.pad(rows, (0, spare)).to(torch.get_default_device())
-        posterior = {name: f.map(lambda value: value.to(torch.get_default_device())) for name, f in restart.posterior.items()}
+        posterior = {
+            name: f.map(lambda value: value.to(torch.get_default_device())) for name, f in restart.posterior.items()
+        }
         restarts.append(Restart(matched, posterior, restart.run))
     return restarts
 
@@ -144,8 +153,14 @@ class _Fitter:
     def raised(self, restart: Restart) -> "_Fitter | None":
         """A fitter with half as many clusters again on the axes that this restart filled, if memory allows."""
         relation, full = self.plan.program.relation, full_axes(restart)
-        limits = {axis: r.shape[1] + (r.shape[1] + 1) // 2 * (axis in full) for axis, r in restart.responsibilities.items()}
-        if not full or self.is_dense or sweep_bytes(relation, tuple(limits[owner] for owner in relation.owners)) > memory_limit():
+        limits = {
+            axis: r.shape[1] + (r.shape[1] + 1) // 2 * (axis in full) for axis, r in restart.responsibilities.items()
+        }
+        if (
+            not full
+            or self.is_dense
+            or sweep_bytes(relation, tuple(limits[owner] for owner in relation.owners)) > memory_limit()
+        ):
             return None
         model = self.model.fresh()
         model.max_clusters = limits
@@ -157,7 +172,10 @@ def fit_blocks(model: BlockModel, relation: Relation, options: Options) -> Block
     raises = getattr(model, "max_raises", 0)
     if raises and isinstance(options.init, BlockFit) and options.init.data.clusterings == relation.clusterings:
         earlier = options.init.restarts[0].responsibilities
-        model.max_clusters, raises = {axis: max(r.shape[1], model.truncation(relation, axis)) for axis, r in earlier.items()}, 0
+        model.max_clusters, raises = (
+            {axis: max(r.shape[1], model.truncation(relation, axis)) for axis, r in earlier.items()},
+            0,
+        )
     with isolated(0, options.device):
         fitter = _Fitter(model, Observations(relation), options)
     method = "map" if options.method == "map" else "vb" if fitter.plan.is_closed and not fitter.is_dense else "svi"

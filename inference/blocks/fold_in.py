@@ -35,12 +35,19 @@ def extended(old: Relation, frame: pd.DataFrame, unknown: pd.DataFrame | None) -
                 cell = tuple(table.loc[int((codes >= 0).all(axis=0).argmax()), list(old.axes)])
                 raise InputError(f"Cell {cell} has no new label. To add to known labels, refit with init=result.")
             for axis, at in zip(old.axes, codes, strict=True):  # a known label keeps the type it was fitted with
-                table[axis] = table[axis].astype(object).mask(at >= 0, pd.Series(old.labels[axis][at], dtype=object)).infer_objects()
+                table[axis] = (
+                    table[axis]
+                    .astype(object)
+                    .mask(at >= 0, pd.Series(old.labels[axis][at], dtype=object))
+                    .infer_objects()
+                )
             into.append(table)
     if frame.empty:
         raise InputError("The new entries have no rows.")
     options: dict[str, Any] = {"shared": old.shared, "self_links": old.self_links, "absences": old.absences}
-    return Relation.from_frame(pd.concat(frames), old.axes, old.value_names, pd.concat(hidden), labels=old.labels, **options)
+    return Relation.from_frame(
+        pd.concat(frames), old.axes, old.value_names, pd.concat(hidden), labels=old.labels, **options
+    )
 
 
 class _Held(dict[str, factors.Factor]):
@@ -58,7 +65,10 @@ class _Held(dict[str, factors.Factor]):
             old = self[name]
             if isinstance(old, factors.DrawsFactor):
                 factor = factors.DrawsFactor(factor.sample(old.draws.shape[-1], {}, False).movedim(0, -1))
-            merged = {key: value.clone().index_put_((self.new[name],), factor.tensors()[key][self.new[name]]) for key, value in old.tensors().items()}
+            merged = {
+                key: value.clone().index_put_((self.new[name],), factor.tensors()[key][self.new[name]])
+                for key, value in old.tensors().items()
+            }
             super().__setitem__(name, replace(old, **merged))
 
 
@@ -74,23 +84,32 @@ def fold_in(program: Program, old: Relation, restarts: list[Restart], method: st
     def widened(values: Tensor, axis: str) -> Tensor:
         return torch.cat([values, values.mean(0, keepdim=True)])[source[axis]]
 
-    results = []
-    for restart in restarts:
+    def folded(restart: Restart) -> Restart:
         posterior = dict(restart.posterior)
         for name, axis in program.label_sites.items():
-            posterior[name] = posterior[name].map(lambda values, axis=axis: widened(values, axis))  # type: ignore[misc]
+            posterior[name] = posterior[name].map(lambda values: widened(values, axis))
         if any(posterior[name].mean.shape != site.transform(site.centre).shape for name, site in program.sites.items()):
-            raise InputError("The new entries have values that the fit has no parameters for, such as a new level. Refit.")
+            raise InputError(
+                "The new entries have values that the fit has no parameters for, such as a new level. Refit."
+            )
         shares = {axis: widened(values, axis) for axis, values in restart.responsibilities.items()}
         terms, gradient = plan.final(plan.search)
         terms.pop()
         held = _Held(posterior, {name: source[axis] < 0 for name, axis in program.label_sites.items()})
         if not plan.is_closed:
-            gradient = GradientTerm(program, [name for name in gradient.sites if name in program.label_sites], gradient.pieces)
-            gradient.begin([shares[owner] for owner in relation.owners], posterior, Options(method if method == "map" else None))
+            gradient = GradientTerm(
+                program, [name for name in gradient.sites if name in program.label_sites], gradient.pieces
+            )
+            gradient.begin(
+                [shares[owner] for owner in relation.owners], posterior, Options(method if method == "map" else None)
+            )
             terms.append(gradient)
         state = State(relation, shares, held, terms).global_step(shares)
         for _ in range(_SWEEPS):
-            state = state.global_step(state.local_step(lambda axis, new, old=shares: new.where(source[axis].unsqueeze(1) < 0, old[axis])))  # type: ignore[misc]
-        results.append(Restart(dict(state.responsibilities), factors.to_cpu(state.posterior), restart.run))
-    return results
+            state = state.global_step(
+                state.local_step(lambda axis, new: new.where(source[axis].unsqueeze(1) < 0, shares[axis]))
+            )
+        unmerged = restart.unmerged and folded(restart.unmerged)
+        return Restart(dict(state.responsibilities), factors.to_cpu(state.posterior), restart.run, unmerged)
+
+    return [folded(restart) for restart in restarts]

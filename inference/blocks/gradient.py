@@ -76,13 +76,18 @@ class GradientTerm(Term):
             points = {name: site.centre + site.unit * free.get(name, 0.0) for name, site in sites.items()}
             values = {name: sites[name].transform(point) for name, point in points.items()}
             trace = poutine.trace(poutine.condition(self.objective, values)).get_trace(self.program.relation)
-            jacobian = sum(sites[name].transform.log_abs_det_jacobian(points[name], values[name]).sum() for name in names)
+            jacobian = sum(
+                sites[name].transform.log_abs_det_jacobian(points[name], values[name]).sum() for name in names
+            )
             optimiser.zero_grad()
             (-trace.log_prob_sum() - jacobian).backward()
             optimiser.step()
             for name, value in free.items():
                 value.data.clamp_(-limits[name], limits[name])
-        return {name: replace(sites[name], centre=(sites[name].centre + sites[name].unit * free[name]).detach()) for name in names}
+        return {
+            name: replace(sites[name], centre=(sites[name].centre + sites[name].unit * free[name]).detach())
+            for name in names
+        }
 
     def update(self, shares: Shares, posterior: Any) -> float:
         for piece in self.pieces:

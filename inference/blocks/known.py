@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from cobayes.data import Relation
-from cobayes.data.relation import cell_codes, cell_keys
+from cobayes.data.keys import cell_codes, cell_keys
 from cobayes.inference.blocks.cells import Cells, Features
 
 
@@ -51,7 +51,12 @@ class KnownCells:
         return total.clamp(min=0)
 
     def add_scores(
-        self, scores: Tensor, axis: int, shares: Sequence[Tensor], table: Tensor, activity: Sequence[Tensor] | None = None
+        self,
+        scores: Tensor,
+        axis: int,
+        shares: Sequence[Tensor],
+        table: Tensor,
+        activity: Sequence[Tensor] | None = None,
     ) -> None:
         """Add, for each label and cluster of an axis, the expected weighted sum of a table over its known cells."""
         row = contract(table, _sizes(shares, activity), axis)

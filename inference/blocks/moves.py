@@ -47,7 +47,7 @@ class Mover:
         posterior = dict(state.posterior)
         for axis, owner in enumerate(state.relation.owners):
             for name in set(self.block_sites) & set(posterior) if owner == clustering else ():
-                posterior[name] = posterior[name].map(lambda value, axis=axis: value.index_select(axis, order))  # type: ignore[misc]
+                posterior[name] = posterior[name].map(lambda value: value.index_select(axis, order))
         trial = state.global_step({**state.responsibilities, clustering: proposed[:, order]}, posterior)
         goal = state.bound + self._pace + margin
         for left in range(sweeps, 0, -1):

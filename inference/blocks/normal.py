@@ -87,7 +87,9 @@ class Pattern:
         moved = apply(slope, first)
         filled = count.unsqueeze(-1) * base + moved
         mixed = outer(base, first) + slope @ second
-        squared = outer(base, filled) + outer(moved, base) + slope @ second @ slope.mT + count[..., None, None] * covariance
+        squared = (
+            outer(base, filled) + outer(moved, base) + slope @ second @ slope.mT + count[..., None, None] * covariance
+        )
         order = np.argsort(self.have + self.lack).tolist()
         second = torch.cat([torch.cat([second, mixed.mT], -1), torch.cat([mixed, squared], -1)], -2)
         entropy = (count * (log_determinant(covariance) + len(self.lack) * (LOG_TAU + 1))).sum() / 2
@@ -97,7 +99,10 @@ class Pattern:
 def moment_features(values: Tensor, covariance: dict[tuple[int, int], Tensor] | None = None) -> list[Tensor | None]:
     """1, each component, and each product of two, for values of shape (components, cells)."""
     pairs = torch.triu_indices(len(values), len(values)).T.tolist()
-    squares = [values[a] * values[b] if covariance is None else covariance[a, b].addcmul(values[a], values[b]) for a, b in pairs]
+    squares = [
+        values[a] * values[b] if covariance is None else covariance[a, b].addcmul(values[a], values[b])
+        for a, b in pairs
+    ]
     return [None, *values, *squares]
 
 
@@ -110,8 +115,12 @@ def patterns_of(seen: Observations, values: np.ndarray, centre: np.ndarray, spre
             chosen = (known == kind).all(axis=1)
             cells, have = seen.subset(chosen), np.flatnonzero(kind).tolist()
             rows = slice(None) if cells is seen.present else chosen
-            standard = torch.stack([torch.as_tensor((values[rows, at] - centre[at]) / spread[at]).to(cells.dtype) for at in have])
-            patterns.append(Pattern(have, np.flatnonzero(~kind).tolist(), standard, Features(cells, moment_features(standard))))
+            standard = torch.stack(
+                [torch.as_tensor((values[rows, at] - centre[at]) / spread[at]).to(cells.dtype) for at in have]
+            )
+            patterns.append(
+                Pattern(have, np.flatnonzero(~kind).tolist(), standard, Features(cells, moment_features(standard)))
+            )
     return patterns
 
 
@@ -139,7 +148,9 @@ class NormalValues(Conjugate):
         self._is_shared, self._curvature = not precision.df.dim(), torch.eye(self.size)
         weight, loc = mean.precision.unsqueeze(-1), (mean.loc - self.centre) / self.spread
         scatter = inverse(precision.scale * self.units) + weight.unsqueeze(-1) * outer(loc, loc)
-        self.prior = torch.cat([weight, precision.df.unsqueeze(-1).expand_as(weight), weight * loc, scatter.flatten(-2)], -1)
+        self.prior = torch.cat(
+            [weight, precision.df.unsqueeze(-1).expand_as(weight), weight * loc, scatter.flatten(-2)], -1
+        )
         self._last: tuple[Any, Quadratic] | None = None
         self._jacobian = -float(((~np.isnan(values)).sum(axis=0) * np.log(spread)).sum())
 
@@ -180,7 +191,9 @@ class NormalValues(Conjugate):
 
     def expectation(self, posterior: Any) -> Quadratic:
         """E[log Normal(y | mean, precision)] in standardised units."""
-        mean, precision = (posterior[name] for name in self.sites[:2]) if self.sites[0] in posterior else self._prior_factors
+        mean, precision = (
+            (posterior[name] for name in self.sites[:2]) if self.sites[0] in posterior else self._prior_factors
+        )
         if self._last is None or self._last[0] is not mean:
             scale, loc = precision.scale * self.units, (mean.loc - self.centre) / self.spread
             curvature = precision.df[..., None, None] * scale
@@ -198,10 +211,14 @@ class NormalValues(Conjugate):
 
     def update(self, shares: Shares, posterior: Any) -> float:
         full = self.expectation(posterior) if any(pattern.lack for pattern in self.patterns) else None
-        count, first, second, entropy = (sum(parts) for parts in zip(*(p.sums(shares, full) for p in self.patterns), strict=True))
+        count, first, second, entropy = (
+            sum(parts[1:], parts[0]) for parts in zip(*(p.sums(shares, full) for p in self.patterns), strict=True)
+        )
         self.statistics = torch.cat([count.unsqueeze(-1), count.unsqueeze(-1), first, second.flatten(-2)], -1)
         weight, freedom, loc, scatter = self._split(self.prior + self.statistics)
-        freedom, scatter, evidence = self._pool(weight, freedom, scatter) if self._is_shared else (freedom, scatter, self.evidence())
+        freedom, scatter, evidence = (
+            self._pool(weight, freedom, scatter) if self._is_shared else (freedom, scatter, self.evidence())
+        )
         posterior[self.sites[0]] = NormalFactor(self.centre + self.spread * loc, weight, self.sites[1])
         posterior[self.sites[1]] = WishartFactor(freedom, inverse(scatter) / self.units)
         return evidence + entropy + self._jacobian
@@ -229,10 +246,14 @@ def normal_wishart_prior(probe: Probe, names: list[str]) -> tuple[list[str], tup
     conditional = probe.prior(mean_site, NORMALS, given=[precision_site])
     if wishart is None or conditional is None or drawn.shape != (*blocks, size, size):
         return None
-    if mean_site not in program.block_sites or {probe.values[mean_site].shape, conditional.loc.shape} != {(*program.clusters, size)}:
+    if mean_site not in program.block_sites or {probe.values[mean_site].shape, conditional.loc.shape} != {
+        (*program.clusters, size)
+    }:
         return None
     # The mean's prior must have a fixed centre and a precision proportional to the block's, at two different values.
-    again = probe.prior_with(mean_site, {precision_site: drawn * 3 + torch.diag_embed(drawn.diagonal(dim1=-2, dim2=-1))})
+    again = probe.prior_with(
+        mean_site, {precision_site: drawn * 3 + torch.diag_embed(drawn.diagonal(dim1=-2, dim2=-1))}
+    )
     (loc, precision), (loc_again, precision_again) = normal_parameters(conditional), normal_parameters(again)
     weight = precision[..., 0, 0] / drawn[..., 0, 0]
     expected = weight[..., None, None] * drawn
@@ -242,4 +263,7 @@ def normal_wishart_prior(probe: Probe, names: list[str]) -> tuple[list[str], tup
     if not proportional or not torch.equal(loc, loc_again):
         return None
     wishart = as_wishart(wishart, size).expand(blocks)
-    return [mean_site, precision_site], (NormalFactor(loc, weight, precision_site), WishartFactor(wishart.df, wishart.scale))
+    return [mean_site, precision_site], (
+        NormalFactor(loc, weight, precision_site),
+        WishartFactor(wishart.df, wishart.scale),
+    )

@@ -61,7 +61,7 @@ class _Residuals:
 
 
 class OffsetValues(NormalValues):
-    """``offsets`` gives, by axis, the name and the prior of its offset. The block posterior is that of the residuals."""
+    """``offsets`` gives each axis's site and prior. The block posterior is that of the residuals."""
 
     def __init__(
         self,
@@ -104,11 +104,17 @@ class OffsetValues(NormalValues):
             slope, curvature = apply(tightness, centre - current[axis]), tightness.clone()
             for each in residuals:
                 each.add_derivatives(axis, slope, curvature)
-            posterior[name] = NormalFactor((current[axis] + apply(inverse(curvature), slope)) * self.spread, curvature / self.units)
+            posterior[name] = NormalFactor(
+                (current[axis] + apply(inverse(curvature), slope)) * self.spread, curvature / self.units
+            )
             loc, covariances[axis] = posterior[name].loc / self.spread, inverse(posterior[name].precision * self.units)
             for each in residuals:
                 each.subtract(axis, loc - current[axis])
-            gaps = (tightness * covariances[axis]).sum((1, 2)) + (apply(tightness, loc - centre) * (loc - centre)).sum(1)
-            divergence += float((gaps - self.size - log_determinant(tightness) - log_determinant(covariances[axis])).sum()) / 2
+            gaps = (tightness * covariances[axis]).sum((1, 2)) + (apply(tightness, loc - centre) * (loc - centre)).sum(
+                1
+            )
+            divergence += (
+                float((gaps - self.size - log_determinant(tightness) - log_determinant(covariances[axis])).sum()) / 2
+            )
         self.patterns = [each.updated(covariances) for each in residuals]
         return super().update(shares, posterior) - divergence

@@ -73,7 +73,11 @@ class Plan:
             return expectations.Weights(output[1], relation.axes.index(output[1]))
         batch_size, by_label = self.options.batch_size or _BATCH_SIZE, program.probe.varies_by_label(output)
         if output == "present":
-            return expectations.SampledPresence(program, batch_size) if by_label else expectations.PooledPresence(program, self.seen)
+            return (
+                expectations.SampledPresence(program, batch_size)
+                if by_label
+                else expectations.PooledPresence(program, self.seen)
+            )
         if by_label or len(relation.value_names) > 1:
             return expectations.SampledValues(program, batch_size)
         return expectations.PooledValues(program)
@@ -85,7 +89,7 @@ class Plan:
             return Sticks(f"~{output[1]}_sticks", axis, torch.ones(clusters[axis] - 1, 2))
         by_label = self.program.probe.varies_by_label(output)
         if output == "present" and by_label:
-            priors = [GammaFactor(torch.ones(shape), torch.ones(shape)) for shape in (clusters, *relation.shape)]
+            priors = [GammaFactor(torch.ones(shape), torch.ones(shape)) for shape in (clusters, *zip(relation.shape))]
             return ActivityPresence(["~intensity", *(f"~{axis}_activity" for axis in relation.axes)], priors, self.seen)
         if output == "present":
             return BetaPresence("~presence", torch.full((*clusters, 2), 0.5), self.seen)

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from cobayes.data import InputError
-from cobayes.data.relation import cell_codes, cell_keys
+from cobayes.data.keys import cell_codes, cell_keys
 from cobayes.inference import factors
 from cobayes.inference.blocks import dense
 from cobayes.inference.blocks.cells import Cells
@@ -40,7 +40,9 @@ class Draws:
         self.sites = factors.draw(restart.posterior, count, paired=paired)
         self.globals = program.stack(self.sites, count)
         self.clusters = {
-            axis: torch.searchsorted(shares.cumsum(1)[:, :-1].contiguous(), stratified(len(shares), count)).to(torch.int16)
+            axis: torch.searchsorted(shares.cumsum(1)[:, :-1].contiguous(), stratified(len(shares), count)).to(
+                torch.int16
+            )
             for axis, shares in restart.responsibilities.items()
         }
         self._stand_ins = [(stratified(1, count) * size).long().clamp(max=size - 1) for size in program.relation.shape]
@@ -66,14 +68,19 @@ class Draws:
     def cells(self, codes: Tensor) -> tuple[Tensor, Any]:
         """For cells (axes, n): the chance of presence, shape (n, draws), and the values' distributions."""
         relation, draw = self.program.relation, torch.arange(self.count)
-        positions = [torch.where(at[:, None] < 0, stand_in, at[:, None]) for at, stand_in in zip(codes, self._stand_ins, strict=True)]
+        positions = [
+            torch.where(at[:, None] < 0, stand_in, at[:, None])
+            for at, stand_in in zip(codes, self._stand_ins, strict=True)
+        ]
         if self.is_dense:
             chances, values = self._grids
             return chances[(*positions, draw)], GridValues(values, positions, relation.shape) if values else None
         clusters = [self.clusters[owner][at, draw].long() for owner, at in zip(relation.owners, positions, strict=True)]
         cell = self.program.cell_at(self.globals, clusters, positions, draw)
         chance = chance_of(cell.present) if relation.absences else torch.ones(())
-        return chance.expand(positions[0].shape), None if cell.value is None else CellValues(cell.value, positions[0].shape)
+        return chance.expand(positions[0].shape), None if cell.value is None else CellValues(
+            cell.value, positions[0].shape
+        )
 
     def tables(self) -> tuple[Tensor, Tensor | None]:
         """Each block's mean chance of presence, and mean value, where cells of a block are alike."""
@@ -98,7 +105,9 @@ class Predictor:
         numbers = sum(factor.mean.numel() for factor in restarts[0].posterior.values()) + sum(self.relation.shape)
         count = int(max(16, min(_DRAWS, _KEPT_NUMBERS / numbers) / len(restarts))) // 2 * 2
         self.draws = [Draws(program, restart, count, is_dense) for restart in restarts]
-        self.levels = (torch.randperm(count * len(restarts)).reshape(len(restarts), count) + 0.5) / (count * len(restarts))
+        self.levels = (torch.randperm(count * len(restarts)).reshape(len(restarts), count) + 0.5) / (
+            count * len(restarts)
+        )
         blockwise = not is_dense and not program.typical.labels
         self._tables = [draws.tables() for draws in self.draws] if blockwise else None
 
@@ -145,7 +154,10 @@ class Predictor:
         mean, ends = torch.empty_like(given), torch.empty(len(tails), *given.shape)
         for rows, parts in self._chunks(codes):
             told = given[rows].unsqueeze(1)
-            logs = torch.cat([_logs(chances) + (value.log_prob(told) if not told.isnan().all() else 0) for chances, value in parts], 1)
+            logs = torch.cat(
+                [_logs(chances) + (value.log_prob(told) if not told.isnan().all() else 0) for chances, value in parts],
+                1,
+            )
             found = [value.given(told, levels) for (_, value), levels in zip(parts, self.levels, strict=True)]
             means, samples = (torch.cat(each, 1) for each in zip(*found, strict=True))
             mean[rows] = _average(means, logs)
@@ -161,7 +173,9 @@ class Predictor:
         result = torch.empty(len(values))
         for rows, parts in self._chunks(codes):
             logs = torch.cat([_logs(chances) for chances, _ in parts], 1).log_softmax(1)
-            result[rows] = (logs + torch.cat([value.log_prob(values[rows, None]) for _, value in parts], 1)).logsumexp(1)
+            result[rows] = (logs + torch.cat([value.log_prob(values[rows, None]) for _, value in parts], 1)).logsumexp(
+                1
+            )
         return result
 
 

@@ -45,13 +45,20 @@ class Program:
         plates = {name: {frame.name for frame in site.frames} for name, site in self.sites.items()}
         self.block_sites = [name for name in plates if plates[name] >= {f"{axis}_clusters" for axis in relation.axes}]
         self.label_sites = {
-            name: axis for name in plates for axis in relation.axes if name.startswith(axis) and f"{name}_labels" in plates[name]
+            name: axis
+            for name in plates
+            for axis in relation.axes
+            if name.startswith(axis) and f"{name}_labels" in plates[name]
         }
         self._typical = {name: site.transform(site.centre) for name, site in self.sites.items()}
         self.typical = self.globals(self._typical)
-        self.has_values = self.cell_at(self.typical, [0] * len(self.clusters), [0] * len(self.clusters)).value is not None
+        self.has_values = (
+            self.cell_at(self.typical, [0] * len(self.clusters), [0] * len(self.clusters)).value is not None
+        )
         if not relation.absences and not self.has_values:
-            raise InputError(f"The data has no absences, so {type(model).__name__} has nothing to fit. Use ContinuousIRM.")
+            raise InputError(
+                f"The data has no absences, so {type(model).__name__} has nothing to fit. Use ContinuousIRM."
+            )
 
     def globals(self, values: Mapping[str, Tensor]) -> Globals:
         """The program's globals with every site held at a value."""
@@ -61,7 +68,10 @@ class Program:
     def stack(self, draws: Mapping[str, Tensor], count: int) -> Globals:
         """The globals of ``count`` draws, with a leading dimension of draws."""
         needed = Globals({}, self.typical.blocks, self.typical.labels)
-        sites = [next((name for name, site in self._typical.items() if _repeats(value, site)), None) for value in needed.tensors()]
+        sites = [
+            next((name for name, site in self._typical.items() if _repeats(value, site)), None)
+            for value in needed.tensors()
+        ]
         if None in sites:
             return self.stack_all(draws, count)
         # Blocks and labels are the sites themselves, so the program need not run again; weights are left out.
@@ -69,7 +79,9 @@ class Program:
 
         def stacked(value: Tensor) -> Tensor:
             drawn = next(found)
-            return drawn.reshape(count, *[1] * (value.dim() + 1 - drawn.dim()), *drawn.shape[1:]).expand(count, *value.shape)
+            return drawn.reshape(count, *[1] * (value.dim() + 1 - drawn.dim()), *drawn.shape[1:]).expand(
+                count, *value.shape
+            )
 
         return needed.map(stacked)
 
@@ -139,7 +151,9 @@ class Probe:
         site = self.program.sites[name]
         support = site.support
         support = getattr(support, "base_constraint", support)
-        reach = 6.0 if isinstance(support, constraints.interval) else 1.0 if is_real(support) or support.event_dim else 3.0
+        reach = (
+            6.0 if isinstance(support, constraints.interval) else 1.0 if is_real(support) or support.event_dim else 3.0
+        )
         return site.transform(site.centre + site.unit * reach * (2 * torch.rand_like(site.centre) - 1))
 
     def _run(self, values: Mapping[str, Tensor]) -> tuple[Any, Globals, Cell]:
@@ -216,12 +230,14 @@ class Probe:
     def presence_is(self, chance: Tensor) -> bool:
         """Whether the probed cells are Bernoulli with these probabilities."""
         scored = self.cell.present.log_prob(tensor([[1.0], [0.0]])).exp()
-        return chance.shape == scored.shape[1:] and torch.allclose(scored, torch.stack([chance, 1 - chance]), 1e-9, 1e-12)
+        return chance.shape == scored.shape[1:] and torch.allclose(
+            scored, torch.stack([chance, 1 - chance]), 1e-9, 1e-12
+        )
 
     def value_is(self, distribution: Any) -> bool:
         """Whether the probed cells' values have this distribution."""
         scored = [PartlyObserved(each).log_prob(self.observed) for each in (self.cell.value, distribution)]
-        return scored[0].shape == scored[1].shape and torch.allclose(*scored, rtol=1e-6, atol=1e-6)
+        return scored[0].shape == scored[1].shape and torch.allclose(scored[0], scored[1], rtol=1e-6, atol=1e-6)
 
     def varies_by_label(self, output: Any) -> bool:
         """Whether an output differs between the cells of one block."""

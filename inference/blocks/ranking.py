@@ -4,13 +4,15 @@ import math
 
 import numpy as np
 
-from cobayes.data.relation import cell_codes, cell_keys, contains
+from cobayes.data.keys import cell_codes, cell_keys, contains
 from cobayes.inference.blocks.predictive import Predictor
 
 _CHUNK = 2**17
 
 
-def best_cells(predictor: Predictor, axis: int, position: int, count: int, by: str, component: int) -> tuple[np.ndarray, np.ndarray]:
+def best_cells(
+    predictor: Predictor, axis: int, position: int, count: int, by: str, component: int
+) -> tuple[np.ndarray, np.ndarray]:
     """The positions, shape (axes, count), and the scores of the best cells, best first."""
     relation = predictor.relation
     shape = [1 if at == axis else size for at, size in enumerate(relation.shape)]

@@ -1,7 +1,8 @@
 """What is kept of one restart of a block model."""
 
 import math
-from dataclasses import asdict, dataclass
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from typing import Any, Self
 
@@ -14,11 +15,16 @@ from cobayes.inference.options import Run
 
 @dataclass(frozen=True, eq=False)
 class Restart:
-    """The responsibilities, shape (labels, K), of each clustering, and the posterior of each global site."""
+    """The responsibilities, shape (labels, K), of each clustering, and the posterior of each global site.
+
+    ``unmerged`` is the same restart before its first move, if the model predicts with that too. The bound favours
+    few clusters, which is right for reading them, but an average of finer clusterings predicts better.
+    """
 
     responsibilities: dict[str, Tensor]
     posterior: factors.Posterior
     run: Run
+    unmerged: "Restart | None" = None
 
     @property
     def bound(self) -> float:
@@ -43,11 +49,26 @@ class Restart:
         """Each label's likeliest cluster, in the users' numbering."""
         return self.numbering(clustering)[self.responsibilities[clustering].argmax(1)]
 
+    @property
+    def members(self) -> list["Restart"]:
+        """What predictions average. The finer state counts twice."""
+        return [self, self.unmerged, self.unmerged] if self.unmerged else [self]
+
+    def bound_to(self, sites: Mapping[str, Any]) -> Self:
+        """With each factor's transform restored; see `factors.bind`."""
+        return replace(self, posterior=factors.bind(self.posterior, sites))
+
     def pack(self) -> dict[str, Any]:
         """As names and arrays."""
-        return {"responsibilities": self.responsibilities, "posterior": factors.pack(self.posterior), "run": asdict(self.run)}
+        return {
+            "responsibilities": self.responsibilities,
+            "posterior": factors.pack(self.posterior),
+            "run": asdict(self.run),
+            "unmerged": self.unmerged and self.unmerged.pack(),
+        }
 
     @classmethod
     def unpack(cls, packed: dict[str, Any]) -> Self:
         """The inverse of `pack`."""
-        return cls(packed["responsibilities"], factors.unpack(packed["posterior"]), Run(**packed["run"]))
+        unmerged = packed["unmerged"] and cls.unpack(packed["unmerged"])
+        return cls(packed["responsibilities"], factors.unpack(packed["posterior"]), Run(**packed["run"]), unmerged)

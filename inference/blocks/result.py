@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Iterable
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, fields
 from functools import cached_property
 from typing import Any, Self
 
@@ -14,7 +14,6 @@ from cobayes.data import InputError, InputWarning, Relation
 from cobayes.data.errors import listing, require_choice, require_count, require_memory, tails
 from cobayes.data.labels import locate, require_columns, require_known
 from cobayes.data.parsing import numbers
-from cobayes.inference import factors
 from cobayes.inference.blocks import checks, dense, export, fold_in
 from cobayes.inference.blocks.predictive import Draws, Predictor
 from cobayes.inference.blocks.program import Program
@@ -49,7 +48,9 @@ class BlockFit(Fit):
     @cached_property
     def _predictor(self) -> Predictor:
         with isolated(self.seed):
-            return Predictor(self._program, self.restarts, self.is_dense)
+            return Predictor(
+                self._program, [each for restart in self.restarts for each in restart.members], self.is_dense
+            )
 
     def _owner(self, axis: str) -> str:
         require_choice("axis", axis, self.data.axes)
@@ -65,7 +66,9 @@ class BlockFit(Fit):
         """
         owner, best = self._owner(axis), self.restarts[0]
         chance = best.responsibilities[owner].amax(1).numpy()
-        return pd.DataFrame({"label": self.data.labels[axis], "cluster": best.assignments(owner).numpy(), "probability": chance})
+        return pd.DataFrame(
+            {"label": self.data.labels[axis], "cluster": best.assignments(owner).numpy(), "probability": chance}
+        )
 
     def stability(self, axis: str) -> pd.DataFrame:
         """How well the restarts agree on each label's companions: ``label``, ``cluster`` and ``stability``.
@@ -99,7 +102,9 @@ class BlockFit(Fit):
 
     def _find(self, label: Any, axis: str | None) -> tuple[str, int]:
         """A label's axis, by default the first that has it, and its position there."""
-        axis = axis or next((name for name in self.data.axes if locate(self.data.labels[name], [label])[0] >= 0), self.data.axes[0])
+        axis = axis or next(
+            (name for name in self.data.axes if locate(self.data.labels[name], [label])[0] >= 0), self.data.axes[0]
+        )
         return axis, int(require_known(self.data.labels[self._owner(axis)], [label], axis)[0])
 
     def similar(self, label: Any, k: int | None = 10, *, axis: str | None = None) -> pd.DataFrame:
@@ -135,7 +140,9 @@ class BlockFit(Fit):
         require_choice("value", value, [None, *names])
         axis, at = self._find(label, axis)
         with isolated(self.seed):
-            codes, scores = best_cells(self._predictor, self.data.axes.index(axis), at, k, by, names.index(value) if value else 0)
+            codes, scores = best_cells(
+                self._predictor, self.data.axes.index(axis), at, k, by, names.index(value) if value else 0
+            )
         return self.predict(self.data.cell_frame(codes)).drop(columns="new_label").assign(score=scores)
 
     def extend(self, entries: pd.DataFrame, unknown: pd.DataFrame | None = None) -> "BlockFit":
@@ -150,7 +157,9 @@ class BlockFit(Fit):
             restarts = fold_in.fold_in(Program(self.model, relation), self.data, self.restarts, self.method)
         return BlockFit(self.model, relation, self.method, self.seed, restarts)
 
-    def assign(self, entries: pd.DataFrame, axis: str | None = None, *, unknown: pd.DataFrame | None = None) -> pd.DataFrame:
+    def assign(
+        self, entries: pd.DataFrame, axis: str | None = None, *, unknown: pd.DataFrame | None = None
+    ) -> pd.DataFrame:
         """The clusters of the new labels in these entries, in this fit's numbering, without refitting.
 
         Returns
@@ -161,18 +170,25 @@ class BlockFit(Fit):
         wider, best, tables = self.extend(entries, unknown), self.restarts[0], {}
         for name in self.data.clusterings if axis is None else [axis]:
             owner, labels = self._owner(name), wider.data.labels[name]
-            new = locate(self.data.labels[name], labels) < 0
-            chance, cluster = wider.restarts[0].responsibilities[owner][new][:, best.occupied[owner]].max(1)
-            tables[name] = pd.DataFrame({"label": labels[new], "cluster": cluster.numpy(), "probability": chance.numpy()})
+            new = np.flatnonzero(locate(self.data.labels[name], labels) < 0)
+            chance, cluster = wider.restarts[0].responsibilities[owner][new.tolist()][:, best.occupied[owner]].max(1)
+            tables[name] = pd.DataFrame(
+                {"label": labels[new], "cluster": cluster.numpy(), "probability": chance.numpy()}
+            )
         filled = {name: table for name, table in tables.items() if len(table)} or tables
         return pd.concat(filled, names=["axis"]).reset_index("axis").reset_index(drop=True)
 
     def blocks(self, level: float = 0.9) -> pd.DataFrame:
-        """A row for each block: its size, and the presence and mean value of a typical cell, with credible intervals."""
+        """A row for each block: its size, and a typical cell's presence and mean value, with credible intervals."""
         ends = tails(level)
         size = sum(factor.mean.numel() for factor in self.restarts[0].posterior.values())
         with isolated(self.seed):
-            draws = Draws(self._program, self.restarts[0], int(np.clip(2e7 / size, 100, 200 if self.is_dense else 1000)), self.is_dense)
+            draws = Draws(
+                self._program,
+                self.restarts[0],
+                int(np.clip(2e7 / size, 100, 200 if self.is_dense else 1000)),
+                self.is_dense,
+            )
             return block_table(draws, None if self.method == "map" else ends)
 
     def _locate(self, cells: pd.DataFrame) -> np.ndarray:
@@ -182,7 +198,11 @@ class BlockFit(Fit):
             if cells[axis].isna().any():
                 raise InputError(f"Row {cells.index[cells[axis].isna()][0]} of the cells has no {axis!r}.")
         codes = np.stack([locate(self.data.labels[axis], cells[axis]) for axis in self.data.axes])
-        new = [f"{axis} {listing(cells[axis][at < 0].unique(), 3)}" for axis, at in zip(self.data.axes, codes, strict=True) if (at < 0).any()]
+        new = [
+            f"{axis} {listing(cells[axis][at < 0].unique(), 3)}"
+            for axis, at in zip(self.data.axes, codes, strict=True)
+            if (at < 0).any()
+        ]
         if new:
             message = f"New labels ({'; '.join(new)}) get the prior prediction, for a typical member of their axis."
             warnings.warn(message, InputWarning, stacklevel=3)
@@ -192,7 +212,7 @@ class BlockFit(Fit):
         values = np.full((len(cells), len(self.data.value_names)), np.nan)
         for at, name in enumerate(self.data.value_names):
             if name in cells:
-                values[:, at] = numbers(cells[name], lambda row, name=name: f"Row {cells.index[row]}, column {name!r}")  # type: ignore[misc]
+                values[:, at] = numbers(cells[name], lambda row: f"Row {cells.index[row]}, column {name!r}")
         return values
 
     def predict(self, cells: pd.DataFrame, level: float | None = 0.9) -> pd.DataFrame:
@@ -227,7 +247,9 @@ class BlockFit(Fit):
             if mean.shape[1] and (with_intervals or not told.isnan().all()):
                 conditional, found = self._predictor.values(codes[:, first], told, ends or (0.5, 0.5))
                 mean = torch.where(told.isnan().all(1, keepdim=True), mean, conditional)
-                quantiles = torch.stack([found[0].minimum(mean), found[1].maximum(mean)]) if with_intervals else quantiles
+                quantiles = (
+                    torch.stack([found[0].minimum(mean), found[1].maximum(mean)]) if with_intervals else quantiles
+                )
         result["presence"] = chance.numpy()[back]
         for at, name in enumerate(self.data.value_names[: mean.shape[1]]):
             for suffix, column in (("mean", mean), ("low", quantiles[0]), ("high", quantiles[1])):
@@ -280,6 +302,8 @@ class BlockFit(Fit):
         with isolated(0):
             sites = dense.dense_sites(model, relation) if state["is_dense"] else Program(model, relation).sites
         if set(sites) != set(restarts[0].posterior):
-            raise InputError(f"The fit has the sites {sorted(restarts[0].posterior)}, but this model has {sorted(sites)}.")
-        restarts = [replace(restart, posterior=factors.bind(restart.posterior, sites)) for restart in restarts]
+            raise InputError(
+                f"The fit has the sites {sorted(restarts[0].posterior)}, but this model has {sorted(sites)}."
+            )
+        restarts = [restart.bound_to(sites) for restart in restarts]
         return cls(model, relation, state["method"], state["seed"], restarts, state["is_dense"])

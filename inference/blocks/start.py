@@ -30,7 +30,10 @@ class Embedder:
         self._features = Features(cells, [None, *features] if relation.absences else features)
         self._scales = [torch.ones(size, 1) for size in relation.shape]
         if balanced:
-            counts = [torch.bincount(at, minlength=size).double() for at, size in zip(cells.codes, relation.shape, strict=True)]
+            counts = [
+                torch.bincount(at, minlength=size).double()
+                for at, size in zip(cells.codes, relation.shape, strict=True)
+            ]
             self._scales = [(count + count.mean() / 10).rsqrt().unsqueeze(1) for count in counts]
 
     def embed(self, clusters: Sequence[int]) -> dict[str, Tensor]:
@@ -78,6 +81,8 @@ def k_means(points: Tensor, count: int) -> Tensor:
         used = points if step == _LLOYD_STEPS - 1 else sample
         assigned = torch.addmm(means.square().sum(1), used, means.T, alpha=-2).argmin(1)
         sizes = torch.bincount(assigned, minlength=len(means)).unsqueeze(1)
-        means = torch.where(sizes > 0, torch.zeros_like(means).index_add_(0, assigned, used) / sizes.clamp(min=1), means)
+        means = torch.where(
+            sizes > 0, torch.zeros_like(means).index_add_(0, assigned, used) / sizes.clamp(min=1), means
+        )
     rank = sizes[:, 0].argsort(descending=True, stable=True).argsort()
     return torch.nn.functional.one_hot(rank[assigned], count).double()

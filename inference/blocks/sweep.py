@@ -24,7 +24,7 @@ def entropy(responsibilities: Tensor) -> float:
 
 def normalise(scores: Tensor) -> Tensor:
     """Responsibilities from log scores."""
-    return torch.nn.functional.threshold_(scores.softmax(1), _NEGLIGIBLE, 0.0)
+    return torch.nn.functional.threshold(scores.softmax(1), _NEGLIGIBLE, 0.0, inplace=True)
 
 
 @dataclass(frozen=True, eq=False)

@@ -80,6 +80,7 @@ class Conjugate(Term):
         # An estimate: it takes one block's prior for all. The bound itself decides.
         prior = self.prior.reshape(-1, self.prior.shape[-1])[0]
         rows = self.statistics.movedim(axis, 0).flatten(1, -2)
+        rows = rows[:, rows.abs().amax((0, 2)) > 1e-6 * rows.abs().amax().clamp(max=1)] if rows.any() else rows
         apart = self.log_normaliser(prior + rows).sum(1)
         chunk = max(1, 2**22 // rows[0].numel())
         pairs = zip(kept.split(chunk), merged.split(chunk), strict=True)
@@ -113,8 +114,16 @@ class Sticks(Term):
         names = list(probe.uses["weights", axis])
         if len(names) != 1 or not probe.serve_only(("weights", axis), names):
             return None
-        prior, sticks, weights = probe.prior(names[0], torch.distributions.Beta), probe.values[names[0]], probe.drawn.weights[axis]
-        if prior is None or sticks.shape != weights[1:].shape or not torch.allclose(weights, weights_of_sticks(sticks), 1e-9, 0):
+        prior, sticks, weights = (
+            probe.prior(names[0], torch.distributions.Beta),
+            probe.values[names[0]],
+            probe.drawn.weights[axis],
+        )
+        if (
+            prior is None
+            or sticks.shape != weights[1:].shape
+            or not torch.allclose(weights, weights_of_sticks(sticks), 1e-9, 0)
+        ):
             return None
         return cls(names[0], probe.program.relation.axes.index(axis), _beta_weights(prior, sticks.shape))
 
@@ -142,7 +151,9 @@ class Sticks(Term):
         sizes, rows = self.sizes.repeat(len(kept), 1), torch.arange(len(kept))
         sizes[rows, kept] += self.sizes[merged]
         sizes[rows, merged] = 0
-        return self.evidence(sizes.sort(descending=True).values) - self.evidence(self.sizes.sort(descending=True).values)
+        return self.evidence(sizes.sort(descending=True).values) - self.evidence(
+            self.sizes.sort(descending=True).values
+        )
 
 
 class PresenceCounts:
@@ -165,7 +176,8 @@ class PresenceCounts:
 class BetaPresence(Conjugate):
     """Bernoulli presence with a Beta prior for each block: Suzuki et al. (2012), Eq. 25, 29 and 30."""
 
-    log_normaliser = staticmethod(log_beta)
+    def log_normaliser(self, natural: Tensor) -> Tensor:
+        return log_beta(natural)
 
     def __init__(self, site: str, prior: Tensor, seen: Observations) -> None:
         self.sites, self.prior, self._counts = [site], prior, PresenceCounts(seen)

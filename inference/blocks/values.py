@@ -1,4 +1,4 @@
-"""Means, quantiles and conditionals of cells' values, whatever their distribution. Shapes are (cells, draws, components)."""
+"""Means, quantiles and conditionals of cells' values. Shapes are (cells, draws, components)."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -56,13 +56,17 @@ class CellValues:
             return mean, mean + variance.sqrt() * torch.special.ndtri(levels)
         levels = levels if self._base.event_shape else levels[..., 0]
         if isinstance(base, torch.distributions.StudentT) and bool((base.df == base.df.flatten()[0]).all()):
-            drawn = base.loc + base.scale * torch.as_tensor(special.stdtrit(float(base.df.flatten()[0]), levels.numpy()))
+            drawn = base.loc + base.scale * torch.as_tensor(
+                special.stdtrit(float(base.df.flatten()[0]), levels.numpy())
+            )
         else:
             try:
                 drawn = base.icdf(levels)
             except NotImplementedError:
                 return self.mean, self.sample()
-        return self.mean, ((drawn if self._base.event_shape else drawn.unsqueeze(-1)) + self._shift).expand(*self._shape, -1)
+        return self.mean, ((drawn if self._base.event_shape else drawn.unsqueeze(-1)) + self._shift).expand(
+            *self._shape, -1
+        )
 
 
 def _conditional(mean: Tensor, covariance: Tensor, told: Tensor) -> tuple[Tensor, Tensor]:
@@ -98,7 +102,12 @@ class GridValues:
     def log_prob(self, values: Tensor) -> Tensor:
         """Of the components that are not NaN."""
         blank = torch.full(self._grids[0].shape(), torch.nan)
-        return self._gather([grid.log_prob(blank.index_put(cells, values[:, 0])) for grid, cells in zip(self._grids, self._cells, strict=True)])
+        return self._gather(
+            [
+                grid.log_prob(blank.index_put(cells, values[:, 0]))
+                for grid, cells in zip(self._grids, self._cells, strict=True)
+            ]
+        )
 
     def given(self, told: Tensor, levels: Tensor) -> tuple[Tensor, Tensor]:
         """The mean and a draw of each component. Given components weigh the draws, but do not move a draw's mean."""

@@ -52,7 +52,9 @@ class CopulaFit(PairFit, TasteFit):
     def _crowds(self) -> Tensor:
         """Chances, shape (draws, people, items)."""
         count, people = self._crowd_size
-        require_memory(4.0 * count * people * len(self._shares), f"A fit of {len(self._shares):,} items", "Keep the commoner items")
+        require_memory(
+            4.0 * count * people * len(self._shares), f"A fit of {len(self._shares):,} items", "Keep the commoner items"
+        )
         crowds = torch.empty(count, people, len(self._shares), dtype=torch.float32)
         with isolated(self.seed):
             for at, (_, drawn) in enumerate(self._draws(count)):
@@ -70,7 +72,9 @@ class CopulaFit(PairFit, TasteFit):
     @cached_property
     def _inflation(self) -> float:
         """The variance of a count, as a multiple of one person's: from the finite population, and from misfit."""
-        items = np.sort(np.argsort(self._shares, kind="stable")[np.unique(np.linspace(0, len(self._shares) - 1, 100).astype(int))])
+        items = np.sort(
+            np.argsort(self._shares, kind="stable")[np.unique(np.linspace(0, len(self._shares) - 1, 100).astype(int))]
+        )
         shares, (a, b) = self._shares[items], np.triu_indices(len(items), 1)
         squared = ((self._joint(items, items)[:, a, b] - shares[a] * shares[b]) ** 2).mean(axis=0).sum()
         dependence = squared / max(1e-300, ((shares * (1 - shares))[a] * (shares * (1 - shares))[b]).sum())
@@ -99,7 +103,9 @@ class CopulaFit(PairFit, TasteFit):
             found[0, part] = members + self._others * share
             if self.method != "map":
                 independent = totals[a[part]] * totals[b[part]] / self.data.population
-                found[1:, part] = self._rest(share, joint.var(axis=0)[at, other], a[part], b[part]).summary(ends, independent - members)
+                found[1:, part] = self._rest(share, joint.var(axis=0)[at, other], a[part], b[part]).summary(
+                    ends, independent - members
+                )
                 found[1:3, part] += members
         return found
 
@@ -121,7 +127,9 @@ class CopulaFit(PairFit, TasteFit):
         ends, groups = tails(level), [self._positions(items) for items in (all_of, any_of, none_of)]
         items = np.unique(np.concatenate(groups))
         if not len(items) or (any_of is not None and not len(groups[1])):
-            raise InputError("count() needs at least one item in all_of, any_of or none_of, and any_of cannot be empty.")
+            raise InputError(
+                "count() needs at least one item in all_of, any_of or none_of, and any_of cannot be empty."
+            )
         event, shares = Event(*(np.isin(items, group) for group in groups)), self._shares[items]
         require_memory(48.0 * len(items) ** 2, f"A count over {len(items):,} items", "Name fewer items")
         members, by_draw, moments = self._members_in(event, items), [], np.zeros((len(items) + 1, len(items)))
@@ -175,7 +183,10 @@ class CopulaFit(PairFit, TasteFit):
         has, lacks, members = (records == 1).float(), (records == 0).float(), self._member_pairs(a, b).diagonal()
         groups: dict[str, Variables] = {}
         logs, predicted = [], []
-        for group, source in (("prior", self._prior_draws(min(draws, 100))), ("posterior", self._draws(draws, paired=False))):
+        for group, source in (
+            ("prior", self._prior_draws(min(draws, 100))),
+            ("posterior", self._draws(draws, paired=False)),
+        ):
             sites, shares = [], []
             for values, drawn in source:
                 chances = crowd(self.model, drawn, tensor(self._shares), people)
@@ -183,15 +194,25 @@ class CopulaFit(PairFit, TasteFit):
                 shares.append((chances[:, a] * chances[:, b]).mean(0).double().numpy())
                 if group == "posterior" and len(records):
                     chances = crowd(self.model, drawn, tensor(self.data.shares), people).clamp(1e-7, 1 - 1e-7)
-                    logs.append((has @ chances.log().T + lacks @ (-chances).log1p().T).logsumexp(1).double() - np.log(people))
+                    logs.append(
+                        (has @ chances.log().T + lacks @ (-chances).log1p().T).logsumexp(1).double() - np.log(people)
+                    )
                     replicas = torch.bernoulli(chances[torch.randint(people, (len(records),))]) * (has + lacks)
                     predicted.append(_record_statistics(replicas, a, b))
-            rest = self._rest(np.array(shares), 0.0, a, b).sample() if self.method != "map" else self._others * np.array(shares)
+            rest = (
+                self._rest(np.array(shares), 0.0, a, b).sample()
+                if self.method != "map"
+                else self._others * np.array(shares)
+            )
             groups[group] = {"both": (["pair"], members + rest)} | self._scalars(sites)
         if len(records):
             dims = {"records_both": ["pair"], "basket_size": ["record"]}
-            groups["observed_data"] = {name: (dims[name], value) for name, value in _record_statistics(has, a, b).items()}
-            groups["posterior_predictive"] = {name: (dims[name], torch.stack([each[name] for each in predicted])) for name in dims}
+            groups["observed_data"] = {
+                name: (dims[name], value) for name, value in _record_statistics(has, a, b).items()
+            }
+            groups["posterior_predictive"] = {
+                name: (dims[name], torch.stack([each[name] for each in predicted])) for name in dims
+            }
             groups["log_likelihood"] = {"records": (["record"], torch.stack(logs))}
         return groups, {}, "joint over all items, with the record's tastes integrated out by Monte Carlo"
 

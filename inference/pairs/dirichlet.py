@@ -81,7 +81,9 @@ class DirichletFit(PairFit):
         with self._restored() as model:
             pairs = Pairs.of(self.data)
             beta = training.concentrations(model, self.data, factors.means(self.posterior), torch.arange(pairs.count))
-        table = pd.DataFrame({name: self.data.items[at] for name, at in zip(["item_a", "item_b"], pairs.items.numpy(), strict=True)})
+        table = pd.DataFrame(
+            {name: self.data.items[at] for name, at in zip(["item_a", "item_b"], pairs.items.numpy(), strict=True)}
+        )
         return table.join(pd.DataFrame(beta.numpy(), columns=["neither", "only_b", "only_a", "both"]))
 
     def _export(self, a: np.ndarray, b: np.ndarray, draws: int) -> tuple[dict[str, Variables], dict[str, Any], str]:
@@ -92,7 +94,9 @@ class DirichletFit(PairFit):
         both = torch.as_tensor(low + width * position)
         shared = factors.draw(self.posterior, draws)
         with self._restored() as model:
-            traces = [poutine.trace(model.model).get_trace(self.data, torch.as_tensor(number)) for _ in range(min(draws, 100))]
+            traces = [
+                poutine.trace(model.model).get_trace(self.data, torch.as_tensor(number)) for _ in range(min(draws, 100))
+            ]
         prior = {name: torch.stack([trace.nodes[name]["value"] for trace in traces]) for name in ["both", *shared]}
         groups: dict[str, Variables] = {
             "posterior": {"both": (["pair"], both)} | {name: ([], value) for name, value in shared.items()},
@@ -104,14 +108,21 @@ class DirichletFit(PairFit):
             cells = (indicators[first].unsqueeze(2) * indicators[second].unsqueeze(1)).flatten(1, 2)
             asked = cells.sum((1, 2)).expand(draws, -1).contiguous()
             groups["observed_data"] = {"records_both": (["pair"], cells[:, 3].sum(1).long())}
-            groups["posterior_predictive"] = {"records_both": (["pair"], torch.binomial(asked, chances[..., 3].clamp(max=1)).long())}
+            groups["posterior_predictive"] = {
+                "records_both": (["pair"], torch.binomial(asked, chances[..., 3].clamp(max=1)).long())
+            }
             groups["log_likelihood"] = {"records": (["record"], torch.einsum("spc,pcr->sr", chances.log(), cells))}
         return groups, {}, "pairwise composite over the selected pairs, not a joint likelihood"
 
     def _findings(self) -> list[Finding]:
-        restarts = Finding("restarts", None, "There is one start. Fit with another seed to see how far the networks vary.")
+        restarts = Finding(
+            "restarts", None, "There is one start. Fit with another seed to see how far the networks vary."
+        )
         if self.knots is None:
-            return [restarts, Finding("Pareto k", None, "A MAP fit has no posterior to check. method='svi' gives intervals.")]
+            return [
+                restarts,
+                Finding("Pareto k", None, "A MAP fit has no posterior to check. method='svi' gives intervals."),
+            ]
         number = self._where(*self._exported_pairs(None))[0]
         with self._restored() as model:
             # Within each gap between two quantiles the stored posterior is taken as flat.
@@ -119,11 +130,20 @@ class DirichletFit(PairFit):
             mass = torch.as_tensor(np.diff(KNOT_LEVELS))
             gap, rows = torch.multinomial(mass, 1000 * len(number), True).reshape(1000, -1), torch.arange(len(number))
             position = torch.as_tensor(self.knots[number])[rows, gap] + gaps[rows, gap] * torch.rand(gap.shape)
-            target = quadrature.log_density(model, self.data, factors.means(self.posterior), torch.as_tensor(number), position)
+            target = quadrature.log_density(
+                model, self.data, factors.means(self.posterior), torch.as_tensor(number), position
+            )
         logs = (target - (mass[gap] / gaps[rows, gap].clamp(min=1e-300)).log()).numpy()
         shape = float(np.median([pareto_k(column) for column in logs.T]))
-        advice = "each count's posterior is close to the one that Eq. 10 defines" if shape < 0.7 else "the guide misses Eq. 10's posterior; use the default guide"
-        text = f"Its median over {len(number)} pairs is {shape:.2f}: {advice}. Intervals leave out doubt about the networks."
+        advice = (
+            "each count's posterior is close to the one that Eq. 10 defines"
+            if shape < 0.7
+            else "the guide misses Eq. 10's posterior; use the default guide"
+        )
+        text = (
+            f"Its median over {len(number)} pairs is {shape:.2f}: {advice}. Intervals leave out doubt about the "
+            "networks."
+        )
         return [restarts, Finding("Pareto k", shape < 0.7, text, {"pareto_k": shape})]
 
     def _pack(self, include_data: bool) -> dict[str, Any]:
@@ -135,7 +155,9 @@ class DirichletFit(PairFit):
         shared = cls._unpack_shared(state)
         with isolated(0):
             posterior = factors.bind(factors.unpack(state["posterior"]), model.fresh().global_sites(shared["data"]))
-        return cls(model, **shared, posterior=posterior, **{name: state[name] for name in ("parameters", "position", "knots")})
+        return cls(
+            model, **shared, posterior=posterior, **{name: state[name] for name in ("parameters", "position", "knots")}
+        )
 
 
 def _with_held_out(data: Aggregates, seed: int) -> Aggregates:
@@ -147,7 +169,9 @@ def _with_held_out(data: Aggregates, seed: int) -> Aggregates:
     return data.keep_records(np.sort(kept)).replace(validation=data.records.iloc[np.sort(held)])
 
 
-def _train(model: PairModel, data: Aggregates, options: Options, steps: int | None = None) -> tuple[DirichletFit, training.Trainer]:
+def _train(
+    model: PairModel, data: Aggregates, options: Options, steps: int | None = None
+) -> tuple[DirichletFit, training.Trainer]:
     with isolated(options.seed_of(0), options.device):
         trainer = training.Trainer(model.fresh(), data, options)
         if options.init is not None:
@@ -162,11 +186,19 @@ def _train(model: PairModel, data: Aggregates, options: Options, steps: int | No
             pairs = Pairs.of(data)
             beta = training.concentrations(trainer.model, data, factors.means(posterior), torch.arange(pairs.count))
             low, high = pairs.bounds(*pairs.items)
-            position = ((beta[:, 3] / beta.sum(1) * data.population - low) / (high - low)).nan_to_num().clamp(0, 1).cpu().numpy()
+            position = (
+                ((beta[:, 3] / beta.sum(1) * data.population - low) / (high - low))
+                .nan_to_num()
+                .clamp(0, 1)
+                .cpu()
+                .numpy()
+            )
         parameters = training.snapshot(trainer.model)
     method = options.method or "svi"
     knots = None if method == "map" else knots
-    return DirichletFit(model, data, method, options.seed, [trainer.run], parameters, factors.to_cpu(posterior), position, knots), trainer
+    return DirichletFit(
+        model, data, method, options.seed, [trainer.run], parameters, factors.to_cpu(posterior), position, knots
+    ), trainer
 
 
 def _choose_weight(model: Any, data: Aggregates, options: Options) -> tuple[DirichletFit, training.Trainer]:
@@ -188,7 +220,9 @@ def fit_dirichlet(model: PairModel, data: Aggregates, options: Options) -> Diric
     """Train with early stopping and, for SVI, give each pair its best factor under the trained networks."""
     count = len(data.items) * (len(data.items) - 1) // 2
     require_memory(800.0 * count, f"A table for each of {count:,} pairs", "Use CopulaCooccurrence or fewer items")
-    if options.init is not None and not (isinstance(options.init, DirichletFit) and options.init.data.items.equals(data.items)):
+    if options.init is not None and not (
+        isinstance(options.init, DirichletFit) and options.init.data.items.equals(data.items)
+    ):
         raise InputError("init must be an earlier fit of this model to the same items.")
     split = _with_held_out(data, options.seed)
     if (options.restarts or 1) > 1:

@@ -17,7 +17,9 @@ _POINTS = (32, 32, 96)
 _NEGLIGIBLE = 12.0
 
 
-def log_density(model: PairModel, data: Aggregates, shared: Mapping[str, Tensor], batch: Tensor, position: Tensor) -> Tensor:
+def log_density(
+    model: PairModel, data: Aggregates, shared: Mapping[str, Tensor], batch: Tensor, position: Tensor
+) -> Tensor:
     """The terms of the objective that belong to each pair, at positions of shape (..., pairs)."""
     with poutine.block():
         trace = poutine.trace(poutine.condition(model.model, {**shared, "position": position})).get_trace(data, batch)
@@ -46,5 +48,7 @@ def marginals(model: PairModel, data: Aggregates, shared: list[dict[str, Tensor]
         levels = torch.tensor(KNOT_LEVELS).expand(len(batch), -1).contiguous()
         above = torch.searchsorted(reached, levels).clamp(1, points - 1)
         before, after = reached.gather(1, above - 1), reached.gather(1, above)
-        knots.append((logits.T.gather(1, above - 1) + step.unsqueeze(1) * (levels - before) / (after - before)).sigmoid())
+        knots.append(
+            (logits.T.gather(1, above - 1) + step.unsqueeze(1) * (levels - before) / (after - before)).sigmoid()
+        )
     return torch.cat(means).cpu().numpy(), torch.cat(knots).cpu().numpy()

@@ -78,7 +78,11 @@ class PairFit(RecordsFit):
         columns = everything if len(rows) == 1 else rows
         if top is None:
             require_room_for_pairs(len(rows))
-            found = [(rows[block][at], columns[other]) for block, wanted in _blocks(rows, columns) for at, other in [np.nonzero(wanted)]]
+            found = [
+                (rows[block][at], columns[other])
+                for block, wanted in _blocks(rows, columns)
+                for at, other in [np.nonzero(wanted)]
+            ]
             a, b = (np.concatenate([part[side] for part in found] or [everything[:0]]) for side in (0, 1))
         else:
             require_count("top", top)
@@ -90,7 +94,9 @@ class PairFit(RecordsFit):
         for block, wanted in _blocks(rows, columns):
             start = int(wanted.any(axis=0).argmax())
             a, b, wanted = rows[block, None], columns[None, start:], wanted[:, start:]
-            first, second = (totals[np.minimum(a, b)], totals[np.maximum(a, b)]) if len(rows) == 1 else (totals[a], totals[b])
+            first, second = (
+                (totals[np.minimum(a, b)], totals[np.maximum(a, b)]) if len(rows) == 1 else (totals[a], totals[b])
+            )
             scores = measure(by, self._means(a[:, 0], b[0]), first, second, self.data.population)
             floor = best[0, -1] if best.shape[1] == top else -np.inf
             at, other = np.nonzero(wanted & (scores > floor))
@@ -105,10 +111,18 @@ class PairFit(RecordsFit):
         mean = mean.clip(*bounds)
         # An interval of whole counts can miss a mean such as 0.02; it is stretched to hold it.
         low, high = np.minimum(low.clip(*bounds), mean), np.maximum(high.clip(*bounds), mean)
-        table = {"item_a": self.data.items[a], "item_b": self.data.items[b], "both": mean, "both_low": low, "both_high": high}
+        table = {
+            "item_a": self.data.items[a],
+            "item_b": self.data.items[b],
+            "both": mean,
+            "both_low": low,
+            "both_high": high,
+        }
         table |= {"bound_low": bounds[0], "bound_high": bounds[1]}
         for name in MEASURES:
-            centre, lower, upper = (measure(name, count, totals[a], totals[b], population) for count in (mean, low, high))
+            centre, lower, upper = (
+                measure(name, count, totals[a], totals[b], population) for count in (mean, low, high)
+            )
             table |= {name: centre, f"{name}_low": np.minimum(lower, centre), f"{name}_high": np.maximum(upper, centre)}
         return pd.DataFrame(table | {"p_lift_above_1": np.where(np.isnan(table["lift"]), np.nan, above)}, copy=False)
 
@@ -119,7 +133,11 @@ class PairFit(RecordsFit):
             chosen = np.sort(varied[:_EXPORTED_ITEMS])
             a, b = chosen[np.array(np.triu_indices(len(chosen), 1))]
             return a, b
-        listed = pairs[["item_a", "item_b"]].to_numpy(dtype=object).tolist() if isinstance(pairs, pd.DataFrame) else list(pairs)
+        listed = (
+            pairs[["item_a", "item_b"]].to_numpy(dtype=object).tolist()
+            if isinstance(pairs, pd.DataFrame)
+            else list(pairs)
+        )
         if not listed or any(len(as_list(pair)) != 2 or pair[0] == pair[1] for pair in listed):
             raise InputError("pairs must list pairs of two different items, or be rows of pairs().")
         a, b = (require_known(self.data.items, [pair[side] for pair in listed], "item") for side in (0, 1))

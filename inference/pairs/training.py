@@ -42,7 +42,10 @@ class _PaperAdam(pyro.optim.PyroOptim):
                 sparse = param.grad is not None and param.grad.is_sparse
                 groups["position" if sparse else "networks" if "$$$" in name else "other"].append(param)
             # The paper sums its loss over a batch, where Pyro scales it up to all pairs; the decay is scaled to match.
-            dense = [{"params": groups["networks"], "weight_decay": self._weight_decay * self._batches}, {"params": groups["other"]}]
+            dense: list[dict[str, Any]] = [
+                {"params": groups["networks"], "weight_decay": self._weight_decay * self._batches},
+                {"params": groups["other"]},
+            ]
             self._optimisers.append(torch.optim.Adam(dense, _RATE, fused=True))
             if groups["position"]:
                 # Dense Adam would carry a pair this much further on its momentum between two visits.
@@ -96,7 +99,13 @@ class Trainer:
             with poutine.block():
                 extra_guide(data)
         optim = options.optim or _PaperAdam(getattr(model, "weight_decay", 0.0), count / self.size)
-        self.stepper = Stepper(lambda data: model.model(data, self._batch), data, sites, replace(options, optim=optim), extra_guide=extra_guide)
+        self.stepper = Stepper(
+            lambda data: model.model(data, self._batch),
+            data,
+            sites,
+            replace(options, optim=optim),
+            extra_guide=extra_guide,
+        )
 
     def position(self) -> Tensor:
         """Each pair's current estimate."""
@@ -167,5 +176,7 @@ def concentrations(model: PairModel, data: Aggregates, shared: Mapping[str, Tens
     """beta for some pairs, shape (pairs, 4), read from the program."""
     held = {name: value for name, value in shared.items() if name != "position"}
     with poutine.block(), torch.no_grad():
-        traces = [poutine.trace(poutine.condition(model.model, held)).get_trace(data, chunk) for chunk in batch.split(2**15)]
+        traces = [
+            poutine.trace(poutine.condition(model.model, held)).get_trace(data, chunk) for chunk in batch.split(2**15)
+        ]
     return torch.cat([trace.nodes["concentration"]["value"] for trace in traces])

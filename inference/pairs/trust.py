@@ -16,8 +16,13 @@ _FEWEST = 4
 def check(data: Aggregates, estimate: Callable[[Aggregates], np.ndarray], folds: int, seed: int) -> Diagnosis:
     """``estimate`` refits the model, and gives its matrix of counts with both."""
     if len(data.records) < _FEWEST:
-        text = f"With {len(data.records)} record(s) nothing can be checked: the estimates rest on the priors. {_FEWEST} is the least."
-        return Diagnosis([Finding("records", None, text, {"beats_independence": None, "features_help": None, "sample_agrees": None})])
+        text = (
+            f"With {len(data.records)} record(s) nothing can be checked: the estimates rest on the priors. {_FEWEST} "
+            "is the least."
+        )
+        return Diagnosis(
+            [Finding("records", None, text, {"beats_independence": None, "features_help": None, "sample_agrees": None})]
+        )
     return Diagnosis([*_cross_validate(_most_varied(data), estimate, folds, seed), _against_totals(data)])
 
 
@@ -34,7 +39,10 @@ def _scores(data: Aggregates, both: np.ndarray, rows: np.ndarray) -> np.ndarray:
     has, lacks, apart = 1.0 * (records == 1), 1.0 * (records == 0), 1 - np.eye(len(totals))
     cells = [(has, has, both), (has, lacks, totals[:, None] - both), (lacks, has, totals - both)]
     cells.append((lacks, lacks, data.population - totals[:, None] - totals + both))
-    logs = sum(((left @ (np.log((cell.clip(min=0) + 0.5) / (data.population + 2)) * apart)) * right).sum(axis=1) for left, right, cell in cells)
+    logs = sum(
+        ((left @ (np.log((cell.clip(min=0) + 0.5) / (data.population + 2)) * apart)) * right).sum(axis=1)
+        for left, right, cell in cells
+    )
     return logs / apart.sum()
 
 
@@ -49,7 +57,9 @@ def _verdict(gains: np.ndarray, weights: np.ndarray) -> tuple[bool | None, float
     return verdict, mean, f"(held-out log score {mean:+.2g} a pair, standard error {error:.2g})"
 
 
-def _cross_validate(data: Aggregates, estimate: Callable[[Aggregates], np.ndarray], folds: int, seed: int) -> list[Finding]:
+def _cross_validate(
+    data: Aggregates, estimate: Callable[[Aggregates], np.ndarray], folds: int, seed: int
+) -> list[Finding]:
     size, totals = len(data.records), data.totals.to_numpy()
     variants = [data, data.replace(features=None)] if data.feature_matrix.size else [data]
     scores, fold_of = np.zeros((len(variants), size)), np.random.default_rng(seed).permutation(size) % folds
@@ -61,15 +71,22 @@ def _cross_validate(data: Aggregates, estimate: Callable[[Aggregates], np.ndarra
     verdict, gain, figures = _verdict(scores[0] - independent, data.record_weights)
     text = {
         True: "The model beats independence on held-out records {}.",
-        None: "The records cannot tell the model from independence {}. More records would; until then, mind the intervals.",
+        None: "The records cannot tell the model from independence {}. Mind the intervals, or get more records.",
         False: "The model does worse than independence on held-out records {}. Do not rely on its lifts.",
     }[verdict]
     findings = [Finding("independence", verdict, text.format(figures), {"beats_independence": verdict, "gain": gain})]
     if len(variants) == 1:
         return [*findings, Finding("features", None, "There are no features that vary.", {"features_help": None})]
     verdict, gain, figures = _verdict(scores[0] - scores[1], data.record_weights)
-    text = {True: "The features helped {}.", None: "The features made no clear difference {}.", False: "The features did harm {}. Fit without them."}[verdict]
-    return [*findings, Finding("features", verdict, text.format(figures), {"features_help": verdict, "feature_gain": gain})]
+    text = {
+        True: "The features helped {}.",
+        None: "The features made no clear difference {}.",
+        False: "The features did harm {}. Fit without them.",
+    }[verdict]
+    return [
+        *findings,
+        Finding("features", verdict, text.format(figures), {"features_help": verdict, "feature_gain": gain}),
+    ]
 
 
 def _against_totals(data: Aggregates) -> Finding:
@@ -82,7 +99,9 @@ def _against_totals(data: Aggregates) -> Finding:
     skewed = abs(excess) > stats.t.ppf(0.995, max(1.0, weights.sum() - 1)) * error + 1e-9
     counted = stats.binom(np.ceil(weights @ known - 1e-9), shares)
     held = weights @ np.nan_to_num(records)
-    odd = data.items[np.minimum(counted.cdf(np.ceil(held - 1e-9)), counted.sf(np.floor(held + 1e-9) - 1)) < 0.005 / len(shares)]
+    odd = data.items[
+        np.minimum(counted.cdf(np.ceil(held - 1e-9)), counted.sf(np.floor(held + 1e-9) - 1)) < 0.005 / len(shares)
+    ]
     text = f"The records hold {expected + excess:.3g} items each, where the totals imply {expected:.3g}."
     if skewed:
         text += f" The sample disagrees with the totals: it leans to {'heavy' if excess > 0 else 'light'} buyers."
@@ -90,4 +109,9 @@ def _against_totals(data: Aggregates) -> Finding:
         text += f" It disagrees with the totals of {listing(odd)}."
     agrees = not skewed and not len(odd)
     text += " That is within chance." if agrees else " Give it survey weights, or expect biased lifts."
-    return Finding("sample", agrees, text, {"sample_agrees": agrees, "basket_size": expected + excess, "expected_basket_size": expected})
+    return Finding(
+        "sample",
+        agrees,
+        text,
+        {"sample_agrees": agrees, "basket_size": expected + excess, "expected_basket_size": expected},
+    )

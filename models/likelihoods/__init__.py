@@ -7,4 +7,4 @@ from cobayes.models.likelihoods.normal_wishart import NormalWishart
 from cobayes.models.likelihoods.poisson import Poisson
 from cobayes.models.likelihoods.student_t import StudentT
 
-__all__ = ["StudentT", "Poisson", "Multinomial", "Categorical", "Likelihood", "NormalWishart", "require_likelihood"]
+__all__ = ["Categorical", "Likelihood", "Multinomial", "NormalWishart", "Poisson", "StudentT", "require_likelihood"]

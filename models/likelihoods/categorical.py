@@ -41,7 +41,8 @@ class Categorical(Likelihood):
         levels = self.levels_of(relation)
         if len(relation.value_names) != 1 or len(levels) > _MOST_LEVELS:
             raise InputError(
-                f"Categorical takes one value column with at most {_MOST_LEVELS} levels, not {len(relation.value_names)} "
+                f"Categorical takes one value column with at most {_MOST_LEVELS} levels, not "
+                f"{len(relation.value_names)} "
                 f"with {len(levels):,}. Use NormalWishart or StudentT for continuous values."
             )
         return {"probs": pyro.sample("probs", simplex_prior("probs_prior", self.probs_prior, len(levels)))}

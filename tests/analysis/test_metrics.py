@@ -26,7 +26,9 @@ def test_adjusted_rand_index_from_pair_counts():
     first, second = RNG.integers(0, 3, 30), RNG.integers(0, 4, 30)
     same = np.array([[first[i] == first[j], second[i] == second[j]] for i, j in itertools.combinations(range(30), 2)])
     chance = same.sum(axis=0).prod() / math.comb(30, 2)
-    assert analysis.adjusted_rand_index(first, second) == pytest.approx((same.all(axis=1).sum() - chance) / (same.sum() / 2 - chance))
+    assert analysis.adjusted_rand_index(first, second) == pytest.approx(
+        (same.all(axis=1).sum() - chance) / (same.sum() / 2 - chance)
+    )
 
 
 def test_purity_and_coverage_with_several_genres():

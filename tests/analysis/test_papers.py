@@ -21,7 +21,9 @@ def test_each_method_gives_tables_that_meet_the_totals_if_it_uses_them(method):
     table = analysis.estimate_pairs(method, DATA)
     assert table[CELLS].sum(axis=1).to_numpy() == pytest.approx(2000)
     assert (table[CELLS] >= 0).all(axis=None)
-    assert np.allclose(table["only_a"] + table["both"], DATA.totals[table["item_a"]]) == (method not in ("ML", "EB", "EB+A"))
+    assert np.allclose(table["only_a"] + table["both"], DATA.totals[table["item_a"]]) == (
+        method not in ("ML", "EB", "EB+A")
+    )
 
 
 def test_ml_counts_the_records_and_raking_matches_iteration():
@@ -29,7 +31,9 @@ def test_ml_counts_the_records_and_raking_matches_iteration():
     tables = analysis.true_tables(counted, DATA.records)
     assert counted[CELLS].to_numpy() == pytest.approx(100 * tables.to_numpy())
     margins = [np.array([2000 - total, total]) for total in DATA.totals[:2]]
-    assert raked.loc[0, CELLS].tolist() == pytest.approx(rake(tables.loc[0].to_numpy().reshape(2, 2) + 0.5, margins).ravel())
+    assert raked.loc[0, CELLS].tolist() == pytest.approx(
+        rake(tables.loc[0].to_numpy().reshape(2, 2) + 0.5, margins).ravel()
+    )
 
 
 def test_users_can_compare_methods_on_their_own_data():
@@ -48,12 +52,24 @@ def test_the_cooccurrence_report_with_a_made_up_movielens_1m(shared_data, tmp_pa
         (tmp_path / name).symlink_to(shared_data / name)
     (tmp_path / "ml-1m").mkdir()
     users, movies = np.nonzero(np.random.default_rng(0).random((600, 4)) < [0.9, 0.8, 0.7, 0.1])
-    (tmp_path / "ml-1m" / "ratings.dat").write_text("".join(f"{user}::{movie}::4::0\n" for user, movie in zip(users, movies, strict=True)))
-    (tmp_path / "ml-1m" / "movies.dat").write_text("".join(f"{movie}::Film::{'Drama|War' if movie else 'Drama'}\n" for movie in range(4)))
+    (tmp_path / "ml-1m" / "ratings.dat").write_text(
+        "".join(f"{user}::{movie}::4::0\n" for user, movie in zip(users, movies, strict=True))
+    )
+    (tmp_path / "ml-1m" / "movies.dat").write_text(
+        "".join(f"{movie}::Film::{'Drama|War' if movie else 'Drama'}\n" for movie in range(4))
+    )
     monkeypatch.setenv("COBAYES_DATA", str(tmp_path))
-    monkeypatch.setattr(cooccurrence, "QUICK", {"sushi": cooccurrence.Grid([20], [10], [0, 0.3]), "movielens": cooccurrence.Grid([20], [5], [0.5])})
+    monkeypatch.setattr(
+        cooccurrence,
+        "QUICK",
+        {"sushi": cooccurrence.Grid([20], [10], [0, 0.3]), "movielens": cooccurrence.Grid([20], [5], [0.5])},
+    )
     # The trained methods have their own test; here the closed-form ones stand in for them.
-    monkeypatch.setattr(cooccurrence, "estimate_pairs", lambda method, *rest: analysis.estimate_pairs("IND" if method == "IND" else "ML", *rest))
+    monkeypatch.setattr(
+        cooccurrence,
+        "estimate_pairs",
+        lambda method, *rest: analysis.estimate_pairs("IND" if method == "IND" else "ML", *rest),
+    )
     text = cooccurrence.reproduce(InProcess(), quick=True).write(tmp_path)
     assert "for 45 of 45 pairs" in text
     assert pd.read_csv(tmp_path / "table6.csv")["published"][7] == 0.0147

@@ -22,7 +22,9 @@ def run(tmp_path, monkeypatch):
     everyone.sum().rename_axis("item").rename("count").to_csv("totals.csv")
     everyone[:12].to_csv("records.csv", index=False)
     features.to_csv("features.csv")
-    blocks((20, 12))[0].to_frame().astype({"a": str}).replace({"a": {"0": "=SUM(1)"}}).to_csv("ratings.csv", index=False)
+    blocks((20, 12))[0].to_frame().astype({"a": str}).replace({"a": {"0": "=SUM(1)"}}).to_csv(
+        "ratings.csv", index=False
+    )
     Margins.from_population(census(), 0).counts.to_csv("margins.csv")
     census()[:30].to_csv("people.csv", index=False)
     return lambda line: CliRunner().invoke(app, line.split())
@@ -34,7 +36,9 @@ def contents(folder):
 
 @pytest.mark.parametrize("options", ["", "--model dirichlet --method map --no-check"])
 def test_cooccur(run, tmp_path, options):
-    done = run(f"cooccur totals.csv --population 2000 --records records.csv --features features.csv --out out {options}")
+    done = run(
+        f"cooccur totals.csv --population 2000 --records records.csv --features features.csv --out out {options}"
+    )
     assert done.exit_code == 0, done.output
     assert set(contents(tmp_path / "out")) == {"pairs.csv", "fit.nc", "lift.png", "pairs.png"}
     pd.testing.assert_frame_equal(pd.read_csv("out/pairs.csv"), load("out/fit.nc").pairs())
@@ -59,7 +63,9 @@ def test_cocluster_and_predict(run, tmp_path, model):
     done = run("predict out cells.csv")
     predicted = pd.read_csv(io.StringIO(done.stdout))
     assert predicted["new_label"].tolist() == [False, True]
-    assert predicted["presence"][0] == pytest.approx(load("out/fit.nc").predict(pd.DataFrame({"a": ["=SUM(1)"], "b": [3]}))["presence"].item())
+    assert predicted["presence"][0] == pytest.approx(
+        load("out/fit.nc").predict(pd.DataFrame({"a": ["=SUM(1)"], "b": [3]}))["presence"].item()
+    )
     assert done.stderr.count("Warning") == 1
 
 
@@ -100,6 +106,8 @@ def test_bad_input_exits_2_with_one_message(run, tmp_path, line, message):
 
 
 def test_help_imports_nothing_heavy():
-    shown = subprocess.run([sys.executable, "-X", "importtime", "-m", "cobayes.cli", "--help"], capture_output=True, text=True, check=True)
+    shown = subprocess.run(
+        [sys.executable, "-X", "importtime", "-m", "cobayes.cli", "--help"], capture_output=True, text=True, check=True
+    )
     assert "cocluster" in shown.stdout
     assert not {"torch", "pandas"} & set(shown.stderr.split())

@@ -63,7 +63,9 @@ def test_weights_count_at_the_effective_sample_size():
 
 
 def test_features_may_be_categorical_blank_or_constant():
-    features = pd.DataFrame({"price": [1.0, 3.0, None], "kind": ["drink", None, "bread"], "same": 7}, ["tea", "jam", "rye"])
+    features = pd.DataFrame(
+        {"price": [1.0, 3.0, None], "kind": ["drink", None, "bread"], "same": 7}, ["tea", "jam", "rye"]
+    )
     assert Aggregates(TOTALS, 100, features=features).feature_matrix.tolist() == [[0.5, 0.5, 1], [1, 0, 0.5], [0, 1, 0]]
 
 
@@ -83,7 +85,11 @@ def test_every_source_gives_the_same_relation():
 
 def test_a_binary_table_has_three_states():
     relation = Relation.from_wide(pd.DataFrame([[1, 0], [None, 1]]), value=None)
-    assert (relation.codes.T.tolist(), relation.unknown.T.tolist(), relation.known_cells) == ([[0, 0], [1, 1]], [[1, 0]], 3)
+    assert (relation.codes.T.tolist(), relation.unknown.T.tolist(), relation.known_cells) == (
+        [[0, 0], [1, 1]],
+        [[1, 0]],
+        3,
+    )
 
 
 @pytest.mark.parametrize(("rule", "expected"), [("mean", 3), ("last", 5), ("sum", 6)])

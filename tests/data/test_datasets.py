@@ -17,11 +17,20 @@ def served(tmp_path, monkeypatch):
     archive = tmp_path / "ml-1m.zip"
     with zipfile.ZipFile(archive, "w") as file:
         file.writestr("ml-1m/ratings.dat", "1::10::5::978300760\n2::10::3::978300761\n2::20::4::978300762\n")
-        file.writestr("ml-1m/movies.dat", "10::Caf\xe9: One (1990)::Comedy|Drama\n20::Two (1991)::Drama\n".encode("latin-1"))
-    server = http.server.HTTPServer(("127.0.0.1", 0), functools.partial(http.server.SimpleHTTPRequestHandler, directory=tmp_path))
+        file.writestr(
+            "ml-1m/movies.dat", "10::Caf\xe9: One (1990)::Comedy|Drama\n20::Two (1991)::Drama\n".encode("latin-1")
+        )
+    server = http.server.HTTPServer(
+        ("127.0.0.1", 0), functools.partial(http.server.SimpleHTTPRequestHandler, directory=tmp_path)
+    )
     threading.Thread(target=server.serve_forever, daemon=True).start()
-    url, checksum = f"http://127.0.0.1:{server.server_port}/ml-1m.zip", "md5:" + hashlib.md5(archive.read_bytes()).hexdigest()
-    monkeypatch.setattr(datasets, "_SOURCES", {"ml-1m": dataclasses.replace(datasets._SOURCES["ml-1m"], url=url, checksum=checksum)})
+    url, checksum = (
+        f"http://127.0.0.1:{server.server_port}/ml-1m.zip",
+        "md5:" + hashlib.md5(archive.read_bytes()).hexdigest(),
+    )
+    monkeypatch.setattr(
+        datasets, "_SOURCES", {"ml-1m": dataclasses.replace(datasets._SOURCES["ml-1m"], url=url, checksum=checksum)}
+    )
     monkeypatch.setattr(pooch, "os_cache", lambda name: tmp_path / "cache")
     monkeypatch.delenv("COBAYES_DATA", raising=False)
     yield archive
@@ -58,4 +67,8 @@ def test_flights_hold_together():
 def test_the_papers_data_have_twenty_features(shared_data):
     sushi, movielens = load_sushi(shared_data), load_movielens(folder=shared_data)
     assert (sushi.records.sum(axis=1) == 5).all()
-    assert (sushi.features.shape, movielens.features.shape, movielens.records.shape) == ((10, 20), (1682, 20), (943, 1682))
+    assert (sushi.features.shape, movielens.features.shape, movielens.records.shape) == (
+        (10, 20),
+        (1682, 20),
+        (943, 1682),
+    )

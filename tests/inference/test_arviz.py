@@ -40,7 +40,9 @@ def test_arviz_works_on_the_export(case, tmp_path):
 
 def test_compare_prefers_the_true_number_of_clusters():
     relation, _ = blocks()
-    exports = {str(count): fit(ContinuousIRM(max_clusters=count), relation, seed=count).to_arviz(draws=100) for count in (1, 6)}
+    exports = {
+        str(count): fit(ContinuousIRM(max_clusters=count), relation, seed=count).to_arviz(draws=100) for count in (1, 6)
+    }
     assert exports["1"].observed_data["cell"].equals(exports["6"].observed_data["cell"])
     assert float(exports["1"].observed_data["present"].mean()) == 0.5
     assert az.compare(exports).index[0] == "6"
@@ -54,8 +56,12 @@ def test_log_likelihood_sums_the_assignments_out():
     posterior = {name: exported.posterior[name].to_numpy()[0] for name in ("presence", "mean", "precision")}
     for at, cell in enumerate(cells.itertuples()):
         weights = np.outer(result.memberships("a").loc[cell.a], result.memberships("b").loc[cell.b])
-        logs = np.log(posterior["presence"]) + stats.norm.logpdf(cell.y0, posterior["mean"][..., 0], posterior["precision"][..., 0, 0] ** -0.5)
-        assert exported.log_likelihood["observation"][0, :, at].to_numpy() == pytest.approx(special.logsumexp(logs, (1, 2), weights), abs=1e-3)
+        logs = np.log(posterior["presence"]) + stats.norm.logpdf(
+            cell.y0, posterior["mean"][..., 0], posterior["precision"][..., 0, 0] ** -0.5
+        )
+        assert exported.log_likelihood["observation"][0, :, at].to_numpy() == pytest.approx(
+            special.logsumexp(logs, (1, 2), weights), abs=1e-3
+        )
 
 
 def test_restarts_are_chains_only_for_what_has_no_cluster_numbers():
@@ -70,7 +76,9 @@ def test_selected_pairs_are_labelled_and_agree_with_the_table():
     result = fit(DirichletCooccurrence(), aggregates(validation=10))
     exported = result.to_arviz([("item0", "item2")], draws=2000)
     assert list(exported.posterior["pair"].to_numpy()) == ["item0 & item2"]
-    assert float(exported.posterior["both"].mean()) == pytest.approx(result.pairs(["item0", "item2"])["both"].item(), rel=0.01)
+    assert float(exported.posterior["both"].mean()) == pytest.approx(
+        result.pairs(["item0", "item2"])["both"].item(), rel=0.01
+    )
     assert "composite" in exported.log_likelihood.attrs["measure"]
     with pytest.raises(InputError, match="did you mean 'item2'"):
         result.to_arviz([("item0", "Item2")])

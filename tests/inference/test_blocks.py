@@ -53,7 +53,12 @@ def test_one_block_matches_the_textbook_posterior():
 
 def test_map_is_the_mode_in_unconstrained_coordinates():
     # With the logit's Jacobian, the mode of Beta(a, b) is a / (a + b).
-    result = fit(IRM(presence_prior=dist.Beta(0.1, 0.1), max_clusters=1), one_block(np.zeros(10), absent=2), method="map", restarts=1)
+    result = fit(
+        IRM(presence_prior=dist.Beta(0.1, 0.1), max_clusters=1),
+        one_block(np.zeros(10), absent=2),
+        method="map",
+        restarts=1,
+    )
     assert result.blocks()["presence"].item() == pytest.approx(10.1 / 30.2, abs=0.003)
 
 
@@ -94,7 +99,12 @@ def test_simulation_follows_held_sites_and_is_recovered():
     given = {"presence": [[0.9, 0.1], [0.1, 0.6]], "a_cluster": np.arange(80) % 2, "b_cluster": np.arange(60) % 2}
     simulated = ContinuousIRM(max_clusters=2).simulate({"a": 80, "b": 60}, given=given, seed=3)
     assert simulated.data.entries / 4800 == pytest.approx(0.425, abs=0.02)
-    assert recovery(fit(ContinuousIRM(), simulated.data), {axis: simulated.truth[f"{axis}_cluster"].to_numpy() for axis in "ab"}) == 1
+    assert (
+        recovery(
+            fit(ContinuousIRM(), simulated.data), {axis: simulated.truth[f"{axis}_cluster"].to_numpy() for axis in "ab"}
+        )
+        == 1
+    )
 
 
 @pytest.mark.parametrize(
@@ -120,7 +130,11 @@ def test_movielens_beats_the_paper(shared_data):
     means = train.groupby("user")["rating"].mean()
     everything = Relation.from_frame(movielens.ratings, ["user", "movie"])
     centred = train.assign(rating=train["rating"] - train["user"].map(means))
-    result = fit(ContinuousIRM(), Relation.from_frame(centred, ["user", "movie"], ["rating"], labels=everything.labels), restarts=2)
+    result = fit(
+        ContinuousIRM(),
+        Relation.from_frame(centred, ["user", "movie"], ["rating"], labels=everything.labels),
+        restarts=2,
+    )
     cells = pd.concat([test, analysis.absent_cells(everything, 20_000)])
     predicted = result.predict(cells, level=None)
     assert analysis.auc(cells["rating"].notna(), predicted["presence"]) > 0.90

@@ -77,7 +77,10 @@ SOFT = {"max_clusters": 3, "concentration": 1.5, "presence_prior": dist.Beta(2.0
         (IRM(**SOFT), with_unknown(blocks((4, 4, 3), (2, 2, 2))[0])),
         (ContinuousIRM(**SOFT), blocks((7, 6))[0]),
         (ContinuousIRM(**SOFT), blocks((7, 6), absences=False)[0]),
-        (ContinuousIRM(likelihood=NormalWishart(mean_prior=[1, -1], mean_weight=0.3), **SOFT), blocks((7, 6), components=2)[0]),
+        (
+            ContinuousIRM(likelihood=NormalWishart(mean_prior=[1, -1], mean_weight=0.3), **SOFT),
+            blocks((7, 6), components=2)[0],
+        ),
         (ContinuousIRM(likelihood=NormalWishart(shared_precision=True), **SOFT), blocks((7, 6), components=2)[0]),
         (ContinuousIRM(likelihood=Poisson(), **SOFT), blocks((7, 6), draw=whole_numbers)[0]),
         (ContinuousIRM(likelihood=Categorical(), **SOFT), blocks((7, 6), draw=whole_numbers)[0]),
@@ -95,7 +98,9 @@ def test_bound_equals_pyros_enumerated_elbo(model, relation):
 def test_bound_of_a_shared_clustering_equals_the_sum_over_all_assignments(self_links):
     edges = [(0, 1), (1, 0), (1, 2), (2, 3), (3, 2), (0, 3)] + [(1, 1), (2, 2)] * self_links
     frame = pd.DataFrame(edges, columns=["a", "b"]).assign(y=np.linspace(-1, 2, len(edges)))
-    relation = Relation.from_frame(frame, ["a", "b"], ["y"], pd.DataFrame({"a": [3, 0], "b": [3, 2]}), shared=["a", "b"])
+    relation = Relation.from_frame(
+        frame, ["a", "b"], ["y"], pd.DataFrame({"a": [3, 0], "b": [3, 2]}), shared=["a", "b"]
+    )
     result = fit(ContinuousIRM(**SOFT), relation, restarts=1)
     shares, posterior = result.restarts[0].responsibilities["a"], result.restarts[0].posterior
     with isolated(0):
@@ -104,12 +109,16 @@ def test_bound_of_a_shared_clustering_equals_the_sum_over_all_assignments(self_l
         for clusters in map(torch.tensor, itertools.product(range(3), repeat=4)):
             chance = shares[range(4), clusters].prod()
             if chance > 0:
-                total += chance * (run_model(result.model, relation, values, {"a": clusters}).log_prob_sum() - chance.log())
+                total += chance * (
+                    run_model(result.model, relation, values, {"a": clusters}).log_prob_sum() - chance.log()
+                )
     assert float(total) == pytest.approx(result.history[-1], abs=1e-4)
 
 
 def test_bound_with_offsets_equals_pyros_on_average():
-    result = fit(CorrectedIRM(max_clusters=2, max_raises=0), blocks((7, 6), components=2, absences=False)[0], restarts=1)
+    result = fit(
+        CorrectedIRM(max_clusters=2, max_raises=0), blocks((7, 6), components=2, absences=False)[0], restarts=1
+    )
     draws = pyro_elbo(result, 300)
     assert draws.mean() == pytest.approx(result.history[-1], abs=4 * draws.std() / 300**0.5)
 
@@ -140,7 +149,11 @@ def test_no_sweep_lowers_the_bound(model, seed):
     from cobayes.inference.blocks.terms import Observations
     from cobayes.inference.options import Options
 
-    relation, _ = blocks(components=2, seed=seed, draw=lambda rng, mean: np.where(rng.random(mean.shape) < 0.2, np.nan, mean + 3 * rng.normal(size=mean.shape)))
+    relation, _ = blocks(
+        components=2,
+        seed=seed,
+        draw=lambda rng, mean: np.where(rng.random(mean.shape) < 0.2, np.nan, mean + 3 * rng.normal(size=mean.shape)),
+    )
     assert (np.diff(fit(model, relation, restarts=1).history) >= 0).all()
     # A fit keeps the older state if a sweep is worse, so the raw updates are checked too.
     with isolated(seed):

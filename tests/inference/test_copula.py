@@ -25,15 +25,26 @@ def result():
 def test_it_beats_independence_and_its_intervals_hold(result):
     table = result.pairs()
     assert result.converged
-    assert analysis.cooccurrence_error(table, EVERYONE) < 0.4 * analysis.cooccurrence_error(analysis.independence(result.data), EVERYONE)
-    assert analysis.interval_coverage(analysis.true_tables(table, EVERYONE)["both"], table["both_low"], table["both_high"]) >= 0.8
+    assert analysis.cooccurrence_error(table, EVERYONE) < 0.4 * analysis.cooccurrence_error(
+        analysis.independence(result.data), EVERYONE
+    )
+    assert (
+        analysis.interval_coverage(analysis.true_tables(table, EVERYONE)["both"], table["both_low"], table["both_high"])
+        >= 0.8
+    )
     assert (result.pairs(level=0.5)["both_high"] < table["both_high"]).all()
 
 
 def test_measures_follow_their_definitions(result):
     row, totals = result.pairs(["item0", "item2"]).iloc[0], result.data.totals
     a, b, both = totals["item0"], totals["item2"], row["both"]
-    expected = [both * 2000 / (a * b), both / b, both / a, both / (a + b - both), both * (2000 - a - b + both) / ((a - both) * (b - both))]
+    expected = [
+        both * 2000 / (a * b),
+        both / b,
+        both / a,
+        both / (a + b - both),
+        both * (2000 - a - b + both) / ((a - both) * (b - both)),
+    ]
     assert row[["lift", "a_given_b", "b_given_a", "jaccard", "odds_ratio"]].tolist() == pytest.approx(expected)
     assert row["lift_low"] == pytest.approx(row["both_low"] * 2000 / (a * b))
     assert row["p_lift_above_1"] > 0.95
@@ -50,12 +61,20 @@ def test_top_and_items_are_parts_of_the_whole(result, by):
 def test_counts_agree_with_pairs_and_with_one_another(result):
     (a, b, c), totals = ITEMS[:3], result.data.totals
     row = result.pairs([a, b]).iloc[0]
-    assert result.count(all_of=[a, b]).tolist() == pytest.approx(row[["both", "both_low", "both_high"]].tolist(), abs=0.01)
+    assert result.count(all_of=[a, b]).tolist() == pytest.approx(
+        row[["both", "both_low", "both_high"]].tolist(), abs=0.01
+    )
     assert result.count(any_of=[a, b])["estimate"] == pytest.approx(totals[a] + totals[b] - row["both"], abs=0.01)
     assert result.count(all_of=a).tolist() == [totals[a]] * 3
     assert result.count(all_of=[a], none_of=[a]).tolist() == [0, 0, 0]
     assert result.count(any_of=ITEMS)["estimate"] + result.count(none_of=ITEMS)["estimate"] == pytest.approx(2000)
-    splits = [([x for x, has in zip((a, b, c), pick, strict=True) if has], [x for x, has in zip((a, b, c), pick, strict=True) if not has]) for pick in itertools.product([0, 1], repeat=3)]
+    splits = [
+        (
+            [x for x, has in zip((a, b, c), pick, strict=True) if has],
+            [x for x, has in zip((a, b, c), pick, strict=True) if not has],
+        )
+        for pick in itertools.product([0, 1], repeat=3)
+    ]
     assert sum(result.count(all_of=yes, none_of=no)["estimate"] for yes, no in splits) == pytest.approx(2000)
     reach = result.count(any_of=[a, b, c])
     assert reach["low"] <= EVERYONE[[a, b, c]].any(axis=1).sum() <= reach["high"]
@@ -79,7 +98,10 @@ def test_fixed_baskets_give_negative_dependence_that_holds_together():
 
 def test_three_items_at_half_can_hold_together():
     records = pd.DataFrame([[1, 0, 0], [0, 1, 0], [0, 0, 1], [1, 1, 0], [1, 0, 1], [0, 1, 1]] * 5, columns=list("abc"))
-    assert fit(CopulaCooccurrence(), Aggregates(pd.Series(500, index=list("abc")), 1000, records)).pairs()["both"].sum() >= 500 - 1e-3
+    assert (
+        fit(CopulaCooccurrence(), Aggregates(pd.Series(500, index=list("abc")), 1000, records)).pairs()["both"].sum()
+        >= 500 - 1e-3
+    )
 
 
 def test_a_census_leaves_no_doubt_unless_it_is_weighted():
@@ -97,7 +119,12 @@ def test_weights_are_honoured_and_blanks_are_not_zeros():
         return fit(CopulaCooccurrence(), data).pairs()["lift"].item()
 
     together, apart = [[1, 1], [0, 0]] * 20, [[1, 0], [0, 1]] * 20
-    assert lift(together + apart, weights=[9] * 40 + [1] * 40) > 1.2 > 0.8 > lift(together + apart, weights=[1] * 40 + [9] * 40)
+    assert (
+        lift(together + apart, weights=[9] * 40 + [1] * 40)
+        > 1.2
+        > 0.8
+        > lift(together + apart, weights=[1] * 40 + [9] * 40)
+    )
     assert lift(together + [[1, None]] * 60) > 1.5
 
 
@@ -122,7 +149,9 @@ def test_priors_and_the_link_move_the_fit():
 def test_normal_tastes_give_the_bivariate_normal_count():
     model = CopulaCooccurrence(general_prior=1.0, strength_prior=0.0, dispersion_prior=2.0)
     both = fit(model, Aggregates(pd.Series({"a": 200, "b": 600}), 1000)).pairs()["both"].item()
-    assert both == pytest.approx(1000 * stats.multivariate_normal(cov=[[1, 0.5], [0.5, 1]]).cdf(stats.norm.ppf([0.2, 0.6])), abs=1)
+    assert both == pytest.approx(
+        1000 * stats.multivariate_normal(cov=[[1, 0.5], [0.5, 1]]).cdf(stats.norm.ppf([0.2, 0.6])), abs=1
+    )
 
 
 def test_map_has_no_intervals_and_simulation_meets_the_shares():
@@ -147,7 +176,9 @@ def test_check_trusts_a_fair_sample_and_spots_heavy_buyers(result):
 def test_the_papers_model_chooses_lambda_on_held_out_records():
     data = aggregates(validation=20)
     chosen = fit(DirichletCooccurrence(latent_weight="auto"), data, method="map", max_steps=150, tolerance=1)
-    fixed = fit(DirichletCooccurrence(latent_weight=chosen.model.latent_weight), data, method="map", max_steps=150, tolerance=1)
+    fixed = fit(
+        DirichletCooccurrence(latent_weight=chosen.model.latent_weight), data, method="map", max_steps=150, tolerance=1
+    )
     pd.testing.assert_frame_equal(chosen.pairs(), fixed.pairs())
     with pytest.raises(InputError, match="validation"):
         fit(DirichletCooccurrence(latent_weight="auto"), aggregates(records=2))
@@ -156,6 +187,8 @@ def test_the_papers_model_chooses_lambda_on_held_out_records():
 @pytest.mark.parametrize(("size", "a", "b"), [(3, 0.2, 9), (40, 2, 30), (40, 30, 2), (5000, 3, 7), (5000, 0.3, 900)])
 def test_count_intervals_match_the_beta_binomial(size, a, b):
     exact = stats.betabinom(size, a, b, loc=10)
-    low, high, above = Counts(*np.array([[exact.mean()], [exact.var()], [10], [10 + size]])).summary((0.05, 0.95), np.array([exact.median()]))[:, 0]
+    low, high, above = Counts(*np.array([[exact.mean()], [exact.var()], [10], [10 + size]])).summary(
+        (0.05, 0.95), np.array([exact.median()])
+    )[:, 0]
     assert [low, high] == pytest.approx(exact.ppf([0.05, 0.95]), rel=0.002)
     assert above == pytest.approx(exact.sf(exact.median()), abs=0.002)

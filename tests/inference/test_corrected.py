@@ -10,7 +10,9 @@ from cobayes.models import IRM, Categorical, ContinuousIRM, CorrectedIRM, Poisso
 
 RNG = np.random.default_rng(0)
 TRUTH = {"a": np.arange(120) % 2, "b": np.arange(90) % 3}
-ACTIVITY, OFFSET = ([draw(size=len(each)) for each in TRUTH.values()] for draw in (lambda size: RNG.lognormal(0, 0.6, size), RNG.normal))
+ACTIVITY, OFFSET = (
+    [draw(size=len(each)) for each in TRUTH.values()] for draw in (lambda size: RNG.lognormal(0, 0.6, size), RNG.normal)
+)
 BLOCK = np.ix_(*TRUTH.values())
 CHANCE = -np.expm1(-np.array([[1.0, 0.1, 0.4], [0.1, 0.9, 0.4]])[BLOCK] * np.outer(*ACTIVITY))
 MEAN = np.array([[1.0, -1.0, 0.0], [-1.0, 0.0, 1.5]])[BLOCK] + np.add.outer(*OFFSET)
@@ -37,7 +39,12 @@ def test_clusters_mean_taste_and_not_popularity(result):
 
 
 @pytest.mark.parametrize(
-    "settings", [{"likelihood": StudentT()}, {"activity_prior": dist.LogNormal(0.0, 1.0)}, {"offset_prior": dist.Laplace(0.0, 1.0)}]
+    "settings",
+    [
+        {"likelihood": StudentT()},
+        {"activity_prior": dist.LogNormal(0.0, 1.0)},
+        {"offset_prior": dist.Laplace(0.0, 1.0)},
+    ],
 )
 def test_swapped_parts_fall_to_gradient_steps_and_still_fit(settings):
     result = fit(CorrectedIRM(**settings, **SMALL), DATA, restarts=1, batch_size=2000)
@@ -49,7 +56,9 @@ def test_swapped_parts_fall_to_gradient_steps_and_still_fit(settings):
 
 
 def test_tight_priors_hold_activities_and_offsets_in_closed_form():
-    model = CorrectedIRM(activity_prior=dist.Gamma(1e6, 1e6), offset_prior=dist.Normal(0.0, 1e-4), max_clusters=1, max_raises=0)
+    model = CorrectedIRM(
+        activity_prior=dist.Gamma(1e6, 1e6), offset_prior=dist.Normal(0.0, 1e-4), max_clusters=1, max_raises=0
+    )
     result = fit(model, DATA, restarts=1)
     predicted = result.predict(GRID, level=None)
     assert result.method == "vb"
@@ -57,7 +66,9 @@ def test_tight_priors_hold_activities_and_offsets_in_closed_form():
     assert predicted["y_mean"].std() < 0.01
 
 
-@pytest.mark.parametrize(("likelihood", "values"), [(Poisson(), np.exp(VALUES / 2).round()), (Categorical(), VALUES.round().clip(-2, 2))])
+@pytest.mark.parametrize(
+    ("likelihood", "values"), [(Poisson(), np.exp(VALUES / 2).round()), (Categorical(), VALUES.round().clip(-2, 2))]
+)
 def test_counts_and_levels_get_offsets_too(likelihood, values):
     relation = Relation.from_array(values[:50], ["a", "b"], "y")
     predicted = fit(CorrectedIRM(likelihood=likelihood, **SMALL), relation, restarts=1).predict(relation.to_frame())
@@ -73,8 +84,12 @@ def test_a_reached_truncation_is_raised_at_most_twice():
 @pytest.mark.parametrize("model", [IRM(), CorrectedIRM()])
 def test_unknown_cells_are_not_absent(model):
     present = np.random.default_rng(0).random((60, 50)) < 0.6
-    relation = Relation.from_array(np.where(np.random.default_rng(1).random((60, 50)) < 0.5, np.nan, present), ["a", "b"], None)
-    assert fit(model, relation, restarts=1).predict(relation.cell_frame(relation.unknown))["presence"].mean() == pytest.approx(0.6, abs=0.03)
+    relation = Relation.from_array(
+        np.where(np.random.default_rng(1).random((60, 50)) < 0.5, np.nan, present), ["a", "b"], None
+    )
+    assert fit(model, relation, restarts=1).predict(relation.cell_frame(relation.unknown))[
+        "presence"
+    ].mean() == pytest.approx(0.6, abs=0.03)
 
 
 @pytest.mark.parametrize("model", [ContinuousIRM(), CorrectedIRM()])
@@ -88,7 +103,9 @@ def test_values_alone_and_tensors(model):
 def test_a_network_has_one_clustering(model, self_links):
     group = np.arange(60) % 3
     links = np.random.default_rng(0).random((60, 60)) < np.where(group[:, None] == group, 0.7, 0.05)
-    relation = Relation.from_array(links if self_links else links & ~np.eye(60, dtype=bool), ["a", "b"], shared=["a", "b"])
+    relation = Relation.from_array(
+        links if self_links else links & ~np.eye(60, dtype=bool), ["a", "b"], shared=["a", "b"]
+    )
     result = fit(model, relation, restarts=2)
     pd.testing.assert_frame_equal(result.clusters("a"), result.clusters("b"))
     assert recovery(result, {"a": group, "b": group}) == 1
@@ -117,7 +134,9 @@ def test_new_labels_are_assigned_without_refitting(model):
     result = fit(model, Relation.from_frame(frame[frame["a"] < 60], ["a", "b"], ["y0"]), restarts=1)
     number = dict(zip(truth["a"][:60], result.clusters("a")["cluster"], strict=True))
     assigned = result.assign(frame[frame["a"] >= 60])
-    assert assigned[["axis", "label", "cluster"]].to_numpy().tolist() == [["a", at, number[truth["a"][at]]] for at in range(60, 66)]
+    assert assigned[["axis", "label", "cluster"]].to_numpy().tolist() == [
+        ["a", at, number[truth["a"][at]]] for at in range(60, 66)
+    ]
     wider, new = result.extend(frame[frame["a"] >= 60]), frame[frame["a"] >= 60]
     pd.testing.assert_frame_equal(wider.memberships("b"), result.memberships("b"))
     assert analysis.rmse(new["y0"], wider.predict(new)["y0_mean"]) < 0.6

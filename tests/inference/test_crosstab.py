@@ -12,7 +12,10 @@ EVERYONE = census()
 
 
 def margins(**counts):
-    return pd.DataFrame([(name, f"{name}{at}", count) for name, each in counts.items() for at, count in enumerate(each)], columns=["variable", "level", "count"])
+    return pd.DataFrame(
+        [(name, f"{name}{at}", count) for name, each in counts.items() for at, count in enumerate(each)],
+        columns=["variable", "level", "count"],
+    )
 
 
 def truth(table, variables):
@@ -30,7 +33,10 @@ def test_tables_meet_the_margins_and_beat_independence(result, variables):
     for name in variables:
         assert table.groupby(name)["count"].sum().to_dict() == pytest.approx(EVERYONE[name].value_counts().to_dict())
     independent = analysis.independent_table(result.data, *variables)
-    assert np.abs(table["count"] - truth(table, variables)).sum() < 0.5 * np.abs(independent["count"] - truth(table, variables)).sum()
+    assert (
+        np.abs(table["count"] - truth(table, variables)).sum()
+        < 0.5 * np.abs(independent["count"] - truth(table, variables)).sum()
+    )
     assert analysis.interval_coverage(truth(table, variables), table["count_low"], table["count_high"]) >= 0.8
 
 
@@ -61,7 +67,9 @@ def test_an_unseen_level_is_positive_and_impossible_cells_stay_empty():
 
 
 def test_cells_that_the_constraints_force_to_zero():
-    table = fit(Crosstab(), Margins(margins(a=[40, 60], b=[40, 60]), impossible=[{"a": "a0", "b": "b1"}])).table("a", "b")
+    table = fit(Crosstab(), Margins(margins(a=[40, 60], b=[40, 60]), impossible=[{"a": "a0", "b": "b1"}])).table(
+        "a", "b"
+    )
     assert table["count"].tolist() == pytest.approx([40, 0, 0, 60])
 
 
@@ -78,13 +86,29 @@ def test_a_prior_without_dependence_gives_independence_and_features_are_used():
     ("counts", "options", "message"),
     [
         (margins(a=[40, 60], b=[50, 51]), {}, "100.*101.*rescale"),
-        (margins(a=[40, 60], b=[30, 70]), {"impossible": [{"a": "a0", "b": "b1"}, {"a": "a1", "b": "b0"}]}, "40 people have a = 'a0'.*30"),
+        (
+            margins(a=[40, 60], b=[30, 70]),
+            {"impossible": [{"a": "a0", "b": "b1"}, {"a": "a1", "b": "b0"}]},
+            "40 people have a = 'a0'.*30",
+        ),
         (margins(a=[40, "<5"], b=[30, 15]), {}, "'a1'.*suppressed"),
         (margins(a=[0.4, 0.6], b=[0.3, 0.7]), {}, "unit"),
-        (margins(a=[1, 9], b=[5, 5]), {"records": pd.DataFrame({"a": ["a0", "a0"], "b": ["b0", "b1"]})}, "2 records have a = 'a0'"),
+        (
+            margins(a=[1, 9], b=[5, 5]),
+            {"records": pd.DataFrame({"a": ["a0", "a0"], "b": ["b0", "b1"]})},
+            "2 records have a = 'a0'",
+        ),
         (margins(a=[1, 9], b=[5, 5]), {"records": pd.DataFrame({"a": ["A0"], "b": ["b0"]})}, "did you mean 'a0'"),
-        (margins(a=[5, 5], b=[5, 5]), {"records": pd.DataFrame({"a": ["a0"], "b": ["b0"]}), "impossible": [{"a": "a0", "b": "b0"}]}, "impossible"),
-        (margins(a=[5, 5], b=[5, 5]), {"joint": pd.DataFrame({"a": ["a0", "a1"], "b": ["b0", "b1"], "count": [4, 6]})}, "its margin is 5"),
+        (
+            margins(a=[5, 5], b=[5, 5]),
+            {"records": pd.DataFrame({"a": ["a0"], "b": ["b0"]}), "impossible": [{"a": "a0", "b": "b0"}]},
+            "impossible",
+        ),
+        (
+            margins(a=[5, 5], b=[5, 5]),
+            {"joint": pd.DataFrame({"a": ["a0", "a1"], "b": ["b0", "b1"], "count": [4, 6]})},
+            "its margin is 5",
+        ),
     ],
 )
 def test_bad_margins_are_named(counts, options, message):
@@ -94,5 +118,9 @@ def test_bad_margins_are_named(counts, options, message):
 
 def test_rescaling_says_so_and_shares_need_a_population():
     with pytest.warns(InputWarning, match="rescaled"):
-        assert Margins(margins(a=[40, 60], b=[50, 51]), rescale=True).counts.groupby("variable").sum().tolist() == pytest.approx([100, 100])
-    assert Margins(margins(a=["40%", "60%"], b=["30%", "70%"]), population=200).counts.tolist() == pytest.approx([80, 120, 60, 140])
+        assert Margins(margins(a=[40, 60], b=[50, 51]), rescale=True).counts.groupby(
+            "variable"
+        ).sum().tolist() == pytest.approx([100, 100])
+    assert Margins(margins(a=["40%", "60%"], b=["30%", "70%"]), population=200).counts.tolist() == pytest.approx(
+        [80, 120, 60, 140]
+    )

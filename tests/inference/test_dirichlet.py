@@ -19,7 +19,11 @@ def test_svi_matches_quadrature_of_eq_10(weight):
     data = aggregates(validation=10)
     result = fit(DirichletCooccurrence(latent_weight=weight), data, method="svi")
     for pair, beta in zip(result.pairs().itertuples(), result.concentrations()[CELLS].to_numpy(), strict=True):
-        both, a, b = np.linspace(pair.bound_low, pair.bound_high, 20_001), data.totals[pair.item_a], data.totals[pair.item_b]
+        both, a, b = (
+            np.linspace(pair.bound_low, pair.bound_high, 20_001),
+            data.totals[pair.item_a],
+            data.totals[pair.item_b],
+        )
         cells = np.stack([data.population - a - b + both, b - both, a - both, both], 1)
         density = special.softmax(weight * (special.gammaln(cells + beta) - special.gammaln(cells + 1)).sum(1))
         assert pair.both == pytest.approx(density @ both, abs=0.5)
@@ -35,10 +39,15 @@ def test_eq_9_matches_scipy():
 
 @pytest.mark.parametrize("network", [None, torch.nn.Linear(4, 1)])
 def test_swapping_two_items_changes_no_concentration(network):
-    data, model = aggregates(), DirichletCooccurrence(neither_network=network, one_network=network, both_network=network)
+    data, model = (
+        aggregates(),
+        DirichletCooccurrence(neither_network=network, one_network=network, both_network=network),
+    )
     first, second = torch.triu_indices(6, 6, 1)
     with isolated(0):
-        forward, backward = (model.concentrations(data, torch.tensor(3.0), *order) for order in ((first, second), (second, first)))
+        forward, backward = (
+            model.concentrations(data, torch.tensor(3.0), *order) for order in ((first, second), (second, first))
+        )
     torch.testing.assert_close(forward, backward[:, [0, 2, 1, 3]])
 
 
@@ -57,7 +66,9 @@ def test_tables_meet_their_margins_at_a_population_of_a_billion(method):
 def test_features_and_records_beat_independence(batch_size):
     everyone, features = shoppers(items=10)
     data = Aggregates.from_population(everyone, 60, features, validation=30)
-    error = cooccurrence_error(fit(DirichletCooccurrence(), data, method="map", batch_size=batch_size).pairs(), everyone)
+    error = cooccurrence_error(
+        fit(DirichletCooccurrence(), data, method="map", batch_size=batch_size).pairs(), everyone
+    )
     assert error < 0.8 * cooccurrence_error(independence(data), everyone)
 
 
@@ -74,7 +85,11 @@ def test_simulated_tables_hold_everyone():
 
 def test_sushi_is_well_ahead_of_independence(shared_data):
     sushi = load_sushi(shared_data)
-    samples = [Aggregates.from_population(sushi.records, 20, sushi.features, validation=10, seed=seed) for seed in range(3)]
-    errors = [cooccurrence_error(fit(DirichletCooccurrence(), data, method="map").pairs(), sushi.records) for data in samples]
+    samples = [
+        Aggregates.from_population(sushi.records, 20, sushi.features, validation=10, seed=seed) for seed in range(3)
+    ]
+    errors = [
+        cooccurrence_error(fit(DirichletCooccurrence(), data, method="map").pairs(), sushi.records) for data in samples
+    ]
     assert cooccurrence_error(independence(samples[0]), sushi.records) == pytest.approx(0.1222, abs=1e-4)
     assert np.mean(errors) < 0.1

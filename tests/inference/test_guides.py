@@ -40,7 +40,9 @@ def test_guides_and_optimisers(options, tmp_path):
     relation, truth = blocks((40, 30))
     result, cells = fit(MODEL, relation, restarts=1, **options), relation.to_frame()[["a", "b"]]
     assert (result.method, recovery(result, truth)) == ("svi", 1)
-    assert result.predict(cells)["y0_mean"].to_numpy() == pytest.approx(truth["mean"][truth["a"][cells["a"]], truth["b"][cells["b"]], 0], abs=0.3)
+    assert result.predict(cells)["y0_mean"].to_numpy() == pytest.approx(
+        truth["mean"][truth["a"][cells["a"]], truth["b"][cells["b"]], 0], abs=0.3
+    )
     result.save(tmp_path / "fit.nc")
     pd.testing.assert_frame_equal(load(tmp_path / "fit.nc").predict(cells), result.predict(cells))
 
@@ -51,7 +53,9 @@ def test_a_hand_written_guide_is_the_posterior():
             pyro.sample("presence", dist.Beta(900.0, 100.0))
 
     data = one_block(np.zeros(10), absent=5)
-    assert fit(IRM(max_clusters=1), data, guide=guide, restarts=1).blocks()["presence"].item() == pytest.approx(0.9, abs=0.005)
+    assert fit(IRM(max_clusters=1), data, guide=guide, restarts=1).blocks()["presence"].item() == pytest.approx(
+        0.9, abs=0.005
+    )
     with pytest.raises(InputError, match="no site for"):
         fit(IRM(max_clusters=1), data, guide=lambda relation: None)
 
@@ -76,7 +80,9 @@ def test_a_hand_written_loop_and_predictive_on_a_block_model(own_store):
     assert adjusted_rand_index(pyro.param("a_logits").argmax(1), truth["a"]) > 0.8
     drawn = Predictive(pyro.poutine.uncondition(MODEL.model), guide=MODEL.guide, num_samples=30)(relation)
     assert float(drawn["present"].mean()) == pytest.approx(relation.entries / 384, abs=0.05)
-    assert np.corrcoef(drawn["value"].median(0).values.squeeze()[tuple(relation.codes)], relation.values[:, 0])[0, 1] > 0.9
+    assert (
+        np.corrcoef(drawn["value"].median(0).values.squeeze()[tuple(relation.codes)], relation.values[:, 0])[0, 1] > 0.9
+    )
 
 
 def test_a_hand_written_loop_and_predictive_on_pairs(own_store):

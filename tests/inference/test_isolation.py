@@ -11,7 +11,11 @@ from cobayes.models import ContinuousIRM, CopulaCooccurrence, DirichletCooccurre
 
 CASES = {
     "vb": (ContinuousIRM(max_clusters=4), lambda seed: blocks((20, 15), seed=seed)[0], {"restarts": 1}),
-    "svi": (ContinuousIRM(max_clusters=4), lambda seed: blocks((20, 15), seed=seed)[0], {"restarts": 1, "method": "svi"}),
+    "svi": (
+        ContinuousIRM(max_clusters=4),
+        lambda seed: blocks((20, 15), seed=seed)[0],
+        {"restarts": 1, "method": "svi"},
+    ),
     "copula": (CopulaCooccurrence(), lambda seed: aggregates(seed=seed), {}),
     "dirichlet": (DirichletCooccurrence(), lambda seed: aggregates(validation=10, seed=seed), {}),
 }

@@ -12,7 +12,15 @@ from planted import aggregates, blocks, census, fit, one_block, recovery
 from cobayes.data import Aggregates, InputError, Margins, Relation
 from cobayes.inference import ConvergenceWarning, load
 from cobayes.inference.options import Progress
-from cobayes.models import IRM, ContinuousIRM, CopulaCooccurrence, CorrectedIRM, Crosstab, DirichletCooccurrence, StudentT
+from cobayes.models import (
+    IRM,
+    ContinuousIRM,
+    CopulaCooccurrence,
+    CorrectedIRM,
+    Crosstab,
+    DirichletCooccurrence,
+    StudentT,
+)
 
 NOISE = np.random.default_rng(0).normal(size=30)
 RELATIONS = {
@@ -28,7 +36,9 @@ unfinished = pytest.mark.filterwarnings("ignore::cobayes.inference.ConvergenceWa
 
 
 @pytest.mark.parametrize("name", RELATIONS)
-@pytest.mark.parametrize("model", [IRM(), ContinuousIRM(), CorrectedIRM(), ContinuousIRM(likelihood=StudentT(), max_clusters=2)])
+@pytest.mark.parametrize(
+    "model", [IRM(), ContinuousIRM(), CorrectedIRM(), ContinuousIRM(likelihood=StudentT(), max_clusters=2)]
+)
 def test_degenerate_relations_give_finite_results(model, name):
     relation = RELATIONS[name]
     result = fit(model, relation, restarts=1)
@@ -41,7 +51,9 @@ def test_degenerate_relations_give_finite_results(model, name):
 
 @pytest.mark.parametrize("model", [CopulaCooccurrence(), DirichletCooccurrence()])
 def test_two_items_one_record_and_constant_features(model):
-    data = Aggregates({"a": 500, "b": 92}, 10**6, pd.DataFrame({"a": [1], "b": [1]}), pd.DataFrame({"f": 1}, ["a", "b"]))
+    data = Aggregates(
+        {"a": 500, "b": 92}, 10**6, pd.DataFrame({"a": [1], "b": [1]}), pd.DataFrame({"f": 1}, ["a", "b"])
+    )
     table = fit(model, data).pairs()
     assert np.isfinite(table.select_dtypes("number")).all(axis=None)
     assert 0 < table["both"].item() <= 92
@@ -54,8 +66,12 @@ def test_every_pair_meets_its_bounds(population, shares):
     totals = pd.Series(shares).mul(population).round()
     for model in (CopulaCooccurrence(), DirichletCooccurrence()):
         table = fit(model, Aggregates(totals, population), **QUICK).pairs()
-        assert (np.diff(table[["bound_low", "both_low", "both", "both_high", "bound_high"]].to_numpy(), axis=1) >= 0).all()
-        assert (table["bound_high"] == np.minimum(totals[table["item_a"]].to_numpy(), totals[table["item_b"]].to_numpy())).all()
+        assert (
+            np.diff(table[["bound_low", "both_low", "both", "both_high", "bound_high"]].to_numpy(), axis=1) >= 0
+        ).all()
+        assert (
+            table["bound_high"] == np.minimum(totals[table["item_a"]].to_numpy(), totals[table["item_b"]].to_numpy())
+        ).all()
 
 
 @unfinished
@@ -80,10 +96,18 @@ def test_reordering_and_saving_change_no_table(tmp_path, seed):
     frame, pairs, everyone = blocks((15, 10), seed=seed)[0].to_frame(), aggregates(12, seed=seed), census(200, seed)
     counts = Margins.from_population(everyone, 0).counts.reset_index()
     cases = [
-        (CorrectedIRM(max_clusters=4), lambda order: Relation.from_frame(order(frame), ["a", "b"], ["y0"]), lambda result: result.predict(frame)),
+        (
+            CorrectedIRM(max_clusters=4),
+            lambda order: Relation.from_frame(order(frame), ["a", "b"], ["y0"]),
+            lambda result: result.predict(frame),
+        ),
         (Crosstab(), lambda order: Margins(order(counts), order(everyone[:20])), lambda result: result.tables()),
     ] + [
-        (model, lambda order: Aggregates(order(pairs.totals), 2000, order(pairs.records), order(pairs.features)), lambda result: result.pairs())
+        (
+            model,
+            lambda order: Aggregates(order(pairs.totals), 2000, order(pairs.records), order(pairs.features)),
+            lambda result: result.pairs(),
+        )
         for model in (CopulaCooccurrence(), DirichletCooccurrence())
     ]
     for model, make, answer in cases:
@@ -124,7 +148,11 @@ def test_work_past_the_limits_is_refused_with_the_way_out(monkeypatch):
     many = Aggregates(pd.Series(np.arange(1, 30_001)), 10**6)
     tensor = Relation.from_frame(pd.DataFrame({name: [0] for name in "abcdef"}), list("abcdef"))
     small = fit(IRM(), blocks((6, 5))[0], restarts=1)
-    wide = Margins(pd.DataFrame([(name, level, 1) for name in "abcde" for level in range(30)], columns=["variable", "level", "count"]))
+    wide = Margins(
+        pd.DataFrame(
+            [(name, level, 1) for name in "abcde" for level in range(30)], columns=["variable", "level", "count"]
+        )
+    )
     with pytest.warns(ConvergenceWarning):
         crosstab, copula = fit(Crosstab(), wide, max_steps=1), fit(CopulaCooccurrence(), many, max_steps=1)
     for call, way_out in (

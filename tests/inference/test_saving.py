@@ -19,26 +19,38 @@ SAVED = sorted((Path(__file__).parent / "saved").glob("*/*.nc"))
 
 @pytest.fixture(scope="module")
 def result():
-    return fit(ContinuousIRM(likelihood=StudentT(scale_prior=dist.HalfNormal(2.0)), max_clusters={"a": 3, "b": 2}), blocks((12, 9))[0], restarts=1)
+    return fit(
+        ContinuousIRM(likelihood=StudentT(scale_prior=dist.HalfNormal(2.0)), max_clusters={"a": 3, "b": 2}),
+        blocks((12, 9))[0],
+        restarts=1,
+    )
 
 
 @pytest.mark.parametrize("path", SAVED, ids=lambda path: f"{path.parent.name}-{path.stem}")
 def test_fits_saved_by_each_format_version_open(path):
     # Draws may differ between versions of torch, so the stored tables are matched to Monte Carlo accuracy.
-    pd.testing.assert_frame_equal(answer(load(path)), pd.read_csv(path.with_suffix(".csv")), check_dtype=False, rtol=0.1, atol=0.15)
+    pd.testing.assert_frame_equal(
+        answer(load(path)), pd.read_csv(path.with_suffix(".csv")), check_dtype=False, rtol=0.1, atol=0.15
+    )
 
 
 def test_a_new_process_gives_identical_tables(result, tmp_path):
     result.save(tmp_path / "fit.nc")
-    script = "from cobayes.inference import load; r = load('fit.nc'); print(r.model, r.predict(r.data.to_frame()).to_csv())"
-    printed = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, capture_output=True, text=True, check=True).stdout
+    script = (
+        "from cobayes.inference import load; r = load('fit.nc'); print(r.model, r.predict(r.data.to_frame()).to_csv())"
+    )
+    printed = subprocess.run(
+        [sys.executable, "-c", script], cwd=tmp_path, capture_output=True, text=True, check=True
+    ).stdout
     assert printed == f"{result.model} {result.predict(result.data.to_frame()).to_csv()}\n"
     with xr.open_dataset(tmp_path / "fit.nc", engine="h5netcdf") as opened:
         assert opened.attrs["format_version"] == 1
 
 
 def test_labels_of_any_usual_type_come_back(tmp_path):
-    frame = pd.DataFrame({"day": pd.to_datetime(["2024-01-02", "2024-01-01"]), "who": ["007", "Zo\xeb"], "id": [10, 2**60]})
+    frame = pd.DataFrame(
+        {"day": pd.to_datetime(["2024-01-02", "2024-01-01"]), "who": ["007", "Zo\xeb"], "id": [10, 2**60]}
+    )
     fit(IRM(max_clusters=2), Relation.from_frame(frame, list(frame)), restarts=1).save(tmp_path / "fit.nc")
     pd.testing.assert_frame_equal(load(tmp_path / "fit.nc").data.to_frame(), frame[::-1].reset_index(drop=True))
 
@@ -67,7 +79,9 @@ def test_own_classes_are_asked_for(tmp_path):
         load(tmp_path / "fit.nc")
     with pytest.raises(InputError, match="sites"):
         load(tmp_path / "fit.nc", model=IRM())
-    pd.testing.assert_frame_equal(load(tmp_path / "fit.nc", model=ContinuousIRM(likelihood=Mine())).blocks(), result.blocks())
+    pd.testing.assert_frame_equal(
+        load(tmp_path / "fit.nc", model=ContinuousIRM(likelihood=Mine())).blocks(), result.blocks()
+    )
 
 
 def test_truncated_foreign_and_newer_files_are_told_apart(result, tmp_path):
@@ -77,7 +91,13 @@ def test_truncated_foreign_and_newer_files_are_told_apart(result, tmp_path):
     xr.Dataset({"x": [1]}).to_netcdf(tmp_path / "foreign.nc", engine="h5netcdf")
     with h5netcdf.File(tmp_path / "newer.nc", "a") as file:
         file.attrs["format_version"] = 99
-    for name, message in {"cut": "truncated", "text": "not a saved fit", "foreign": "not a fit saved", "newer": "Upgrade", "none": "not a file"}.items():
+    for name, message in {
+        "cut": "truncated",
+        "text": "not a saved fit",
+        "foreign": "not a fit saved",
+        "newer": "Upgrade",
+        "none": "not a file",
+    }.items():
         with pytest.raises(InputError, match=message):
             load(tmp_path / f"{name}.nc")
 

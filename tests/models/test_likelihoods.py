@@ -24,7 +24,10 @@ from cobayes.models import (
 
 class Laplace(Likelihood):
     def sample_blocks(self, relation):
-        return {"location": pyro.sample("location", dist.Normal(0.0, 1e4)), "scale": pyro.sample("scale", dist.LogNormal(0.0, 1.0))}
+        return {
+            "location": pyro.sample("location", dist.Normal(0.0, 1e4)),
+            "scale": pyro.sample("scale", dist.LogNormal(0.0, 1.0)),
+        }
 
     def distribution(self, block):
         return dist.Laplace(block["location"], block["scale"])
@@ -73,10 +76,15 @@ def test_a_likelihood_fits_predicts_simulates_and_exports(case):
 
 def test_student_t_recovers_clusters_better_under_gross_outliers():
     def draw(rng, mean):
-        return np.where(rng.random(mean.shape) < 0.05, rng.normal(0, 50, mean.shape), mean / 2 + rng.normal(size=mean.shape))
+        return np.where(
+            rng.random(mean.shape) < 0.05, rng.normal(0, 50, mean.shape), mean / 2 + rng.normal(size=mean.shape)
+        )
 
     relation, truth = blocks((100, 40), (4, 3), draw=draw)
-    normal, robust = (recovery(fit(ContinuousIRM(likelihood=each), relation, restarts=1), truth) for each in (NormalWishart(), StudentT()))
+    normal, robust = (
+        recovery(fit(ContinuousIRM(likelihood=each), relation, restarts=1), truth)
+        for each in (NormalWishart(), StudentT())
+    )
     assert robust > max(0.9, normal + 0.05)
 
 
@@ -86,7 +94,9 @@ def test_conjugate_means_match_the_closed_forms():
         return result.predict(pd.DataFrame({"a": [0], "b": [0]}))["y0_mean"].item()
 
     assert mean(Poisson(rate_prior=dist.Gamma(20.0, 2.0)), [0, 3, 4]) == pytest.approx(27 / 5)
-    assert mean(Categorical(levels=[1, 2, 5], probs_prior=10.0), [1, 1, 5]) == pytest.approx((12 + 20 + 55) / 33, abs=0.02)
+    assert mean(Categorical(levels=[1, 2, 5], probs_prior=10.0), [1, 1, 5]) == pytest.approx(
+        (12 + 20 + 55) / 33, abs=0.02
+    )
     assert mean(Multinomial(probs_prior=10.0, total=10), [[3, 1], [4, 0]]) == pytest.approx(170 / 28, abs=0.1)
 
 

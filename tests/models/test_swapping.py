@@ -60,14 +60,20 @@ def test_mean_prior(likelihood, method):
 
 @pytest.mark.parametrize(
     ("prior", "method"),
-    [(dist.Gamma(1e4, 1e6), "vb"), (dist.Wishart(torch.tensor(2e4), torch.eye(1) / 2e6), "vb"), (dist.LogNormal(-4.605, 0.01), "svi")],
+    [
+        (dist.Gamma(1e4, 1e6), "vb"),
+        (dist.Wishart(torch.tensor(2e4), torch.eye(1) / 2e6), "vb"),
+        (dist.LogNormal(-4.605, 0.01), "svi"),
+    ],
 )
 def test_precision_prior(prior, method):
     ran, row = predicted(ContinuousIRM(likelihood=NormalWishart(precision_prior=prior), max_clusters=1))
     assert (ran, row["y0_high"] - row["y0_low"]) == (method, pytest.approx(2 * 1.645 * 10, rel=0.06))
 
 
-@pytest.mark.parametrize(("few", "many", "method"), [(0.01, 50.0, "vb"), (dist.Gamma(50.0, 5000.0), dist.Gamma(500.0, 10.0), "svi")])
+@pytest.mark.parametrize(
+    ("few", "many", "method"), [(0.01, 50.0, "vb"), (dist.Gamma(50.0, 5000.0), dist.Gamma(500.0, 10.0), "svi")]
+)
 def test_concentration(few, many, method):
     results = [fit(IRM(concentration=value, max_clusters=4), blocks((12, 10))[0], restarts=1) for value in (few, many)]
     first_stick = [float(result.restarts[0].posterior["a_sticks"].mean[0]) for result in results]

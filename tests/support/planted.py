@@ -16,7 +16,9 @@ def blocks(shape=(60, 40), clusters=(3, 2), components=1, seed=0, draw=None, **o
     """A relation, with each axis's true clusters and the blocks' presence and means."""
     rng = np.random.default_rng(seed)
     axes = list("abc"[: len(shape)])
-    truth = {axis: rng.permutation(np.arange(size) % count) for axis, size, count in zip(axes, shape, clusters, strict=True)}
+    truth = {
+        axis: rng.permutation(np.arange(size) % count) for axis, size, count in zip(axes, shape, clusters, strict=True)
+    }
     truth["presence"] = rng.permutation(np.linspace(0.2, 0.9, np.prod(clusters))).reshape(clusters)
     levels = np.linspace(-3, 3, np.prod(clusters))
     truth["mean"] = np.stack([rng.permutation(levels).reshape(clusters) for _ in range(components)], -1)
@@ -31,14 +33,18 @@ def blocks(shape=(60, 40), clusters=(3, 2), components=1, seed=0, draw=None, **o
 
 def recovery(result, truth):
     """The lowest adjusted Rand index over the axes."""
-    return min(adjusted_rand_index(result.clusters(axis)["cluster"].to_numpy(), truth[axis]) for axis in result.data.axes)
+    return min(
+        adjusted_rand_index(result.clusters(axis)["cluster"].to_numpy(), truth[axis]) for axis in result.data.axes
+    )
 
 
 def one_block(values, columns=10, absent=0):
     """A relation whose first cells hold these values, followed by rows of absent cells."""
     values = np.asarray(values, dtype=float).reshape(len(values), -1)
     names = [f"y{at}" for at in range(values.shape[1])]
-    frame = pd.DataFrame(values, columns=names).assign(a=np.arange(len(values)) // columns, b=np.arange(len(values)) % columns)
+    frame = pd.DataFrame(values, columns=names).assign(
+        a=np.arange(len(values)) // columns, b=np.arange(len(values)) % columns
+    )
     return Relation.from_frame(frame, ["a", "b"], names, labels={"a": range(frame["a"].max() + 1 + absent)})
 
 
@@ -49,7 +55,9 @@ def shoppers(people=2000, items=6, seed=0):
     taste = rng.standard_normal((people, 2))[:, group]
     names = [f"item{at}" for at in range(items)]
     everyone = 1.5 * taste + rng.standard_normal((people, items)) > np.linspace(-0.5, 1.2, items)
-    return pd.DataFrame(everyone.astype(int), columns=names), pd.DataFrame({"group": np.array(["x", "y"])[group]}, index=names)
+    return pd.DataFrame(everyone.astype(int), columns=names), pd.DataFrame(
+        {"group": np.array(["x", "y"])[group]}, index=names
+    )
 
 
 def aggregates(records=40, validation=0, **options):

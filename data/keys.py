@@ -1,0 +1,32 @@
+"""Cells of a grid as single integers, which sort and search quickly."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+
+def cell_keys(codes: Any, shape: Sequence[int]) -> np.ndarray:
+    """One integer a cell, in row-major order."""
+    keys = codes[0].astype(np.int64)
+    for places, size in zip(codes[1:], shape[1:], strict=True):
+        keys *= size
+        keys += places
+    return keys
+
+
+def cell_codes(keys: np.ndarray, shape: Sequence[int]) -> np.ndarray:
+    """The inverse of `cell_keys`, shape (axes, cells)."""
+    codes = np.empty((len(shape), len(keys)), dtype=np.int32)
+    for axis in range(len(shape) - 1, 0, -1):
+        codes[axis] = keys % shape[axis]
+        keys = keys // shape[axis]
+    codes[0] = keys
+    return codes
+
+
+def contains(sorted_keys: np.ndarray, keys: np.ndarray) -> np.ndarray:
+    """Which keys are among the sorted ones."""
+    if not sorted_keys.size:
+        return np.zeros(len(keys), dtype=bool)
+    return sorted_keys[np.searchsorted(sorted_keys, keys).clip(max=len(sorted_keys) - 1)] == keys
