@@ -1,5 +1,6 @@
 """Fitting a block model: restarts, each a search in closed form and then, if need be, gradient sweeps."""
 
+import math
 import warnings
 from dataclasses import replace
 
@@ -102,7 +103,14 @@ class _Climb:
     def restart(self) -> Restart:
         """What is kept."""
         responsibilities = {name: value.cpu() for name, value in self.state.responsibilities.items()}
-        return Restart(responsibilities, to_cpu(self.state.posterior), self.run, self.unmerged)
+        last = Restart(responsibilities, to_cpu(self.state.posterior), self.run)
+        if self.unmerged is None:
+            return last
+        # If merging more than halved the clusters, the finer ones were mostly noise, and would predict badly.
+        shrinkage = math.prod(
+            len(self.unmerged.occupied[axis]) / len(last.occupied[axis]) for axis in self.state.relation.owners
+        )
+        return replace(last, unmerged=self.unmerged) if 1 < shrinkage <= 2 ** len(self.state.relation.axes) else last
 
 
 def _earlier_restarts(init: object, program: Program) -> list[Restart]:

@@ -155,7 +155,9 @@ def test_normal_tastes_give_the_bivariate_normal_count():
 
 
 def test_map_has_no_intervals_and_simulation_meets_the_shares():
-    simulated = CopulaCooccurrence().simulate(aggregates(), given={"general": 1.5, "dispersion": 2.0}, seed=1)
+    simulated = CopulaCooccurrence().simulate(
+        aggregates(), given={"general": 1.5, "strength": 0.0, "similarity": 0.0, "dispersion": 2.0}, seed=1
+    )
     assert simulated.data.shares == pytest.approx(aggregates().shares, abs=0.04)
     result = fit(CopulaCooccurrence(), simulated.data, method="map")
     assert result.pairs()["both_low"].isna().all()

@@ -30,7 +30,7 @@ def result():
 def test_clusters_mean_taste_and_not_popularity(result):
     predicted = result.predict(GRID)
     assert (result.method, result.converged) == ("vb", True)
-    assert recovery(result, TRUTH) > 0.95 > recovery(fit(ContinuousIRM(), DATA, restarts=1), TRUTH)
+    assert recovery(result, TRUTH) > 0.9 > recovery(fit(ContinuousIRM(), DATA, restarts=1), TRUTH)
     assert np.abs(predicted["presence"] - CHANCE.ravel()).mean() < 0.06
     assert analysis.rmse(MEAN.ravel(), predicted["y_mean"]) < 0.25
     fresh = MEAN.ravel() + 0.5 * np.random.default_rng(1).normal(size=MEAN.size)

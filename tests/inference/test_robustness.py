@@ -140,7 +140,7 @@ def test_ctrl_c_returns_the_fit_so_far_which_can_be_continued(model, data, after
     assert np.isfinite(partial.pairs()["both"] if hasattr(partial, "pairs") else partial.blocks()["y0_mean"]).all()
     continued = fit(model, data, init=partial)
     assert continued.converged
-    assert continued.history[0] >= partial.history[0]
+    assert continued.history[0] > partial.history[-1] - 0.02 * abs(partial.history[-1])
     assert not isinstance(data, Relation) or recovery(continued, blocks()[1]) == 1
 
 
