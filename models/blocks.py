@@ -122,7 +122,8 @@ def outside_block_plates() -> Any:
 def sample_per_label(name: str, relation: Relation, axis: str, prior: Any) -> Tensor:
     """Sample the site ``{axis}_{name}``, with one value for each label of the axis."""
     with pyro.plate(f"{axis}_{name}_labels", len(relation.labels[axis]), dim=-1):
-        return pyro.sample(f"{axis}_{name}", prior)
+        drawn = pyro.sample(f"{axis}_{name}", prior)
+    return drawn.flatten(0, -1 - prior.event_dim)  # Predictive puts dimensions of 1 in front
 
 
 def open_grid(sizes: Sequence[int]) -> list[Tensor]:

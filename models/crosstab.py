@@ -17,7 +17,8 @@ from cobayes.data.constraints import groups
 from cobayes.data.errors import require_memory
 from cobayes.models.distributions import number_or_site, require_prior
 from cobayes.models.isolation import isolated
-from cobayes.models.raking import Classes, ClassMixture, variable_of_level
+from cobayes.models.mixture import ClassMixture
+from cobayes.models.raking import Classes, variable_of_level
 from cobayes.models.simulation import Simulation
 from cobayes.models.taste_model import TasteModel, standard_normals, typical_tastes, view
 

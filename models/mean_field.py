@@ -168,6 +168,6 @@ class MeanField:
                     if frame.name not in plates:
                         plates[frame.name] = pyro.plate(frame.name, frame.size, dim=frame.dim)
                     stack.enter_context(plates[frame.name])
-                values[name] = pyro.sample(name, dist.Delta(value, event_dim=site.event_dim).mask(False))
+                values[name] = pyro.sample(name, dist.Delta(value, event_dim=site.event_dim))
         pyro.factor("guide.density", density, has_rsample=True)
         return values

@@ -59,7 +59,8 @@ def view(data: Any) -> View:
 
 def standard_normals(name: str, *shape: int) -> Tensor:
     """A site of independent standard normals; scaling them afterwards keeps a hierarchy easy to fit."""
-    return pyro.sample(name, dist.Normal(torch.zeros(shape, dtype=torch.float64), 1.0).to_event(len(shape)))
+    prior = dist.Normal(torch.zeros(shape, dtype=torch.float64), 1.0).to_event(len(shape))
+    return pyro.sample(name, prior).reshape(shape)  # Predictive puts dimensions of 1 in front
 
 
 class TasteModel(Configurable):

@@ -6,14 +6,14 @@ import pyro
 import pyro.distributions as dist
 import pytest
 import torch
-from planted import aggregates, blocks, fit, one_block, recovery
+from planted import aggregates, blocks, census, fit, one_block, recovery
 from pyro.infer import SVI, Predictive, Trace_ELBO, TraceEnum_ELBO
 from pyro.infer.autoguide import AutoLowRankMultivariateNormal, AutoMultivariateNormal, AutoNormal
 
 from cobayes.analysis import adjusted_rand_index
-from cobayes.data import InputError
+from cobayes.data import InputError, Margins
 from cobayes.inference import DivergenceError, load
-from cobayes.models import IRM, ContinuousIRM, DirichletCooccurrence
+from cobayes.models import IRM, ContinuousIRM, CopulaCooccurrence, CorrectedIRM, Crosstab, DirichletCooccurrence
 
 MODEL = ContinuousIRM(max_clusters=4)
 
@@ -83,6 +83,23 @@ def test_a_hand_written_loop_and_predictive_on_a_block_model(own_store):
     assert (
         np.corrcoef(drawn["value"].median(0).values.squeeze()[tuple(relation.codes)], relation.values[:, 0])[0, 1] > 0.9
     )
+
+
+@pytest.mark.parametrize(
+    ("model", "data", "site"),
+    [
+        (CorrectedIRM(max_clusters=3), blocks((12, 10), components=2)[0], "a_offset"),
+        (CopulaCooccurrence(), aggregates(), "general"),
+        (CopulaCooccurrence(), aggregates(items=24), "taste"),
+        (Crosstab(), Margins.from_population(census(), 40), "strength"),
+    ],
+)
+def test_hand_written_loops_on_the_other_models(own_store, model, data, site):
+    loss = TraceEnum_ELBO(max_plate_nesting=2) if isinstance(model, CorrectedIRM) else Trace_ELBO()
+    svi = SVI(model.model, model.guide, pyro.optim.Adam({"lr": 0.1}), loss)
+    losses = [svi.step(data) for _ in range(50)]
+    assert np.mean(losses[-10:]) < np.mean(losses[:5])
+    assert Predictive(model.model, guide=model.guide, num_samples=3)(data)[site].isfinite().all()
 
 
 def test_a_hand_written_loop_and_predictive_on_pairs(own_store):
