@@ -19,8 +19,8 @@ def check_names(axes: tuple[Any, ...], values: tuple[Any, ...]) -> None:
     for name in distinct(axes + values, "axes and values"):
         if not isinstance(name, str):
             raise InputError(f"Axes and values need names that are text, not {name!r}. Rename the column.")
-        if name in axes and name in _RESERVED:
-            raise InputError(f"An axis cannot be called {name!r}: results use that name. Rename the column.")
+        if name in (_RESERVED if name in axes else ["present"]):
+            raise InputError(f"A column cannot be called {name!r}: results use that name. Rename the column.")
 
 
 def shared_pair(shared: Any, axes: tuple[str, ...]) -> tuple[str, ...]:

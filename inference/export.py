@@ -46,6 +46,8 @@ def to_arviz(groups: Mapping[str, Variables], coords: Mapping[str, Any], attrs: 
         if arrays:
             dataset = xr.Dataset(arrays, attrs={"inference_library": "cobayes", **attrs.get(group, {})})
             labels = {dim: coords.get(str(dim), np.arange(size)) for dim, size in dataset.sizes.items()}
-            datasets[group] = dataset.assign_coords({dim: coordinate(at) for dim, at in labels.items()})
+            dataset = dataset.assign_coords({dim: coordinate(at) for dim, at in labels.items()})
+            slashed = [str(name) for name in dataset.variables if "/" in str(name)]  # netCDF reads "/" as a path
+            datasets[group] = dataset.rename({name: name.replace("/", "_") for name in slashed})
     tree = xr.DataTree.from_dict(datasets)
     return az.from_datatree(tree) if az.__version__.startswith("0.") else tree

@@ -1,7 +1,6 @@
 """Small distributions and helpers that the programs share."""
 
 import copy
-import weakref
 from typing import Any
 
 import pyro
@@ -9,6 +8,7 @@ import pyro.distributions as dist
 import torch
 from torch import Tensor
 from torch.distributions import Distribution, constraints
+from torch.distributions.transforms import _InverseTransform
 
 from cobayes.data.errors import InputError
 
@@ -27,8 +27,9 @@ def as_double(value: Any) -> Any:
     if isinstance(value, list):
         return [as_double(part) for part in value]
     if isinstance(value, Distribution | torch.distributions.Transform):
-        # A transform's weak link to its cached inverse is dropped, and is rebuilt on demand.
-        parts = {name: None if isinstance(part, weakref.ref) else as_double(part) for name, part in vars(value).items()}
+        # A transform and its cached inverse point at each other. The cache is dropped, and is rebuilt on demand.
+        cached = () if isinstance(value, _InverseTransform) else ("_inv",)
+        parts = {name: None if name in cached else as_double(part) for name, part in vars(value).items()}
         value = copy.copy(value)
         vars(value).update(parts)
     return value

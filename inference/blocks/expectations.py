@@ -20,7 +20,7 @@ from cobayes.models.distributions import PartlyObserved, tensor
 
 DRAWS = 16
 """Draws of the global sites behind a local step."""
-_NODES = 128
+_NODES = 64
 _LOWEST = -1e12
 """The floor of a log probability, so that an impossible value in a block that does not hold it adds 0, not NaN."""
 
@@ -109,7 +109,7 @@ class PooledPresence(_Pooled):
 class PooledValues(_Pooled):
     """One value a cell, whose distribution depends on the block alone.
 
-    Up to 128 distinct values are counted exactly. With more, each is shared between the two nearest of 128 observed
+    Up to 64 distinct values are counted exactly. With more, each is shared between the two nearest of 64 observed
     values, which interpolates the log density linearly.
     """
 

@@ -147,7 +147,9 @@ class _Selection:
         self.labels = {
             axis: pd.unique(at)[:_LABELS].astype(np.int64) for axis, at in zip(relation.axes, codes, strict=True)
         }
-        self.coords = {axis: relation.labels[axis][at] for axis, at in self.labels.items()}
+        taken = {"cell", "component", "component_2", *program.sites}
+        self.dims = {axis: f"{axis}_label" if axis in taken else axis for axis in relation.axes}
+        self.coords = {self.dims[axis]: relation.labels[axis][at] for axis, at in self.labels.items()}
 
     def variables(self, sites: Mapping[str, Tensor], count: int) -> Variables:
         program, relation = self.program, self.program.relation
@@ -162,7 +164,7 @@ class _Selection:
                     drawn = drawn.index_select(at + 1, self.clusters[axis])
                     dims.append(f"{axis}_cluster")
             elif name in program.label_sites:
-                dims, drawn = [program.label_sites[name]], drawn[:, self.labels[program.label_sites[name]]]
+                dims, drawn = [self.dims[program.label_sites[name]]], drawn[:, self.labels[program.label_sites[name]]]
             elif name.endswith("_sticks"):
                 continue  # the weights say the same, in the users' numbering
             rest = drawn.shape[1 + len(dims) :]
@@ -173,7 +175,10 @@ class _Selection:
 
     def assignments(self, draws: Draws) -> Variables:
         return {
-            f"{axis}_assignment": ([axis], self.restart.numbering(axis)[clusters[self.labels[axis]].long()].T)
+            f"{axis}_assignment": (
+                [self.dims[axis]],
+                self.restart.numbering(axis)[clusters[self.labels[axis]].long()].T,
+            )
             for axis, clusters in draws.clusters.items()
         }
 

@@ -98,6 +98,12 @@ def test_pareto_k_recovers_a_known_tail(shape):
     assert pareto_k(np.log(stats.genpareto(shape).rvs(40_000, random_state=0))) == pytest.approx(shape, abs=0.12)
 
 
+def test_an_axis_may_be_called_cell():
+    frame = blocks((8, 6))[0].to_frame().set_axis(["cell", "gene", "level"], axis=1)
+    result = fit(CorrectedIRM(max_clusters=2), Relation.from_frame(frame, ["cell", "gene"], ["level"]), restarts=1)
+    assert result.to_arviz(draws=5).posterior["cell_offset"].dims == ("chain", "draw", "cell_label", "component")
+
+
 def test_unknown_cells_cannot_be_exported():
     frame = blocks((8, 6))[0].to_frame()
     result = fit(ContinuousIRM(), Relation.from_frame(frame[1:], ["a", "b"], ["y0"], unknown=frame[:1]), restarts=1)

@@ -178,6 +178,13 @@ def test_an_edit_to_the_base_model_method_is_noticed(monkeypatch):
     assert recovery(result, truth) == 1
 
 
+def test_a_fits_own_model_can_be_fitted_again():
+    first = fit(
+        ContinuousIRM(likelihood=StudentT(scale_prior=dist.LogNormal(0.0, 1.0)), max_clusters=1), ONE, restarts=1
+    )
+    pd.testing.assert_frame_equal(fit(first.model, ONE, restarts=1).blocks(), first.blocks())
+
+
 def test_settings_are_printed_and_checked():
     assert "presence_prior=Beta(2, 3)" in repr(ContinuousIRM(presence_prior=dist.Beta(2.0, 3.0)))
     assert ContinuousIRM().priors(ONE)["a_sticks"] == "Beta(1, 10)"
