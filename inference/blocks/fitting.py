@@ -93,7 +93,7 @@ class _Climb:
                     state.global_step(state.local_step(state.damped(0.5)) if settled else state.responsibilities)
                 )
                 if settled:
-                    stepper.judge(self.state.bound, self.least_gain)
+                    stepper.judge(self.state.bound, 4 * self.least_gain)  # smaller gains are lost in the noise
                 settled = settled or self.state.bound - state.bound < 30 * self.least_gain
         except KeyboardInterrupt:
             self.run.interrupted = True
