@@ -4,6 +4,7 @@ import copy
 import inspect
 import math
 from collections.abc import Callable, Collection, Iterable, Mapping
+from contextlib import suppress
 from typing import Any
 
 import pyro
@@ -52,7 +53,7 @@ def adam(rate: float) -> Joint:
     return Joint(lambda params: torch.optim.Adam(params, rate, betas=(0.8, 0.95), fused=True))
 
 
-def user_guide(given: Any, program: Callable[[Any], Any], data: Any, start: Mapping[str, Tensor]) -> Any:
+def user_guide(given: Any, program: Callable[[Any], Any], start: Mapping[str, Tensor]) -> Any:
     """A private guide for ``program`` from an autoguide (class, instance or factory) or a function of the data."""
     if isinstance(given, type):
         if "init_loc_fn" not in inspect.signature(given).parameters:
@@ -64,10 +65,11 @@ def user_guide(given: Any, program: Callable[[Any], Any], data: Any, start: Mapp
         return _aimed_at(copy.deepcopy(given), program)
     if not callable(given):
         raise InputError(f"guide must be an autoguide class such as AutoNormal, or a function, not {given!r}.")
-    # Only a call tells a factory from a guide. An autoguide is built without running its model, so both take this one.
-    with poutine.block():
-        is_factory = callable(given(data))
-    return given(program) if is_factory else given
+    # Only a call tells a factory from a guide. A guide that fails on a model reports its own errors at the first step.
+    with suppress(Exception), poutine.block(), pyro.get_param_store().scope():
+        if callable(built := given(program)):
+            return built
+    return given
 
 
 def _aimed_at(guide: Any, program: Callable[[Any], Any]) -> Any:
@@ -106,7 +108,7 @@ class Stepper:
         if options.guide is not None and sites:
             start = {name: site.transform(site.centre) for name, site in sites.items()}
             self.guide = self._restricted(
-                user_guide(options.guide, poutine.block(program, hide_fn=self._is_foreign), data, start)
+                user_guide(options.guide, poutine.block(program, hide_fn=self._is_foreign), start)
             )
         self.optimiser = adam(rate) if options.optim is None else copy.deepcopy(options.optim)
 

@@ -31,13 +31,17 @@ def _one_start(
     model: TasteModel, data: Any, options: Options, earlier: factors.Posterior
 ) -> tuple[factors.Posterior, Run]:
     sites = find_coordinates(lambda: model.model(data))
+    scales = {}
     for name, site in sites.items():
         if name in earlier and earlier[name].mean.shape == site.transform.forward_shape(site.centre.shape):
             sites[name] = replace(site, centre=site.transform.inv(earlier[name].mean.to(site.centre.device)))
+            scales[name] = getattr(earlier[name], "scale", 0.0)
         elif is_real(site.support):
             # Tastes and loadings can swap signs together, so their prior mean is a saddle point.
             sites[name] = replace(site, centre=site.centre + 0.4 * site.unit * torch.randn_like(site.centre))
     stepper = Stepper(model.model, data, sites, options, spread=0.25, local=["taste"])
+    if scales and options.guide is None:
+        stepper.guide.resume(scales)
     # The steps' own noise costs a little for each parameter, and gains below that cannot be seen.
     least_gain = (options.tolerance or _TOLERANCE) * (len(data.records) + sum(s.centre.numel() for s in sites.values()))
     run = stepper.run(options, least_gain, _MAX_STEPS, round_size=25, warm_up=4)

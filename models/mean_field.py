@@ -124,6 +124,11 @@ class MeanField:
         weight = tensor(site.weight)
         return weight.reshape(*weight.shape, *[1] * (like.dim() - batch)) if weight.dim() else weight
 
+    def resume(self, scales: Mapping[str, Tensor]) -> None:
+        """Start some sites at an earlier fit's standard deviations. Call it before the first step."""
+        wanted = self._flat(lambda name, _: tensor(scales.get(name, 0.0)))
+        pyro.param("guide.log_scale", torch.where(wanted * self._spread > 0, wanted / self._spread, 1.0).log())
+
     def _parameters(self) -> tuple[Tensor, Tensor]:
         loc, log_scale = (
             pyro.param(f"guide.{name}", lambda: torch.zeros_like(self._centre)) for name in ("loc", "log_scale")

@@ -31,9 +31,9 @@ def test_presence_prior(method):
 
 
 def test_a_non_conjugate_prior_falls_to_svi_and_matches_quadrature():
-    grid = torch.linspace(0.001, 0.999, 2000)
+    grid = torch.linspace(0.001, 0.999, 2000, dtype=torch.float64)
     prior = dist.Kumaraswamy(20.0, 3.0)
-    exact = (prior.log_prob(grid) + 30 * grid.log() + 70 * (-grid).log1p()).softmax(0) @ grid
+    exact = (19 * grid.log() + 2 * (-(grid**20)).log1p() + 30 * grid.log() + 70 * (-grid).log1p()).softmax(0) @ grid
     ran, row = predicted(IRM(presence_prior=prior, max_clusters=1))
     assert (ran, row["presence"]) == ("svi", pytest.approx(float(exact), abs=0.015))
 
