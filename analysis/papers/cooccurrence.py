@@ -133,7 +133,7 @@ def _draw(table: pd.DataFrame, label: str, axes: Any) -> None:
 
 def reproduce(trials: Trials, quick: bool = False, repetitions: int | None = None, seed: int = 0) -> Report:
     """Run everything. Table 4 has the paper's 30 repetitions, or 3 if ``quick``, even if the rest has fewer."""
-    grids, count = QUICK if quick else FULL, repetitions or (1 if quick else 30)
+    grids, count = QUICK if quick else FULL, repetitions or (2 if quick else 30)
     settings = {(name, records, grid.items[-1]): count for name, grid in grids.items() for records in grid.records}
     settings |= {(name, 20, items): count for name, grid in grids.items() for items in grid.items}
     settings["sushi", 20, 10] = max(count, 3 if quick else 30)
