@@ -55,7 +55,7 @@ FORMS = {
     "old mac": RATINGS.replace("\n", "\r"),
     "title and blank rows": "Ratings, 2024\n\n" + RATINGS.replace("\nNA", "\n,,\nNA") + "\n\n",
     "header case": RATINGS.replace("user,film,stars", " User , FILM,Stars "),
-    "gzip": gzip.compress(RATINGS.encode()),
+    "gzip": gzip.compress(RATINGS.encode(), mtime=0),
     "excel": converted("to_excel", startrow=2),
     "parquet": converted("to_parquet"),
     "wide": ',Am\xe9lie,"Up, up"\n007,4.5,\nNA,,3\n7,1234.5,\n',
@@ -82,8 +82,8 @@ def test_forms_of_ratings(file, form):
         ("user;film;stars\na;x;1.234\n", "--decimal"),
         ("user,film,stars\na,x,1\na,x,5\n", r"input.csv: Cell \(a, x\)"),
         ("1,2,3,4,5\n5,4,3,2,1\n", "--layout wide"),
-        (FORMS["gzip"][:-9], "cannot be read"),
-        (FORMS["parquet"][:-9], "not a whole"),
+        pytest.param(FORMS["gzip"][:-9], "cannot be read", id="cut gzip"),
+        pytest.param(FORMS["parquet"][:-9], "not a whole", id="cut parquet"),
     ],
 )
 def test_files_that_cannot_be_read_say_why(file, content, message):
