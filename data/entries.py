@@ -85,4 +85,8 @@ def combine(keys: np.ndarray, values: np.ndarray, rule: str, describe: Any) -> t
         )
     groups = pd.DataFrame(values).groupby(keys)
     combined = groups.mean() if rule == "mean" else groups.sum(min_count=1) if rule == "sum" else groups.tail(1)
-    return np.unique(keys), combined.to_numpy(dtype=float), [f"{repeated.sum():,} repeat(s) combined by {rule}"]
+    return (
+        np.unique(keys),
+        combined.to_numpy(dtype=float, copy=True),
+        [f"{repeated.sum():,} repeat(s) combined by {rule}"],
+    )

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, fields, replace
+from functools import cached_property
 from typing import Any, Self
 
 import pyro.distributions as dist
@@ -80,7 +81,7 @@ class GammaFactor(Factor):
     def mean(self) -> Tensor:
         return self.shape / self.rate
 
-    @property
+    @cached_property
     def mean_log(self) -> Tensor:
         """E[log x]."""
         return self.shape.digamma() - self.rate.log()

@@ -3,6 +3,7 @@
 import copy
 from typing import Any
 
+import numpy as np
 import pyro
 import pyro.distributions as dist
 import torch
@@ -66,6 +67,11 @@ def require_prior(name: str, prior: Any, within: Any = constraints.real, *, numb
         )
         if not bool(within.check(reach).all()):
             raise InputError(f"{name}={type(prior).__name__}(...) gives values outside its range, {within}.")
+
+
+def broadcast_shapes(*shapes: Any) -> torch.Size:
+    """As torch's own, which imports SymPy on first use and so would hold up a first fit by half a second."""
+    return torch.Size(np.broadcast_shapes(*shapes))
 
 
 def number_or_site(name: str, setting: Any) -> Tensor:
@@ -135,7 +141,7 @@ class Shifted(dist.TorchDistribution):
 
     def __init__(self, base: Any, shift: Tensor) -> None:
         self.base, self.shift = base, shift if base.event_shape else shift[..., 0]
-        super().__init__(torch.broadcast_shapes(base.batch_shape, shift.shape[:-1]), base.event_shape, False)
+        super().__init__(broadcast_shapes(base.batch_shape, shift.shape[:-1]), base.event_shape, False)
 
     @property
     def support(self) -> Any:

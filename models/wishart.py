@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.distributions import biject_to, constraints, transform_to
 
-from cobayes.models.distributions import tensor
+from cobayes.models.distributions import broadcast_shapes, tensor
 
 
 class _Precision(constraints.Constraint):
@@ -85,7 +85,7 @@ class Wishart(dist.TorchDistribution):
 
     def __init__(self, df: Any, scale: Any, validate_args: bool | None = None) -> None:
         df, scale = tensor(df), tensor(scale)
-        batch = torch.broadcast_shapes(df.shape, scale.shape[:-2])
+        batch = broadcast_shapes(df.shape, scale.shape[:-2])
         self.df, self.scale = df.expand(batch), scale.expand(*batch, -1, -1)
         super().__init__(batch, scale.shape[-2:], validate_args)
 

@@ -17,26 +17,24 @@ from cobayes.inference.blocks.terms import Conjugate, Observations, Shares
 from cobayes.inference.factors import GammaFactor
 
 
-def _divergence(q: GammaFactor, prior: GammaFactor) -> float:
+def _divergence(q: GammaFactor, prior: GammaFactor, prior_normaliser: Tensor) -> Tensor:
     gaps = (q.shape - prior.shape) * q.mean_log - (q.rate - prior.rate) * q.mean
-    return float((gaps - gamma_normaliser(q.shape, q.rate) + gamma_normaliser(prior.shape, prior.rate)).sum())
+    return (gaps - gamma_normaliser(q.shape, q.rate)).sum() + prior_normaliser
 
 
 class ActivityPresence(Conjugate):
     """``sites`` are the blocks' intensity, and then each axis's activity."""
 
     def __init__(self, sites: list[str], priors: list[GammaFactor], seen: Observations) -> None:
-        self.sites, self._priors, self._seen = sites, priors, seen
+        self.sites, self._priors, self._seen, self.ranks = sites, priors, seen, seen.ranks
         self.prior = torch.stack([priors[0].shape, priors[0].rate], -1)
-        self._counts = torch.ones(len(seen.present), dtype=seen.present.dtype)
-        self._features = Features(seen.present)
-        degrees = [
-            torch.bincount(at, minlength=size) + 1.0
-            for at, size in zip(seen.present.codes, seen.relation.shape, strict=True)
-        ]
-        self._activity = [
-            prior.mean * degree / degree.mean() for prior, degree in zip(priors[1:], degrees, strict=True)
-        ]
+        self._normalisers = [gamma_normaliser(prior.shape, prior.rate).sum() for prior in priors]
+        self._counts, self._features = torch.ones(()), Features(seen.present)
+        self._activity = []
+        for axis, prior in enumerate(priors[1:]):
+            degrees = self.ranks.over_cells(axis, seen.present.degrees(axis)) + 1.0
+            average = self.ranks.over_labels(axis, degrees.sum()) / self.ranks.labels(axis, degrees)
+            self._activity.append(prior.mean * degrees / average)
 
     @classmethod
     def recognise(cls, probe: Probe, seen: Observations) -> Self | None:
@@ -72,21 +70,26 @@ class ActivityPresence(Conjugate):
         self._seen.known.add_scores(scores, axis, shares, -intensity.mean, self._activity)
 
     def update(self, shares: Shares, posterior: Any) -> float:
-        present, known, activity = self._seen.present, self._seen.known, list(self._activity)
-        self.statistics = torch.stack([self._features.pool(shares)[..., 0], known.pool(shares, self._activity)], -1)
+        present, known, ranks, activity = self._seen.present, self._seen.known, self.ranks, list(self._activity)
+        self.statistics = ranks.total(
+            torch.stack([self._features.pool(shares)[..., 0], known.pool(shares, self._activity)], -1)
+        )
         posterior[self.sites[0]] = GammaFactor(*(self.prior + self.statistics).unbind(-1))
         intensity = posterior[self.sites[0]]
         exposure_of, logs = known.exposures(shares, intensity.mean), present.lookup(shares, intensity.mean_log)
         for axis, (name, prior) in enumerate(zip(self.sites[1:], self._priors[1:], strict=True)):
             exposure = exposure_of(axis, activity)
-            posterior[name] = GammaFactor(prior.shape + present.sum_by(axis, self._counts), prior.rate + exposure)
+            sums = ranks.over_cells(axis, torch.stack([present.sum_by(axis, self._counts), exposure]))
+            posterior[name] = GammaFactor(prior.shape + sums[0], prior.rate + sums[1])
             activity[axis] = posterior[name].mean
             logs += present.take(axis, posterior[name].mean_log)
         rates = logs.exp_().clamp_(min=1e-30)
         chances = rates.neg().expm1_().neg_()
         self._activity, self._counts = activity, rates / chances
         self._features = Features(present, [self._counts])
-        cells = float(chances.log_().add_(rates).sum(dtype=torch.float64)) - float(exposure @ activity[-1])
-        return cells - sum(
-            _divergence(posterior[name], prior) for name, prior in zip(self.sites, self._priors, strict=True)
-        )
+        bound = chances.log_().add_(rates).sum().double() - exposure @ activity[-1]
+        counted = [ranks.leads, *map(ranks.speaks_for, range(len(shares)))]
+        for name, prior, normaliser, counts in zip(self.sites, self._priors, self._normalisers, counted, strict=True):
+            if counts:
+                bound -= _divergence(posterior[name], prior, normaliser)
+        return float(bound)

@@ -16,20 +16,27 @@ from torch import Tensor
 from torch.nn.functional import embedding_bag
 
 from cobayes.data import Relation
+from cobayes.inference.blocks.ranks import ranks_of
+from cobayes.inference.blocks.tall import cross
 
 _SINGLE_PRECISION_FROM = 20_000
-"""From this many cells, products run in float32, which is ten times faster; their sums are float64 again."""
+
+
+def working_precision(relation: Relation) -> torch.dtype:
+    """Of the products and the responsibilities. On all but small data it is float32, which is ten times faster."""
+    return torch.float32 if max(ranks_of(relation).cells(relation)) >= _SINGLE_PRECISION_FROM else torch.float64
 
 
 class _Grouping:
-    """The cells in the order of one axis: a bag of cells for each of its labels that has any."""
+    """The cells in the order of one axis: a bag of cells for each of ``labels``, where None is all of them."""
 
     def __init__(self, codes: Tensor, axis: int, size: int) -> None:
         own = codes[axis]
         in_order = axis == 0 or bool((own[1:] >= own[:-1]).all())
         self.order = None if in_order else torch.sort(own, stable=True).indices.to(codes.dtype)
         counts = torch.bincount(own, minlength=size)
-        self.labels = None if bool(counts.all()) else counts.nonzero()[:, 0]
+        # Leaving out the labels without cells pays only if there are many of them.
+        self.labels = None if 2 * int(counts.count_nonzero()) > size else counts.nonzero()[:, 0]
         counts = counts if self.labels is None else counts[self.labels]
         self.offsets = torch.nn.functional.pad(counts.cumsum(0), (1, 0)).to(codes.dtype)
         self.others = {other: self.sort(codes[other]) for other in range(len(codes)) if other != axis}
@@ -55,8 +62,8 @@ class _Product:
         """For each label of an axis, its cells' weights spread over the other axes' clusters: (labels, blocks)."""
         grouping = self.grouping(axis)
         if not grouping.others:
-            ones = torch.ones(self.codes.shape[1], dtype=self.dtype)
-            return (ones if weights is None else weights).unsqueeze(1)
+            sizes = grouping.offsets.diff().to(self.dtype)  # 1 or 0
+            return (sizes if weights is None else sizes.masked_scatter(sizes > 0, weights)).unsqueeze(1)
         *outer, inner = grouping.others
         dense = shares[inner].to(self.dtype)
 
@@ -105,7 +112,7 @@ class _Product:
 
     def lookup(self, shares: Sequence[Tensor], table: Tensor) -> Tensor:
         """Each cell's expected entry of a table."""
-        partial = (shares[0] @ table.reshape(len(table), -1)).to(self.dtype)
+        partial = shares[0].to(self.dtype) @ table.reshape(len(table), -1).to(self.dtype)
         if len(shares) == 1:
             return partial[self.codes[0], 0]
         levels, pattern = self._prefixes
@@ -139,6 +146,7 @@ class _Feature:
             return self._last[2]
         if self._weights is not None and axis not in self._sorted:
             self._sorted[axis] = self.product.grouping(axis).sort(self._weights)
+        self._last = None  # freed before its successor is made
         result = self.product.spread(axis, shares, self._sorted.get(axis))
         self._last = (axis, list(shares), result) if keep else None
         return result
@@ -161,13 +169,14 @@ class Cells:
         dtype: torch.dtype | None = None,
     ) -> None:
         self.codes = torch.as_tensor(np.ascontiguousarray(codes))
-        self.dtype = dtype or (torch.float32 if len(self) >= _SINGLE_PRECISION_FROM else torch.float64)
+        self.dtype = dtype or working_precision(relation)
         self.pair = [relation.axes.index(axis) for axis in relation.shared]
         self.shape, everything = list(shape or relation.shape), list(range(len(codes)))
         choices: list[tuple[list[int], Any]] = [(everything, slice(None))]
         if self.pair and tied and (loops := self.codes[self.pair[0]] == self.codes[self.pair[1]]).any():
             choices = [(everything, ~loops), ([axis for axis in everything if axis != self.pair[1]], loops)]
         self.pieces = []
+        self._degrees: dict[int, Tensor] = {}
         for axes, which in choices:
             chosen = self.codes[:, which] if axes == everything else self.codes[axes][:, which]
             if chosen.shape[1]:
@@ -180,8 +189,18 @@ class Cells:
         """Each cell's entry of a vector over an axis's labels."""
         return values.to(self.dtype).index_select(0, self.codes[axis])
 
+    def degrees(self, axis: int) -> Tensor:
+        """How many cells each label of an axis has."""
+        if axis not in self._degrees:
+            self._degrees[axis] = torch.bincount(self.codes[axis], minlength=self.shape[axis])
+        return self._degrees[axis]
+
     def sum_by(self, axis: int, values: Tensor) -> Tensor:
-        """For each label of an axis, the sum of a vector over its cells."""
+        """For each label of an axis, the sum over its cells of a vector, or of one number."""
+        if not values.dim():
+            return self.degrees(axis) * values.double()
+        if axis == 0:
+            return torch.segment_reduce(values, "sum", lengths=self.degrees(0), unsafe=True).double()
         return torch.bincount(self.codes[axis], values, minlength=self.shape[axis]).double()
 
     def view(self, table: Tensor, axes: list[int]) -> Tensor:
@@ -221,9 +240,10 @@ class Features:
             for at, feature in enumerate(features):
                 axis = feature.ready_axis(own) or 0
                 labels = feature.product.grouping(axis).labels
-                pooled = (own[axis] if labels is None else own[axis][labels]).T @ feature.spread(
-                    axis, own, self._keep
-                ).double()
+                pooled = cross(
+                    own[axis] if labels is None else own[axis].index_select(0, labels),
+                    feature.spread(axis, own, self._keep),
+                )
                 view = target[..., at].movedim(axis, 0)
                 view += pooled.reshape(view.shape)
         return sums
@@ -236,14 +256,12 @@ class Features:
             at, own = axes.index(axis), [shares[other] for other in axes]
             flat = self.cells.view(table, axes).movedim(at, -2).reshape(-1, scores.shape[1], self.count)
             flat = flat.permute(2, 0, 1).to(self.cells.dtype).contiguous()
-            total = features[0].spread(at, own, self._keep) @ flat[0]
-            for feature, part in zip(features[1:], flat[1:], strict=True):
-                total.addmm_(feature.spread(at, own, self._keep), part)
             labels = features[0].product.grouping(at).labels
-            if labels is None:
-                scores += total
-            else:
-                scores.index_add_(0, labels, total.double())
+            total = scores if labels is None else scores.new_zeros(len(labels), scores.shape[1])
+            for feature, part in zip(features, flat, strict=True):
+                total.addmm_(feature.spread(at, own, self._keep), part)
+            if labels is not None:
+                scores.index_add_(0, labels, total)
 
     def profiles(self, axis: int, shares: Sequence[Tensor]) -> Tensor:
         """Each label's features, spread over the other axes' columns of ``shares``. The cells must not be tied."""

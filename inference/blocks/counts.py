@@ -27,7 +27,7 @@ class _Counted(Conjugate):
     def __init__(
         self, site: str, prior: Tensor, seen: Observations, features: Sequence[np.ndarray], constant: float
     ) -> None:
-        self.sites, self.prior, self._constant = [site], prior, constant
+        self.sites, self.prior, self.ranks, self._constant = [site], prior, seen.ranks, constant
         self._features = Features(seen.present, [tensor(feature) for feature in features])
 
     def table(self, factor: Any) -> Tensor:
@@ -42,9 +42,9 @@ class _Counted(Conjugate):
         self._features.add_scores(scores, axis, shares, self.table(posterior[self.sites[0]]))
 
     def update(self, shares: Shares, posterior: Any) -> float:
-        self.statistics = self._features.pool(shares)
+        self.statistics = self.ranks.total(self._features.pool(shares))
         posterior[self.sites[0]] = self.factor(self.prior + self.statistics)
-        return self.evidence() + self._constant
+        return self.ranks.leads * self.evidence() + self._constant
 
 
 class PoissonValues(_Counted):

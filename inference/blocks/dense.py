@@ -104,7 +104,7 @@ def fit_dense(program: Program, start: State, options: Options) -> Restart:
     """SVI on ``model`` itself, with the assignments enumerated in the guide, from the clusters of a search."""
     model, relation = program.model, program.relation
     for axis, shares in start.responsibilities.items():
-        pyro.param(f"{axis}_logits", (shares + 0.01).log())
+        pyro.param(f"{axis}_logits", (shares.double() + 0.01).log())
 
     def assignments(relation: Relation) -> None:
         plates = label_plates(relation)

@@ -10,6 +10,7 @@ from cobayes.data import InputError, Relation
 from cobayes.data.errors import memory_limit
 from cobayes.data.labels import locate
 from cobayes.inference.blocks import dense
+from cobayes.inference.blocks.annealing import anneal
 from cobayes.inference.blocks.checks import full_axes
 from cobayes.inference.blocks.moves import Mover
 from cobayes.inference.blocks.plan import Plan
@@ -19,7 +20,6 @@ from cobayes.inference.blocks.result import BlockFit
 from cobayes.inference.blocks.start import k_means
 from cobayes.inference.blocks.sweep import State
 from cobayes.inference.blocks.terms import Observations
-from cobayes.inference.factors import to_cpu
 from cobayes.inference.options import Options, Run
 from cobayes.models.block_model import BlockModel
 from cobayes.models.isolation import isolated
@@ -36,16 +36,18 @@ class _Climb:
         self.plan, self.options, self.run = plan, options, Run()
         self.unmerged: Restart | None = None
         program, relation = plan.program, plan.program.relation
-        self.least_gain = (options.tolerance or _TOLERANCE) * relation.entries
+        ranks = plan.seen.ranks
+        self.least_gain = (options.tolerance or _TOLERANCE) * ranks.cells(relation)[0]
         self.points = plan.embedder.embed(program.clusters)
         if earlier is None:
-            start = {
-                name: k_means(found, program.clusters[relation.axes.index(name)]) for name, found in self.points.items()
-            }
+            axes = {name: relation.axes.index(name) for name in self.points}
+            start = {name: k_means(self.points[name], program.clusters[at], at, ranks) for name, at in axes.items()}
         else:
-            start = earlier.responsibilities
+            start = {name: each.to(plan.seen.present.dtype) for name, each in earlier.responsibilities.items()}
         self.earlier = {} if earlier is None else earlier.posterior
         self.state = State(relation, start, {}, plan.search).global_step(start)
+        if earlier is None:
+            self.state = anneal(self.state)
 
     def _record(self, state: State) -> None:
         self.state = state
@@ -78,32 +80,31 @@ class _Climb:
 
     def refine(self) -> None:
         """Sweeps of the program's own terms, with gradient steps for the sites that have no closed form."""
-        terms, gradient = self.plan.final(list(self.state.terms))
+        gradient = self.plan.gradient()
         known = {name: factor for name, factor in self.state.posterior.items() if name in self.plan.program.sites}
         gradient.begin(self.state.shares(), self.earlier | known, self.options)
         stepper, self.run = gradient.stepper, Run(interrupted=self.run.interrupted)
-        state = replace(self.state, terms=terms, posterior=known)
+        state = replace(self.state, terms=[*self.plan.kept(self.state.terms), gradient], posterior=known)
         self._record(state.global_step(state.responsibilities))
         try:
             # The guide settles on the start's clusters before they may move, or its first, wide draws scatter them.
-            settled = False
-            while self._has_sweeps_left() and not stepper.converged and not self.run.interrupted:
+            settled, turn = False, 0
+            while self._has_sweeps_left() and not self.run.converged and not self.run.interrupted:
                 state = self.state
-                self._record(
-                    state.global_step(state.local_step(state.damped(0.5)) if settled else state.responsibilities)
-                )
+                self._record(state.global_step(gradient.local_step(state, turn) if settled else state.responsibilities))
                 if settled:
-                    stepper.judge(self.state.bound, 4 * self.least_gain)  # smaller gains are lost in the noise
+                    turn += 1
+                    if not stepper.converged:
+                        stepper.judge(self.state.bound, 4 * self.least_gain)  # smaller gains are lost in the noise
                 settled = settled or self.state.bound - state.bound < 30 * self.least_gain
+                self.run.converged = stepper.converged and turn >= gradient.turns
         except KeyboardInterrupt:
             self.run.interrupted = True
-        self.run.converged = stepper.converged
         self.state = replace(self.state, posterior=self.state.posterior | stepper.posterior())
 
     def restart(self) -> Restart:
         """What is kept."""
-        responsibilities = {name: value.cpu() for name, value in self.state.responsibilities.items()}
-        last = Restart(responsibilities, to_cpu(self.state.posterior), self.run)
+        last = Restart.of(self.state, self.run)
         if self.unmerged is None:
             return last
         # If merging more than halved the clusters, the finer ones were mostly noise, and would predict badly.

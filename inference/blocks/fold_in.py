@@ -11,11 +11,10 @@ from torch import Tensor
 from cobayes.data import InputError, Relation
 from cobayes.data.labels import locate, require_columns
 from cobayes.inference import factors
-from cobayes.inference.blocks.gradient import GradientTerm
 from cobayes.inference.blocks.plan import Plan
 from cobayes.inference.blocks.program import Program
 from cobayes.inference.blocks.restart import Restart
-from cobayes.inference.blocks.sweep import State
+from cobayes.inference.blocks.sweep import State, normalise
 from cobayes.inference.blocks.terms import Observations
 from cobayes.inference.options import Options
 
@@ -92,24 +91,27 @@ def fold_in(program: Program, old: Relation, restarts: list[Restart], method: st
             raise InputError(
                 "The new entries have values that the fit has no parameters for, such as a new level. Refit."
             )
-        shares = {axis: widened(values, axis) for axis, values in restart.responsibilities.items()}
-        terms, gradient = plan.final(plan.search)
-        terms.pop()
+        shares = {
+            axis: widened(values, axis).to(plan.seen.present.dtype) for axis, values in restart.responsibilities.items()
+        }
+        terms = plan.kept(plan.search)
         held = _Held(posterior, {name: source[axis] < 0 for name, axis in program.label_sites.items()})
         if not plan.is_closed:
-            gradient = GradientTerm(
-                program, [name for name in gradient.sites if name in program.label_sites], gradient.pieces
-            )
+            gradient = plan.gradient(only=program.label_sites)
             gradient.begin(
                 [shares[owner] for owner in relation.owners], posterior, Options(method if method == "map" else None)
             )
             terms.append(gradient)
+
+        def choose(axis: str, scores: Tensor) -> Tensor:
+            return normalise(scores).where(source[axis].unsqueeze(1) < 0, shares[axis])
+
         state = State(relation, shares, held, terms).global_step(shares)
         for _ in range(_SWEEPS):
-            state = state.global_step(
-                state.local_step(lambda axis, new: new.where(source[axis].unsqueeze(1) < 0, shares[axis]))
-            )
-        unmerged = restart.unmerged and folded(restart.unmerged)
-        return Restart(dict(state.responsibilities), factors.to_cpu(state.posterior), restart.run, unmerged)
+            state = state.global_step(state.local_step(choose))
+        found = Restart.of(state, restart.run)
+        for axis, values in restart.responsibilities.items():  # the known labels' own, without any rounding
+            found.responsibilities[axis][source[axis] >= 0] = values[source[axis][source[axis] >= 0]]
+        return replace(found, unmerged=restart.unmerged and folded(restart.unmerged))
 
     return [folded(restart) for restart in restarts]

@@ -1,5 +1,6 @@
 """The global step by gradient: SVI on the sites that have no closed form."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -11,7 +12,9 @@ from torch import Tensor
 
 from cobayes.data import Relation
 from cobayes.inference.blocks.expectations import DRAWS, Piece, Weights
+from cobayes.inference.blocks.minibatches import Sampled
 from cobayes.inference.blocks.program import Program
+from cobayes.inference.blocks.sweep import State
 from cobayes.inference.blocks.terms import Shares, Term
 from cobayes.inference.factors import Posterior, draw, means
 from cobayes.inference.options import Options
@@ -21,6 +24,7 @@ from cobayes.models.mean_field import Coordinates, find_coordinates
 
 STEPS_A_SWEEP = 20
 _PLACING_STEPS = 50
+_WORK_A_SWEEP = 2**26
 
 
 class GradientTerm(Term):
@@ -31,6 +35,7 @@ class GradientTerm(Term):
     def __init__(self, program: Program, sites: Sequence[str], pieces: Sequence[Piece]) -> None:
         self.program, self.sites, self.pieces = program, sites, pieces
         self._fixed: dict[str, Tensor] = {}
+        self.turns = max(1, math.ceil(sum(piece.work for piece in pieces) / _WORK_A_SWEEP))
 
     def objective(self, relation: Relation) -> None:
         """The program with the assignments summed out under the responsibilities."""
@@ -68,8 +73,8 @@ class GradientTerm(Term):
         if not free:
             return {}
         for piece in self.pieces:
-            if hasattr(piece, "minibatch"):
-                piece.held = piece.minibatch()  # type: ignore[attr-defined]
+            if isinstance(piece, Sampled):
+                piece.held = piece.minibatch()
         optimiser = torch.optim.Rprop(free.values(), lr=0.1, etas=(0.5, 1.4), step_sizes=(1e-8, 1e12))
         limits = {name: 1e15 if is_real(sites[name].support) else 25.0 for name in names}
         for _ in range(_PLACING_STEPS):
@@ -107,6 +112,18 @@ class GradientTerm(Term):
             stacked = (self.program.stack_all if with_weights else self.program.stack)(draws, DRAWS)
             for piece in self.pieces:
                 piece.take(stacked)
+
+    def local_step(self, state: State, turn: int) -> dict[str, Tensor]:
+        """New responsibilities. Where scoring every cell would take long, the labels move in ``turns`` groups."""
+        turn %= self.turns
+        for piece in self.pieces:
+            piece.turn = (turn, self.turns)
+
+        def choose(clustering: str, scores: Tensor) -> Tensor:
+            moving = torch.arange(len(scores)).unsqueeze(1) % self.turns == turn
+            return state.damped(0.5)(clustering, scores).where(moving, state.responsibilities[clustering])
+
+        return state.local_step(choose)
 
     def add_scores(self, scores: Tensor, axis: int, shares: Shares, posterior: Any) -> None:
         with torch.no_grad():

@@ -10,14 +10,19 @@ from torch import Tensor
 from cobayes.data import Relation
 from cobayes.data.keys import cell_codes, cell_keys
 from cobayes.inference.blocks.cells import Cells, Features
+from cobayes.inference.blocks.tall import column_sums
 
 
-def contract(table: Tensor, vectors: Sequence[Tensor], axis: int) -> Tensor:
-    """Sum a table against a vector on every axis but one."""
-    for other in reversed(range(len(vectors))):
+def _size(axis: int, shares: Sequence[Tensor], activity: Sequence[Tensor] | None) -> Tensor:
+    return column_sums(shares[axis], None if activity is None else activity[axis])
+
+
+def _contract(table: Tensor, axis: int, shares: Sequence[Tensor], activity: Sequence[Tensor] | None) -> Tensor:
+    """Sum a table against the clusters' sizes on every axis but one."""
+    for other in reversed(range(len(shares))):
         if other != axis:
-            table = table.movedim(other, -1) @ vectors[other]
-    return table
+            table = table.movedim(other, -1) @ _size(other, shares, activity)
+    return table.to(shares[axis].dtype)
 
 
 class KnownCells:
@@ -45,7 +50,8 @@ class KnownCells:
 
     def pool(self, shares: Sequence[Tensor], activity: Sequence[Tensor] | None = None) -> Tensor:
         """The expected weight of each block."""
-        total = reduce(lambda left, right: left.unsqueeze(-1) * right, _sizes(shares, activity))
+        sizes = [_size(axis, shares, activity) for axis in range(len(shares))]
+        total = reduce(lambda left, right: left.unsqueeze(-1) * right, sizes)
         for (sign, _), features in zip(self._corrections, self._features(activity), strict=True):
             total = total + sign * features.pool(shares)[..., 0]
         return total.clamp(min=0)
@@ -59,8 +65,11 @@ class KnownCells:
         activity: Sequence[Tensor] | None = None,
     ) -> None:
         """Add, for each label and cluster of an axis, the expected weighted sum of a table over its known cells."""
-        row = contract(table, _sizes(shares, activity), axis)
-        scores += row if activity is None else activity[axis].unsqueeze(1) * row
+        row = _contract(table, axis, shares, activity)
+        if activity is None:
+            scores += row
+        else:
+            scores.addcmul_(activity[axis].to(row.dtype).unsqueeze(1), row)
         for (sign, _), features in zip(self._corrections, self._features(activity), strict=True):
             features.add_scores(scores, axis, shares, sign * table.unsqueeze(-1))
 
@@ -69,18 +78,12 @@ class KnownCells:
         listed = [(sign, cells, cells.lookup(shares, table)) for sign, cells in self._corrections]
 
         def exposure(axis: int, activity: Sequence[Tensor]) -> Tensor:
-            total = shares[axis] @ contract(table, _sizes(shares, activity), axis)
+            total = (shares[axis] @ _contract(table, axis, shares, activity)).double()
             for sign, cells, values in listed:
                 total += sign * cells.sum_by(axis, values * _product(cells, activity)) / activity[axis]
             return total.clamp(min=0)
 
         return exposure
-
-
-def _sizes(shares: Sequence[Tensor], activity: Sequence[Tensor] | None) -> list[Tensor]:
-    if activity is None:
-        return [share.sum(0) for share in shares]
-    return [weights @ share for weights, share in zip(activity, shares, strict=True)]
 
 
 def _product(cells: Cells, activity: Sequence[Tensor]) -> Tensor:

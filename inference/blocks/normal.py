@@ -4,15 +4,18 @@ The factor for a block's mean and precision is a joint Normal-Wishart, which is 
 (2012). Sums are taken over standardised values, so that values near 1e9 lose no digits.
 """
 
+import itertools
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
 import numpy as np
+import pandas as pd
 import torch
 from torch import Tensor
 
-from cobayes.inference.blocks.cells import Features
+from cobayes.inference.blocks.cells import Cells, Features
 from cobayes.inference.blocks.program import Probe
 from cobayes.inference.blocks.terms import Conjugate, Observations, Shares
 from cobayes.inference.factors import NormalFactor, WishartFactor
@@ -20,6 +23,7 @@ from cobayes.models.distributions import tensor
 from cobayes.models.wishart import Wishart, as_wishart, inverse, log_determinant, normal
 
 LOG_TAU = math.log(2 * math.pi)
+_CHUNK = 2**18
 
 
 def outer(left: Tensor, right: Tensor) -> Tensor:
@@ -42,12 +46,17 @@ class Quadratic(NamedTuple):
 
 @dataclass
 class Pattern:
-    """The cells that have one set of components, ``have``, with their standardised ``values`` and features."""
+    """The cells that have one set of components, ``have``, with their standardised ``values`` and features.
+
+    The features are 1, each component, and each product of two. Under a precision that all blocks share, the products
+    score alike in every block. They are then no features, and only their sums over all cells, ``squares``, are kept.
+    """
 
     have: list[int]
     lack: list[int]
     values: Tensor
     features: Features
+    squares: Tensor | None
 
     def __post_init__(self) -> None:
         self.rows, self.columns = torch.triu_indices(len(self.have), len(self.have))
@@ -72,6 +81,8 @@ class Pattern:
     def table(self, full: Quadratic) -> Tensor:
         """That density's coefficient for each feature."""
         own = self.density(full)
+        if self.squares is not None:
+            return torch.cat([own.constant.unsqueeze(-1), own.linear], -1)
         squares = own.curvature[..., self.rows, self.columns] * torch.where(self.rows == self.columns, -0.5, -1.0)
         return torch.cat([own.constant.unsqueeze(-1), own.linear, squares], -1)
 
@@ -80,7 +91,8 @@ class Pattern:
         pooled, size = self.features.pool(shares), len(self.have)
         count, first = pooled[..., 0], pooled[..., 1 : 1 + size]
         second = pooled.new_zeros(*count.shape, size, size)
-        second[..., self.rows, self.columns] = second[..., self.columns, self.rows] = pooled[..., 1 + size :]
+        products = pooled[..., 1 + size :] if self.squares is None else self.squares / count.numel()
+        second[..., self.rows, self.columns] = second[..., self.columns, self.rows] = products
         if full is None or not self.lack:
             return count, first, second, 0.0
         _, base, slope, covariance = self.marginal(full)
@@ -96,32 +108,51 @@ class Pattern:
         return count, torch.cat([first, filled], -1)[..., order], second[..., order, :][..., order], float(entropy)
 
 
-def moment_features(values: Tensor, covariance: dict[tuple[int, int], Tensor] | None = None) -> list[Tensor | None]:
-    """1, each component, and each product of two, for values of shape (components, cells)."""
-    pairs = torch.triu_indices(len(values), len(values)).T.tolist()
-    squares = [
-        values[a] * values[b] if covariance is None else covariance[a, b].addcmul(values[a], values[b])
-        for a, b in pairs
-    ]
-    return [None, *values, *squares]
+def moments(
+    cells: Cells, values: Tensor, shared: bool, covariances: Mapping[int, Tensor] | None = None
+) -> tuple[Features, Tensor | None]:
+    """A pattern's features and squares, for values of shape (components, cells).
+
+    Where the values are uncertain, ``covariances`` has what each label of an axis adds to its cells' covariance.
+    """
+    products = []
+    for a, b in itertools.combinations_with_replacement(range(len(values)), 2):
+        product = (values[a] * values[b]).sum().double() if shared else values[a] * values[b]
+        for axis, each in (covariances or {}).items():
+            product += (cells.degrees(axis) * each[:, a, b]).sum() if shared else cells.take(axis, each[:, a, b])
+        products.append(product)
+    if shared:
+        return Features(cells, [None, *values]), torch.stack(products)
+    return Features(cells, [None, *values, *products]), None
 
 
-def patterns_of(seen: Observations, values: np.ndarray, centre: np.ndarray, spread: np.ndarray) -> list[Pattern]:
+def patterns_of(
+    seen: Observations, values: np.ndarray, centre: np.ndarray, spread: np.ndarray, shared: bool
+) -> list[Pattern]:
     """Group the cells by which components they have."""
     known = ~np.isnan(values)
     patterns = []
-    for kind in known[:1] if known.all() else np.unique(known, axis=0):
+    for kind in known[:1] if known.all() else _distinct_rows(known):
         if kind.any():
             chosen = (known == kind).all(axis=1)
             cells, have = seen.subset(chosen), np.flatnonzero(kind).tolist()
-            rows = slice(None) if cells is seen.present else chosen
-            standard = torch.stack(
-                [torch.as_tensor((values[rows, at] - centre[at]) / spread[at]).to(cells.dtype) for at in have]
-            )
-            patterns.append(
-                Pattern(have, np.flatnonzero(~kind).tolist(), standard, Features(cells, moment_features(standard)))
-            )
+            standard = standardised(values if cells is seen.present else values[chosen], centre, spread, cells.dtype)
+            standard = standard if kind.all() else standard[have]
+            patterns.append(Pattern(have, np.flatnonzero(~kind).tolist(), standard, *moments(cells, standard, shared)))
     return patterns
+
+
+def _distinct_rows(flags: np.ndarray) -> np.ndarray:
+    """As ``np.unique(flags, axis=0)``, which sorts rows byte by byte and takes minutes on millions."""
+    return np.unique(pd.DataFrame(flags).drop_duplicates().to_numpy(), axis=0)
+
+
+def standardised(values: np.ndarray, centre: np.ndarray, spread: np.ndarray, dtype: torch.dtype) -> Tensor:
+    """Values of shape (cells, components) as (components, cells), without a whole float64 copy on the way."""
+    standard = torch.empty(values.shape[::-1], dtype=dtype)
+    for start in range(0, len(values), _CHUNK):
+        standard[:, start : start + _CHUNK] = torch.as_tensor((values[start : start + _CHUNK] - centre) / spread).T
+    return standard
 
 
 class NormalValues(Conjugate):
@@ -142,10 +173,10 @@ class NormalValues(Conjugate):
     ) -> None:
         self.sites, self.centre, self.spread = sites, tensor(centre), tensor(spread)
         self.size, self.units = len(centre), outer(self.spread, self.spread)
-        self.patterns = patterns_of(seen, values, centre, spread)
-        self._prior_factors = prior
+        self.ranks, self._prior_factors, self._source = seen.ranks, prior, (values, centre, spread)
         mean, precision = prior
         self._is_shared, self._curvature = not precision.df.dim(), torch.eye(self.size)
+        self.patterns = patterns_of(seen, values, centre, spread, self._is_shared)
         weight, loc = mean.precision.unsqueeze(-1), (mean.loc - self.centre) / self.spread
         scatter = inverse(precision.scale * self.units) + weight.unsqueeze(-1) * outer(loc, loc)
         self.prior = torch.cat(
@@ -163,6 +194,12 @@ class NormalValues(Conjugate):
         if not probe.value_is(normal(*(probe.at_cells(name) for name in found[0]))):
             return None
         return cls(*found, seen, seen.relation.values, seen.relation.centre, seen.relation.spread)
+
+    def all_values(self) -> Tensor:
+        """Every present cell's standardised value, shape (components, cells), with 0 for a blank."""
+        if len(self.patterns) == 1 and self.patterns[0].values.shape == self._source[0].shape[::-1]:
+            return self.patterns[0].values
+        return standardised(*self._source, self.patterns[0].values.dtype).nan_to_num_()
 
     def _split(self, natural: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
         weight, freedom, first = natural[..., 0], natural[..., 1], natural[..., 2 : 2 + self.size]
@@ -214,14 +251,16 @@ class NormalValues(Conjugate):
         count, first, second, entropy = (
             sum(parts[1:], parts[0]) for parts in zip(*(p.sums(shares, full) for p in self.patterns), strict=True)
         )
-        self.statistics = torch.cat([count.unsqueeze(-1), count.unsqueeze(-1), first, second.flatten(-2)], -1)
+        self.statistics = self.ranks.total(
+            torch.cat([count.unsqueeze(-1), count.unsqueeze(-1), first, second.flatten(-2)], -1)
+        )
         weight, freedom, loc, scatter = self._split(self.prior + self.statistics)
         freedom, scatter, evidence = (
             self._pool(weight, freedom, scatter) if self._is_shared else (freedom, scatter, self.evidence())
         )
         posterior[self.sites[0]] = NormalFactor(self.centre + self.spread * loc, weight, self.sites[1])
         posterior[self.sites[1]] = WishartFactor(freedom, inverse(scatter) / self.units)
-        return evidence + entropy + self._jacobian
+        return self.ranks.leads * evidence + entropy + self._jacobian
 
 
 def normal_parameters(prior: Any) -> tuple[Tensor, Tensor]:

@@ -7,16 +7,16 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from cobayes.inference.blocks.cells import Features
 from cobayes.inference.blocks.normal import (
     NORMALS,
     NormalValues,
     Pattern,
     Quadratic,
     apply,
-    moment_features,
+    moments,
     normal_parameters,
     normal_wishart_prior,
+    outer,
 )
 from cobayes.inference.blocks.program import Probe
 from cobayes.inference.blocks.terms import Observations, Shares
@@ -28,36 +28,45 @@ from cobayes.models.wishart import inverse, log_determinant, normal
 class _Residuals:
     """One pattern's values less the offsets, with each cell's expected quadratic under the responsibilities."""
 
-    def __init__(self, pattern: Pattern, full: Quadratic, shares: Shares, offsets: dict[int, Tensor]) -> None:
+    def __init__(self, pattern: Pattern, full: Quadratic, shares: Shares) -> None:
         self.pattern, self.cells, own = pattern, pattern.features.cells, pattern.density(full)
-        size = range(len(pattern.have))
-        upper = {(a, b): self.cells.lookup(shares, own.curvature[..., a, b]) for a in size for b in size if a <= b}
+        self._is_shared, size = pattern.squares is not None, range(len(pattern.have))
+
+        def expected(table: Tensor) -> Tensor:
+            return table.flatten()[0].to(self.cells.dtype) if self._is_shared else self.cells.lookup(shares, table)
+
+        upper = {(a, b): expected(own.curvature[..., a, b]) for a in size for b in size if a <= b}
         self.curvature = [[upper[min(a, b), max(a, b)] for b in size] for a in size]
         self.linear = [self.cells.lookup(shares, own.linear[..., a]) for a in size]
-        self.values = pattern.values.clone()
-        for axis, offset in offsets.items():
-            self.subtract(axis, offset)
+        self._offsets: dict[int, list[Tensor]] = {}
 
-    def subtract(self, axis: int, change: Tensor) -> None:
-        for values, component in zip(self.values, self.pattern.have, strict=True):
-            values -= self.cells.take(axis, change[:, component])
+    def set_offsets(self, axis: int, offsets: Tensor) -> None:
+        self._offsets[axis] = [self.cells.take(axis, offsets[:, component]) for component in self.pattern.have]
 
-    def add_derivatives(self, axis: int, slope: Tensor, curvature: Tensor) -> None:
-        """Add each label's first and (negated) second derivative of the expected log density in its offset."""
+    def _less_offsets(self) -> Tensor:
+        values = self.pattern.values.clone()
+        for offsets in self._offsets.values():
+            for component, offset in zip(values, offsets, strict=True):
+                component -= offset
+        return values
+
+    def add_evidence(self, axis: int, evidence: Tensor) -> None:
+        """Add what the cells say of each label's offset: its precision, and precision x mean in a last column."""
+        self._offsets.pop(axis, None)
+        values = self._less_offsets()
         for a, first in enumerate(self.pattern.have):
             pull = self.linear[a].neg()
             for b, second in enumerate(self.pattern.have):
-                pull.addcmul_(self.curvature[a][b], self.values[b])
-                curvature[:, first, second] += self.cells.sum_by(axis, self.curvature[a][b])
-            slope[:, first] += self.cells.sum_by(axis, pull)
+                pull.addcmul_(self.curvature[a][b], values[b])
+                evidence[:, first, second] += self.cells.sum_by(axis, self.curvature[a][b])
+            evidence[:, first, -1] += self.cells.sum_by(axis, pull)
 
     def updated(self, covariances: dict[int, Tensor]) -> Pattern:
         """The pattern with the residuals' expected moments as its features."""
-        have, spread = self.pattern.have, {}
-        for a, b in torch.triu_indices(len(have), len(have)).T.tolist():
-            first, *rest = (self.cells.take(axis, each[:, have[a], have[b]]) for axis, each in covariances.items())
-            spread[a, b] = sum(rest, first)
-        return replace(self.pattern, features=Features(self.cells, moment_features(self.values, spread)))
+        have = self.pattern.have
+        own = {axis: each[:, have][..., have] if self.pattern.lack else each for axis, each in covariances.items()}
+        features, squares = moments(self.cells, self._less_offsets(), self._is_shared, own)
+        return replace(self.pattern, features=features, squares=squares)
 
 
 class OffsetValues(NormalValues):
@@ -75,6 +84,9 @@ class OffsetValues(NormalValues):
     ) -> None:
         super().__init__([*sites, *(name for name, _ in offsets.values())], prior, seen, values, centre, spread)
         self._offsets = offsets
+        self._standard_priors = {
+            axis: (each.loc / self.spread, each.precision * self.units) for axis, (_, each) in offsets.items()
+        }
 
     @classmethod
     def recognise(cls, probe: Probe, seen: Observations) -> Self | None:
@@ -96,25 +108,25 @@ class OffsetValues(NormalValues):
         return cls(*found, seen, relation.values, relation.centre, relation.spread, offsets)
 
     def update(self, shares: Shares, posterior: Any) -> float:
-        current = {axis: posterior.get(name, prior).loc / self.spread for axis, (name, prior) in self._offsets.items()}
-        residuals = [_Residuals(pattern, self.expectation(posterior), shares, current) for pattern in self.patterns]
-        covariances, divergence = {}, 0.0
-        for axis, (name, prior) in self._offsets.items():
-            centre, tightness = prior.loc / self.spread, prior.precision * self.units
-            slope, curvature = apply(tightness, centre - current[axis]), tightness.clone()
+        residuals = [_Residuals(pattern, self.expectation(posterior), shares) for pattern in self.patterns]
+        for axis, (name, prior) in list(self._offsets.items())[1:]:
             for each in residuals:
-                each.add_derivatives(axis, slope, curvature)
-            posterior[name] = NormalFactor(
-                (current[axis] + apply(inverse(curvature), slope)) * self.spread, curvature / self.units
-            )
+                each.set_offsets(axis, posterior.get(name, prior).loc / self.spread)
+        covariances, divergence = {}, 0.0
+        for axis, (name, _) in self._offsets.items():
+            centre, tightness = self._standard_priors[axis]
+            evidence = torch.zeros(len(centre), self.size, self.size + 1)
+            for each in residuals:
+                each.add_evidence(axis, evidence)
+            evidence = self.ranks.over_cells(axis, evidence)
+            precision, pull = tightness + evidence[..., :-1], apply(tightness, centre) + evidence[..., -1]
+            posterior[name] = NormalFactor(apply(inverse(precision), pull) * self.spread, precision / self.units)
+            # Read back, since a posterior may hold some labels as they were.
             loc, covariances[axis] = posterior[name].loc / self.spread, inverse(posterior[name].precision * self.units)
             for each in residuals:
-                each.subtract(axis, loc - current[axis])
-            gaps = (tightness * covariances[axis]).sum((1, 2)) + (apply(tightness, loc - centre) * (loc - centre)).sum(
-                1
-            )
-            divergence += (
-                float((gaps - self.size - log_determinant(tightness) - log_determinant(covariances[axis])).sum()) / 2
-            )
+                each.set_offsets(axis, loc)
+            if self.ranks.speaks_for(axis):
+                gaps = (tightness * (covariances[axis] + outer(loc - centre, loc - centre))).sum() - loc.numel()
+                divergence += float(gaps - (log_determinant(tightness) + log_determinant(covariances[axis])).sum()) / 2
         self.patterns = [each.updated(covariances) for each in residuals]
         return super().update(shares, posterior) - divergence

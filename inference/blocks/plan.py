@@ -1,6 +1,7 @@
 """Deciding how each part of a program is fitted: in closed form where it is conjugate, and else by gradient."""
 
 import itertools
+from collections.abc import Collection, Sequence
 from functools import cached_property
 
 import numpy as np
@@ -8,10 +9,10 @@ import torch
 from scipy import special
 
 from cobayes.data import InputError
-from cobayes.inference.blocks import expectations
+from cobayes.inference.blocks import expectations, minibatches
 from cobayes.inference.blocks.activity import ActivityPresence
 from cobayes.inference.blocks.counts import DirichletValues, PoissonValues
-from cobayes.inference.blocks.gradient import GradientTerm
+from cobayes.inference.blocks.gradient import STEPS_A_SWEEP, GradientTerm
 from cobayes.inference.blocks.normal import NormalValues
 from cobayes.inference.blocks.offsets import OffsetValues
 from cobayes.inference.blocks.program import Program
@@ -22,8 +23,10 @@ from cobayes.inference.options import Options
 
 _PRESENCE_FORMS = (BetaPresence, ActivityPresence)
 _VALUE_FORMS = (NormalValues, OffsetValues, PoissonValues, DirichletValues)
-_BATCH_SIZE = 16_384
+_BATCH_RANGE = (2**14, 2**18)
+"""Within this range, the default minibatch is so large that a sweep's steps see about every entry once."""
 _SUMMARY_COMPONENTS = 4
+_KNOTS = 512
 
 
 class Plan:
@@ -57,11 +60,13 @@ class Plan:
         if any(site["type"] == "param" for site in probe.trace.nodes.values()):
             raise InputError("A block model cannot use pyro.param. Give the parameter a prior with pyro.sample.")
 
-    def final(self, searched: list[Term]) -> tuple[list[Term], GradientTerm]:
-        """The program's own terms, given those that the search ended with."""
-        closed = [term for output, term in zip(self.closed, searched, strict=True) if output in self._kept]
-        gradient = GradientTerm(self.program, self.gradient_sites, self._pieces)
-        return [*closed, gradient], gradient
+    def kept(self, searched: Sequence[Term]) -> list[Term]:
+        """Of the terms that a search ended with, those that are the program's own and stay in closed form."""
+        return [term for output, term in zip(self.closed, searched, strict=True) if output in self._kept]
+
+    def gradient(self, only: Collection[str] | None = None) -> GradientTerm:
+        """The term for everything else. It fits all the other sites, or those of them in ``only``."""
+        return GradientTerm(self.program, [s for s in self.gradient_sites if only is None or s in only], self._pieces)
 
     @cached_property
     def _pieces(self) -> list[expectations.Piece]:
@@ -71,35 +76,37 @@ class Plan:
         program, relation = self.program, self.program.relation
         if isinstance(output, tuple):
             return expectations.Weights(output[1], relation.axes.index(output[1]))
-        batch_size, by_label = self.options.batch_size or _BATCH_SIZE, program.probe.varies_by_label(output)
+        batch_size = self.options.batch_size or int(np.clip(relation.entries // STEPS_A_SWEEP, *_BATCH_RANGE))
+        by_label = program.probe.varies_by_label(output)
         if output == "present":
             return (
-                expectations.SampledPresence(program, batch_size)
+                minibatches.SampledPresence(program, batch_size)
                 if by_label
                 else expectations.PooledPresence(program, self.seen)
             )
         if by_label or len(relation.value_names) > 1:
-            return expectations.SampledValues(program, batch_size)
+            return minibatches.SampledValues(program, batch_size)
         return expectations.PooledValues(program)
 
     def _stand_in(self, output: object) -> Term:
         relation, clusters = self.program.relation, self.program.clusters
         if isinstance(output, tuple):
             axis = relation.axes.index(output[1])
-            return Sticks(f"~{output[1]}_sticks", axis, torch.ones(clusters[axis] - 1, 2))
+            return Sticks(f"~{output[1]}_sticks", axis, torch.ones(clusters[axis] - 1, 2), self.seen.ranks)
         by_label = self.program.probe.varies_by_label(output)
         if output == "present" and by_label:
             priors = [GammaFactor(torch.ones(shape), torch.ones(shape)) for shape in (clusters, *zip(relation.shape))]
             return ActivityPresence(["~intensity", *(f"~{axis}_activity" for axis in relation.axes)], priors, self.seen)
         if output == "present":
             return BetaPresence("~presence", torch.full((*clusters, 2), 0.5), self.seen)
-        size = self.summary.shape[1]
+        summary = self._summary()
+        size = summary.shape[1]
         freedom = torch.full(clusters, size + 2.0)
         prior = (
             NormalFactor(torch.zeros(*clusters, size), torch.ones(clusters)),
             WishartFactor(freedom, torch.eye(size) / freedom[..., None, None]),
         )
-        arguments = ["~mean", "~precision"], prior, self.seen, self.summary, np.zeros(size), np.ones(size)
+        arguments = ["~mean", "~precision"], prior, self.seen, summary, np.zeros(size), np.ones(size)
         if not by_label:
             return NormalValues(*arguments)
         offsets = {
@@ -108,15 +115,9 @@ class Plan:
         }
         return OffsetValues(*arguments, offsets)
 
-    @cached_property
-    def summary(self) -> np.ndarray:
-        """A few standardised numbers for each cell's value. Unless the values are normal, ranks blunt outliers."""
-        relation = self.program.relation
-        if not self.program.has_values:
-            return relation.values[:, :0]
-        if isinstance(self.closed["value"], NormalValues):
-            return ((relation.values - relation.centre) / relation.spread).astype(np.float32)
-        values = np.column_stack([_normal_scores(column) for column in relation.values.T])
+    def _summary(self) -> np.ndarray:
+        """A few standardised numbers for each cell's value, for values that are not normal. Ranks blunt outliers."""
+        values = np.column_stack([_normal_scores(column) for column in self.program.relation.values.T])
         if values.shape[1] > _SUMMARY_COMPONENTS:
             filled = np.nan_to_num(values)
             strength, directions = np.linalg.eigh(filled.T @ filled / len(filled))
@@ -127,11 +128,19 @@ class Plan:
     @cached_property
     def embedder(self) -> Embedder:
         """For the start."""
-        values, relation = self.summary, self.program.relation
-        if any(isinstance(term, OffsetValues) for term in self.search):
-            values = values.copy()
-            for column, at in itertools.product(values.T, relation.codes):
-                column -= (np.bincount(at, np.nan_to_num(column)) / (np.bincount(at) + 5))[at]
+        relation, cells = self.program.relation, self.seen.present
+        term = next((term for term in self.search if isinstance(term, NormalValues)), None)
+        if term is not None:
+            values = term.all_values()
+        else:
+            summary = self._summary() if self.program.has_values else relation.values[:, :0]
+            values = torch.as_tensor(summary).T.to(cells.dtype).contiguous().nan_to_num_()
+        if isinstance(term, OffsetValues):
+            values = values.clone()
+            for component, axis in itertools.product(values, range(len(relation.axes))):
+                sums = torch.stack([cells.sum_by(axis, component), cells.degrees(axis)])
+                total, count = self.seen.ranks.over_cells(axis, sums)
+                component -= cells.take(axis, total / (count + 5))
         return Embedder(self.seen, values, balanced=any(isinstance(term, ActivityPresence) for term in self.search))
 
 
@@ -141,4 +150,7 @@ def _normal_scores(values: np.ndarray) -> np.ndarray:
     sample = np.sort(known[:: max(1, len(known) // 100_000)])
     levels, counts = np.unique(sample, return_counts=True)
     scores = special.ndtri((counts.cumsum() - counts / 2) / len(sample))
-    return np.interp(values, levels, scores - np.average(scores, weights=counts)) + values * 0
+    scores -= np.average(scores, weights=counts)
+    # A search among all the levels would miss the cache at every step.
+    knots = np.unique(np.linspace(0, len(levels) - 1, _KNOTS).round().astype(int))
+    return (np.interp(values, levels[knots], scores[knots]) + values * 0).astype(np.float32)

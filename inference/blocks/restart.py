@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from cobayes.inference import factors
+from cobayes.inference.blocks.sweep import State
 from cobayes.inference.options import Run
 
 
@@ -25,6 +26,15 @@ class Restart:
     posterior: factors.Posterior
     run: Run
     unmerged: "Restart | None" = None
+
+    @classmethod
+    def of(cls, state: State, run: Run) -> Self:
+        """What is kept of a state: on the CPU, and in float64."""
+        responsibilities = {}
+        for axis, shares in state.responsibilities.items():
+            kept = shares.to("cpu", torch.float64)
+            responsibilities[axis] = kept if shares.dtype == kept.dtype else kept.div_(kept.sum(1, keepdim=True))
+        return cls(responsibilities, factors.to_cpu(state.posterior), run)
 
     @property
     def bound(self) -> float:

@@ -9,6 +9,8 @@ import torch
 from torch import Tensor
 
 from cobayes.data import Relation
+from cobayes.inference.blocks.ranks import ranks_of
+from cobayes.inference.blocks.tall import CACHED_ROWS
 from cobayes.inference.blocks.terms import Term
 from cobayes.inference.factors import Posterior
 from cobayes.inference.options import DivergenceError
@@ -17,9 +19,17 @@ _NEGLIGIBLE = 1e-12
 """Smaller responsibilities become 0: in float32 their products would be denormal, which is slow."""
 
 
-def entropy(responsibilities: Tensor) -> float:
-    """Of independent categorical distributions."""
-    return -float(torch.dot(responsibilities.flatten(), responsibilities.clamp(min=_NEGLIGIBLE).log_().flatten()))
+Choice = Callable[[str, Tensor], Tensor]
+"""Turns a clustering's scores into its new responsibilities."""
+
+
+def entropy_terms(chances: Tensor) -> Tensor:
+    """-p log p."""
+    return chances.clamp(min=_NEGLIGIBLE).log_().mul_(chances).neg_()
+
+
+def _entropy(responsibilities: Tensor) -> float:
+    return sum(float(entropy_terms(rows).sum()) for rows in responsibilities.split(CACHED_ROWS))
 
 
 def normalise(scores: Tensor) -> Tensor:
@@ -48,24 +58,28 @@ class State:
             if owner == clustering:
                 for term in self.terms:
                     term.add_scores(scores, axis, shares, self.posterior)
-        return scores
+        return ranks_of(self.relation).over_cells(self.relation.axes.index(clustering), scores)
 
-    def local_step(self, adjust: Callable[[str, Tensor], Tensor] | None = None) -> dict[str, Tensor]:
-        """New responsibilities, one clustering after another, each passed through ``adjust``."""
+    def local_step(self, choose: Choice = lambda _, scores: normalise(scores)) -> dict[str, Tensor]:
+        """New responsibilities, one clustering after another."""
         responsibilities = dict(self.responsibilities)
         for clustering in responsibilities:
-            new = normalise(self.scores(clustering, responsibilities))
-            responsibilities[clustering] = new if adjust is None else adjust(clustering, new)
+            responsibilities[clustering] = choose(clustering, self.scores(clustering, responsibilities))
         return responsibilities
 
     def global_step(self, responsibilities: Mapping[str, Tensor], posterior: Posterior | None = None) -> "State":
         """The state with these responsibilities and every term updated to them."""
         terms, shares = [copy.copy(term) for term in self.terms], self.shares(responsibilities)
         posterior = copy.copy(self.posterior if posterior is None else posterior)
+        ranks = ranks_of(self.relation)
         try:
-            bound = sum(term.update(shares, posterior) for term in terms) + sum(map(entropy, responsibilities.values()))
+            bound = sum(term.update(shares, posterior) for term in terms)
         except torch.linalg.LinAlgError as error:
             raise DivergenceError from error
+        for clustering, each in responsibilities.items():
+            if ranks.speaks_for(self.relation.axes.index(clustering)):
+                bound += _entropy(each)
+        bound = float(ranks.total(torch.tensor(bound)))
         if not math.isfinite(bound):
             raise DivergenceError
         return State(self.relation, responsibilities, posterior, terms, bound)
@@ -82,11 +96,11 @@ class State:
                 return new
         return self
 
-    def damped(self, step: float) -> Callable[[str, Tensor], Tensor]:
-        """An ``adjust`` that takes only this part of the step for a shared clustering."""
+    def damped(self, step: float) -> Choice:
+        """Takes only this part of the step for a shared clustering."""
 
-        def adjust(clustering: str, new: Tensor) -> Tensor:
-            whole = step == 1 or clustering not in self.relation.shared
+        def choose(clustering: str, scores: Tensor) -> Tensor:
+            new, whole = normalise(scores), step == 1 or clustering not in self.relation.shared
             return new if whole else self.responsibilities[clustering].lerp(new, step)
 
-        return adjust
+        return choose

@@ -17,6 +17,8 @@ from cobayes.data import Relation
 from cobayes.inference.blocks.cells import Cells, Features
 from cobayes.inference.blocks.known import KnownCells
 from cobayes.inference.blocks.program import Probe
+from cobayes.inference.blocks.ranks import Ranks, ranks_of
+from cobayes.inference.blocks.tall import column_sums
 from cobayes.inference.factors import BetaFactor
 from cobayes.models.blocks import weights_of_sticks
 
@@ -27,7 +29,7 @@ class Observations:
     """A relation's cells in the forms that terms sum over, built once and shared by all terms and restarts."""
 
     def __init__(self, relation: Relation) -> None:
-        self.relation = relation
+        self.relation, self.ranks = relation, ranks_of(relation)
         self.present = Cells(relation, relation.codes)
 
     @cached_property
@@ -50,12 +52,16 @@ class Term:
         raise NotImplementedError
 
     def update(self, shares: Shares, posterior: Any) -> float:
-        """The global step: write this term's sites into the posterior, and return its part of the bound."""
+        """The global step: write this term's sites into the posterior, and return this rank's part of its bound."""
         raise NotImplementedError
 
     def merge_gains(self, axis: int, kept: Tensor, merged: Tensor) -> Tensor:
         """How this term would change if each cluster in ``merged`` joined the one in ``kept``."""
         raise NotImplementedError
+
+    def order_gain(self, axis: int) -> float:
+        """How this term would change if an axis's clusters were put in order of size."""
+        return 0.0
 
 
 class Conjugate(Term):
@@ -63,6 +69,7 @@ class Conjugate(Term):
 
     prior: Tensor
     statistics: Tensor
+    ranks: Ranks
 
     def log_normaliser(self, natural: Tensor) -> Tensor:
         """Of the conjugate family."""
@@ -105,8 +112,8 @@ def _beta_weights(prior: Any, shape: Sequence[int]) -> Tensor:
 class Sticks(Term):
     """Stick-breaking weights with Beta fractions: Suzuki et al. (2012), Eq. 23-28."""
 
-    def __init__(self, site: str, axis: int, prior: Tensor) -> None:
-        self.sites, self.axis, self.prior = [site], axis, prior
+    def __init__(self, site: str, axis: int, prior: Tensor, ranks: Ranks) -> None:
+        self.sites, self.axis, self.prior, self.ranks = [site], axis, prior, ranks
 
     @classmethod
     def recognise(cls, probe: Probe, axis: str) -> Self | None:
@@ -125,7 +132,8 @@ class Sticks(Term):
             or not torch.allclose(weights, weights_of_sticks(sticks), 1e-9, 0)
         ):
             return None
-        return cls(names[0], probe.program.relation.axes.index(axis), _beta_weights(prior, sticks.shape))
+        relation = probe.program.relation
+        return cls(names[0], relation.axes.index(axis), _beta_weights(prior, sticks.shape), ranks_of(relation))
 
     def _posterior(self, sizes: Tensor) -> Tensor:
         later = sizes.flip(-1).cumsum(-1).flip(-1)
@@ -136,14 +144,14 @@ class Sticks(Term):
         return (log_beta(self._posterior(sizes)) - log_beta(self.prior)).sum(-1)
 
     def add_scores(self, scores: Tensor, axis: int, shares: Shares, posterior: Any) -> None:
-        if axis == self.axis:
+        if axis == self.axis and self.ranks.speaks_for(axis):
             taken, left = mean_log(posterior[self.sites[0]].weights).unbind(-1)
-            scores += pad(taken, (0, 1)) + pad(left.cumsum(0), (1, 0))
+            scores += (pad(taken, (0, 1)) + pad(left.cumsum(0), (1, 0))).to(scores.dtype)
 
     def update(self, shares: Shares, posterior: Any) -> float:
-        self.sizes = shares[self.axis].sum(0)
+        self.sizes = self.ranks.over_labels(self.axis, column_sums(shares[self.axis]))
         posterior[self.sites[0]] = BetaFactor(self._posterior(self.sizes))
-        return float(self.evidence(self.sizes))
+        return self.ranks.leads * float(self.evidence(self.sizes))
 
     def merge_gains(self, axis: int, kept: Tensor, merged: Tensor) -> Tensor:
         if axis != self.axis:
@@ -154,6 +162,11 @@ class Sticks(Term):
         return self.evidence(sizes.sort(descending=True).values) - self.evidence(
             self.sizes.sort(descending=True).values
         )
+
+    def order_gain(self, axis: int) -> float:
+        if axis != self.axis:
+            return 0.0
+        return float(self.evidence(self.sizes.sort(descending=True).values) - self.evidence(self.sizes))
 
 
 class PresenceCounts:
@@ -180,7 +193,7 @@ class BetaPresence(Conjugate):
         return log_beta(natural)
 
     def __init__(self, site: str, prior: Tensor, seen: Observations) -> None:
-        self.sites, self.prior, self._counts = [site], prior, PresenceCounts(seen)
+        self.sites, self.prior, self.ranks, self._counts = [site], prior, seen.ranks, PresenceCounts(seen)
 
     @classmethod
     def recognise(cls, probe: Probe, seen: Observations) -> Self | None:
@@ -195,6 +208,6 @@ class BetaPresence(Conjugate):
         self._counts.add_scores(scores, axis, shares, mean_log(posterior[self.sites[0]].weights))
 
     def update(self, shares: Shares, posterior: Any) -> float:
-        self.statistics = self._counts.pool(shares)
+        self.statistics = self.ranks.total(self._counts.pool(shares))
         posterior[self.sites[0]] = BetaFactor(self.prior + self.statistics)
-        return self.evidence()
+        return self.ranks.leads * self.evidence()
