@@ -1,7 +1,9 @@
 """Turning a column as people type it into numbers, yes/no answers or counts of people."""
 
+import itertools
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -52,7 +54,19 @@ def is_number(text: str) -> bool:
 
 def _spellings(column: pd.Series) -> tuple[np.ndarray, list[str]]:
     codes, uniques = pd.factorize(column, use_na_sentinel=False)
+    if isinstance(column.dtype, pd.StringDtype):
+        return codes, uniques.fillna("").to_numpy(dtype=object).tolist()
     return codes, ["" if pd.isna(value) is True else str(value) for value in uniques]
+
+
+def _reading(texts: list[str], decimal: str) -> np.ndarray | None:
+    """The numbers that texts spell with this decimal mark, unless one of them spells none."""
+    if not re.search(rf"[^0-9eE+{decimal}-]", joined := "".join(texts)):  # plain numbers need no pattern
+        with suppress(ValueError):
+            plain = [text.replace(",", ".") for text in texts] if "," in joined else texts
+            return np.array([float(text or "nan") for text in plain])
+    found = list(itertools.takewhile(lambda number: number is not None, (to_number(text, decimal) for text in texts)))
+    return np.array(found, dtype=float) if len(found) == len(texts) else None
 
 
 def _first(codes: np.ndarray, spelling: int) -> int:
@@ -65,10 +79,11 @@ def numbers(column: pd.Series, place: Place, decimal: str | None = ".") -> np.nd
         values = column.to_numpy(dtype=float, na_value=np.nan)
     else:
         codes, texts = _spellings(column)
-        readings = {mark: [to_number(text, mark) for text in texts] for mark in ([decimal] if decimal else ".,")}
-        whole = [np.array(reading, dtype=float) for reading in readings.values() if None not in reading]
+        marks = decimal or ".,"
+        whole = [reading for mark in marks if (reading := _reading(texts, mark)) is not None]
         if not whole:
-            bad = min(readings.values(), key=lambda reading: reading.count(None)).index(None)
+            readings = [[to_number(text, mark) for text in texts] for mark in marks]
+            bad = min(readings, key=lambda reading: reading.count(None)).index(None)
             raise InputError(f"{place(_first(codes, bad))}: {_not_a_number(texts[bad])}")
         differ = np.flatnonzero((whole[0] != whole[-1]) & ~np.isnan(whole[0]))
         if differ.size:

@@ -173,6 +173,10 @@ class Relation:
         return self.codes.shape[1]
 
     @property
+    def _unknown_cells(self) -> int:
+        return self.unknown.shape[1]
+
+    @property
     def owners(self) -> tuple[str, ...]:
         """For each axis, the axis whose clustering it uses: itself, or the first of a shared pair."""
         return tuple(self.shared[0] if axis in self.shared else axis for axis in self.axes)
@@ -188,37 +192,49 @@ class Relation:
         if not self.absences:
             return self.entries
         cells = math.prod(self.shape)
-        return cells - self.unknown.shape[1] - (0 if self.self_links else cells // len(self.labels[self.shared[0]]))
+        return cells - self._unknown_cells - (0 if self.self_links else cells // len(self.labels[self.shared[0]]))
+
+    def _by_shard(self, part: Any) -> np.ndarray:
+        """A summary of these entries, stacked with those of any other shards of the same data."""
+        return np.asarray(part)[None]
+
+    def _mean(self, values: np.ndarray) -> np.ndarray:
+        sums, counts = self._by_shard([np.nansum(values, axis=0), (~np.isnan(values)).sum(axis=0)]).sum(axis=0)
+        return sums / counts
 
     @cached_property
     def centre(self) -> np.ndarray:
         """The mean of each value component."""
-        return np.nanmean(self.values, axis=0)
+        return self._mean(self.values)
 
     @cached_property
     def spread(self) -> np.ndarray:
         """The standard deviation of each value component; where all are equal, their size or 1."""
-        varies = np.nanmax(self.values, axis=0) > np.nanmin(self.values, axis=0)
-        return np.where(varies, np.nanstd(self.values, axis=0), np.where(self.centre == 0, 1.0, abs(self.centre)))
+        varies = np.ptp(self._by_shard([np.nanmin(self.values, axis=0), np.nanmax(self.values, axis=0)]), (0, 1)) > 0
+        deviation = np.sqrt(self._mean((self.values - self.centre) ** 2))
+        return np.where(varies, deviation, np.where(self.centre == 0, 1.0, abs(self.centre)))
 
     @cached_property
     def robust_moments(self) -> tuple[np.ndarray, np.ndarray]:
         """The median of each component, and a standard deviation from its 10% and 90% quantiles."""
-        low, median, high = np.nanquantile(self.values, [0.1, 0.5, 0.9], axis=0)
+        low, median, high = self._by_shard(np.nanquantile(self.values, [0.1, 0.5, 0.9], axis=0)).mean(axis=0)
         return median, np.where(high > low, (high - low) / 2.563, self.spread)
 
     @cached_property
     def label_covariance(self) -> dict[str, np.ndarray]:
         """For each axis, roughly how the labels' mean values vary beyond what chance gives."""
-        standard = np.nan_to_num((self.values - self.centre) / self.spread)
-        correlation = 0.9 * standard.T @ standard / len(standard)
+        standard = np.nan_to_num((self.values - self.centre) / self.spread, copy=False)
+        entries = self._by_shard(self.entries).sum()
+        correlation = 0.9 * self._by_shard(standard.T @ standard).sum(axis=0) / entries
         np.fill_diagonal(correlation, 1)
         found = {}
-        for axis, at in zip(self.axes, self.codes, strict=True):
-            counts = np.bincount(at)
-            between = np.array([(np.bincount(at, column) ** 2 / counts.clip(min=1)).sum() for column in standard.T])
-            used = np.count_nonzero(counts)
-            spread = self.spread * np.sqrt(((between - used) / max(1, self.entries - used)).clip(0.01, 1))
+        for axis, at, size in zip(self.axes, self.codes, self.shape, strict=True):
+            by_label = np.stack([np.bincount(at, column, size) for column in [None, *standard.T]])
+            # A row lies in one shard; any other label has cells in all of them.
+            counts, *sums = by_label if axis == self.axes[0] else self._by_shard(by_label).sum(axis=0)
+            totals = np.array([np.count_nonzero(counts), *((each**2 / counts.clip(min=1)).sum() for each in sums)])
+            used, *between = self._by_shard(totals).sum(axis=0) if axis == self.axes[0] else totals
+            spread = self.spread * np.sqrt(((np.array(between) - used) / max(1, entries - used)).clip(0.01, 1))
             found[axis] = correlation * np.outer(spread, spread)
         return found
 
@@ -257,8 +273,8 @@ class Relation:
     def __repr__(self) -> str:
         parts = [" x ".join(f"{size:,} {axis}" for size, axis in zip(self.shape, self.axes, strict=True))]
         parts.append(f"{self.entries:,} present ({100 * self.entries / math.prod(self.shape):.3g}%)")
-        if self.unknown.size:
-            parts.append(f"{self.unknown.shape[1]:,} unknown")
+        if self._unknown_cells:
+            parts.append(f"{self._unknown_cells:,} unknown")
         if self.value_names:
             parts.append("values: " + ", ".join(self.value_names))
         return f"Relation({', '.join([*parts, *self.notes])})"

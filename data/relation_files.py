@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from cobayes.data import arrays, parsing
+from cobayes.data import arrays, entries, parsing
+from cobayes.data.collector import Collector
 from cobayes.data.errors import InputError, InputWarning, listing, require_choice
-from cobayes.data.labels import as_list, locate
+from cobayes.data.labels import as_list, as_text, distinct, locate
 from cobayes.data.relation import Relation
 from cobayes.data.sheets import FileFormat
 from cobayes.data.tables import Table, blaming, fold
@@ -71,13 +72,13 @@ def _take_columns(table: Table, axes: Sequence[str], values: Sequence[str], know
 
 
 def _cells(table: Table, axes: Sequence[str], values: Sequence[str]) -> pd.DataFrame:
-    frame = pd.DataFrame({axis: table.labels(table.column(axis)) for axis in axes})
+    frame = pd.DataFrame({axis: table.without_blanks(table.column(axis)).astype(str) for axis in axes})
     return frame.assign(**{name: table.numbers(table.column(name)) for name in values})
 
 
-def _long(table: Table, axes: list[str], values: list[str], presence: str | None) -> dict[str, Any]:
+def _long(table: Table, found: Collector, presence: str | None) -> None:
+    axes, values = found.axes, found.values
     _take_columns(table, axes, [*values, *as_list(presence)])
-    frame = _cells(table, axes, values)
     for name in table.ignore_others([*axes, *values, *as_list(presence)]):
         column = table.cells.loc[:, table.cells.columns == name].iloc[:, 0]
         if not values and not presence and column.str.casefold().isin(parsing.ANSWERS).all() and column.nunique() > 1:
@@ -86,26 +87,20 @@ def _long(table: Table, axes: list[str], values: list[str], presence: str | None
                 "--presence."
             )
             warnings.warn(message, InputWarning, stacklevel=3)
-    if presence is None:
-        return {"frame": frame, "axes": axes, "values": values}
-    flags = parsing.answers(table.column(presence), table.place(table.column(presence)))
-    labels = {axis: frame[axis].unique() for axis in axes}
-    return {
-        "frame": frame[flags == 1],
-        "axes": axes,
-        "values": values,
-        "unknown": frame[np.isnan(flags)],
-        "labels": labels,
-    }
+    for _ in table.parts():
+        column = None if presence is None else table.column(presence)
+        found.add(_cells(table, axes, values), 1.0 if column is None else parsing.answers(column, table.place(column)))
 
 
-def _wide(table: Table, axes: list[str], values: list[str]) -> dict[str, Any]:
+def _wide(table: Table, found: Collector) -> None:
+    axes, values = found.axes, found.values
     if len(axes) != 2 or len(values) > 1:
         raise InputError(f"{table.path}: a wide file has two axes and at most one value.")
     named = table.form.header is not False
+    table.read_rest()
     table.take_header(table.first_full_row(), named=named)
     table.drop_total_row()
-    rows = table.labels(table.cells.iloc[:, 0]) if named else pd.RangeIndex(1, len(table.cells) + 1).astype(str)
+    rows = table.without_blanks(table.cells.iloc[:, 0]) if named else pd.RangeIndex(len(table.cells)) + 1
     body = table.cells.iloc[:, int(named) :]
     if "" in body.columns:
         raise InputError(f"{table.path}: a column of the matrix has no label.")
@@ -119,8 +114,14 @@ def _wide(table: Table, axes: list[str], values: list[str]) -> dict[str, Any]:
         matrix = table.numbers(flat, place=place) if values else parsing.answers(flat, place)
     except InputError as error:
         raise InputError(f"{error}{'' if values else ' If the cells hold values, name them with --values.'}") from None
-    labels = {axes[0]: rows, axes[1]: body.columns}
-    return arrays.from_array(matrix.reshape(body.shape), axes, values[0] if values else None, labels)
+    labels = {axes[0]: rows.astype(str), axes[1]: body.columns}
+    listed = arrays.from_array(matrix.reshape(body.shape), axes, values[0] if values else None, labels)
+    for axis in axes:
+        distinct(map(as_text, labels[axis]), f"The labels of {axis!r}")
+        found.declare(axis, labels[axis])
+    found.add(listed["frame"])
+    if listed.get("unknown") is not None:
+        found.add(listed["unknown"], np.nan)
 
 
 def read_cells(path: str | Path, like: Relation, form: FileFormat | None = None) -> pd.DataFrame:
@@ -130,6 +131,7 @@ def read_cells(path: str | Path, like: Relation, form: FileFormat | None = None)
     values = [name for name in like.value_names if table.has(name)]
     table.ignore_others([*like.axes, *values])
     frame = _cells(table, like.axes, values)
+    frame = frame.assign(**{axis: table.categories(frame[axis]) for axis in like.axes})
     table.report(f"{len(frame):,} cells")
     return frame
 
@@ -163,19 +165,45 @@ def read_relation(
     **options
         As for `Relation.from_frame`.
     """
+    return read_shard(path, axes, values, unknown, (0, 1), layout=layout, presence=presence, form=form, **options)[0]
+
+
+def read_shard(
+    path: str | Path,
+    axes: Sequence[str],
+    values: Sequence[str] | None,
+    unknown: str | Path | None,
+    shard: tuple[int, int],
+    *,
+    layout: str | None,
+    presence: str | None,
+    form: FileFormat | None,
+    **options: Any,
+) -> tuple[Relation, pd.Index]:
+    """As `read_relation`, for shard ``shard[0]`` of ``shard[1]``: its rows' relation, and the labels of all rows."""
     require_choice("The layout", layout, [None, "long", "wide"])
-    table, axes, values = Table(path, form), as_list(axes), as_list(values)
+    table, axes, values = Table(path, form, in_parts=True), as_list(axes), as_list(values)
     layout = layout or ("wide" if table.find_header(axes) is None and _looks_wide(table, axes, values) else "long")
     with blaming(path):
-        arguments = _wide(table, axes, values) if layout == "wide" else _long(table, axes, values, presence)
+        entries.check_names(tuple(axes), tuple(values))
+        found = Collector(axes, values, *shard)
+        if layout == "wide":
+            _wide(table, found)
+        else:
+            _long(table, found, presence)
         del table.cells
     if unknown is not None:
-        hidden = Table(unknown, form)
+        hidden, count = Table(unknown, form, in_parts=True), 0
         _take_columns(hidden, axes, [])
         hidden.ignore_others(axes)
-        arguments["unknown"] = pd.concat([arguments.get("unknown"), _cells(hidden, axes, [])])
-        hidden.report(f"{len(hidden.cells):,} unknown cells")
-    with blaming(path):
-        relation = Relation.from_frame(**(arguments | options))
-    table.report(f"{layout}, {repr(relation).removeprefix('Relation(').removesuffix(')')}")
-    return relation
+        for _ in hidden.parts():
+            found.add(_cells(hidden, axes, []), np.nan)
+            count += len(hidden.cells)
+        hidden.report(f"{count:,} unknown cells")
+    for axis in axes:
+        table.warn_of_look_alikes(found.labels(axis).to_series())
+    part = f"shard {shard[0] + 1} of {shard[1]}" if shard[1] > 1 else ""
+    with blaming(f"{path}, {part}" if part else path):
+        relation = Relation.from_frame(**(found.hand_over() | options))
+    table.report(", ".join(filter(None, [layout, part, repr(relation).removeprefix("Relation(").removesuffix(")")])))
+    return relation, found.labels(axes[0])

@@ -3,6 +3,7 @@
 import logging
 import re
 import warnings
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -14,7 +15,7 @@ import pandas as pd
 from cobayes.data import parsing
 from cobayes.data.errors import InputError, InputWarning, listing, with_near_matches
 from cobayes.data.labels import as_text
-from cobayes.data.sheets import FileFormat, read_sheet
+from cobayes.data.sheets import FileFormat, read_sheets
 
 log = logging.getLogger("cobayes")
 _TITLE_ROWS = 30
@@ -47,6 +48,10 @@ def _tidy(column: pd.Series) -> pd.Series:
     return column
 
 
+def _filled(cells: pd.DataFrame) -> np.ndarray:
+    return (cells != "").to_numpy(dtype=bool, na_value=False)
+
+
 @contextmanager
 def blaming(path: Any) -> Iterator[None]:
     """Put a file's name in front of any error that does not have it."""
@@ -59,28 +64,54 @@ def blaming(path: Any) -> Iterator[None]:
 
 
 class Table:
-    """The text of one file. ``cells`` is indexed by line number; `take_header` names its columns."""
+    """The text of one file. ``cells`` is indexed by line number; `take_header` names its columns.
 
-    def __init__(self, path: str | Path, form: FileFormat | None, *, spaces: bool = True) -> None:
+    With ``in_parts``, ``cells`` is at first only the beginning of a large file. `read_rest` or `parts` goes on.
+    """
+
+    def __init__(
+        self, path: str | Path, form: FileFormat | None, *, spaces: bool = True, in_parts: bool = False
+    ) -> None:
         self.path, self.form = Path(path), form or FileFormat()
-        sheet = read_sheet(self.path, self.form, spaces=spaces)
-        self._separator, self._decimal = sheet.separator, self.form.decimal or sheet.decimal
-        self.notes = [sheet.description]
-        cells = sheet.cells.apply(_tidy)
-        filled = cells.fillna("") != ""
-        if not filled.any(axis=None):
+        self.notes: list[str] = []
+        self._skipped: Counter[str] = Counter()
+        self._marks: dict[Any, str] = {}
+        self._rest = self._grids(spaces)
+        self.cells = next(self._rest, pd.DataFrame())
+        if self.cells.empty:
             raise InputError(f"{self.path} is empty.")
-        self.cells = cells[filled.any(axis=1)]
-        self.skip(len(cells) - len(self.cells), "blank line(s)")
+        if not in_parts:
+            self.read_rest()
+
+    def _grids(self, spaces: bool) -> Iterator[pd.DataFrame]:
+        for sheet in read_sheets(self.path, self.form, spaces=spaces):
+            self._separator, self._decimal = sheet.separator, self.form.decimal or sheet.decimal
+            self._description, cells = sheet.description, sheet.cells.apply(_tidy)
+            filled = _filled(cells).any(axis=1)
+            self.skip(int((~filled).sum()), "blank line(s)")
+            if filled.any():
+                yield cells[filled]
+
+    def read_rest(self) -> None:
+        """Hold the whole file. Call it before `take_header`."""
+        self.cells = pd.concat([self.cells, *self._rest]).astype("string")
+
+    def parts(self) -> Iterator[None]:
+        """Make ``cells`` each part of the file in turn, under the header that has been taken."""
+        yield
+        for grid in self._rest:
+            body = self._without_notes(grid.reindex(columns=grid.columns.union(self._header.index)).astype("string"))
+            self.cells = self._columns_of(body).set_axis(self.cells.columns, axis=1)
+            yield
 
     def skip(self, count: int, what: str) -> None:
         """Note what was set aside."""
-        if count:
-            self.notes.append(f"skipped {count:,} {what}")
+        self._skipped[what] += count
 
     def report(self, summary: str) -> None:
         """Say how the file was read."""
-        log.info("%s: %s (%s)", self.path, summary, "; ".join(self.notes))
+        skipped = [f"skipped {count:,} {what}" for what, count in self._skipped.items() if count]
+        log.info("%s: %s (%s)", self.path, summary, "; ".join([self._description, *skipped, *self.notes]))
 
     def top(self) -> list[list[str]]:
         """The first rows, where a header may be."""
@@ -108,40 +139,43 @@ class Table:
     def take_header(self, at: int, *, named: bool = True) -> None:
         """Start the table at this row, which holds the columns' names unless ``named`` is false."""
         self.skip(at, "line(s) above the table")
-        cells = self.cells.iloc[at:]
-        used = (cells.fillna("") != "").any()
-        header, body = cells.iloc[0], cells.iloc[1:] if named else cells
+        header = self._header = self.cells.iloc[at]
+        self._header_may_repeat = named and not all(map(parsing.is_number, header.dropna()))
+        body = self._without_notes(self.cells.iloc[at + named :])
         if body.empty:
             raise InputError(f"{self.path} has a header but no rows.")
-        comment = (
-            body.iloc[:, 0].str.startswith("#", na=False) & body.iloc[:, 1:].isna().all(axis=1) & (cells.shape[1] > 1)
-        )
-        repeated = (
-            (body.fillna("") == header.fillna("")).all(axis=1)
-            & named
-            & (not all(map(parsing.is_number, header.dropna())))
-        )
+        titled = (header.fillna("") != "").to_numpy(dtype=bool)
+        used = _filled(body).any(axis=0) | titled
+        width = int(np.flatnonzero(titled)[-1]) + 1 if named else int(header.notna().sum())
+        if named and body.notna().sum(axis=1).eq(header.notna().sum() + 1).all() and used[width:].any():
+            self._refuse_shifted(body, width)
+        self._kept = np.flatnonzero(used[:width])
+        names = [header.iloc[column] if named else str(column + 1) for column in self._kept]
+        self._width = min(width, int(np.flatnonzero(used)[-1]) + 1)
+        self.cells = self._columns_of(body).set_axis(names, axis=1)
+        if not named:
+            self.notes.append("no header")
+
+    def _without_notes(self, body: pd.DataFrame) -> pd.DataFrame:
+        first, header = body.iloc[:, 0], self._header.reindex(body.columns).fillna("")
+        comment = first.str.startswith("#", na=False) & body.iloc[:, 1:].isna().all(axis=1) & (body.shape[1] > 1)
+        repeated = (first.fillna("") == header.iloc[0]) & self._header_may_repeat
+        if repeated.any():
+            repeated &= (body.fillna("") == header).all(axis=1)
         self.skip(int(comment.sum()), "comment line(s)")
         self.skip(int(repeated.sum()), "repeated header(s)")
-        body = body[~comment & ~repeated]
-        if body.empty:
-            raise InputError(f"{self.path} has a header but no rows.")
-        width = int(np.flatnonzero(header.fillna("") != "")[-1]) + 1 if named else int(header.notna().sum())
-        if named and body.notna().sum(axis=1).eq(header.notna().sum() + 1).all() and used.iloc[width:].any():
-            self._refuse_shifted(body, width)
-        used = (body.fillna("") != "").any() | (header.fillna("") != "")
-        width = min(width, int(np.flatnonzero(used)[-1]) + 1)
-        ragged = body.iloc[:, :width].isna().any(axis=1) | (body.iloc[:, width:].fillna("") != "").any(axis=1)
+        return body[~comment & ~repeated]
+
+    def _columns_of(self, body: pd.DataFrame) -> pd.DataFrame:
+        width = self._width
+        ragged = body.iloc[:, :width].isna().to_numpy().any(axis=1) | _filled(body.iloc[:, width:]).any(axis=1)
         if ragged.any():
             line = body.index[ragged][0]
             raise InputError(
                 f"{self.path}, line {line}: {body.loc[line].notna().sum()} field(s) where the table has {width}. "
                 "Remove the line if it is a note, and put quotes around any value that holds the separator."
             )
-        keep = [column for column in range(width) if used.iloc[column]]
-        self.cells = body.iloc[:, keep].set_axis([header.iloc[c] if named else str(c + 1) for c in keep], axis=1)
-        if not named:
-            self.notes.append("no header")
+        return body.iloc[:, self._kept]
 
     def _refuse_shifted(self, body: pd.DataFrame, width: int) -> None:
         raise InputError(
@@ -181,12 +215,16 @@ class Table:
         )
 
     def labels(self, column: pd.Series) -> pd.Series:
-        """A column of labels, none of which may be blank."""
+        """A column of labels, as `categories`, none of which may be blank."""
+        return self.categories(self.without_blanks(column))
+
+    def without_blanks(self, column: pd.Series) -> pd.Series:
+        """A column of labels, once it is known to have no blank."""
         if (column == "").any():
             raise InputError(
                 f"{self.place(column)(int(np.argmax(column == '')))}: the label is blank. Fill it in or drop the line."
             )
-        return self.categories(column)
+        return column
 
     def categories(self, column: pd.Series) -> pd.Series:
         """A column of text, with a warning about spellings that may be meant as one."""
@@ -195,29 +233,44 @@ class Table:
         first = spellings.groupby(spellings.map(as_text).to_numpy()).transform("first")
         if not first.equals(spellings):
             column, spellings = column.map(dict(zip(spellings, first, strict=True))), first.drop_duplicates()
+        self.warn_of_look_alikes(spellings)
+        return column.astype(str)
+
+    def warn_of_look_alikes(self, spellings: pd.Series) -> None:
+        """Given distinct labels."""
         alike = spellings[spellings.str.normalize("NFKC").str.casefold().str.rstrip(".").duplicated(keep=False)]
         if len(alike):
             message = (
                 f"{self.path}: {listing(sorted(alike, key=fold))} differ only in case, width or a full stop, and are "
                 "kept apart."
             )
-            warnings.warn(message, InputWarning, stacklevel=2)
-        return column.astype(str)
+            warnings.warn(message, InputWarning, stacklevel=3)
 
     def numbers(self, column: pd.Series, *, counts: bool = False, place: parsing.Place | None = None) -> np.ndarray:
         """A column of numbers. ``counts`` are expected to be whole, which tells what 1,234 means."""
-        place = place or self.place(column)
+        place, mark = place or self.place(column), self._decimal or self._marks.get(column.name)
         try:
-            return parsing.numbers(column, place, self._decimal)
-        except parsing.AmbiguousMarkError:
-            comma, european = column.str.contains(",").any(), self._separator == ";"
-            if counts and (comma or european):
-                padded = column.str.endswith("000").all()
-                if not padded or self._separator == ",":
-                    return parsing.numbers(column, place, "." if comma else ",")
-            elif not counts and comma == european:
-                return parsing.numbers(column, place, "," if comma else ".")
-            raise
+            values = parsing.numbers(column, place, mark)
+        except parsing.AmbiguousMarkError as error:
+            values = self._ambiguous(column, counts, place, error)
+        if mark is None and column.name is not None:
+            # The mark that one part of a column shows holds for its later parts.
+            marked = np.flatnonzero(column.str.contains("[.,]", na=False).to_numpy(dtype=bool) & ~np.isnan(values))
+            if len(marked):
+                self._marks[column.name] = (
+                    "." if parsing.to_number(column.iloc[marked[0]], ".") == values[marked[0]] else ","
+                )
+        return values
+
+    def _ambiguous(self, column: pd.Series, counts: bool, place: parsing.Place, error: InputError) -> np.ndarray:
+        comma, european = column.str.contains(",").any(), self._separator == ";"
+        if counts and (comma or european):
+            padded = column.str.endswith("000").all()
+            if not padded or self._separator == ",":
+                return parsing.numbers(column, place, "." if comma else ",")
+        elif not counts and comma == european:
+            return parsing.numbers(column, place, "," if comma else ".")
+        raise error
 
     def counts(self, column: pd.Series, unit: str | None) -> pd.Series:
         """Counts or shares as numbers, with percentages kept as text such as ``"30.0%"``."""
