@@ -16,9 +16,10 @@ def true_tables(pairs: pd.DataFrame, everyone: pd.DataFrame) -> pd.DataFrame:
     """The true four counts of each row of ``pairs``, from complete 0/1 records with a column an item."""
     require_columns(pairs, ["item_a", "item_b"], "pairs")
     a, b = (require_known(everyone.columns, pairs[side], "item") for side in ("item_a", "item_b"))
-    records = everyone.to_numpy(dtype=float)
-    if np.isnan(records).any():
+    if everyone.isna().any(axis=None):
         raise InputError("The truth must be complete records. Drop the rows that have blanks.")
+    named, places = np.unique(np.concatenate([a, b]), return_inverse=True)
+    records, (a, b) = everyone.iloc[:, named].to_numpy(dtype=float), np.split(places, 2)
     both, totals = (records.T @ records)[a, b], records.sum(axis=0)
     cells = [len(records) - totals[a] - totals[b] + both, totals[b] - both, totals[a] - both, both]
     return pd.DataFrame(dict(zip(CELLS, cells, strict=True)), index=pairs.index)

@@ -140,6 +140,9 @@ def cocluster(
     presence: Annotated[str | None, typer.Option(help="A column: 1 present, 0 absent, blank unknown.")] = None,
     layout: Annotated[str | None, typer.Option(help="long or wide, if it cannot be told.")] = None,
     level: Level = 0.9,
+    include_data: Annotated[
+        bool, typer.Option("--include-data", help="Under torchrun, gather the entries into fit.nc.")
+    ] = False,
     seed: Seed = 0,
     device: Device = "cpu",
     force: Force = False,
@@ -149,7 +152,10 @@ def cocluster(
     header: Header = None,
     sheet: Sheet = None,
 ) -> None:
-    """Cluster every axis of an incomplete matrix or tensor. Writes clusters.csv and blocks.csv."""
+    """Cluster every axis of an incomplete matrix or tensor. Writes clusters.csv and blocks.csv.
+
+    Under torchrun, the ranks share out the labels of the first axis.
+    """
     _run("cocluster", context)
 
 

@@ -3,15 +3,18 @@
 import logging
 import sys
 import warnings
+from contextlib import ExitStack
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
 import typer
 
+from cobayes.cli import launch
 from cobayes.cli.folder import ResultFolder
-from cobayes.data import FileFormat, InputError, read_aggregates, read_cells, read_margins, read_relation
+from cobayes.data import FileFormat, InputError, read_aggregates, read_cells, read_margins
 from cobayes.data.errors import tails
+from cobayes.data.relation_files import read_shard
 from cobayes.data.tables import write_csv
 
 _BLOCK_MODELS = {"corrected": "CorrectedIRM", "continuous": "ContinuousIRM", "binary": "IRM"}
@@ -31,6 +34,8 @@ def run(command: str, arguments: dict[str, Any]) -> None:
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_, **__: typer.echo(f"Warning: {message}", err=True)
             tails(arguments.get("level", 0.9))
+            if command != "cocluster" and launch.place()[1] > 1:
+                raise InputError(f"Only cocluster runs as several ranks. Run {command} without torchrun.")
             globals()[command](SimpleNamespace(**arguments))
     except Exception as error:
         expected = isinstance(error, InputError | OSError | MemoryError) or type(error).__name__ == "DivergenceError"
@@ -52,7 +57,7 @@ def _names(text: str | None) -> list[str]:
 
 def _fit_options(args: Any) -> dict[str, Any]:
     given = {name: getattr(args, name, None) for name in ("seed", "device", "method", "restarts")}
-    return given | {"progress": sys.stderr.isatty()}
+    return given | {"progress": sys.stderr.isatty() and launch.place()[0] == 0}
 
 
 def _fit(model: str, data: Any, args: Any, **settings: Any) -> Any:
@@ -106,24 +111,28 @@ def crosstab(args: Any) -> None:
 
 
 def cocluster(args: Any) -> None:
-    """Clusters and blocks of a relation."""
-    with ResultFolder(args.out, args.force) as folder:
-        given = {name: getattr(args, name) for name in ("layout", "presence", "absences", "duplicates")}
-        data = read_relation(
-            args.file,
-            _names(args.axes),
-            _names(args.values),
-            args.unknown,
-            shared=_names(args.shared),
-            form=_form(args),
-            **given,
-        )
-        from cobayes.cli import outputs
+    """Clusters and blocks of a relation, in one process or as a rank of a job."""
+    rank, count = launch.place()
+    with ExitStack() as stack:
+        if count > 1:
+            from cobayes.inference.blocks import assembly, sharding
 
+            stack.enter_context(launch.ending_cleanly())
+            stack.enter_context(sharding.joining_job())
+        folder = stack.enter_context(ResultFolder(args.out, args.force)) if rank == 0 else None
+        given = {name: getattr(args, name) for name in ("layout", "presence", "absences", "duplicates")}
+        source = args.file, _names(args.axes), _names(args.values), args.unknown
+        data, rows = read_shard(*source, (rank, count), shared=_names(args.shared), form=_form(args), **given)
+        if count > 1:
+            data, args.device = sharding.Shard.of(data, rows), launch.own_device(args.device)
+        del rows
         settings = {"max_clusters": args.max_clusters} if args.max_clusters else {}
-        typer.echo(
-            outputs.write_blocks(_fit(_BLOCK_MODELS[args.model], data, args, **settings), folder.staging, args.level)
-        )
+        result = _fit(_BLOCK_MODELS[args.model], data, args, **settings)
+        result = assembly.assemble(result, args.include_data) if count > 1 else result
+        if folder and result:
+            from cobayes.cli import outputs
+
+            typer.echo(outputs.write_blocks(result, folder.staging, args.level))
 
 
 def reproduce(args: Any) -> None:

@@ -6,6 +6,7 @@ import pandas as pd
 
 from cobayes import analysis
 from cobayes.analysis.drawing import save_plot
+from cobayes.data.outline import Outline
 from cobayes.data.tables import write_csv
 from cobayes.inference import BlockFit, CrosstabFit, PairFit
 
@@ -46,7 +47,8 @@ def write_blocks(result: BlockFit, folder: Path, level: float = 0.9) -> str:
     blocks = result.blocks(level)
     write_csv(blocks, folder / "blocks.csv")
     result.save(folder / "fit.nc")
-    save_plot(folder / "matrix.png", lambda ax: analysis.plot_matrix(result, ax=ax))
+    if not isinstance(result.data, Outline):
+        save_plot(folder / "matrix.png", lambda ax: analysis.plot_matrix(result, ax=ax))
     if result.data.absences:
         save_plot(folder / "blocks.png", lambda ax: analysis.plot_blocks(result, ax=ax))
     if result.data.value_names and f"{result.data.value_names[0]}_mean" in blocks:

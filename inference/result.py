@@ -66,7 +66,7 @@ class Fit:
     def save(self, path: str | Path, *, include_data: bool = False) -> None:
         """Write one netCDF file, which `load` opens. An earlier file is replaced only once the new one is whole.
 
-        Individual records are left out unless ``include_data`` is true. A block model always keeps its entries.
+        Individual records are left out unless ``include_data`` is true. A block model keeps the entries that it has.
         """
         header = {"kind": self.kind, "model": describe_model(self.model), "method": self.method, "seed": self.seed}
         storage.write(path, header | self._pack(include_data))

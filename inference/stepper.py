@@ -3,7 +3,7 @@
 import copy
 import inspect
 import math
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -15,42 +15,14 @@ from pyro.infer.autoguide.initialization import InitMessenger
 from torch import Tensor
 
 from cobayes.data import InputError
+from cobayes.inference.elbo import MeanFieldELBO
 from cobayes.inference.factors import DrawsFactor, FreeFactor, Posterior
+from cobayes.inference.optimisers import Adam
 from cobayes.inference.options import DivergenceError, Options, Run
 from cobayes.models.mean_field import Coordinates, MeanField, latent_sites
 
 KEPT_DRAWS = 500
 """How many draws of a user's guide a fit keeps."""
-
-
-class Joint(pyro.optim.PyroOptim):
-    """One torch optimiser over all parameters. Pyro's own makes one for each, which costs more than a small step."""
-
-    def __init__(self, make: Callable[[list[Tensor]], torch.optim.Optimizer]) -> None:
-        self._make = make
-        self._optimiser: torch.optim.Optimizer | None = None
-        self._seen: set[int] = set()
-
-    def __call__(self, params: Iterable[Tensor], *args: Any, **kwargs: Any) -> None:
-        fresh = [param for param in params if id(param) not in self._seen]
-        self._seen.update(map(id, fresh))
-        if self._optimiser is None:
-            if not fresh:
-                return
-            self._optimiser = self._make(fresh)
-        elif fresh:
-            self._optimiser.add_param_group({"params": fresh})
-        self._optimiser.step()
-
-    def slow_down(self, factor: float) -> None:
-        """Multiply the learning rate."""
-        for group in self._optimiser.param_groups if self._optimiser else []:
-            group["lr"] *= factor
-
-
-def adam(rate: float) -> Joint:
-    """Adam with a short memory, since the first gradients are far larger than the later ones."""
-    return Joint(lambda params: torch.optim.Adam(params, rate, betas=(0.8, 0.95), fused=True))
 
 
 def user_guide(given: Any, program: Callable[[Any], Any], start: Mapping[str, Tensor]) -> Any:
@@ -110,7 +82,10 @@ class Stepper:
             self.guide = self._restricted(
                 user_guide(options.guide, poutine.block(program, hide_fn=self._is_foreign), start)
             )
-        self.optimiser = adam(rate) if options.optim is None else copy.deepcopy(options.optim)
+        if loss is None and extra_guide is None and isinstance(self.guide, MeanField):
+            loss = MeanFieldELBO(self.guide)
+        # A short memory, since the first gradients are far larger than the later ones.
+        self.optimiser = Adam(rate, betas=(0.8, 0.95)) if options.optim is None else copy.deepcopy(options.optim)
 
         def guide(data: Any) -> None:
             self.guide(data)
@@ -147,14 +122,14 @@ class Stepper:
         """Slow down if a round of steps gained too little."""
         if objective < self._best + least_gain:
             self.stalls += 1
-            if isinstance(self.optimiser, Joint):
-                self.optimiser.slow_down(0.4)
+            if isinstance(self.optimiser, Adam):
+                self.optimiser.rate *= 0.4
         self._best = max(self._best, objective)
 
     @property
     def converged(self) -> bool:
         """Whether even the slowest steps gain nothing. A user's optimiser keeps its pace, and gets longer."""
-        return self.stalls > self.SLOWDOWNS * (1 if isinstance(self.optimiser, Joint) else 2)
+        return self.stalls > self.SLOWDOWNS * (1 if isinstance(self.optimiser, Adam) else 2)
 
     def run(self, options: Options, least_gain: float, max_steps: int, round_size: int = 25, warm_up: int = 0) -> Run:
         """Take rounds of steps until they converge, run out or are interrupted. The ``warm_up`` keeps full pace."""

@@ -8,7 +8,6 @@ from typing import Any, Self
 import numpy as np
 import torch
 from pyro import poutine
-from scipy import sparse
 from torch import Tensor
 
 from cobayes.data import InputError
@@ -75,7 +74,9 @@ class TasteFit(RecordsFit):
         earlier, starts = [] if options.init is None else options.init.posteriors, []
         for number in range(options.restarts or len(earlier) or 1):
             with isolated(options.seed_of(number), options.device):
-                starts.append(_one_start(model, data, options, earlier[number] if number < len(earlier) else {}))
+                starts.append(
+                    _one_start(model.fresh(), data, options, earlier[number] if number < len(earlier) else {})
+                )
             if starts[-1][1].interrupted:
                 break
         starts.sort(key=lambda start: -start[1].history[-1] if start[1].history else np.inf)
@@ -90,18 +91,15 @@ class TasteFit(RecordsFit):
 
     @cached_property
     def _members(self) -> dict[str, Any]:
-        """Their ``size``, their ``counts`` by column, and either their ``rows`` or their counts by ``pairs``."""
+        """Their ``size``, their ``counts`` by column, their ``rows`` if kept, and a ``root`` of their pair counts."""
         if self._kept is not None:
-            pairs = sparse.csr_array(tuple(self._kept["pairs"]), shape=(len(self.data.shares),) * 2)
-            return {"size": self._kept["size"], "counts": pairs.diagonal(), "pairs": pairs}
+            return self._kept | {"counts": np.square(self._kept["root"]).sum(axis=0).round()}
         rows = self._member_columns()
-        return {"size": len(rows), "counts": rows.sum(axis=0), "rows": rows}
+        return {"size": len(rows), "counts": rows.sum(axis=0), "rows": rows, "root": rows}
 
     def _member_pairs(self, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
-        members = self._members
-        if "rows" in members:
-            return members["rows"][:, rows].T @ members["rows"][:, columns]
-        return members["pairs"][rows][:, columns].toarray()
+        root = self._members["root"]
+        return np.abs((root[:, rows].T @ root[:, columns]).round())
 
     @property
     def _others(self) -> float:
@@ -161,9 +159,9 @@ class TasteFit(RecordsFit):
     def _pack(self, include_data: bool) -> dict[str, Any]:
         packed, kept = super()._pack(include_data), self._kept
         if kept is None and packed["records_left_out"]:
-            rows = sparse.csr_array(self._members["rows"])
-            pairs = (rows.T @ rows).tocsr()
-            kept = {"size": rows.shape[0], "pairs": [pairs.data, pairs.indices, pairs.indptr]}
+            # The singular values and vectors follow from the pair counts alone, and so tell no more than they do.
+            _, strength, directions = np.linalg.svd(self._members["rows"], full_matrices=False)
+            kept = {"size": self._members["size"], "root": (strength[:, None] * directions)[strength > 1e-6]}
         return packed | {
             "posteriors": [factors.pack(each) for each in self.posteriors],
             "evidence": self.evidence,

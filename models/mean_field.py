@@ -104,6 +104,7 @@ class MeanField:
 
     def __init__(self, sites: dict[str, Coordinates], *, points: Collection[str] = (), spread: float = 0.1) -> None:
         self.sites = sites
+        self._constrained = {name: site for name, site in sites.items() if not is_real(site.support)}
         # All sites share two flat parameters: the cost of a small step is in the number of tensors, not their size.
         self._sizes = [site.centre.numel() for site in sites.values()]
         self._centre, self._unit = self._flat(lambda _, site: site.centre), self._flat(lambda _, site: site.unit)
@@ -154,25 +155,29 @@ class MeanField:
             )
         )
 
-    def __call__(self, *args: Any) -> dict[str, Tensor]:
+    def draw(self) -> tuple[dict[str, Tensor], Tensor]:
+        """A value for each site, and their log density, both differentiable in the parameters."""
         if not self.sites:
-            return {}
+            return {}, tensor(0.0)
         (loc, log_scale), noise = self._parameters(), torch.randn_like(self._centre)
         density = self._constant - self._weight @ log_scale.addcmul(noise, noise, value=0.5)
-        values, plates = {}, {}
-        for (name, site), free in zip(
-            self.sites.items(), self._by_site(loc.addcmul(self._spread * noise, log_scale.exp())), strict=True
-        ):
-            value = free
-            if not is_real(site.support):
-                value = site.transform(free)
-                jacobian = site.transform.log_abs_det_jacobian(free, value)
-                density = density - (jacobian * self._weights(site, jacobian)).sum()
+        values = dict(zip(self.sites, self._by_site(loc.addcmul(self._spread * noise, log_scale.exp())), strict=True))
+        for name, site in self._constrained.items():
+            free, values[name] = values[name], site.transform(values[name])
+            jacobian = site.transform.log_abs_det_jacobian(free, values[name])
+            is_plain = isinstance(site.weight, float) and site.weight == 1
+            density = density - (jacobian if is_plain else jacobian * self._weights(site, jacobian)).sum()
+        return values, density
+
+    def __call__(self, *args: Any) -> dict[str, Tensor]:
+        (values, density), plates = self.draw(), {}
+        for name, site in self.sites.items():
             with ExitStack() as stack:
                 for frame in site.frames:
                     if frame.name not in plates:
                         plates[frame.name] = pyro.plate(frame.name, frame.size, dim=frame.dim)
                     stack.enter_context(plates[frame.name])
-                values[name] = pyro.sample(name, dist.Delta(value, event_dim=site.event_dim))
-        pyro.factor("guide.density", density, has_rsample=True)
+                values[name] = pyro.sample(name, dist.Delta(values[name], event_dim=site.event_dim))
+        if self.sites:
+            pyro.factor("guide.density", density, has_rsample=True)
         return values

@@ -9,13 +9,25 @@ from torch import Tensor, nn
 from cobayes.data import InputError
 
 
-def feed_forward(inputs: int, outputs: int, hidden: int, dropout: float) -> nn.Sequential:
-    """Three layers. A single output starts near 1, so that the ReLU after it starts alive."""
-    last = nn.Linear(hidden, outputs)
-    if outputs == 1:
-        nn.init.ones_(last.bias)
-    middle = [nn.ReLU(), nn.Dropout(dropout), nn.Linear(hidden, hidden), nn.ReLU(), nn.Dropout(dropout)]
-    return nn.Sequential(nn.Linear(inputs, hidden), *middle, last)
+class FeedForward(nn.Module):
+    """Three layers, in float32 for speed. A single output starts near 1, so that the ReLU after it starts alive."""
+
+    def __init__(self, inputs: int, outputs: int, hidden: int, dropout: float) -> None:
+        super().__init__()
+        sizes, self.dropout = [(inputs, hidden), (hidden, hidden), (hidden, outputs)], dropout
+        self.first, self.second, self.last = (nn.Linear(*size, dtype=torch.float32) for size in sizes)
+        if outputs == 1:
+            nn.init.ones_(self.last.bias)
+
+    def _activate(self, inputs: Tensor) -> Tensor:
+        """ReLU and dropout as one mask, which takes a third of the time of torch's two."""
+        kept = inputs.detach() > 0
+        if not self.training or not self.dropout:
+            return inputs * kept
+        return inputs * torch.rand_like(inputs).ge_(self.dropout).mul_(kept).div_(1 - self.dropout)
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        return self.last(self._activate(self.second(self._activate(self.first(inputs.float())))))
 
 
 class Invariant(nn.Module):
@@ -23,7 +35,7 @@ class Invariant(nn.Module):
 
     def __init__(self, features: int, hidden: int, dropout: float) -> None:
         super().__init__()
-        self.phi, self.rho = feed_forward(features, hidden, hidden, dropout), feed_forward(hidden, 1, hidden, dropout)
+        self.phi, self.rho = FeedForward(features, hidden, hidden, dropout), FeedForward(hidden, 1, hidden, dropout)
 
     def forward(self, pair: Tensor) -> Tensor:
         return self.rho(self.phi(pair.unflatten(-1, (2, -1))).sum(-2))
@@ -34,7 +46,7 @@ class Constant(nn.Module):
 
     def __init__(self) -> None:
         super().__init__()
-        self.log_value = nn.Parameter(torch.zeros(1))
+        self.log_value = nn.Parameter(torch.zeros(1, dtype=torch.float64))
 
     def forward(self, pair: Tensor) -> Tensor:
         return self.log_value.exp().expand(*pair.shape[:-1], 1)
@@ -61,17 +73,17 @@ class PairNetworks(nn.Module):
         built = []
         for place, network in enumerate(given):
             if network is not None:
-                built.append(copy.deepcopy(network))
+                built.append(copy.deepcopy(network).double())
             elif not features:
                 built.append(Constant())
             else:
                 built.append(
-                    feed_forward(2 * features, 1, hidden, dropout)
+                    FeedForward(2 * features, 1, hidden, dropout)
                     if place == 1
                     else Invariant(features, hidden, dropout)
                 )
         self.neither, self.one, self.both = built
-        self.double().to(torch.get_default_device()).eval()
+        self.to(torch.get_default_device()).eval()
         try:
             with torch.no_grad():
                 self(*torch.zeros(2, 3, features, dtype=torch.float64))
@@ -91,4 +103,4 @@ class PairNetworks(nn.Module):
             return network(orders).reshape(2, len(first)).mean(0)
 
         outputs = [symmetric(self.neither), *self.one(orders).reshape(2, len(first)), symmetric(self.both)]
-        return _RevivingReLU.apply(torch.stack(outputs, -1))
+        return _RevivingReLU.apply(torch.stack(outputs, -1).double())

@@ -15,7 +15,7 @@ _SET = 0.99
 def anneal(state: State) -> State:
     """A few sweeps with tempered responsibilities. They stop early on clusters that are too plain to melt."""
     relation, ranks = state.relation, ranks_of(state.relation)
-    floors, certainties = dict.fromkeys(relation.clusterings, 0.0), {}
+    floors, certainties = (dict.fromkeys(relation.clusterings, 0.0) for _ in range(2))
 
     def choose(clustering: str, scores: Tensor) -> Tensor:
         axis = relation.axes.index(clustering)

@@ -7,19 +7,21 @@ dimension of clusters for each axis.
 import itertools
 import warnings
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cached_property, reduce
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import embedding_bag
+from torch.nn.functional import embedding_bag, pad
 
 from cobayes.data import Relation
 from cobayes.inference.blocks.ranks import ranks_of
 from cobayes.inference.blocks.tall import cross
 
 _SINGLE_PRECISION_FROM = 20_000
+_TILE_LABELS = 2**14
+_LEAST_BAG = 16
 
 
 def working_precision(relation: Relation) -> torch.dtype:
@@ -28,21 +30,47 @@ def working_precision(relation: Relation) -> torch.dtype:
 
 
 class _Grouping:
-    """The cells in the order of one axis: a bag of cells for each of ``labels``, where None is all of them."""
+    """The cells in the order of one axis: a bag of cells for each of ``labels``, where None is all of them.
 
-    def __init__(self, codes: Tensor, axis: int, size: int) -> None:
-        own = codes[axis]
-        in_order = axis == 0 or bool((own[1:] >= own[:-1]).all())
-        self.order = None if in_order else torch.sort(own, stable=True).indices.to(codes.dtype)
-        counts = torch.bincount(own, minlength=size)
+    If the first axis is long, the other axes are ordered within ``tiles`` of its labels, each a run of cells with the
+    offsets of its bags. What a tile looks up then fits in the cache.
+    """
+
+    def __init__(self, codes: Tensor, axis: int, shape: Sequence[int]) -> None:
+        own, size = codes[axis], shape[axis]
+        tiles = max(1, min(shape[0] // _TILE_LABELS, len(own) // (size * _LEAST_BAG))) if axis else 1
+        parts = own.tensor_split(tiles)
+        counts = [torch.bincount(part, minlength=size) for part in parts]
+        used = reduce(torch.logical_or, counts)
         # Leaving out the labels without cells pays only if there are many of them.
-        self.labels = None if 2 * int(counts.count_nonzero()) > size else counts.nonzero()[:, 0]
-        counts = counts if self.labels is None else counts[self.labels]
-        self.offsets = torch.nn.functional.pad(counts.cumsum(0), (1, 0)).to(codes.dtype)
+        self.labels = None if 2 * int(used.count_nonzero()) > size else used.nonzero()[:, 0]
+        self.order = torch.empty_like(own) if axis else None
+        self.tiles, start = [], 0
+        for part, sizes in zip(parts, counts, strict=True):
+            run, start = slice(start, start + len(part)), start + len(part)
+            offsets = pad((sizes if self.labels is None else sizes[self.labels]).cumsum(0), (1, 0))
+            self.tiles.append((run, offsets.to(codes.dtype)))
+            if self.order is not None:
+                self.order[run] = torch.sort(part, stable=True).indices + run.start
         self.others = {other: self.sort(codes[other]) for other in range(len(codes)) if other != axis}
 
     def sort(self, values: Tensor) -> Tensor:
         return values if self.order is None else values.index_select(0, self.order)
+
+    def bags(self, other: int, dense: Tensor, weights: Tensor | None) -> Tensor:
+        """Each label's weighted sum of the rows of ``dense`` that its cells have on another axis."""
+        sums = (
+            embedding_bag(
+                self.others[other][run],
+                dense,
+                offsets,
+                mode="sum",
+                per_sample_weights=None if weights is None else weights[run],
+                include_last_offset=True,
+            )
+            for run, offsets in self.tiles
+        )
+        return reduce(Tensor.add_, sums)
 
 
 class _Product:
@@ -55,30 +83,23 @@ class _Product:
 
     def grouping(self, axis: int) -> _Grouping:
         if axis not in self._groupings:
-            self._groupings[axis] = _Grouping(self.codes, axis, self.shape[axis])
+            self._groupings[axis] = _Grouping(self.codes, axis, self.shape)
         return self._groupings[axis]
 
     def spread(self, axis: int, shares: Sequence[Tensor], weights: Tensor | None) -> Tensor:
         """For each label of an axis, its cells' weights spread over the other axes' clusters: (labels, blocks)."""
         grouping = self.grouping(axis)
         if not grouping.others:
-            sizes = grouping.offsets.diff().to(self.dtype)  # 1 or 0
+            sizes = grouping.tiles[0][1].diff().to(self.dtype)  # 1 or 0
             return (sizes if weights is None else sizes.masked_scatter(sizes > 0, weights)).unsqueeze(1)
         *outer, inner = grouping.others
         dense = shares[inner].to(self.dtype)
-
-        def bags(scale: Tensor | None) -> Tensor:
-            indices, offsets = grouping.others[inner], grouping.offsets
-            return embedding_bag(
-                indices, dense, offsets, mode="sum", per_sample_weights=scale, include_last_offset=True
-            )
-
         if not outer:
-            return bags(weights)
+            return grouping.bags(inner, dense, weights)
         # Further axes enter one cluster at a time, as weights, which keeps memory at one number a cell.
         columns = {other: shares[other].T.to(self.dtype).contiguous() for other in outer}
         used = {other: columns[other].any(1).tolist() for other in outer}
-        empty = torch.zeros(len(grouping.offsets) - 1, dense.shape[1], dtype=self.dtype)
+        empty = torch.zeros(len(grouping.tiles[0][1]) - 1, dense.shape[1], dtype=self.dtype)
         parts = []
         for clusters in itertools.product(*(range(len(columns[other])) for other in outer)):
             if not all(used[other][cluster] for other, cluster in zip(outer, clusters, strict=True)):
@@ -88,7 +109,7 @@ class _Product:
             for other, cluster in zip(outer, clusters, strict=True):
                 share = columns[other][cluster].index_select(0, grouping.others[other])
                 scale = share if scale is None else scale * share
-            parts.append(bags(scale))
+            parts.append(grouping.bags(inner, dense, scale))
         return torch.cat(parts, 1)
 
     @cached_property
@@ -101,7 +122,7 @@ class _Product:
             )
             levels.append((keys // self.shape[axis], keys % self.shape[axis]))
             parents = len(keys)
-        offsets = torch.nn.functional.pad(torch.bincount(parent, minlength=parents).cumsum(0), (1, 0))
+        offsets = pad(torch.bincount(parent, minlength=parents).cumsum(0), (1, 0))
         zeros = torch.zeros(len(parent), dtype=self.dtype)
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # torch announces that CSR tensors are in beta

@@ -19,7 +19,7 @@ from cobayes.inference.blocks.restart import Restart
 from cobayes.inference.blocks.result import BlockFit
 from cobayes.inference.blocks.start import k_means
 from cobayes.inference.blocks.sweep import State
-from cobayes.inference.blocks.terms import Observations
+from cobayes.inference.blocks.terms import Conjugate, Observations
 from cobayes.inference.options import Options, Run
 from cobayes.models.block_model import BlockModel
 from cobayes.models.isolation import isolated
@@ -45,7 +45,15 @@ class _Climb:
         else:
             start = {name: each.to(plan.seen.present.dtype) for name, each in earlier.responsibilities.items()}
         self.earlier = {} if earlier is None else earlier.posterior
-        self.state = State(relation, start, {}, plan.search).global_step(start)
+        # An earlier fit's blocks that the search does not fit go along, so that they follow its clusters' order.
+        searched = {site for term in plan.search for site in term.sites}
+        carried = {
+            name: factor
+            for name, factor in self.earlier.items()
+            if name in set(program.block_sites) - searched
+            and all(each.shape[: len(relation.axes)] == program.clusters for each in factor.tensors().values())
+        }
+        self.state = State(relation, start, carried, plan.search).global_step(start)
         if earlier is None:
             self.state = anneal(self.state)
 
@@ -104,7 +112,7 @@ class _Climb:
 
     def restart(self) -> Restart:
         """What is kept."""
-        last = Restart.of(self.state, self.run)
+        last = _joined(Restart.of(self.state, self.run), self.plan)
         if self.unmerged is None:
             return last
         # If merging more than halved the clusters, the finer ones were mostly noise, and would predict badly.
@@ -112,6 +120,28 @@ class _Climb:
             len(self.unmerged.occupied[axis]) / len(last.occupied[axis]) for axis in self.state.relation.owners
         )
         return replace(last, unmerged=self.unmerged) if 1 < shrinkage <= 2 ** len(self.state.relation.axes) else last
+
+
+def _joined(restart: Restart, plan: Plan) -> Restart:
+    """For the leading rank, a restart with every rank's rows."""
+    rows, join = plan.program.relation.axes[0], plan.seen.ranks.joined
+    if plan.seen.ranks.count == 1:
+        return restart
+    by_row = {
+        name: restart.posterior[name].map(join) for name, axis in plan.program.label_sites.items() if axis == rows
+    }
+    shares = restart.responsibilities | {rows: join(restart.responsibilities[rows])}
+    return Restart(shares, restart.posterior | by_row, restart.run)
+
+
+def _require_shardable(plan: Plan, is_dense: bool) -> None:
+    if is_dense or not plan.is_closed:
+        raise InputError("Only closed-form fits can be sharded, and this one needs gradient steps. Use one process.")
+    priors = torch.cat([term.prior.flatten() for term in plan.search if isinstance(term, Conjugate)])
+    if not torch.allclose(priors, plan.seen.ranks.agreed(priors)):
+        raise InputError(
+            "The priors differ between ranks. Scale them to summaries such as relation.centre and .spread."
+        )
 
 
 def _earlier_restarts(init: object, program: Program) -> list[Restart]:
@@ -141,9 +171,11 @@ class _Fitter:
     def __init__(self, model: BlockModel, seen: Observations, options: Options) -> None:
         self.model, self.options = model, options
         with isolated(0, options.device):
-            program = Program(model, seen.relation)
+            program = Program(model.fresh(), seen.relation)  # with its priors on the device
             self.plan = Plan(program, seen, options)
             self.is_dense = dense.needs_dense_path(program)
+            if seen.ranks.count > 1:
+                _require_shardable(self.plan, self.is_dense)
             self.earlier = [] if options.init is None else _earlier_restarts(options.init, program)
 
     def start(self, number: int) -> Restart:
@@ -152,6 +184,8 @@ class _Fitter:
             try:
                 climb.search()
             except KeyboardInterrupt:
+                if self.plan.seen.ranks.count > 1:  # the ranks may have stopped at different exchanges
+                    raise
                 climb.run.interrupted = True
             if self.is_dense:
                 return dense.fit_dense(self.plan.program, climb.state, self.options)
@@ -165,11 +199,10 @@ class _Fitter:
         limits = {
             axis: r.shape[1] + (r.shape[1] + 1) // 2 * (axis in full) for axis, r in restart.responsibilities.items()
         }
-        if (
-            not full
-            or self.is_dense
-            or sweep_bytes(relation, tuple(limits[owner] for owner in relation.owners)) > memory_limit()
-        ):
+        has_room = sweep_bytes(relation, tuple(limits[owner] for owner in relation.owners)) <= memory_limit()
+        # The leading rank decides, since it alone has all the rows.
+        limits = self.plan.seen.ranks.gathered(limits if full and has_room and not self.is_dense else {})[0]
+        if not limits:
             return None
         model = self.model.fresh()
         model.max_clusters = limits
@@ -203,6 +236,8 @@ def fit_blocks(model: BlockModel, relation: Relation, options: Options) -> Block
             options.progress.stage(f"start {len(restarts) + 1} of {count}")
             restarts.append(fitter.start(len(restarts)))
     except KeyboardInterrupt:
+        if fitter.plan.seen.ranks.count > 1:
+            raise
         restarts[-1].run.interrupted = True
     restarts.sort(key=lambda restart: -restart.bound)
     return BlockFit(fitter.model, relation, method, options.seed, restarts, fitter.is_dense)

@@ -16,7 +16,8 @@ from cobayes.inference.blocks.minibatches import Sampled
 from cobayes.inference.blocks.program import Program
 from cobayes.inference.blocks.sweep import State
 from cobayes.inference.blocks.terms import Shares, Term
-from cobayes.inference.factors import Posterior, draw, means
+from cobayes.inference.factors import FreeFactor, Posterior, draw, means
+from cobayes.inference.optimisers import Rprop
 from cobayes.inference.options import Options
 from cobayes.inference.stepper import Stepper
 from cobayes.models.distributions import is_real
@@ -58,7 +59,12 @@ class GradientTerm(Term):
         for piece in self.pieces:
             piece.prepare(shares)
         sites |= self._place(sites, [name for name in sites if name not in fitting and name in program.block_sites])
-        self.stepper = Stepper(self.objective, program.relation, sites, options)
+        earlier = {name: known[name] for name in sites if name in fitting}
+        scales = {name: factor.scale for name, factor in earlier.items() if isinstance(factor, FreeFactor)}
+        # A fit that is continued is already close, and first steps at full pace would throw it off.
+        self.stepper = Stepper(self.objective, program.relation, sites, options, rate=0.04 if scales else 0.1)
+        if scales and options.guide is None:
+            self.stepper.guide.resume(scales)
 
     def _in_data_units(self, site: Coordinates) -> Coordinates:
         """A vague prior's own scale would make every step too long."""
@@ -68,14 +74,14 @@ class GradientTerm(Term):
         return replace(site, unit=site.unit.clamp(max=max([1.0, *relation.spread]) if relation.value_names else 1.0))
 
     def _place(self, sites: Mapping[str, Coordinates], names: list[str]) -> dict[str, Coordinates]:
-        """Move sites to their mode with Rprop, whose steps grow and shrink to any distance and scale."""
+        """Move sites to their mode."""
         free = {name: torch.zeros_like(sites[name].centre, requires_grad=True) for name in names}
         if not free:
             return {}
         for piece in self.pieces:
             if isinstance(piece, Sampled):
                 piece.held = piece.minibatch()
-        optimiser = torch.optim.Rprop(free.values(), lr=0.1, etas=(0.5, 1.4), step_sizes=(1e-8, 1e12))
+        optimiser = Rprop(free.values())
         limits = {name: 1e15 if is_real(sites[name].support) else 25.0 for name in names}
         for _ in range(_PLACING_STEPS):
             points = {name: site.centre + site.unit * free.get(name, 0.0) for name, site in sites.items()}
@@ -84,9 +90,7 @@ class GradientTerm(Term):
             jacobian = sum(
                 sites[name].transform.log_abs_det_jacobian(points[name], values[name]).sum() for name in names
             )
-            optimiser.zero_grad()
-            (-trace.log_prob_sum() - jacobian).backward()
-            optimiser.step()
+            optimiser.step(-trace.log_prob_sum() - jacobian)
             for name, value in free.items():
                 value.data.clamp_(-limits[name], limits[name])
         return {

@@ -6,7 +6,6 @@ from functools import cached_property
 
 import numpy as np
 import torch
-from scipy import special
 
 from cobayes.data import InputError
 from cobayes.inference.blocks import expectations, minibatches
@@ -16,6 +15,7 @@ from cobayes.inference.blocks.gradient import STEPS_A_SWEEP, GradientTerm
 from cobayes.inference.blocks.normal import NormalValues
 from cobayes.inference.blocks.offsets import OffsetValues
 from cobayes.inference.blocks.program import Program
+from cobayes.inference.blocks.scores import quantile_scores
 from cobayes.inference.blocks.start import Embedder
 from cobayes.inference.blocks.terms import BetaPresence, Observations, Sticks, Term
 from cobayes.inference.factors import GammaFactor, NormalFactor, WishartFactor
@@ -25,8 +25,6 @@ _PRESENCE_FORMS = (BetaPresence, ActivityPresence)
 _VALUE_FORMS = (NormalValues, OffsetValues, PoissonValues, DirichletValues)
 _BATCH_RANGE = (2**14, 2**18)
 """Within this range, the default minibatch is so large that a sweep's steps see about every entry once."""
-_SUMMARY_COMPONENTS = 4
-_KNOTS = 512
 
 
 class Plan:
@@ -99,7 +97,7 @@ class Plan:
             return ActivityPresence(["~intensity", *(f"~{axis}_activity" for axis in relation.axes)], priors, self.seen)
         if output == "present":
             return BetaPresence("~presence", torch.full((*clusters, 2), 0.5), self.seen)
-        summary = self._summary()
+        summary = quantile_scores(relation)
         size = summary.shape[1]
         freedom = torch.full(clusters, size + 2.0)
         prior = (
@@ -115,16 +113,6 @@ class Plan:
         }
         return OffsetValues(*arguments, offsets)
 
-    def _summary(self) -> np.ndarray:
-        """A few standardised numbers for each cell's value, for values that are not normal. Ranks blunt outliers."""
-        values = np.column_stack([_normal_scores(column) for column in self.program.relation.values.T])
-        if values.shape[1] > _SUMMARY_COMPONENTS:
-            filled = np.nan_to_num(values)
-            strength, directions = np.linalg.eigh(filled.T @ filled / len(filled))
-            scaled = directions / np.sqrt(strength.clip(min=1e-9))
-            values = np.where(np.isnan(values).all(axis=1)[:, None], np.nan, filled @ scaled[:, -_SUMMARY_COMPONENTS:])
-        return values
-
     @cached_property
     def embedder(self) -> Embedder:
         """For the start."""
@@ -133,7 +121,7 @@ class Plan:
         if term is not None:
             values = term.all_values()
         else:
-            summary = self._summary() if self.program.has_values else relation.values[:, :0]
+            summary = quantile_scores(relation) if self.program.has_values else relation.values[:, :0]
             values = torch.as_tensor(summary).T.to(cells.dtype).contiguous().nan_to_num_()
         if isinstance(term, OffsetValues):
             values = values.clone()
@@ -142,15 +130,3 @@ class Plan:
                 total, count = self.seen.ranks.over_cells(axis, sums)
                 component -= cells.take(axis, total / (count + 5))
         return Embedder(self.seen, values, balanced=any(isinstance(term, ActivityPresence) for term in self.search))
-
-
-def _normal_scores(values: np.ndarray) -> np.ndarray:
-    """The standard normal quantile of each value's rank; ties share one."""
-    known = values[~np.isnan(values)]
-    sample = np.sort(known[:: max(1, len(known) // 100_000)])
-    levels, counts = np.unique(sample, return_counts=True)
-    scores = special.ndtri((counts.cumsum() - counts / 2) / len(sample))
-    scores -= np.average(scores, weights=counts)
-    # A search among all the levels would miss the cache at every step.
-    knots = np.unique(np.linspace(0, len(levels) - 1, _KNOTS).round().astype(int))
-    return (np.interp(values, levels[knots], scores[knots]) + values * 0).astype(np.float32)

@@ -45,6 +45,10 @@ class Ranks:
         """This rank's rows of a matrix over all the labels."""
         return whole
 
+    def joined(self, held: Tensor) -> Tensor:
+        """For the leader, every rank's rows of a CPU tensor over the first axis. The others keep their own."""
+        return held
+
     def over_labels(self, axis: int, value: Tensor) -> Tensor:
         """Complete a sum over the labels of an axis."""
         return self.total(value) if axis == 0 else self.agreed(value)

@@ -6,6 +6,7 @@ from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from typing import Any, Self
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -43,11 +44,14 @@ class Restart:
 
     @cached_property
     def occupied(self) -> dict[str, Tensor]:
-        """For each clustering, the clusters that are some label's likeliest, largest first: the users' numbering."""
+        """For each clustering, the clusters that are some label's likeliest, largest first: the users' numbering.
+
+        Clusters of one size are in the order of their first labels.
+        """
         found = {}
         for axis, shares in self.responsibilities.items():
-            sizes = torch.bincount(shares.argmax(1))
-            found[axis] = sizes.argsort(descending=True, stable=True)[: int((sizes > 0).sum())]
+            clusters, first, sizes = np.unique(shares.argmax(1).numpy(), return_index=True, return_counts=True)
+            found[axis] = torch.from_numpy(clusters[np.lexsort([first, -sizes])])
         return found
 
     def numbering(self, clustering: str) -> Tensor:

@@ -13,6 +13,7 @@ import torch
 from cobayes.data import InputError, InputWarning, Relation
 from cobayes.data.errors import listing, require_choice, require_count, require_memory, tails
 from cobayes.data.labels import locate, require_columns, require_known
+from cobayes.data.outline import Outline
 from cobayes.data.parsing import numbers
 from cobayes.inference.blocks import checks, dense, export, fold_in
 from cobayes.inference.blocks.predictive import Draws, Predictor
@@ -33,6 +34,7 @@ class BlockFit(Fit):
     data: Relation
     restarts: list[Restart]
     is_dense: bool = False
+    _block_entries: np.ndarray | None = None
 
     kind = "blocks"
 
@@ -189,7 +191,7 @@ class BlockFit(Fit):
                 int(np.clip(2e7 / size, 100, 200 if self.is_dense else 1000)),
                 self.is_dense,
             )
-            return block_table(draws, None if self.method == "map" else ends)
+            return block_table(draws, None if self.method == "map" else ends, self._block_entries)
 
     def _locate(self, cells: pd.DataFrame) -> np.ndarray:
         """The cells' positions, with -1 and one warning for labels that the fit has not seen."""
@@ -285,17 +287,24 @@ class BlockFit(Fit):
             return export.export(self._program, chains, self.is_dense, codes, draws, numbered=not restarts)
 
     def _findings(self) -> list[Finding]:
+        if isinstance(self.data, Outline):
+            cells = np.random.default_rng(0).integers(self.data.shape, size=(1000, len(self.data.axes))).T
+        else:
+            cells = export.default_cells(self.data)
         with isolated(self.seed):
-            chances, means = self._predictor.by_restart(export.default_cells(self.data))
+            chances, means = self._predictor.by_restart(cells)
         return checks.findings(self.data, self.restarts, self.method, chances.numpy(), means.numpy())
 
     def _pack(self, include_data: bool) -> dict[str, Any]:
-        relation = {field.name: getattr(self.data, field.name) for field in fields(self.data)}
-        return {"data": relation, "restarts": [restart.pack() for restart in self.restarts], "is_dense": self.is_dense}
+        packed = {"restarts": [restart.pack() for restart in self.restarts], "is_dense": self.is_dense}
+        if isinstance(self.data, Outline):
+            return packed | {"outline": self.data.pack(), "block_entries": self._block_entries}
+        return packed | {"data": {field.name: getattr(self.data, field.name) for field in fields(self.data)}}
 
     @classmethod
     def _unpack(cls, model: Any, state: dict[str, Any]) -> Self:
-        relation, restarts = Relation(**state["data"]), [Restart.unpack(each) for each in state["restarts"]]
+        relation = Outline(**state["outline"]) if "outline" in state else Relation(**state["data"])
+        restarts = [Restart.unpack(each) for each in state["restarts"]]
         clusters = {axis: shares.shape[1] for axis, shares in restarts[0].responsibilities.items()}
         if any(model.truncation(relation, axis) != count for axis, count in clusters.items()):
             model.max_clusters = clusters
@@ -306,4 +315,6 @@ class BlockFit(Fit):
                 f"The fit has the sites {sorted(restarts[0].posterior)}, but this model has {sorted(sites)}."
             )
         restarts = [restart.bound_to(sites) for restart in restarts]
-        return cls(model, relation, state["method"], state["seed"], restarts, state["is_dense"])
+        return cls(
+            model, relation, state["method"], state["seed"], restarts, state["is_dense"], state.get("block_entries")
+        )

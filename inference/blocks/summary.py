@@ -1,10 +1,14 @@
 """The table of blocks."""
 
+import math
+from collections.abc import Sequence
+
 import numpy as np
 import pandas as pd
 import torch
 from torch import Tensor
 
+from cobayes.data.keys import cell_keys
 from cobayes.inference.blocks.predictive import Draws
 from cobayes.inference.blocks.program import chance_of
 from cobayes.inference.blocks.values import mean_of
@@ -32,16 +36,30 @@ def _typical_cells(draws: Draws, numbers: Tensor) -> tuple[Tensor, Tensor | None
     return chance, None if cell.value is None else mean_of(PartlyObserved(cell.value))
 
 
-def block_table(draws: Draws, tails: tuple[float, float] | None) -> pd.DataFrame:
-    """A row for each block of occupied clusters. Without ``tails`` the intervals are left empty."""
+def entries_by_block(codes: np.ndarray, clusters: Sequence[np.ndarray], shape: Sequence[int]) -> np.ndarray:
+    """How many of some cells each block holds, given the cluster of each axis's labels."""
+    counts = np.zeros(math.prod(shape), dtype=np.int64)
+    for part in np.array_split(codes, 1 + codes.shape[1] // 2**22, axis=1):
+        blocks = cell_keys([each[at] for each, at in zip(clusters, part, strict=True)], shape)
+        counts += np.bincount(blocks, minlength=len(counts))
+    return counts.reshape(shape)
+
+
+def block_table(draws: Draws, tails: tuple[float, float] | None, entries: np.ndarray | None = None) -> pd.DataFrame:
+    """A row for each block of occupied clusters. Without ``tails`` the intervals are left empty.
+
+    ``entries`` has each block's count, in the restart's own numbering, if the relation's cells are not at hand.
+    """
     restart, relation = draws.restart, draws.program.relation
     assigned = [restart.assignments(owner).numpy() for owner in relation.owners]
     shape = [int(each.max()) + 1 for each in assigned]
     numbers = np.indices(shape).reshape(len(shape), -1)
     table = pd.DataFrame({f"{axis}_cluster": at for axis, at in zip(relation.axes, numbers, strict=True)})
     table["cells"] = np.prod([np.bincount(each)[at] for each, at in zip(assigned, numbers, strict=True)], axis=0)
-    blocks = np.ravel_multi_index([each[at] for each, at in zip(assigned, relation.codes, strict=True)], shape)
-    table["entries"] = np.bincount(blocks, minlength=len(table))
+    if entries is None:
+        table["entries"] = entries_by_block(relation.codes, assigned, shape).ravel()
+    else:
+        table["entries"] = entries[np.ix_(*(restart.occupied[owner].numpy() for owner in relation.owners))].ravel()
 
     parts = []
     for chunk in torch.as_tensor(numbers).split(max(1, 2**20 // draws.count), dim=1):

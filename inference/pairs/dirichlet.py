@@ -177,22 +177,10 @@ def _train(
         if options.init is not None:
             training.restore(trainer.model, data, options.init.parameters)
         trainer.train(steps)
-        posterior, position, knots = trainer.stepper.posterior(), trainer.position().cpu().numpy(), None
+        posterior, position, knots = trainer.stepper.posterior(), trainer.point_estimate().cpu().numpy(), None
         if options.guide is not None:
             drawn = posterior.pop("position").tensors()["draws"].cpu().numpy()
             position, knots = drawn.mean(axis=1), np.quantile(drawn, KNOT_LEVELS, axis=1).T
-        elif options.method == "map" and getattr(model, "latent_weight", 1) == 0:
-            # The counts are then not in the objective; the paper takes the Dirichlet's mean.
-            pairs = Pairs.of(data)
-            beta = training.concentrations(trainer.model, data, factors.means(posterior), torch.arange(pairs.count))
-            low, high = pairs.bounds(*pairs.items)
-            position = (
-                ((beta[:, 3] / beta.sum(1) * data.population - low) / (high - low))
-                .nan_to_num()
-                .clamp(0, 1)
-                .cpu()
-                .numpy()
-            )
         parameters = training.snapshot(trainer.model)
     method = options.method or "svi"
     knots = None if method == "map" else knots

@@ -14,44 +14,47 @@ from torch import Tensor
 
 from cobayes.data import Aggregates
 from cobayes.inference import factors
+from cobayes.inference.optimisers import Adam
 from cobayes.inference.options import Options, Run
 from cobayes.inference.stepper import Stepper
 from cobayes.models.mean_field import find_coordinates
 from cobayes.models.pair_model import PairModel, independent_logits, position_guide
 from cobayes.models.pairs import Answers, Pairs
 
-_BATCH_SIZE = 512
+_BATCH_RANGE = (512, 8192)
+_BATCHES = 16
+"""The default batch is the paper's, or as much larger as keeps an epoch to this many steps."""
+_WARM_UP = 100
+"""Steps over which the counts come up to full pace, so that they do not run after untrained networks."""
 _RATE = 0.01
 _MAX_EPOCHS = 1000
 _STEPS_A_CHECK = 10
 _PATIENCE = 100
-"""Steps, and at least four epochs, without a better score before training stops."""
+"""Steps, and at least four epochs, without a clearly better score before training stops."""
 
 
 class _PaperAdam(pyro.optim.PyroOptim):
     """Adam, with weight decay on the networks alone, and sparse steps for the pairs' own parameters."""
 
     def __init__(self, weight_decay: float, batches: float) -> None:
-        self._weight_decay, self._batches = weight_decay, batches
-        self._optimisers: list[torch.optim.Optimizer] = []
+        self._optimisers = {
+            # The paper sums its loss over a batch, where Pyro scales it up to all pairs; the decay is scaled to match.
+            "networks": Adam(_RATE, weight_decay=weight_decay * batches),
+            "sparse": Adam(_RATE),
+            "other": Adam(_RATE),
+        }
+        # Dense Adam would carry a pair this much further on its momentum between two visits.
+        self._sparse_rate = _RATE * math.sqrt(batches)
 
     def __call__(self, params: Iterable[Tensor], *args: Any, **kwargs: Any) -> None:
-        if not self._optimisers:
-            groups: dict[str, list[Tensor]] = {"networks": [], "position": [], "other": []}
-            for name, param in pyro.get_param_store().named_parameters():
-                sparse = param.grad is not None and param.grad.is_sparse
-                groups["position" if sparse else "networks" if "$$$" in name else "other"].append(param)
-            # The paper sums its loss over a batch, where Pyro scales it up to all pairs; the decay is scaled to match.
-            dense: list[dict[str, Any]] = [
-                {"params": groups["networks"], "weight_decay": self._weight_decay * self._batches},
-                {"params": groups["other"]},
-            ]
-            self._optimisers.append(torch.optim.Adam(dense, _RATE, fused=True))
-            if groups["position"]:
-                # Dense Adam would carry a pair this much further on its momentum between two visits.
-                self._optimisers.append(torch.optim.SparseAdam(groups["position"], _RATE * math.sqrt(self._batches)))
-        for optimiser in self._optimisers:
-            optimiser.step()
+        counts = self._optimisers["sparse"]
+        counts.rate = min(self._sparse_rate, counts.rate + (self._sparse_rate - _RATE) / _WARM_UP)
+        groups: dict[str, list[Tensor]] = {kind: [] for kind in self._optimisers}
+        for name, param in pyro.get_param_store().named_parameters():
+            sparse = param.grad is not None and param.grad.is_sparse
+            groups["sparse" if sparse else "networks" if "$$$" in name else "other"].append(param)
+        for kind, optimiser in self._optimisers.items():
+            optimiser(groups[kind])
 
 
 def networks_of(model: PairModel) -> list[torch.nn.Module]:
@@ -84,10 +87,11 @@ class Trainer:
     def __init__(self, model: PairModel, data: Aggregates, options: Options) -> None:
         self.model, self.data, self.options, self.run = model, data, options, Run()
         count = Pairs.of(data).count
-        self.size = count if options.guide is not None else min(count, options.batch_size or _BATCH_SIZE)
+        size = options.batch_size or int(np.clip(math.ceil(count / _BATCHES), *_BATCH_RANGE))
+        self.size = count if options.guide is not None else min(count, size)
         self._batch: Tensor | None = None
         self.steps = self.best_steps = 0
-        self.best_score = -math.inf
+        self.best_score, self.ignores_counts = -math.inf, getattr(model, "latent_weight", None) == 0
         sites, extra_guide = model.global_sites(data), None
         if options.guide is not None:
             sites = find_coordinates(lambda: model.model(data), {"position": independent_logits(data).sigmoid()})
@@ -113,14 +117,25 @@ class Trainer:
             return self.stepper.posterior(16)["position"].mean
         return pyro.param("position.loc").detach()[:, 0].sigmoid()
 
-    def _held_out_score(self, held_out: Tensor) -> float:
-        """The held-out records' log probability under the estimated tables, with half a person added to each cell."""
+    def tables(self) -> Tensor:
+        """Each pair's estimated table, up to a factor, with half a person added to each cell of a counted one."""
         pairs = Pairs.of(self.data)
-        if getattr(self.model, "latent_weight", 1) == 0:
+        if self.ignores_counts:
             shared = factors.means(self.stepper.posterior(16))
-            tables = concentrations(self.model, self.data, shared, torch.arange(pairs.count))
-        else:
-            tables = pairs.tables(torch.lerp(*pairs.bounds(*pairs.items), self.position()), *pairs.items) + 0.5
+            return concentrations(self.model, self.data, shared, torch.arange(pairs.count))
+        return pairs.tables(torch.lerp(*pairs.bounds(*pairs.items), self.position()), *pairs.items) + 0.5
+
+    def point_estimate(self) -> Tensor:
+        """Each pair's position by MAP. Without the counts in the objective, the paper takes the Dirichlet's mean."""
+        if not self.ignores_counts:
+            return self.position()
+        pairs, tables = Pairs.of(self.data), self.tables()
+        low, high = pairs.bounds(*pairs.items)
+        return ((tables[:, 3] / tables.sum(1) * pairs.population - low) / (high - low)).nan_to_num().clamp(0, 1)
+
+    def _held_out_score(self, held_out: Tensor) -> float:
+        """The held-out records' log probability under the estimated tables."""
+        tables = self.tables()
         return float((held_out * (tables / tables.sum(-1, keepdim=True)).log()).sum())
 
     def _epochs(self, count: int) -> float:
@@ -150,17 +165,20 @@ class Trainer:
             held_out = torch.cat([answers.tables(*chunk) for chunk in pairs.items.split(2**16, dim=1)])
         batches = math.ceil(pairs.count / self.size)
         limit, best = self.options.max_steps or _MAX_EPOCHS * batches, None
-        least_gain = 0.0 if held_out is not None else (self.options.tolerance or 1e-2) * pairs.count
+        least_gain = (self.options.tolerance or (1e-2 if held_out is None else 2e-3)) * pairs.count
+        gained_to, gained_at = -math.inf, 0
         recent: deque[Tensor] = deque(maxlen=math.ceil(_PATIENCE / max(_STEPS_A_CHECK, batches)) + 1)
         try:
             while self.steps < limit and not self.run.converged:
                 epochs = math.ceil(min(_STEPS_A_CHECK, limit - self.steps) / batches)
                 self.run.history.append(self._epochs(epochs))
                 score = self.run.history[-1] if held_out is None else self._held_out_score(held_out)
-                if score > self.best_score + least_gain:
+                if score > self.best_score:
                     self.best_score, self.best_steps = score, self.steps
                     best = None if held_out is None else snapshot(self.model)
-                stalled = self.steps - self.best_steps >= max(_PATIENCE, 4 * batches)
+                if score > gained_to + least_gain:
+                    gained_to, gained_at = score, self.steps
+                stalled = self.steps - gained_at >= max(_PATIENCE, 4 * batches)
                 if held_out is None:
                     # Alone, the objective creeps up with alpha long after the estimates have come to rest.
                     recent.append(self.position())

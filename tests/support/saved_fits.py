@@ -3,30 +3,37 @@
 import sys
 from pathlib import Path
 
+import numpy as np
+import torch
 from planted import aggregates, blocks, census, fit
 
 from cobayes import models
 from cobayes.data import Margins
+from cobayes.inference.blocks.assembly import assemble
+from cobayes.inference.blocks.sharding import Shard
 
 
 def answer(result):
     """The table that a release must reproduce from the file."""
     if hasattr(result, "predict"):
-        return result.predict(result.data.to_frame()[list(result.data.axes)][:12])
+        return result.predict(result.data.cell_frame(np.arange(12) % np.array(result.data.shape)[:, None]))
     return result.pairs() if hasattr(result, "pairs") else result.tables()
 
 
 if __name__ == "__main__":
     relation = blocks((16, 12))[0]
+    torch.distributed.init_process_group("gloo", store=torch.distributed.HashStore(), rank=0, world_size=1)
     for name, (model, data) in {
         "irm": (models.IRM(max_clusters=3), relation),
         "continuous": (models.ContinuousIRM(max_clusters=3), relation),
         "student": (models.ContinuousIRM(likelihood=models.StudentT(), max_clusters=3), relation),
         "corrected": (models.CorrectedIRM(max_clusters=3), relation),
+        "sharded": (models.CorrectedIRM(max_clusters=3), Shard.of(relation, relation.labels["a"])),
         "dirichlet": (models.DirichletCooccurrence(hidden=3), aggregates(20, 10, items=4)),
         "copula": (models.CopulaCooccurrence(factors=2), aggregates(20, items=4)),
         "crosstab": (models.Crosstab(factors=2), Margins.from_population(census(), 20)),
     }.items():
         result = fit(model, data, restarts=1)
+        result = assemble(result, include_data=False) if isinstance(data, Shard) else result
         result.save(Path(sys.argv[1]) / f"{name}.nc")
         answer(result).to_csv(Path(sys.argv[1]) / f"{name}.csv", index=False, float_format="%.8g")

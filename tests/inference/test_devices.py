@@ -1,0 +1,86 @@
+"""``device="cuda"`` against the CPU: on a stand-in everywhere, and on a real GPU where there is one."""
+
+import pandas as pd
+import pyro.distributions as dist
+import pytest
+import torch
+from planted import aggregates, blocks, census, fit, recovery
+from pretend_gpu import pretend_gpu
+from pyro.infer.autoguide import AutoNormal
+from saved_fits import answer
+from sharded_fits import untidy
+
+from cobayes import models
+from cobayes.data import Margins
+
+pytestmark = pytest.mark.filterwarnings("ignore::cobayes.inference.ConvergenceWarning")
+
+
+def small():
+    return blocks((12, 12), shared=["a", "b"], draw=lambda rng, mean: rng.poisson(mean + 3))[0]
+
+
+class OwnModel(models.IRM):
+    def model(self, relation):
+        super().model(relation)
+
+
+CASES = {
+    "dense": lambda: (OwnModel(max_clusters=2), blocks((6, 5))[0], {}),
+    "vectors": lambda: (models.ContinuousIRM(max_clusters=2), untidy(), {"method": "svi"}),
+    "map": lambda: (models.DirichletCooccurrence(latent_weight=0.0), aggregates(10), {"method": "map"}),
+    "corrected": lambda: (models.CorrectedIRM(max_clusters=3, max_raises=0), untidy(), {"max_steps": 6}),
+    "tensor": lambda: (models.IRM(max_clusters=3), blocks((8, 6, 5), (2, 2, 2))[0], {"max_steps": 6}),
+    "poisson": lambda: (models.ContinuousIRM(likelihood=models.Poisson(), max_clusters=2), small(), {}),
+    "levels": lambda: (models.ContinuousIRM(likelihood=models.Categorical(), max_clusters=2), small(), {}),
+    "student": lambda: (models.ContinuousIRM(likelihood=models.StudentT(), max_clusters=2), small(), {}),
+    "minibatches": lambda: (
+        models.CorrectedIRM(
+            likelihood=models.StudentT(), activity_prior=dist.LogNormal(0.0, 1.0), max_clusters=2, max_raises=0
+        ),
+        small(),
+        {"batch_size": 20},
+    ),
+    "copula": lambda: (models.CopulaCooccurrence(), aggregates(10, items=24), {}),
+    "guide": lambda: (models.CopulaCooccurrence(), aggregates(10, items=3), {"guide": AutoNormal}),
+    "dirichlet": lambda: (models.DirichletCooccurrence(alpha=dist.LogNormal(2.0, 1.0)), aggregates(10, 5), {}),
+    "crosstab": lambda: (models.Crosstab(), Margins.from_population(census(), 20), {}),
+}
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_every_tensor_is_on_the_right_device(name, monkeypatch):
+    monkeypatch.setattr("cobayes.inference.blocks.gradient.STEPS_A_SWEEP", 2)
+    monkeypatch.setattr("cobayes.inference.blocks.gradient._PLACING_STEPS", 2)
+    monkeypatch.setattr("cobayes.inference.stepper.Stepper.posterior.__defaults__", (8,))
+    model, data, options = CASES[name]()
+    options = {"restarts": 1, "max_steps": 3, "tolerance": 10.0} | options
+    expected = answer(fit(model, data, **options))
+    with pretend_gpu() as marks:
+        result = fit(model, data, device="cuda", **options)
+        found = answer(result)
+        fit(model, data, device="cuda", init=result, **options)
+    assert marks.count > 100
+    pd.testing.assert_frame_equal(found, expected)
+
+
+def test_the_stand_in_refuses_what_a_gpu_would():
+    with pretend_gpu():
+        there = torch.ones(2, device="cuda")
+        with pytest.raises(RuntimeError, match="two devices"):
+            there[:1] + torch.ones(2)
+        with pytest.raises(TypeError, match="numpy"):
+            there.numpy()
+        assert (there * torch.tensor(2.0)).cpu().numpy().tolist() == [2, 2]
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
+def test_a_real_gpu_agrees():
+    relation, truth = blocks((400, 200), (4, 3))
+    for model in (models.ContinuousIRM(), models.CorrectedIRM(), models.ContinuousIRM(likelihood=models.StudentT())):
+        here, there = (fit(model, relation, restarts=2, device=device) for device in ("cpu", "cuda"))
+        assert recovery(there, truth) == 1
+        assert there.history[-1] == pytest.approx(here.history[-1], rel=0.01)
+    for model in (models.CopulaCooccurrence(), models.DirichletCooccurrence()):
+        here, there = (fit(model, aggregates(200, 50), device=device).pairs()["both"] for device in ("cpu", "cuda"))
+        assert there.to_numpy() == pytest.approx(here.to_numpy(), rel=0.15)
