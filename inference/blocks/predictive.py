@@ -22,11 +22,12 @@ from cobayes.models.distributions import PartlyObserved
 _DRAWS = 400
 _CHUNK = 2**20
 _KEPT_NUMBERS = 6e7
+_CERTAIN = 1 - 1e-6
 
 
-def stratified(rows: int, count: int) -> Tensor:
+def stratified(rows: int, count: int, generator: torch.Generator | None = None) -> Tensor:
     """Uniform draws, shape (rows, count), each row with one in every 1/count of the unit interval."""
-    return (torch.rand(rows, count).argsort(1) + torch.rand(rows, 1)) / count
+    return (torch.rand(rows, count, generator=generator).argsort(1) + torch.rand(rows, 1, generator=generator)) / count
 
 
 class Draws:
@@ -39,13 +40,20 @@ class Draws:
         self.program, self.restart, self.count, self.is_dense = program, restart, count, is_dense
         self.sites = factors.draw(restart.posterior, count, paired=paired)
         self.globals = program.stack(self.sites, count)
-        self.clusters = {
-            axis: torch.searchsorted(shares.cumsum(1)[:, :-1].contiguous(), stratified(len(shares), count)).to(
-                torch.int16
-            )
-            for axis, shares in restart.responsibilities.items()
-        }
+        self._seed = int(torch.randint(2**62, ()))
         self._stand_ins = [(stratified(1, count) * size).long().clamp(max=size - 1) for size in program.relation.shape]
+
+    @cached_property
+    def clusters(self) -> dict[str, Tensor]:
+        """Each label's cluster in each draw. They have a random stream of their own, since they are made on demand."""
+        generator, found = torch.Generator().manual_seed(self._seed), {}
+        for axis, shares in self.restart.responsibilities.items():
+            chances, likeliest = shares.max(1)
+            found[axis] = likeliest.to(torch.int16).unsqueeze(1).repeat(1, self.count)
+            for rows in (chances < _CERTAIN).nonzero()[:, 0].split(max(1, _CHUNK // self.count)):
+                levels = stratified(len(rows), self.count, generator)
+                found[axis][rows] = torch.searchsorted(shares[rows, :-1].cumsum(1), levels).to(torch.int16)
+        return found
 
     @cached_property
     def _grids(self) -> tuple[Tensor, list[Any]]:
