@@ -8,7 +8,7 @@ INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 FILES := $(shell (pwd; find $(SOURCES) -type f -not -name '*.pyc' | sort) | cksum | cut -d ' ' -f 1)
 LINKED := $(VENV)/.linked-$(FILES)
 
-.PHONY: demo test test-arviz1 lint check-wheel notebooks
+.PHONY: demo test test-arviz1 lint check-wheel notebooks bench
 
 demo: $(LINKED)
 	$(BIN)/cobayes demo --out results/demo --force
@@ -25,6 +25,10 @@ test-arviz1:
 notebooks: $(LINKED) $(VENV)/.dev
 	$(BIN)/jupyter execute --inplace notebooks/*.ipynb
 
+# Speed and memory, beside the peers. ARGS= names parts.
+bench: $(LINKED) $(VENV)/.bench
+	$(BIN)/python benchmarks/speed.py $(ARGS)
+
 lint: $(LINKED) $(VENV)/.dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
@@ -36,8 +40,8 @@ check-wheel: $(LINKED) $(VENV)/.dev
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
 
-$(VENV)/.dev: pyproject.toml constraints.txt | $(BIN)/python
-	$(INSTALL) --editable '.[dev]' --config-settings editable_mode=strict
+$(VENV)/.dev $(VENV)/.bench: $(VENV)/.%: pyproject.toml constraints.txt | $(BIN)/python
+	$(INSTALL) --editable '.[$*]' --config-settings editable_mode=strict
 	touch $@
 
 $(LINKED): pyproject.toml constraints.txt | $(BIN)/python

@@ -21,12 +21,10 @@ ASPECTS = ["Rating", "Food", "Service", "Ambience", "Value"]
 
 def fold_trial(number: int) -> dict[str, float]:
     train, test = movielens_fold(number)
-    began = time.perf_counter()
-    result = fit(models.CorrectedIRM(), train, progress=False)
-    seconds, rated = time.perf_counter() - began, test[test["is_present"]]
+    result, rated = fit(models.CorrectedIRM(), train, progress=False), test[test["is_present"]]
     predicted = result.predict(rated[AXES])
     coverage = analysis.interval_coverage(rated["rating"], predicted["rating_low"], predicted["rating_high"])
-    return score_fold(result, test) | {"coverage": coverage, "seconds on one core": seconds}
+    return score_fold(result, test) | {"coverage": coverage}
 
 
 def movielens() -> pd.DataFrame:
@@ -134,7 +132,6 @@ def planted() -> pd.DataFrame:
 def student() -> pd.DataFrame:
     """ContinuousIRM on fold u1 with each likelihood: four restarts, ratings less the user's mean."""
     (train, test), rows = movielens_fold(1, centred=True), {}
-    fit(models.IRM(), train, restarts=1, progress=False)  # the first fit in a process pays for torch's lazy imports
     for likelihood in (models.NormalWishart(), models.StudentT()):
         began = time.perf_counter()
         result = fit(models.ContinuousIRM(likelihood=likelihood), train, progress=False)

@@ -1,7 +1,5 @@
 """The two papers' models on their own data: python benchmarks/papers.py [sushi] [movielens]."""
 
-import time
-
 import numpy as np
 import pandas as pd
 from shared import main, score_fold
@@ -31,11 +29,10 @@ def movielens() -> pd.DataFrame:
     rows = {}
     for number in range(1, 6):
         train, test = movielens_fold(number, centred=True)
-        began = time.perf_counter()
         result = fit(ContinuousIRM(), train, restarts=1, progress=False)
-        seconds, rated = time.perf_counter() - began, test[test["is_present"]]
+        rated = test[test["is_present"]]
         liked = np.mean((result.predict(rated, level=None)["rating_mean"] > 0) == (rated["rating"] >= 0))
-        rows[f"u{number}"] = score_fold(result, test) | {"recommendation accuracy": liked, "seconds": seconds}
+        rows[f"u{number}"] = score_fold(result, test) | {"recommendation accuracy": liked}
     table = pd.DataFrame(rows).T
     return pd.concat([table, table.agg(["mean"])])
 

@@ -1,0 +1,76 @@
+"""One start of each tool on MovieLens-100K's fold u1, from a DataFrame of ratings."""
+
+import contextlib
+import tempfile
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from measuring import timed
+from scipy import sparse
+
+Scorer = Callable[[pd.DataFrame], Any]
+"""Gives each of some cells its chance of being present. Users and movies are numbered from 0."""
+
+
+def ours(model: str, train: pd.DataFrame, shape: tuple[int, int], seed: int) -> Scorer:
+    from cobayes import models
+    from cobayes.data import Relation
+    from cobayes.inference import fit
+
+    if model == "ContinuousIRM":  # as in its paper
+        train = train.assign(rating=train["rating"] - train.groupby("user")["rating"].transform("mean"))
+    labels = {"user": range(shape[0]), "movie": range(shape[1])}
+    relation = Relation.from_frame(train, list(labels), ["rating"], labels=labels)
+    result = fit(getattr(models, model)(), relation, restarts=1, seed=seed, progress=False)
+    return lambda cells: result.predict(cells, level=None)["presence"]
+
+
+def latent_blocks(_: str, train: pd.DataFrame, shape: tuple[int, int], seed: int) -> Scorer:
+    from sparsebm import LBM
+
+    np.random.seed(seed)
+    matrix = sparse.csr_matrix((np.ones(len(train)), (train["user"], train["movie"])), shape)
+    model = LBM(20, 20, n_init=1, n_init_total_run=1, verbosity=0, use_gpu=False).fit(matrix)
+    by_row = model.row_predict_proba @ model.group_connection_probabilities
+    return lambda cells: (by_row[cells["user"]] * model.column_predict_proba[cells["movie"]]).sum(axis=1)
+
+
+def mixed_membership(backend: str, train: pd.DataFrame, _: tuple[int, int], seed: int) -> Scorer:
+    from mmsbm import MMSBM
+
+    columns = {"user_col": "user", "item_col": "movie", "rating_col": "rating"}
+    model = MMSBM(10, 10, iterations=200, seed=seed, degree_corrected=True, backend=backend, **columns)
+    model.fit(train, silent=True)
+
+    def score(cells: pd.DataFrame) -> np.ndarray:
+        # It drops a movie that it has not seen, to which its model gives the rate 0.
+        chances, seen = np.zeros(len(cells)), cells["movie"].isin(train["movie"]).to_numpy()
+        chances[seen] = model.predict_links(cells[seen])
+        return chances
+
+    return score
+
+
+TOOLS = {
+    "ContinuousIRM": ("cobayes.inference", ours, "ContinuousIRM"),
+    "sparsebm": ("sparsebm", latent_blocks, ""),
+    "CorrectedIRM": ("cobayes.inference", ours, "CorrectedIRM"),
+    "mmsbm": ("mmsbm", mixed_membership, "numpy"),
+    "mmsbm with numba": ("mmsbm", mixed_membership, "numba"),
+}
+
+
+def starts(tool: str, train: pd.DataFrame, test: pd.DataFrame, shape: tuple[int, int], count: int) -> list[dict]:
+    """Seconds and AUC for each seed. Imports are not timed, and nothing else is warmed up."""
+    module, function, variant = TOOLS[tool]
+    runs, present = [], test["is_present"]
+    with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):  # sparsebm leaves a log where it runs
+        __import__(module)
+        for seed in range(count):
+            score, seconds = timed(function, variant, train, shape, seed)
+            # The rank-sum form of the AUC, so that a peer's process need not hold cobayes.
+            ranks = pd.Series(np.asarray(score(test[["user", "movie"]]))).rank()[present.to_numpy()]
+            runs.append({"seconds": seconds, "AUC": (ranks.mean() - (len(ranks) + 1) / 2) / (~present).sum()})
+    return [run | {"first run's seconds": runs[0]["seconds"]} for run in runs]
