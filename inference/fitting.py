@@ -87,10 +87,11 @@ def fit(
     tolerance : float, optional
         The least gain, for each entry, pair or record, that counts as progress.
     batch_size : int, optional
-        Pairs or cells in a minibatch.
+        Pairs or cells in a minibatch. The default grows with the data.
     init : Fit, optional
         An earlier fit to continue from.
     device : str
+        ``"cpu"`` or ``"cuda"``, for the fitting. The result is on the CPU.
     progress : bool
         Whether to show a progress bar.
 

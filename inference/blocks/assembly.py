@@ -1,16 +1,43 @@
-"""Putting a sharded fit together, for the leading rank."""
+"""What a sharded fit needs around its sweeps: a check before them, and putting it together for the leading rank."""
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import torch
 
-from cobayes.data import Relation
+from cobayes.data import InputError, Relation
 from cobayes.data.keys import cell_keys
 from cobayes.data.outline import KEPT_FIELDS, SCALES, Outline
+from cobayes.inference.blocks.plan import Plan
+from cobayes.inference.blocks.restart import Restart
 from cobayes.inference.blocks.result import BlockFit
 from cobayes.inference.blocks.sharding import Shard
 from cobayes.inference.blocks.summary import entries_by_block
+from cobayes.inference.blocks.terms import Conjugate
+
+
+def joined(restart: Restart, plan: Plan) -> Restart:
+    """For the leading rank, a restart with every rank's rows."""
+    rows, join = plan.program.relation.axes[0], plan.seen.ranks.joined
+    if plan.seen.ranks.count == 1:
+        return restart
+    by_row = {
+        name: restart.posterior[name].map(join) for name, axis in plan.program.label_sites.items() if axis == rows
+    }
+    shares = restart.responsibilities | {rows: join(restart.responsibilities[rows])}
+    return Restart(shares, restart.posterior | by_row, restart.run)
+
+
+def require_shardable(plan: Plan, is_dense: bool) -> None:
+    """Check that every rank has the same closed-form program."""
+    if is_dense or not plan.is_closed:
+        raise InputError("Only closed-form fits can be sharded, and this one needs gradient steps. Use one process.")
+    priors = torch.cat([term.prior.flatten() for term in plan.search if isinstance(term, Conjugate)])
+    if not torch.allclose(priors, plan.seen.ranks.agreed(priors)):
+        raise InputError(
+            "The priors differ between ranks. Scale them to summaries such as relation.centre and .spread."
+        )
 
 
 def assemble(result: BlockFit, include_data: bool) -> BlockFit | None:
@@ -39,7 +66,7 @@ def assemble(result: BlockFit, include_data: bool) -> BlockFit | None:
     return replace(result, data=outline, _block_entries=counts) if job.leads else None
 
 
-def _whole(known: dict, *parts: tuple[np.ndarray, ...]) -> Relation:
+def _whole(known: dict[str, Any], *parts: tuple[np.ndarray, ...]) -> Relation:
     shape = [len(known["labels"][axis]) for axis in known["axes"]]
     codes, unknown, values = np.hstack(parts[0]), np.hstack(parts[1]), np.vstack(parts[2])
     order, unknown_order = (np.argsort(cell_keys(each, shape), kind="stable") for each in (codes, unknown))

@@ -11,6 +11,7 @@ from cobayes.data.errors import memory_limit
 from cobayes.data.labels import locate
 from cobayes.inference.blocks import dense
 from cobayes.inference.blocks.annealing import anneal
+from cobayes.inference.blocks.assembly import joined, require_shardable
 from cobayes.inference.blocks.checks import full_axes
 from cobayes.inference.blocks.moves import Mover
 from cobayes.inference.blocks.plan import Plan
@@ -19,7 +20,7 @@ from cobayes.inference.blocks.restart import Restart
 from cobayes.inference.blocks.result import BlockFit
 from cobayes.inference.blocks.start import k_means
 from cobayes.inference.blocks.sweep import State
-from cobayes.inference.blocks.terms import Conjugate, Observations
+from cobayes.inference.blocks.terms import Observations
 from cobayes.inference.options import Options, Run
 from cobayes.models.block_model import BlockModel
 from cobayes.models.isolation import isolated
@@ -112,7 +113,7 @@ class _Climb:
 
     def restart(self) -> Restart:
         """What is kept."""
-        last = _joined(Restart.of(self.state, self.run), self.plan)
+        last = joined(Restart.of(self.state, self.run), self.plan)
         if self.unmerged is None:
             return last
         # If merging more than halved the clusters, the finer ones were mostly noise, and would predict badly.
@@ -120,28 +121,6 @@ class _Climb:
             len(self.unmerged.occupied[axis]) / len(last.occupied[axis]) for axis in self.state.relation.owners
         )
         return replace(last, unmerged=self.unmerged) if 1 < shrinkage <= 2 ** len(self.state.relation.axes) else last
-
-
-def _joined(restart: Restart, plan: Plan) -> Restart:
-    """For the leading rank, a restart with every rank's rows."""
-    rows, join = plan.program.relation.axes[0], plan.seen.ranks.joined
-    if plan.seen.ranks.count == 1:
-        return restart
-    by_row = {
-        name: restart.posterior[name].map(join) for name, axis in plan.program.label_sites.items() if axis == rows
-    }
-    shares = restart.responsibilities | {rows: join(restart.responsibilities[rows])}
-    return Restart(shares, restart.posterior | by_row, restart.run)
-
-
-def _require_shardable(plan: Plan, is_dense: bool) -> None:
-    if is_dense or not plan.is_closed:
-        raise InputError("Only closed-form fits can be sharded, and this one needs gradient steps. Use one process.")
-    priors = torch.cat([term.prior.flatten() for term in plan.search if isinstance(term, Conjugate)])
-    if not torch.allclose(priors, plan.seen.ranks.agreed(priors)):
-        raise InputError(
-            "The priors differ between ranks. Scale them to summaries such as relation.centre and .spread."
-        )
 
 
 def _earlier_restarts(init: object, program: Program) -> list[Restart]:
@@ -175,7 +154,7 @@ class _Fitter:
             self.plan = Plan(program, seen, options)
             self.is_dense = dense.needs_dense_path(program)
             if seen.ranks.count > 1:
-                _require_shardable(self.plan, self.is_dense)
+                require_shardable(self.plan, self.is_dense)
             self.earlier = [] if options.init is None else _earlier_restarts(options.init, program)
 
     def start(self, number: int) -> Restart:
