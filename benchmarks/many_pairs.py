@@ -27,16 +27,16 @@ def _relative_error(table: pd.DataFrame, everyone: pd.DataFrame) -> float:
     return errors[0] / errors[1]
 
 
-def _baseline(data: Aggregates, seed: int, count: int) -> tuple[pd.DataFrame, float]:
+def _baseline(data: Aggregates, seed: int) -> tuple[pd.DataFrame, float]:
     torch.manual_seed(seed)
     arrays = data.records.to_numpy(float), data.validation.to_numpy(float), data.feature_matrix
     epochs = algorithm1.epochs(data.totals.to_numpy(), data.population, *arrays)
     next(epochs)  # its set-up, and torch's first use of an optimiser, are not scaled up
-    (*_, both), seconds = timed(list, itertools.islice(epochs, count - 1))
-    return analysis.independence(data).assign(both=both), seconds * algorithm1.EPOCHS / (count - 1)
+    (*_, both), seconds = timed(list, itertools.islice(epochs, TIMED_EPOCHS - 1))
+    return analysis.independence(data).assign(both=both), seconds * algorithm1.EPOCHS / (TIMED_EPOCHS - 1)
 
 
-def films_200(method: str, count: int, epochs: int = TIMED_EPOCHS) -> list[dict[str, float]]:
+def films_200(method: str, count: int) -> list[dict[str, float]]:
     """From aggregates to the table of pairs, for 200 random films, 20 records and 10 for validation."""
     movielens, runs = load_movielens(), []
     for seed in range(count):
@@ -46,7 +46,7 @@ def films_200(method: str, count: int, epochs: int = TIMED_EPOCHS) -> list[dict[
             model, how = METHODS[method]
             table, seconds = timed(lambda: fit(model(), data, method=how, seed=seed, progress=False).pairs())
         else:
-            table, seconds = _baseline(data, seed, epochs)
+            table, seconds = _baseline(data, seed)
         runs.append({"seconds": seconds, "error": _relative_error(table, everyone)})
     return runs
 

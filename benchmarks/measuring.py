@@ -37,6 +37,6 @@ def _with_peak(trials: Callable[..., list[dict[str, float]]], *args: Any) -> pd.
 
 def medians(trials: Callable[..., list[dict[str, float]]], *args: Any) -> pd.Series:
     """Run ``trials`` in a new process: the median of each figure over its runs, and the process's peak memory."""
-    os.environ.update(dict.fromkeys(_THREAD_SETTINGS, str(THREADS)), TQDM_DISABLE="1")
+    os.environ.update(dict.fromkeys(_THREAD_SETTINGS, str(THREADS)))
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
         return pool.submit(_with_peak, trials, *args).result()

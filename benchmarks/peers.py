@@ -1,6 +1,8 @@
 """One start of each tool on MovieLens-100K's fold u1, from a DataFrame of ratings."""
 
 import contextlib
+import io
+import itertools
 import tempfile
 from collections.abc import Callable
 from typing import Any
@@ -9,6 +11,10 @@ import numpy as np
 import pandas as pd
 from measuring import timed
 from scipy import sparse
+
+_SEEDS = 5
+_LEAST_SECONDS = 15
+"""A quick tool goes through its seeds again until it has run this long, so that a slow moment does not decide."""
 
 Scorer = Callable[[pd.DataFrame], Any]
 """Gives each of some cells its chance of being present. Users and movies are numbered from 0."""
@@ -42,7 +48,8 @@ def mixed_membership(backend: str, train: pd.DataFrame, _: tuple[int, int], seed
 
     columns = {"user_col": "user", "item_col": "movie", "rating_col": "rating"}
     model = MMSBM(10, 10, iterations=200, seed=seed, degree_corrected=True, backend=backend, **columns)
-    model.fit(train, silent=True)
+    with contextlib.redirect_stderr(io.StringIO()):  # its progress bar cannot be turned off
+        model.fit(train, silent=True)
 
     def score(cells: pd.DataFrame) -> np.ndarray:
         # It drops a movie that it has not seen, to which its model gives the rate 0.
@@ -62,13 +69,15 @@ TOOLS = {
 }
 
 
-def starts(tool: str, train: pd.DataFrame, test: pd.DataFrame, shape: tuple[int, int], count: int) -> list[dict]:
+def starts(tool: str, train: pd.DataFrame, test: pd.DataFrame, shape: tuple[int, int]) -> list[dict[str, float]]:
     """Seconds and AUC for each seed. Imports are not timed, and nothing else is warmed up."""
     module, function, variant = TOOLS[tool]
     runs, present = [], test["is_present"]
     with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):  # sparsebm leaves a log where it runs
         __import__(module)
-        for seed in range(count):
+        for seed in itertools.cycle(range(_SEEDS)):
+            if seed == 0 and sum(run["seconds"] for run in runs) > _LEAST_SECONDS:
+                break
             score, seconds = timed(function, variant, train, shape, seed)
             # The rank-sum form of the AUC, so that a peer's process need not hold cobayes.
             ranks = pd.Series(np.asarray(score(test[["user", "movie"]]))).rank()[present.to_numpy()]

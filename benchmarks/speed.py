@@ -28,7 +28,7 @@ def movielens() -> pd.DataFrame:
         each.assign(**{axis: relation.labels[axis].get_indexer(each[axis]) for axis in AXES})
         for each in (relation.to_frame().astype({"rating": int}), test)
     )
-    table = pd.DataFrame({tool: medians(peers.starts, tool, train, test, relation.shape, 5) for tool in peers.TOOLS}).T
+    table = pd.DataFrame({tool: medians(peers.starts, tool, train, test, relation.shape) for tool in peers.TOOLS}).T
     rivals = {"sparsebm": "ContinuousIRM", "mmsbm": "CorrectedIRM", "mmsbm with numba": "CorrectedIRM"}
     return table.assign(**{"times ours": table["seconds"] / table.index.map(pd.Series(rivals).map(table["seconds"]))})
 
@@ -83,14 +83,6 @@ def pairs() -> pd.DataFrame:
     return table.assign(**{"times faster": table["seconds"].iloc[0] / table["seconds"]})
 
 
-def schedule() -> pd.DataFrame:
-    """Algorithm 1 on the first 200 films: the epochs that are timed and scaled up, against all 1,000."""
-    import many_pairs
-
-    counts = [many_pairs.TIMED_EPOCHS, 1000]
-    return pd.DataFrame({count: medians(many_pairs.films_200, "Algorithm 1", 1, count) for count in counts}).T
-
-
 def items() -> pd.DataFrame:
     """CopulaCooccurrence with many items, and with many people."""
     import many_pairs
@@ -123,4 +115,4 @@ def gpu() -> pd.DataFrame:
 if __name__ == "__main__":
     from shared import main
 
-    main(movielens, sweep, sizes, swapped, ranks, pairs, schedule, items, startup, gpu)
+    main(movielens, sweep, sizes, swapped, ranks, pairs, items, startup, gpu)

@@ -225,7 +225,8 @@ class Relation:
         """For each axis, roughly how the labels' mean values vary beyond what chance gives."""
         standard = np.nan_to_num((self.values - self.centre) / self.spread, copy=False)
         entries = self._by_shard(self.entries).sum()
-        correlation = 0.9 * self._by_shard(standard.T @ standard).sum(axis=0) / entries
+        # Not a matrix product: NumPy's BLAS threads would go on spinning beside torch's.
+        correlation = 0.9 * self._by_shard(np.einsum("na,nb->ab", standard, standard)).sum(axis=0) / entries
         np.fill_diagonal(correlation, 1)
         found = {}
         for axis, at, size in zip(self.axes, self.codes, self.shape, strict=True):

@@ -182,6 +182,8 @@ class NormalValues(Conjugate):
         self.prior = torch.cat(
             [weight, precision.df.unsqueeze(-1).expand_as(weight), weight * loc, scatter.flatten(-2)], -1
         )
+        self._prior_parts, start = self._split(self.prior), inverse(precision.scale * self.units)
+        self._shared_prior = precision.df, start, self._wishart_normaliser(precision.df, start)
         self._last: tuple[Any, Quadratic] | None = None
         self._jacobian = -float(((~np.isnan(values)).sum(axis=0) * np.log(spread)).sum())
 
@@ -219,11 +221,11 @@ class NormalValues(Conjugate):
 
     def _pool(self, weight: Tensor, freedom: Tensor, scatter: Tensor) -> tuple[Tensor, Tensor, float]:
         """The shared precision's degrees of freedom and scatter, and the evidence."""
-        before, prior = self._split(self.prior), self._prior_factors[1]
-        start = inverse(prior.scale * self.units)
-        freedom, scatter = prior.df + (freedom - before[1]).sum(), start + (scatter - before[3]).flatten(0, -3).sum(0)
+        before, (first_freedom, start, normaliser) = self._prior_parts, self._shared_prior
+        freedom = first_freedom + (freedom - before[1]).sum()
+        scatter = start + (scatter - before[3]).flatten(0, -3).sum(0)
         self._curvature = freedom * inverse(scatter)
-        gain = self._wishart_normaliser(freedom, scatter) - self._wishart_normaliser(prior.df, start)
+        gain = self._wishart_normaliser(freedom, scatter) - normaliser
         return freedom, scatter, float(gain - self.size * (weight / before[0]).log().sum() / 2)
 
     def expectation(self, posterior: Any) -> Quadratic:

@@ -114,6 +114,7 @@ class Sticks(Term):
 
     def __init__(self, site: str, axis: int, prior: Tensor, ranks: Ranks) -> None:
         self.sites, self.axis, self.prior, self.ranks = [site], axis, prior, ranks
+        self._prior_normaliser = log_beta(prior).sum()
 
     @classmethod
     def recognise(cls, probe: Probe, axis: str) -> Self | None:
@@ -135,13 +136,14 @@ class Sticks(Term):
         relation = probe.program.relation
         return cls(names[0], relation.axes.index(axis), _beta_weights(prior, sticks.shape), ranks_of(relation))
 
-    def _posterior(self, sizes: Tensor) -> Tensor:
-        later = sizes.flip(-1).cumsum(-1).flip(-1)
-        return self.prior + torch.stack([sizes[..., :-1], later[..., 1:]], -1)
+    def _posterior(self, sizes: Tensor) -> tuple[Tensor, Tensor]:
+        later = sizes[..., 1:].flip(-1).cumsum(-1).flip(-1)
+        return self.prior[:, 0] + sizes[..., :-1], self.prior[:, 1] + later
 
     def evidence(self, sizes: Tensor) -> Tensor:
         """The log marginal probability of assignments with these cluster sizes."""
-        return (log_beta(self._posterior(sizes)) - log_beta(self.prior)).sum(-1)
+        taken, left = self._posterior(sizes)
+        return (taken.lgamma() + left.lgamma() - (taken + left).lgamma()).sum(-1) - self._prior_normaliser
 
     def add_scores(self, scores: Tensor, axis: int, shares: Shares, posterior: Any) -> None:
         if axis == self.axis and self.ranks.speaks_for(axis):
@@ -150,7 +152,7 @@ class Sticks(Term):
 
     def update(self, shares: Shares, posterior: Any) -> float:
         self.sizes = self.ranks.over_labels(self.axis, column_sums(shares[self.axis]))
-        posterior[self.sites[0]] = BetaFactor(self._posterior(self.sizes))
+        posterior[self.sites[0]] = BetaFactor(torch.stack(self._posterior(self.sizes), -1))
         return self.ranks.leads * float(self.evidence(self.sizes))
 
     def merge_gains(self, axis: int, kept: Tensor, merged: Tensor) -> Tensor:
