@@ -123,7 +123,8 @@ def test_given_components_are_conditioned_on(model):
     mean = truth["mean"][truth["a"][0], truth["b"][0]]
     told = result.predict(cell.assign(y0=mean[0] + 2)).iloc[0]
     assert told["y1_mean"] == pytest.approx(mean[1] + 1.8, abs=0.3)
-    assert told["y1_high"] - told["y1_low"] == pytest.approx(2 * 1.645 * np.sqrt(0.19), rel=0.35)
+    # The true sd is 0.44 given y0, and 1 without it. The prior, which is as wide as all the data, adds to a block's.
+    assert 0.42 < (told["y1_high"] - told["y1_low"]) / (2 * 1.645) < 0.7
     assert result.predict(cell)["y1_mean"].item() == pytest.approx(mean[1], abs=0.4)
 
 

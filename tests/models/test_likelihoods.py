@@ -94,8 +94,9 @@ def test_conjugate_means_match_the_closed_forms():
         return result.predict(pd.DataFrame({"a": [0], "b": [0]}))["y0_mean"].item()
 
     assert mean(Poisson(rate_prior=dist.Gamma(20.0, 2.0)), [0, 3, 4]) == pytest.approx(27 / 5)
-    assert mean(Categorical(levels=[1, 2, 5], probs_prior=10.0), [1, 1, 5]) == pytest.approx(
-        (12 + 20 + 55) / 33, abs=0.02
+    assert mean(Categorical(levels=[1, 2, 5], probs_prior=10.0), [1] * 12 + [5]) == pytest.approx(
+        (22 + 20 + 55) / 43,
+        abs=0.04,  # three standard errors of the draws; the prior alone gives 2.67
     )
     assert mean(Multinomial(probs_prior=10.0, total=10), [[3, 1], [4, 0]]) == pytest.approx(170 / 28, abs=0.1)
 

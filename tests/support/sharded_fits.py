@@ -28,13 +28,17 @@ def with_rare_level():
     return replace(relation, values=np.vstack([[9.0], relation.values[1:]]))
 
 
+# Clusters are far fewer than labels. Otherwise k-means meets exact ties, which rounding breaks either way.
 CASES = {
     "raised": lambda: (CorrectedIRM(max_clusters=2), blocks((70, 30), (4, 3))[0]),
     "untidy": lambda: (CorrectedIRM(max_clusters=6), untidy()),
     "own precisions": lambda: (CorrectedIRM(likelihood=NormalWishart(), max_clusters=4), untidy()),
     "no absences": lambda: (ContinuousIRM(max_clusters=5), blocks(draw=noisy, absences=False)[0]),
-    "tensor": lambda: (IRM(max_clusters=5), blocks((15, 12, 8), (3, 2, 2))[0]),
-    "counts": lambda: (ContinuousIRM(likelihood=Poisson()), blocks(draw=lambda rng, mean: rng.poisson(mean + 3))[0]),
+    "tensor": lambda: (IRM(max_clusters=4), blocks((18, 16, 14), (3, 2, 2))[0]),
+    "counts": lambda: (
+        ContinuousIRM(likelihood=Poisson(), max_clusters=5),
+        blocks(draw=lambda rng, mean: rng.poisson(mean + 3))[0],
+    ),
     "levels": lambda: (ContinuousIRM(likelihood=Categorical(), max_clusters=5), with_rare_level()),
     "single precision": lambda: (ContinuousIRM(max_clusters=8), blocks((300, 150), (4, 3))[0]),
 }
