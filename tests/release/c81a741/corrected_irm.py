@@ -1,0 +1,99 @@
+"""An IRM in which each row and column has its own activity and offset, so that clusters mean taste, not popularity."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import pyro
+import pyro.distributions as dist
+import torch
+from torch.distributions import constraints
+
+from cobayes.data import Relation
+from cobayes.data.errors import require_count
+from cobayes.models.block_model import BlockModel
+from cobayes.models.blocks import Cell, CellParameters, Globals, block_plates, sample_per_label, stick_breaking
+from cobayes.models.distributions import number_or_site, per_component, require_prior
+from cobayes.models.likelihoods import Likelihood, NormalWishart, require_likelihood
+from cobayes.models.offsets import default_offset_prior, with_offset
+
+
+class CorrectedIRM(BlockModel):
+    """Clusters every axis by presence and, if the data has any, by values.
+
+    Parameters
+    ----------
+    likelihood : Likelihood
+        The distribution of a block's values before the offsets, with its priors.
+    concentration : float or Distribution
+        The larger, the more clusters are expected.
+    intensity_prior : Distribution
+        Of a block's rate of presence. The default is nearly flat on the log scale, from empty blocks to full ones.
+    activity_prior : Distribution
+        Of a label's multiplier of that rate.
+    offset_prior : Distribution, optional
+        Of a label's offset to its values. The default is a normal, as wide as the axis's labels differ.
+    max_clusters : int or dict
+        The truncation to start with, for all axes or by axis.
+    max_raises : int
+        How often `fit` may raise a truncation that is reached, by half each time. The fit's model has the last one.
+
+    Examples
+    --------
+    >>> CorrectedIRM(activity_prior=dist.LogNormal(0.0, 1.0), max_raises=0).max_raises
+    0
+    """
+
+    likelihood: Likelihood = NormalWishart(mean_weight=3.0, shared_precision=True)
+    intensity_prior: Any = dist.Gamma(0.05, 0.3)
+    activity_prior: Any = dist.Gamma(1.0, 1.0)
+    offset_prior: Any = None
+    max_clusters: int | Mapping[str, int] = 40
+    max_raises: int = 2
+    default_restarts = 8
+    predicts_unmerged = True
+
+    def sample_globals(self, relation: Relation) -> Globals:
+        weights = {}
+        for axis in relation.clusterings:
+            concentration = number_or_site(f"{axis}_concentration", self.concentration)
+            weights[axis] = stick_breaking(axis, dist.Beta(1.0, concentration), self.truncation(relation, axis))
+        drawn = Globals(weights, {})
+
+        with block_plates(relation, weights):
+            if relation.absences:
+                drawn.blocks["intensity"] = pyro.sample("intensity", self.intensity_prior)
+            if relation.value_names:
+                drawn.blocks |= self.likelihood.sample_blocks(relation)
+
+        for axis in relation.axes:
+            if relation.absences:
+                activity = sample_per_label("activity", relation, axis, self.activity_prior)
+                drawn.labels.setdefault("activity", {})[axis] = activity
+            if relation.value_names:
+                any_value = self.likelihood.distribution(drawn.at(relation, [0] * len(relation.axes)))
+                if prior := self.offset_prior or default_offset_prior(any_value, relation, axis):
+                    offset = sample_per_label("offset", relation, axis, per_component(prior, len(relation.value_names)))
+                    drawn.labels.setdefault("offset", {})[axis] = offset
+        return drawn
+
+    def cell(self, at: CellParameters) -> Cell:
+        present = value = None
+        if at.relation.absences:
+            # The chance that a Poisson count of this rate is not 0.
+            rate = at["intensity"] * math.prod(at.each("activity"))
+            present = dist.Bernoulli(-torch.expm1(-rate))
+        if at.relation.value_names:
+            value = self.likelihood.distribution(at)
+            if offsets := at.each("offset"):
+                value = with_offset(value, sum(offsets[1:], offsets[0]))
+        return Cell(present, value)
+
+    def validate(self) -> None:
+        super().validate()
+        require_likelihood(self.likelihood)
+        require_count("max_raises", self.max_raises, 0)
+        for name in ("intensity_prior", "activity_prior"):
+            require_prior(name, getattr(self, name), constraints.positive)
+        if self.offset_prior is not None:
+            require_prior("offset_prior", self.offset_prior)
