@@ -25,7 +25,7 @@ from cobayes.analysis.metrics import (
 )
 from cobayes.analysis.pair_plots import plot_crosstab, plot_lift, plot_pairs
 from cobayes.analysis.tables import independent_table, raked_table
-from cobayes.inference.diagnosis import adjusted_rand_index
+from cobayes.inference.core.diagnosis import adjusted_rand_index
 
 __all__ = [
     "PAIR_METHODS",

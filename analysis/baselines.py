@@ -9,8 +9,8 @@ from scipy import sparse
 from scipy.sparse.linalg import lsqr
 
 from cobayes.data import Aggregates, InputError, Relation
-from cobayes.data.keys import cell_codes, contains
-from cobayes.data.labels import locate
+from cobayes.data.core.keys import cell_codes, contains
+from cobayes.data.core.labels import locate
 
 
 def independence(data: Aggregates) -> pd.DataFrame:

@@ -8,7 +8,7 @@ import pandas as pd
 from matplotlib.ticker import MaxNLocator
 
 from cobayes.analysis.drawing import ACCENT, INK, axes_for, heat_map, label_ticks, plain
-from cobayes.data.errors import require_choice
+from cobayes.data.core.errors import require_choice
 from cobayes.inference import BlockFit
 
 _PIXELS = 500

@@ -7,7 +7,7 @@ import pandas as pd
 from cobayes.analysis import baselines, metrics
 from cobayes.data import Aggregates, Relation, load_flights
 from cobayes.inference import BlockFit, PairFit, fit
-from cobayes.inference.diagnosis import adjusted_rand_index
+from cobayes.inference.core.diagnosis import adjusted_rand_index
 from cobayes.models import CopulaCooccurrence, CorrectedIRM
 
 _RECORDS = 50

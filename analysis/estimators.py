@@ -10,7 +10,7 @@ import pandas as pd
 from cobayes.analysis.baselines import independence
 from cobayes.analysis.metrics import CELLS, cooccurrence_error
 from cobayes.data import Aggregates, InputError
-from cobayes.data.errors import require_choice
+from cobayes.data.core.errors import require_choice
 from cobayes.inference import fit
 from cobayes.models import CopulaCooccurrence, DirichletCooccurrence
 

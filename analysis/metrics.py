@@ -7,7 +7,7 @@ import pandas as pd
 from scipy import stats
 
 from cobayes.data import InputError
-from cobayes.data.labels import require_columns, require_known
+from cobayes.data.core.labels import require_columns, require_known
 
 CELLS = ["neither", "only_b", "only_a", "both"]
 

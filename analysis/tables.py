@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from cobayes.data import Margins
-from cobayes.data.constraints import rake
+from cobayes.data.core.constraints import rake
 
 
 def independent_table(data: Margins, *variables: Any) -> pd.DataFrame:

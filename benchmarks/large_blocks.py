@@ -48,12 +48,12 @@ def starts(model: str, size: tuple[int, int, float], count: int, device: str = "
 
 def sweeps(size: tuple[int, int, float], count: int) -> list[dict[str, float]]:
     """A sweep of ContinuousIRM and its bare products in turn: 1, the value and its square, along each axis."""
+    from cobayes.inference.blocks.conjugate.terms import Observations
     from cobayes.inference.blocks.plan import Plan
-    from cobayes.inference.blocks.program import Program
-    from cobayes.inference.blocks.sweep import State
-    from cobayes.inference.blocks.terms import Observations
-    from cobayes.inference.options import Options
-    from cobayes.models.isolation import isolated
+    from cobayes.inference.blocks.program.program import Program
+    from cobayes.inference.blocks.state import State
+    from cobayes.inference.core.options import Options
+    from cobayes.models.core.isolation import isolated
 
     relation, products = Relation.from_frame(planted_blocks(*size)[0], AXES, ["value"]), []
     for own, other in ((0, 1), (1, 0)):

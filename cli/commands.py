@@ -13,9 +13,9 @@ import typer
 from cobayes.cli import launch
 from cobayes.cli.folder import ResultFolder
 from cobayes.data import FileFormat, InputError, read_aggregates, read_cells, read_margins
-from cobayes.data.errors import tails
-from cobayes.data.relation_files import read_shard
-from cobayes.data.tables import write_csv
+from cobayes.data.core.errors import tails
+from cobayes.data.files.relation_files import read_shard
+from cobayes.data.files.tables import write_csv
 
 _BLOCK_MODELS = {"corrected": "CorrectedIRM", "continuous": "ContinuousIRM", "binary": "IRM"}
 _PAIR_MODELS = {"copula": "CopulaCooccurrence", "dirichlet": "DirichletCooccurrence"}
@@ -90,7 +90,7 @@ def cooccur(args: Any) -> None:
         given = {name: getattr(args, name) for name in ("records", "features", "validation", "weights", "unit")}
         data = read_aggregates(args.totals, args.population, layout=args.records_layout, form=_form(args), **given)
         from cobayes.cli import outputs
-        from cobayes.inference.pairs.result import require_room_for_pairs
+        from cobayes.inference.aggregates.results.pairs import require_room_for_pairs
 
         if args.top is None:
             require_room_for_pairs(len(data.items))
@@ -115,7 +115,7 @@ def cocluster(args: Any) -> None:
     rank, count = launch.place()
     with ExitStack() as stack:
         if count > 1:
-            from cobayes.inference.blocks import assembly, sharding
+            from cobayes.inference.blocks.distributed import assembly, sharding
 
             stack.enter_context(launch.ending_cleanly())
             stack.enter_context(sharding.joining_job())

@@ -8,7 +8,7 @@ from typing import Self
 import typer
 
 from cobayes.data import InputError
-from cobayes.data.atomic import flush
+from cobayes.data.core.atomic import flush
 
 _RESULTS = [
     "fit.nc",

@@ -6,9 +6,9 @@ import pandas as pd
 
 from cobayes import analysis
 from cobayes.analysis.drawing import save_plot
-from cobayes.data.outline import Outline
-from cobayes.data.tables import write_csv
+from cobayes.data.files.tables import write_csv
 from cobayes.inference import BlockFit, CrosstabFit, PairFit
+from cobayes.inference.blocks.results.outline import Outline
 
 
 def write_pairs(

@@ -9,11 +9,11 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from cobayes.data.errors import InputError, InputWarning, listing, with_near_matches
-from cobayes.data.features import align_features, encode_features
-from cobayes.data.labels import canonical, distinct, locate
-from cobayes.data.parsing import answers, people
-from cobayes.data.records import WithRecords, in_canonical_order
+from cobayes.data.core.errors import InputError, InputWarning, listing, with_near_matches
+from cobayes.data.core.features import align_features, encode_features
+from cobayes.data.core.labels import canonical, distinct, locate
+from cobayes.data.core.parsing import answers, people
+from cobayes.data.core.records import WithRecords, in_canonical_order
 
 
 class Aggregates(WithRecords):

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from cobayes.data.errors import InputError, require_choice
+from cobayes.data.core.errors import InputError, require_choice
 
 _GROUPLENS = "GroupLens (Harper and Konstan 2015). Research use only, with credit; no redistribution."
 

@@ -8,13 +8,13 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from cobayes.data import constraints
 from cobayes.data.aggregates import check_population
-from cobayes.data.errors import InputError, InputWarning, listing, with_near_matches
-from cobayes.data.features import align_features, encode_features
-from cobayes.data.labels import as_index, as_text, canonical, distinct, locate, require_columns, require_known
-from cobayes.data.parsing import people
-from cobayes.data.records import WithRecords, in_canonical_order
+from cobayes.data.core import constraints
+from cobayes.data.core.errors import InputError, InputWarning, listing, with_near_matches
+from cobayes.data.core.features import align_features, encode_features
+from cobayes.data.core.labels import as_index, as_text, canonical, distinct, locate, require_columns, require_known
+from cobayes.data.core.parsing import people
+from cobayes.data.core.records import WithRecords, in_canonical_order
 
 _RESERVED = ("count", "count_low", "count_high")
 

@@ -9,11 +9,11 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from cobayes.data import arrays, entries
-from cobayes.data.errors import InputError, require_choice
-from cobayes.data.keys import cell_codes, cell_keys, contains
-from cobayes.data.labels import as_list, require_columns
-from cobayes.data.parsing import numbers
+from cobayes.data.core import arrays, entries
+from cobayes.data.core.errors import InputError, require_choice
+from cobayes.data.core.keys import cell_codes, cell_keys, contains
+from cobayes.data.core.labels import as_list, require_columns
+from cobayes.data.core.parsing import numbers
 
 
 @dataclass(frozen=True, eq=False, repr=False)

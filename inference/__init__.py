@@ -1,14 +1,14 @@
 """Fitting, results, ArviZ export, and loading."""
 
-from cobayes.inference.blocks.result import BlockFit
-from cobayes.inference.crosstab import CrosstabFit
-from cobayes.inference.diagnosis import Diagnosis
-from cobayes.inference.fitting import fit, load
-from cobayes.inference.options import ConvergenceWarning, DivergenceError
-from cobayes.inference.pairs.copula import CopulaFit
-from cobayes.inference.pairs.dirichlet import DirichletFit
-from cobayes.inference.pairs.result import PairFit
-from cobayes.inference.result import Fit
+from cobayes.inference.aggregates.results.copula import CopulaFit
+from cobayes.inference.aggregates.results.crosstab import CrosstabFit
+from cobayes.inference.aggregates.results.dirichlet import DirichletFit
+from cobayes.inference.aggregates.results.pairs import PairFit
+from cobayes.inference.api import fit, load
+from cobayes.inference.blocks.results.result import BlockFit
+from cobayes.inference.core.diagnosis import Diagnosis
+from cobayes.inference.core.options import ConvergenceWarning, DivergenceError
+from cobayes.inference.core.result import Fit
 
 __all__ = [
     "BlockFit",

@@ -1,15 +1,15 @@
 """The Pyro programs, one file a model, with their priors, likelihoods and networks."""
 
-from cobayes.models.block_model import BlockModel
-from cobayes.models.blocks import Cell, Globals
 from cobayes.models.continuous_irm import ContinuousIRM
 from cobayes.models.copula_cooccurrence import CopulaCooccurrence
+from cobayes.models.core.wishart import Wishart
 from cobayes.models.corrected_irm import CorrectedIRM
 from cobayes.models.crosstab import Crosstab
 from cobayes.models.dirichlet_cooccurrence import DirichletCooccurrence
+from cobayes.models.families.block_model import BlockModel
+from cobayes.models.families.blocks import Cell, Globals
 from cobayes.models.irm import IRM
 from cobayes.models.likelihoods import Categorical, Likelihood, Multinomial, NormalWishart, Poisson, StudentT
-from cobayes.models.wishart import Wishart
 
 __all__ = [
     "IRM",

@@ -13,13 +13,13 @@ from torch import Tensor
 from torch.distributions import constraints
 
 from cobayes.data import Aggregates
-from cobayes.data.errors import require_memory
-from cobayes.models.crowd import crowd, thresholds
-from cobayes.models.distributions import number_or_site, require_prior
-from cobayes.models.isolation import isolated
-from cobayes.models.mixture import ClassMixture
-from cobayes.models.simulation import Simulation
-from cobayes.models.taste_model import TasteModel, standard_normals, typical_tastes, view
+from cobayes.data.core.errors import require_memory
+from cobayes.models.core.distributions import number_or_site, require_prior
+from cobayes.models.core.isolation import isolated
+from cobayes.models.core.simulation import Simulation
+from cobayes.models.families.crowd import crowd, thresholds
+from cobayes.models.families.mixture import ClassMixture
+from cobayes.models.families.taste_model import TasteModel, standard_normals, typical_tastes, view
 
 _FEW_ITEMS = 20
 _TYPICAL_PEOPLE = 256

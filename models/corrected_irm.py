@@ -10,12 +10,12 @@ import torch
 from torch.distributions import constraints
 
 from cobayes.data import Relation
-from cobayes.data.errors import require_count
-from cobayes.models.block_model import BlockModel
-from cobayes.models.blocks import Cell, CellParameters, Globals, block_plates, sample_per_label, stick_breaking
-from cobayes.models.distributions import number_or_site, per_component, require_prior
+from cobayes.data.core.errors import require_count
+from cobayes.models.core.distributions import number_or_site, per_component, require_prior
+from cobayes.models.families.block_model import BlockModel
+from cobayes.models.families.blocks import Cell, CellParameters, Globals, block_plates, sample_per_label, stick_breaking
 from cobayes.models.likelihoods import Likelihood, NormalWishart, require_likelihood
-from cobayes.models.offsets import default_offset_prior, with_offset
+from cobayes.models.likelihoods.offsets import default_offset_prior, with_offset
 
 
 class CorrectedIRM(BlockModel):

@@ -13,14 +13,14 @@ from torch import Tensor
 from torch.distributions import constraints
 
 from cobayes.data import Margins
-from cobayes.data.constraints import groups
-from cobayes.data.errors import require_memory
-from cobayes.models.distributions import number_or_site, require_prior
-from cobayes.models.isolation import isolated
-from cobayes.models.mixture import ClassMixture
-from cobayes.models.raking import Classes, variable_of_level
-from cobayes.models.simulation import Simulation
-from cobayes.models.taste_model import TasteModel, standard_normals, typical_tastes, view
+from cobayes.data.core.constraints import groups
+from cobayes.data.core.errors import require_memory
+from cobayes.models.core.distributions import number_or_site, require_prior
+from cobayes.models.core.isolation import isolated
+from cobayes.models.core.simulation import Simulation
+from cobayes.models.families.mixture import ClassMixture
+from cobayes.models.families.raking import Classes, variable_of_level
+from cobayes.models.families.taste_model import TasteModel, standard_normals, typical_tastes, view
 
 _CLASSES = 256
 

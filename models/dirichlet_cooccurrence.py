@@ -10,11 +10,11 @@ from torch import Tensor, nn
 from torch.distributions import constraints
 
 from cobayes.data import Aggregates, InputError
-from cobayes.data.errors import require_count
-from cobayes.models.distributions import number_or_site, require_prior, tensor
-from cobayes.models.networks import PairNetworks
-from cobayes.models.pair_model import PairModel
-from cobayes.models.pairs import DirichletMultinomial, Pairs
+from cobayes.data.core.errors import require_count
+from cobayes.models.core.distributions import number_or_site, require_prior, tensor
+from cobayes.models.families.networks import PairNetworks
+from cobayes.models.families.pair_model import PairModel
+from cobayes.models.families.pairs import DirichletMultinomial, Pairs
 
 
 class DirichletCooccurrence(PairModel):

@@ -8,18 +8,18 @@ import numpy as np
 import torch
 
 from cobayes.data import InputError
-from cobayes.inference.blocks import expectations, minibatches
-from cobayes.inference.blocks.activity import ActivityPresence
-from cobayes.inference.blocks.counts import DirichletValues, PoissonValues
-from cobayes.inference.blocks.gradient import STEPS_A_SWEEP, GradientTerm
-from cobayes.inference.blocks.normal import NormalValues
-from cobayes.inference.blocks.offsets import OffsetValues
-from cobayes.inference.blocks.program import Program
-from cobayes.inference.blocks.scores import quantile_scores
-from cobayes.inference.blocks.start import Embedder
-from cobayes.inference.blocks.terms import BetaPresence, Observations, Sticks, Term
-from cobayes.inference.factors import GammaFactor, NormalFactor, WishartFactor
-from cobayes.inference.options import Options
+from cobayes.inference.blocks.conjugate.activity import ActivityPresence
+from cobayes.inference.blocks.conjugate.counts import DirichletValues, PoissonValues
+from cobayes.inference.blocks.conjugate.normal import NormalValues
+from cobayes.inference.blocks.conjugate.offsets import OffsetValues
+from cobayes.inference.blocks.conjugate.terms import BetaPresence, Observations, Sticks, Term
+from cobayes.inference.blocks.gradient import expectations, minibatches
+from cobayes.inference.blocks.gradient.term import STEPS_A_SWEEP, GradientTerm
+from cobayes.inference.blocks.program.program import Program
+from cobayes.inference.blocks.search.scores import quantile_scores
+from cobayes.inference.blocks.search.start import Embedder
+from cobayes.inference.core.factors import GammaFactor, NormalFactor, WishartFactor
+from cobayes.inference.core.options import Options
 
 _PRESENCE_FORMS = (BetaPresence, ActivityPresence)
 _VALUE_FORMS = (NormalValues, OffsetValues, PoissonValues, DirichletValues)

@@ -10,9 +10,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from cobayes.inference import factors
-from cobayes.inference.blocks.sweep import State
-from cobayes.inference.options import Run
+from cobayes.inference.blocks.state import State
+from cobayes.inference.core import factors
+from cobayes.inference.core.options import Run
 
 
 @dataclass(frozen=True, eq=False)

@@ -5,8 +5,8 @@ from typing import Any
 from torch import Tensor
 
 from cobayes.data import InputError, Relation
-from cobayes.models.blocks import CellParameters
-from cobayes.models.settings import Configurable
+from cobayes.models.core.settings import Configurable
+from cobayes.models.families.blocks import CellParameters
 
 
 class Likelihood(Configurable):

@@ -7,8 +7,8 @@ import pyro
 from torch import Tensor
 
 from cobayes.data import InputError, Relation
-from cobayes.models.blocks import CellParameters
-from cobayes.models.distributions import Levels, simplex_prior, tensor
+from cobayes.models.core.distributions import Levels, simplex_prior, tensor
+from cobayes.models.families.blocks import CellParameters
 from cobayes.models.likelihoods.base import Likelihood
 
 _MOST_LEVELS = 100

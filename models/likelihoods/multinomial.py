@@ -7,8 +7,8 @@ import pyro.distributions as dist
 from torch import Tensor
 
 from cobayes.data import InputError, Relation
-from cobayes.models.blocks import CellParameters
-from cobayes.models.distributions import simplex_prior
+from cobayes.models.core.distributions import simplex_prior
+from cobayes.models.families.blocks import CellParameters
 from cobayes.models.likelihoods.base import Likelihood
 
 

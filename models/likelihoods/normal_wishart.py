@@ -9,10 +9,10 @@ from torch import Tensor
 from torch.distributions import constraints
 
 from cobayes.data import InputError, Relation
-from cobayes.models.blocks import CellParameters, outside_block_plates
-from cobayes.models.distributions import per_component, require_prior, tensor
+from cobayes.models.core.distributions import per_component, require_prior, tensor
+from cobayes.models.core.wishart import Wishart, as_wishart, normal
+from cobayes.models.families.blocks import CellParameters, outside_block_plates
 from cobayes.models.likelihoods.base import Likelihood
-from cobayes.models.wishart import Wishart, as_wishart, normal
 
 
 class NormalWishart(Likelihood):

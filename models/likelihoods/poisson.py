@@ -8,8 +8,8 @@ from torch import Tensor
 from torch.distributions import constraints
 
 from cobayes.data import Relation
-from cobayes.models.blocks import CellParameters
-from cobayes.models.distributions import per_component, require_prior, tensor
+from cobayes.models.core.distributions import per_component, require_prior, tensor
+from cobayes.models.families.blocks import CellParameters
 from cobayes.models.likelihoods.base import Likelihood
 
 

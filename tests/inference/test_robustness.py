@@ -11,7 +11,7 @@ from planted import aggregates, blocks, census, fit, one_block, recovery
 
 from cobayes.data import Aggregates, InputError, Margins, Relation
 from cobayes.inference import ConvergenceWarning, load
-from cobayes.inference.options import Progress
+from cobayes.inference.core.options import Progress
 from cobayes.models import (
     IRM,
     ContinuousIRM,

@@ -9,8 +9,8 @@ from planted import aggregates, blocks, census, fit
 
 from cobayes import models
 from cobayes.data import Margins
-from cobayes.inference.blocks.assembly import assemble
-from cobayes.inference.blocks.sharding import Shard
+from cobayes.inference.blocks.distributed.assembly import assemble
+from cobayes.inference.blocks.distributed.sharding import Shard
 
 
 def answer(result):

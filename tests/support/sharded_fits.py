@@ -47,7 +47,7 @@ CASES = {
 def shard_of(relation):
     import torch.distributed
 
-    from cobayes.inference.blocks.sharding import Shard
+    from cobayes.inference.blocks.distributed.sharding import Shard
 
     rows = relation.axes[0]
     own = relation.labels[rows][torch.distributed.get_rank() :: torch.distributed.get_world_size()]
@@ -61,8 +61,8 @@ def shard_of(relation):
 
 
 if __name__ == "__main__":
-    from cobayes.inference.blocks.assembly import assemble
-    from cobayes.inference.blocks.sharding import joining_job
+    from cobayes.inference.blocks.distributed.assembly import assemble
+    from cobayes.inference.blocks.distributed.sharding import joining_job
 
     folder = Path(sys.argv[1])
     with joining_job():

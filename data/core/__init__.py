@@ -1,0 +1,1 @@
+"""What the containers share: errors, labels, numbers, features and constraints."""

@@ -1,0 +1,1 @@
+"""Reading tables from files, and what each kind of file means."""

@@ -1,0 +1,1 @@
+"""Fitting co-occurrence and crosstab models."""

@@ -1,0 +1,221 @@
+"""A fitted `CopulaCooccurrence`. Every answer is an average over the same crowds, so all answers agree."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+
+from cobayes.data import Aggregates, InputError
+from cobayes.data.core.errors import require_count, require_memory, tails
+from cobayes.inference.aggregates.event import Event
+from cobayes.inference.aggregates.intervals import Counts, pair_noise, unexplained
+from cobayes.inference.aggregates.results.pairs import PairFit
+from cobayes.inference.aggregates.results.tastes import TasteFit
+from cobayes.inference.core.export import Variables
+from cobayes.inference.core.options import Options
+from cobayes.models.core.distributions import tensor
+from cobayes.models.core.isolation import isolated
+from cobayes.models.families.crowd import crowd
+
+_ROWS = 256
+
+
+@dataclass(eq=False, repr=False)
+class CopulaFit(PairFit, TasteFit):
+    """A joint distribution over all items, which meets the totals."""
+
+    kind = "copula"
+
+    def _refit(self, data: Aggregates) -> PairFit:
+        return self.fit(self.model, data, Options(self.method, self.seed))
+
+    def _member_columns(self) -> np.ndarray:
+        return self.data.members
+
+    @cached_property
+    def _shares(self) -> np.ndarray:
+        """Each item's share among the people who are not members."""
+        return ((self.data.totals.to_numpy() - self._members["counts"]) / max(1, self._others)).clip(0, 1)
+
+    @property
+    def _crowd_size(self) -> tuple[int, int]:
+        """Posterior draws and people in each draw's crowd; fewer for many items, to bound time and memory."""
+        items = len(self.data.items)
+        return (64, 1024) if items <= 50 else (48, 512) if items <= 4000 else (24, 256)
+
+    @cached_property
+    def _crowds(self) -> Tensor:
+        """Chances, shape (draws, people, items)."""
+        count, people = self._crowd_size
+        require_memory(
+            4.0 * count * people * len(self._shares), f"A fit of {len(self._shares):,} items", "Keep the commoner items"
+        )
+        crowds = torch.empty(count, people, len(self._shares), dtype=torch.float32)
+        with isolated(self.seed):
+            for at, (_, drawn) in enumerate(self._draws(count)):
+                crowds[at] = crowd(self.model, drawn, tensor(self._shares), people)
+        return crowds
+
+    def _columns(self, items: np.ndarray) -> Tensor:
+        run = len(items) and items[-1] - items[0] == len(items) - 1 and (np.diff(items) == 1).all()
+        return self._crowds[..., items[0] : items[-1] + 1] if run else self._crowds[..., items]
+
+    def _joint(self, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
+        """Each draw's share with both, shape (draws, rows, columns)."""
+        return (self._columns(rows).mT @ self._columns(columns)).numpy().astype(float) / self._crowds.shape[1]
+
+    @cached_property
+    def _inflation(self) -> float:
+        """The variance of a count, as a multiple of one person's: from the finite population, and from misfit."""
+        items = np.sort(
+            np.argsort(self._shares, kind="stable")[np.unique(np.linspace(0, len(self._shares) - 1, 100).astype(int))]
+        )
+        shares, (a, b) = self._shares[items], np.triu_indices(len(items), 1)
+        squared = ((self._joint(items, items)[:, a, b] - shares[a] * shares[b]) ** 2).mean(axis=0).sum()
+        dependence = squared / max(1e-300, ((shares * (1 - shares))[a] * (shares * (1 - shares))[b]).sum())
+        return self._others + self._others**2 * self.model.misfit_variance(min(1.0, dependence), self.evidence)
+
+    def _means(self, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
+        left, right = self._columns(rows).flatten(0, 1), self._columns(columns).flatten(0, 1)
+        return (left.T @ right).numpy() * np.float64(self._others / len(left)) + self._member_pairs(rows, columns)
+
+    def _rest(self, share: np.ndarray, variance: Any, a: np.ndarray, b: np.ndarray) -> Counts:
+        """The count with both among the others, given its expected share and that share's posterior variance."""
+        first, second, others = self._shares[a], self._shares[b], self._others
+        noise = others**2 * variance + self._inflation * pair_noise(share, first, second)
+        low, high = (first + second - 1).clip(min=0), np.minimum(first, second)
+        return Counts(others * share, noise, (others * low).round(5), (others * high).round(5))
+
+    def _summaries(self, a: np.ndarray, b: np.ndarray, ends: tuple[float, float]) -> np.ndarray:
+        found, totals = np.full((4, len(a)), np.nan), self.data.totals.to_numpy()
+        rows, row_of = np.unique(a, return_inverse=True)
+        size = max(1, min(_ROWS, 2**17 // len(np.unique(b))))
+        order = np.argsort(row_of, kind="stable")
+        for part in np.split(order, np.searchsorted(row_of[order], np.arange(size, len(rows), size))):
+            (left, at), (right, other) = (np.unique(side[part], return_inverse=True) for side in (a, b))
+            joint = self._joint(left, right)
+            share, members = joint.mean(axis=0)[at, other], self._member_pairs(left, right)[at, other]
+            found[0, part] = members + self._others * share
+            if self.method != "map":
+                independent = totals[a[part]] * totals[b[part]] / self.data.population
+                found[1:, part] = self._rest(share, joint.var(axis=0)[at, other], a[part], b[part]).summary(
+                    ends, independent - members
+                )
+                found[1:3, part] += members
+        return found
+
+    def count(
+        self,
+        all_of: Iterable[Any] | None = None,
+        any_of: Iterable[Any] | None = None,
+        none_of: Iterable[Any] | None = None,
+        *,
+        level: float = 0.9,
+    ) -> pd.Series:
+        """How many people have all of some items, at least one of others, and none of a third set.
+
+        Returns
+        -------
+        pandas.Series
+            ``estimate``, ``low`` and ``high``.
+        """
+        ends, groups = tails(level), [self._positions(items) for items in (all_of, any_of, none_of)]
+        items = np.unique(np.concatenate(groups))
+        if not len(items) or (any_of is not None and not len(groups[1])):
+            raise InputError(
+                "count() needs at least one item in all_of, any_of or none_of, and any_of cannot be empty."
+            )
+        event, shares = Event(*(np.isin(items, group) for group in groups)), self._shares[items]
+        require_memory(48.0 * len(items) ** 2, f"A count over {len(items):,} items", "Name fewer items")
+        members, by_draw, moments = self._members_in(event, items), [], np.zeros((len(items) + 1, len(items)))
+        for everyone in self._crowds:
+            chances = everyone[:, items].double().numpy()
+            by_draw.append(event.chance(chances).mean())
+            moments += np.vstack([chances.T @ chances, event.with_each_item(chances).sum(axis=0)])
+        moments /= self._crowds.shape[0] * self._crowds.shape[1]
+        chance = np.mean(by_draw)
+        np.fill_diagonal(moments, shares)
+        noise = unexplained(chance, moments[-1] - chance * shares, moments[:-1] - np.outer(shares, shares))
+        low, high = (np.array([self._others * bound]).round(5) for bound in event.bounds(shares))
+        estimate = float(np.clip(self._others * chance, low[0], high[0]))
+        interval = [np.nan, np.nan]
+        if self.method != "map":
+            variance = np.array([self._others**2 * np.var(by_draw) + self._inflation * noise])
+            found = Counts(np.array([estimate]), variance, low, high).summary(ends)[:2, 0].clip(low, high)
+            interval = [min(found[0], estimate), max(found[1], estimate)]
+        return members + pd.Series([estimate, *interval], index=["estimate", "low", "high"], name="count")
+
+    def _members_in(self, event: Event, items: np.ndarray) -> float:
+        if "rows" in self._members or not self._members["size"]:
+            rows = self._members.get("rows", np.zeros((0, len(self._shares))))
+            return float(event.chance(rows[:, items]).sum())
+        if len(items) > 2:
+            self._require_records("count() over more than two items")
+        # Without the records, their pair counts still give the four cells of one or two items.
+        (a, both), (_, b) = self._member_pairs(items[[0, -1]], items[[0, -1]])
+        corners = np.array([[0.0, 0.0], [0.0, 1.0], [1.0, 0.0], [1.0, 1.0]])[:, : len(items)]
+        return float(event.chance(corners) @ [self._members["size"] - a - b + both, b - both, a - both, both])
+
+    def sample_records(self, n: int, *, seed: int = 0) -> pd.DataFrame:
+        """A synthetic population of ``n`` people as 0/1 rows. All come from the model; none is a copied record."""
+        require_count("n", n)
+        require_memory(2.0 * n * len(self._shares), f"A population of {n:,}", "Draw it in parts, with different seeds")
+        count, people = self._crowd_size
+        has = torch.empty(n, len(self._shares), dtype=torch.int8)
+        with isolated(seed):
+            turns = torch.randperm(n).tensor_split(min(count, n))
+            for rows, (_, drawn) in zip(turns, self._draws(len(turns)), strict=True):
+                chances = crowd(self.model, drawn, tensor(self.data.shares), people)
+                for part in rows.split(people):
+                    has[part] = torch.bernoulli(chances[torch.randperm(people)[: len(part)]]).to(torch.int8)
+        return pd.DataFrame(has.numpy(), columns=self.data.items)
+
+    def _restart_estimates(self) -> np.ndarray:
+        return self._summaries(*self._exported_pairs(None), (0.05, 0.95))[0]
+
+    def _export(self, a: np.ndarray, b: np.ndarray, draws: int) -> tuple[dict[str, Variables], dict[str, Any], str]:
+        records, people = tensor(self.data.records.to_numpy(dtype=float)), self._crowd_size[1]
+        has, lacks, members = (records == 1).float(), (records == 0).float(), self._member_pairs(a, b).diagonal()
+        groups: dict[str, Variables] = {}
+        logs, predicted = [], []
+        for group, source in (
+            ("prior", self._prior_draws(min(draws, 100))),
+            ("posterior", self._draws(draws, paired=False)),
+        ):
+            sites, shares = [], []
+            for values, drawn in source:
+                chances = crowd(self.model, drawn, tensor(self._shares), people)
+                sites.append(values)
+                shares.append((chances[:, a] * chances[:, b]).mean(0).double().numpy())
+                if group == "posterior" and len(records):
+                    chances = crowd(self.model, drawn, tensor(self.data.shares), people).clamp(1e-7, 1 - 1e-7)
+                    logs.append(
+                        (has @ chances.log().T + lacks @ (-chances).log1p().T).logsumexp(1).double() - np.log(people)
+                    )
+                    replicas = torch.bernoulli(chances[torch.randint(people, (len(records),))]) * (has + lacks)
+                    predicted.append(_record_statistics(replicas, a, b))
+            rest = (
+                self._rest(np.array(shares), 0.0, a, b).sample()
+                if self.method != "map"
+                else self._others * np.array(shares)
+            )
+            groups[group] = {"both": (["pair"], members + rest)} | self._scalars(sites)
+        if len(records):
+            dims = {"records_both": ["pair"], "basket_size": ["record"]}
+            groups["observed_data"] = {
+                name: (dims[name], value) for name, value in _record_statistics(has, a, b).items()
+            }
+            groups["posterior_predictive"] = {
+                name: (dims[name], torch.stack([each[name] for each in predicted])) for name in dims
+            }
+            groups["log_likelihood"] = {"records": (["record"], torch.stack(logs))}
+        return groups, {}, "joint over all items, with the record's tastes integrated out by Monte Carlo"
+
+
+def _record_statistics(has: Tensor, a: np.ndarray, b: np.ndarray) -> Any:
+    return {"records_both": (has[:, a] * has[:, b]).sum(0).long(), "basket_size": has.sum(1).long()}

@@ -1,0 +1,199 @@
+"""A fitted `Crosstab`."""
+
+import itertools
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+
+from cobayes.data import InputError, Margins
+from cobayes.data.core import constraints
+from cobayes.data.core.errors import require_memory, tails
+from cobayes.inference.aggregates.intervals import Counts, unexplained
+from cobayes.inference.aggregates.results.tastes import TasteFit
+from cobayes.inference.core.export import Variables, require_draws
+from cobayes.models.core.distributions import tensor
+from cobayes.models.core.isolation import isolated
+from cobayes.models.families.raking import Classes
+
+_DRAWS = 64
+
+
+@dataclass(eq=False, repr=False)
+class CrosstabFit(TasteFit):
+    """One joint distribution over all the variables, which meets every known margin."""
+
+    data: Margins
+
+    kind = "crosstab"
+    _data_type = Margins
+    _saved_fields = ("population", "levels", "known", "impossible", "features")
+
+    def _member_columns(self) -> np.ndarray:
+        members = self.data.members
+        return np.hstack([members[:, [axis]] == np.arange(size) for axis, size in enumerate(self.data.shape)]).astype(
+            float
+        )
+
+    def _member_table(self, axes: Sequence[int]) -> np.ndarray:
+        if not self.records_left_out or not self._members["size"]:
+            return self.data.tally(axes, self.data.members)
+        if len(axes) > 2:
+            self._require_records("A table of more than two variables")
+        columns = np.split(np.arange(sum(self.data.shape)), np.cumsum(self.data.shape)[:-1])
+        return (
+            self._member_pairs(*(columns[axis] for axis in axes))
+            if len(axes) == 2
+            else self._members["counts"][columns[axes[0]]]
+        )
+
+    @cached_property
+    def _margins(self) -> dict[tuple[int, ...], np.ndarray]:
+        """The known margins among the people who are not members."""
+        return {axes: (table - self._member_table(axes)).clip(min=0) for axes, table in self.data.known.items()}
+
+    @cached_property
+    def _groups(self) -> list[constraints.Group]:
+        return constraints.open_groups(self.data, self._margins, self._members["size"])
+
+    @property
+    def _class_count(self) -> int:
+        cells = sum(group.allowed.size for group in self._groups)
+        return int(np.clip(2e7 / (_DRAWS * cells), 32, 256)) // 2 * 2
+
+    @cached_property
+    def _classes(self) -> Classes:
+        with isolated(self.seed):
+            return Classes(
+                self.model, self.data, self._groups, [drawn for _, drawn in self._draws(_DRAWS)], self._class_count
+            )
+
+    @cached_property
+    def _inflation(self) -> float:
+        """The variance of a count, as a multiple of one person's: from the finite population, and from misfit."""
+        squared = scale = 0.0
+        for axes in itertools.islice(itertools.combinations(range(len(self.data.shape)), 2), 200):
+            shares = self._classes.shares(axes).numpy()
+            rows, columns = shares[0].sum(axis=1), shares[0].sum(axis=0)
+            squared += ((shares - np.outer(rows, columns)) ** 2).mean(axis=0).sum()
+            scale += (rows * (1 - rows)).sum() * (columns * (1 - columns)).sum()
+        return self._others + self._others**2 * self.model.misfit_variance(squared / max(scale, 1e-300), self.evidence)
+
+    def _rest(self, axes: Sequence[int], shares: np.ndarray, variance: Any) -> Counts:
+        """The cells' counts among the others, given their expected shares (..., cells)."""
+        shape = [self.data.shape[axis] for axis in axes]
+        table, grid = shares.reshape(-1, *shape).mean(axis=0), np.indices(shape).reshape(len(axes), -1)
+
+        def margin(*places: int) -> np.ndarray:
+            return np.einsum(table, range(len(axes)), sorted(set(places)))[tuple(grid[sorted(set(places))])]
+
+        own, chance = np.stack([margin(at) for at in range(len(axes))], -1), table.ravel()
+        among = np.stack([margin(*pair) for pair in itertools.product(range(len(axes)), repeat=2)], -1).reshape(
+            *own.shape, -1
+        )
+        noise = unexplained(chance, chance[:, None] * (1 - own), among - own[:, :, None] * own[:, None])
+        known = {
+            key: counts[tuple(grid[[axes.index(axis) for axis in key]])]
+            for key, counts in self._margins.items()
+            if set(key) <= set(axes)
+        }
+        high = np.min(list(known.values()), axis=0) * (chance > 0)
+        low = (np.sum([known[(axis,)] for axis in axes], axis=0) - (len(axes) - 1) * self._others).clip(0, high)
+        if any(set(axes) <= set(key) for key in self._margins):
+            low = high = (self._others * chance).round(6)
+        return Counts(self._others * shares, self._others**2 * variance + self._inflation * noise, low, high)
+
+    def _axes(self, variables: Sequence[Any]) -> list[int]:
+        listed = list(variables[0]) if len(variables) == 1 and isinstance(variables[0], list) else variables
+        if not listed:
+            raise InputError(f"Name the table's variables, from {list(self.data.variables)}.")
+        axes = self.data.axes_of(listed)
+        cells = math.prod(self.data.shape[axis] for axis in axes)
+        require_memory(2500.0 * cells, f"A table of {cells:,} cells", "Ask for fewer variables")
+        return axes
+
+    def table(self, *variables: Any, level: float = 0.9) -> pd.DataFrame:
+        """The estimated table of one or more variables.
+
+        Returns
+        -------
+        pandas.DataFrame
+            A column for each variable, and ``count``, ``count_low`` and ``count_high``.
+        """
+        ends, axes = tails(level), self._axes(variables)
+        members, shares = self._member_table(axes).ravel(), self._classes.shares(axes).flatten(1).numpy()
+        count = self._others * shares.mean(axis=0)
+        low, high = np.full((2, len(count)), np.nan)
+        if self.method != "map":
+            low, high, _ = self._rest(axes, shares.mean(axis=0), shares.var(axis=0)).summary(ends)
+        intervals = {
+            "count_low": members + np.minimum(low, count).clip(min=0),
+            "count_high": members + np.maximum(high, count),
+        }
+        return self.data.cell_frame(axes).assign(count=members + count, **intervals)
+
+    def tables(self, level: float = 0.9) -> pd.DataFrame:
+        """All two-way tables: ``variable_a``, ``level_a``, ``variable_b``, ``level_b``, and the counts."""
+        parts = []
+        for first, second in itertools.combinations(self.data.variables, 2):
+            table = self.table(first, second, level=level)
+            labels = {
+                "variable_a": first,
+                "level_a": table.pop(first),
+                "variable_b": second,
+                "level_b": table.pop(second),
+            }
+            parts.append(pd.DataFrame(labels).join(table))
+        return pd.concat(parts, ignore_index=True)
+
+    def _restart_estimates(self) -> np.ndarray:
+        return self.tables()["count"].to_numpy()
+
+    def to_arviz(self, variables: Sequence[Any] | None = None, *, draws: int = 500) -> Any:
+        """Export the table of some variables, by default the first two, with the likelihood of each whole record."""
+        axes, records = (
+            self._axes([list(self.data.variables[:2] if variables is None else variables)]),
+            self.data.records.to_numpy(),
+        )
+        members, complete = self._member_table(axes).ravel(), ~np.isnan(records[:, axes]).any(axis=1)
+        require_draws(draws, 4 * len(members) + len(records), "or select fewer variables")
+        groups: dict[str, Variables] = {}
+        logs, predicted = [], []
+        with isolated(self.seed):
+            everyone = constraints.groups(self.data, records[:0])
+            for group, source in (
+                ("prior", self._prior_draws(min(draws, _DRAWS))),
+                ("posterior", self._draws(draws, paired=False)),
+            ):
+                (sites, drawn), parts = zip(*source, strict=True), []
+                for start in range(0, len(drawn), _DRAWS):
+                    some = drawn[start : start + _DRAWS]
+                    parts.append(
+                        Classes(self.model, self.data, self._groups, some, self._class_count)
+                        .shares(axes)
+                        .flatten(1)
+                        .numpy()
+                    )
+                    if group == "posterior" and len(records):
+                        classes = Classes(self.model, self.data, everyone, some, self._class_count)
+                        logs.append(torch.cat([classes.log_prob(part) for part in tensor(records).split(256)], 1))
+                        predicted += [
+                            self.data.tally(axes, each[complete]).ravel()
+                            for each in classes.sample(len(records)).numpy()
+                        ]
+                shares = np.concatenate(parts)
+                rest = self._others * shares if self.method == "map" else self._rest(axes, shares, 0.0).sample()
+                groups[group] = {"count": (["cell"], members + rest)} | self._scalars(list(sites))
+        if len(records):
+            groups["observed_data"] = {"records_count": (["cell"], self.data.tally(axes, records).ravel().astype(int))}
+            groups["posterior_predictive"] = {"records_count": (["cell"], np.array(predicted, dtype=int))}
+            groups["log_likelihood"] = {"records": (["record"], torch.cat(logs))}
+        labels = [" | ".join(map(str, cell)) for cell in self.data.cell_frame(axes).itertuples(index=False)]
+        return self._to_arviz(
+            groups, {"cell": labels}, "joint over all variables, with the record's tastes integrated out by Monte Carlo"
+        )

@@ -1,0 +1,188 @@
+"""What every fitted co-occurrence model answers."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from cobayes.data import Aggregates, InputError
+from cobayes.data.core.errors import require_choice, require_count, require_memory, tails
+from cobayes.data.core.labels import as_list, require_known
+from cobayes.inference.aggregates import cross_validation
+from cobayes.inference.aggregates.measures import MEASURES, measure
+from cobayes.inference.aggregates.results.records import RecordsFit
+from cobayes.inference.core.diagnosis import Diagnosis
+from cobayes.inference.core.export import Variables, require_draws
+from cobayes.models.core.isolation import isolated
+
+_BLOCK = 2**21
+_EXPORTED_ITEMS = 20
+_BYTES_A_PAIR = 400
+
+
+@dataclass(eq=False, repr=False)
+class PairFit(RecordsFit):
+    """A fitted co-occurrence model."""
+
+    data: Aggregates
+
+    _data_type = Aggregates
+    _saved_fields = ("population", "totals", "features")
+
+    def _refit(self, data: Aggregates) -> "PairFit":
+        """The same model fitted to other data."""
+        raise NotImplementedError
+
+    def _means(self, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
+        """The estimated counts for these items by those."""
+        raise NotImplementedError
+
+    def _summaries(self, a: np.ndarray, b: np.ndarray, ends: tuple[float, float]) -> np.ndarray:
+        """For each pair: the mean, the two ends of the interval, and P(lift > 1), shape (4, pairs)."""
+        raise NotImplementedError
+
+    def _export(self, a: np.ndarray, b: np.ndarray, draws: int) -> tuple[dict[str, Variables], dict[str, Any], str]:
+        """ArviZ's groups without a chain dimension, further coordinates, and what a record's likelihood measures."""
+        raise NotImplementedError
+
+    def _positions(self, items: Any) -> np.ndarray:
+        return np.unique(require_known(self.data.items, as_list(items), "item"))
+
+    def pairs(
+        self, items: Iterable[Any] | None = None, *, top: int | None = None, by: str = "lift", level: float = 0.9
+    ) -> pd.DataFrame:
+        """How many people have both items, for each pair.
+
+        Parameters
+        ----------
+        items : list, optional
+            Only the pairs among these items or, for a single item, its pairs with all the others.
+        top : int, optional
+            Only this many pairs, with the highest ``by``, highest first. All pairs are never held at once.
+        by : {"lift", "both", "a_given_b", "b_given_a", "jaccard", "odds_ratio"}
+        level : float
+            Of the intervals, which a MAP fit leaves empty.
+
+        Returns
+        -------
+        pandas.DataFrame
+            ``item_a``, ``item_b``; ``both`` with ``both_low`` and ``both_high``; the Frechet bounds ``bound_low``
+            and ``bound_high``; ``lift``, ``a_given_b``, ``b_given_a``, ``jaccard`` and ``odds_ratio``, each with its
+            ``_low`` and ``_high``; and ``p_lift_above_1``.
+        """
+        ends, everything = tails(level), np.arange(len(self.data.items))
+        require_choice("by", by, ["both", *MEASURES])
+        rows = everything if items is None else self._positions(items)
+        columns = everything if len(rows) == 1 else rows
+        if top is None:
+            require_room_for_pairs(len(rows))
+            found = [
+                (rows[block][at], columns[other])
+                for block, wanted in _blocks(rows, columns)
+                for at, other in [np.nonzero(wanted)]
+            ]
+            a, b = (np.concatenate([part[side] for part in found] or [everything[:0]]) for side in (0, 1))
+        else:
+            require_count("top", top)
+            a, b = self._top(rows, columns, top, by)
+        return self._table(np.minimum(a, b), np.maximum(a, b), ends)
+
+    def _top(self, rows: np.ndarray, columns: np.ndarray, top: int, by: str) -> tuple[np.ndarray, np.ndarray]:
+        totals, best = self.data.totals.to_numpy(), np.zeros((3, 0))
+        for block, wanted in _blocks(rows, columns):
+            start = int(wanted.any(axis=0).argmax())
+            a, b, wanted = rows[block, None], columns[None, start:], wanted[:, start:]
+            first, second = (
+                (totals[np.minimum(a, b)], totals[np.maximum(a, b)]) if len(rows) == 1 else (totals[a], totals[b])
+            )
+            scores = measure(by, self._means(a[:, 0], b[0]), first, second, self.data.population)
+            floor = best[0, -1] if best.shape[1] == top else -np.inf
+            at, other = np.nonzero(wanted & (scores > floor))
+            best = np.concatenate([best, np.stack([scores[at, other], a[at, 0], b[0, other]])], axis=1)
+            best = best[:, np.argsort(-best[0], kind="stable")[:top]]
+        return best[1].astype(int), best[2].astype(int)
+
+    def _table(self, a: np.ndarray, b: np.ndarray, ends: tuple[float, float]) -> pd.DataFrame:
+        totals, population = self.data.totals.to_numpy(), self.data.population
+        bounds = (totals[a] + totals[b] - population).clip(min=0), np.minimum(totals[a], totals[b])
+        mean, low, high, above = self._summaries(a, b, ends) if len(a) else np.zeros((4, 0))
+        mean = mean.clip(*bounds)
+        # An interval of whole counts can miss a mean such as 0.02; it is stretched to hold it.
+        low, high = np.minimum(low.clip(*bounds), mean), np.maximum(high.clip(*bounds), mean)
+        table = {
+            "item_a": self.data.items[a],
+            "item_b": self.data.items[b],
+            "both": mean,
+            "both_low": low,
+            "both_high": high,
+        }
+        table |= {"bound_low": bounds[0], "bound_high": bounds[1]}
+        for name in MEASURES:
+            centre, lower, upper = (
+                measure(name, count, totals[a], totals[b], population) for count in (mean, low, high)
+            )
+            table |= {name: centre, f"{name}_low": np.minimum(lower, centre), f"{name}_high": np.maximum(upper, centre)}
+        return pd.DataFrame(table | {"p_lift_above_1": np.where(np.isnan(table["lift"]), np.nan, above)}, copy=False)
+
+    def _exported_pairs(self, pairs: Any) -> tuple[np.ndarray, np.ndarray]:
+        if pairs is None:
+            totals = self.data.totals.to_numpy()
+            varied = np.argsort(-totals * (self.data.population - totals), kind="stable")
+            chosen = np.sort(varied[:_EXPORTED_ITEMS])
+            a, b = chosen[np.array(np.triu_indices(len(chosen), 1))]
+            return a, b
+        listed = (
+            pairs[["item_a", "item_b"]].to_numpy(dtype=object).tolist()
+            if isinstance(pairs, pd.DataFrame)
+            else list(pairs)
+        )
+        if not listed or any(len(as_list(pair)) != 2 or pair[0] == pair[1] for pair in listed):
+            raise InputError("pairs must list pairs of two different items, or be rows of pairs().")
+        a, b = (require_known(self.data.items, [pair[side] for pair in listed], "item") for side in (0, 1))
+        return a, b
+
+    def to_arviz(self, pairs: Any = None, *, draws: int = 500) -> Any:
+        """Export to ArviZ: posterior, prior, posterior_predictive, log_likelihood and observed_data.
+
+        Parameters
+        ----------
+        pairs : list of pairs, or rows of `pairs`, optional
+            The default depends on the totals alone: all pairs among the 20 items nearest to half the population.
+        draws : int
+        """
+        a, b = self._exported_pairs(pairs)
+        require_draws(draws, len(a) * (4 + len(self.data.records) / 4), "or select fewer pairs")
+        with isolated(self.seed):
+            groups, coords, unit = self._export(a, b, draws)
+        labels = [f"{self.data.items[i]} & {self.data.items[j]}" for i, j in zip(a, b, strict=True)]
+        return self._to_arviz(groups, coords | {"pair": labels}, unit)
+
+    def check(self, folds: int = 4) -> Diagnosis:
+        """Should this be trusted? Cross-validates on the records, and compares them with the totals.
+
+        It reports whether the model beats independence, whether the features helped, and whether the sample
+        disagrees with the totals. The model is refitted up to twice for each fold, on the 100 most varied items.
+        """
+        self._require_records("check()")
+        require_count("folds", folds, 2)
+        return cross_validation.check(self.data, self._estimate_all, folds, self.seed)
+
+    def _estimate_all(self, data: Aggregates) -> np.ndarray:
+        everything = np.arange(len(data.items))
+        return self._refit(data)._means(everything, everything)
+
+
+def require_room_for_pairs(items: int) -> None:
+    """Check that a table of all pairs of this many items fits in memory."""
+    count = items * (items - 1) // 2
+    require_memory(count * _BYTES_A_PAIR, f"A table of {count:,} pairs", "Ask for top= (--top) or items=")
+
+
+def _blocks(rows: np.ndarray, columns: np.ndarray) -> Iterator[tuple[slice, np.ndarray]]:
+    """Blocks of rows, each with which of its cells are distinct pairs."""
+    size = max(1, _BLOCK // max(1, len(columns)))
+    for start in range(0, len(rows), size):
+        block = rows[start : start + size, None]
+        yield slice(start, start + size), block != columns if len(rows) == 1 else block < columns

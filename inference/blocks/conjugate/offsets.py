@@ -1,0 +1,132 @@
+"""The closed form for normal values plus a normal offset for each label."""
+
+from dataclasses import replace
+from typing import Any, Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from cobayes.inference.blocks.conjugate.normal import (
+    NORMALS,
+    NormalValues,
+    Pattern,
+    Quadratic,
+    apply,
+    moments,
+    normal_parameters,
+    normal_wishart_prior,
+    outer,
+)
+from cobayes.inference.blocks.conjugate.terms import Observations, Shares
+from cobayes.inference.blocks.program.program import Probe
+from cobayes.inference.core.factors import NormalFactor, WishartFactor
+from cobayes.models.core.distributions import Shifted
+from cobayes.models.core.wishart import inverse, log_determinant, normal
+
+
+class _Residuals:
+    """One pattern's values less the offsets, with each cell's expected quadratic under the responsibilities."""
+
+    def __init__(self, pattern: Pattern, full: Quadratic, shares: Shares) -> None:
+        self.pattern, self.cells, own = pattern, pattern.features.cells, pattern.density(full)
+        self._is_shared, size = pattern.squares is not None, range(len(pattern.have))
+
+        def expected(table: Tensor) -> Tensor:
+            return table.flatten()[0].to(self.cells.dtype) if self._is_shared else self.cells.lookup(shares, table)
+
+        upper = {(a, b): expected(own.curvature[..., a, b]) for a in size for b in size if a <= b}
+        self.curvature = [[upper[min(a, b), max(a, b)] for b in size] for a in size]
+        self.linear = [self.cells.lookup(shares, own.linear[..., a]) for a in size]
+        self._offsets: dict[int, list[Tensor]] = {}
+
+    def set_offsets(self, axis: int, offsets: Tensor) -> None:
+        self._offsets[axis] = [self.cells.take(axis, offsets[:, component]) for component in self.pattern.have]
+
+    def _less_offsets(self) -> Tensor:
+        values = self.pattern.values.clone()
+        for offsets in self._offsets.values():
+            for component, offset in zip(values, offsets, strict=True):
+                component -= offset
+        return values
+
+    def add_evidence(self, axis: int, evidence: Tensor) -> None:
+        """Add what the cells say of each label's offset: its precision, and precision x mean in a last column."""
+        self._offsets.pop(axis, None)
+        values = self._less_offsets()
+        for a, first in enumerate(self.pattern.have):
+            pull = self.linear[a].neg()
+            for b, second in enumerate(self.pattern.have):
+                pull.addcmul_(self.curvature[a][b], values[b])
+                evidence[:, first, second] += self.cells.sum_by(axis, self.curvature[a][b])
+            evidence[:, first, -1] += self.cells.sum_by(axis, pull)
+
+    def updated(self, covariances: dict[int, Tensor]) -> Pattern:
+        """The pattern with the residuals' expected moments as its features."""
+        have = self.pattern.have
+        own = {axis: each[:, have][..., have] if self.pattern.lack else each for axis, each in covariances.items()}
+        features, squares = moments(self.cells, self._less_offsets(), self._is_shared, own)
+        return replace(self.pattern, features=features, squares=squares)
+
+
+class OffsetValues(NormalValues):
+    """``offsets`` gives each axis's site and prior. The block posterior is that of the residuals."""
+
+    def __init__(
+        self,
+        sites: list[str],
+        prior: tuple[NormalFactor, WishartFactor],
+        seen: Observations,
+        values: np.ndarray,
+        centre: np.ndarray,
+        spread: np.ndarray,
+        offsets: dict[int, tuple[str, NormalFactor]],
+    ) -> None:
+        super().__init__([*sites, *(name for name, _ in offsets.values())], prior, seen, values, centre, spread)
+        self._offsets = offsets
+        self._standard_priors = {
+            axis: (each.loc / self.spread, each.precision * self.units) for axis, (_, each) in offsets.items()
+        }
+
+    @classmethod
+    def recognise(cls, probe: Probe, seen: Observations) -> Self | None:
+        """The term for the present cells' values."""
+        relation, used, size = seen.relation, probe.uses["value"], len(seen.relation.value_names)
+        by_axis = {relation.axes.index(axis): name for name, axis in probe.program.label_sites.items() if name in used}
+        found = normal_wishart_prior(probe, list(used - set(by_axis.values())))
+        if not by_axis or found is None or not probe.serve_only("value", used):
+            return None
+        offsets = {}
+        for axis, name in by_axis.items():
+            prior, shape = probe.prior(name, NORMALS), (relation.shape[axis], size)
+            if prior is None or probe.values[name].shape != shape or prior.loc.shape != shape:
+                return None
+            offsets[axis] = (name, NormalFactor(*normal_parameters(prior)))
+        shift = torch.stack([probe.at_cells(name) for name in by_axis.values()]).sum(0)
+        if not probe.value_is(Shifted(normal(*map(probe.at_cells, found[0])), shift)):
+            return None
+        return cls(*found, seen, relation.values, relation.centre, relation.spread, offsets)
+
+    def update(self, shares: Shares, posterior: Any) -> float:
+        residuals = [_Residuals(pattern, self.expectation(posterior), shares) for pattern in self.patterns]
+        for axis, (name, prior) in list(self._offsets.items())[1:]:
+            for each in residuals:
+                each.set_offsets(axis, posterior.get(name, prior).loc / self.spread)
+        covariances, divergence = {}, 0.0
+        for axis, (name, _) in self._offsets.items():
+            centre, tightness = self._standard_priors[axis]
+            evidence = torch.zeros(len(centre), self.size, self.size + 1)
+            for each in residuals:
+                each.add_evidence(axis, evidence)
+            evidence = self.ranks.over_cells(axis, evidence)
+            precision, pull = tightness + evidence[..., :-1], apply(tightness, centre) + evidence[..., -1]
+            posterior[name] = NormalFactor(apply(inverse(precision), pull) * self.spread, precision / self.units)
+            # Read back, since a posterior may hold some labels as they were.
+            loc, covariances[axis] = posterior[name].loc / self.spread, inverse(posterior[name].precision * self.units)
+            for each in residuals:
+                each.set_offsets(axis, loc)
+            if self.ranks.speaks_for(axis):
+                gaps = (tightness * (covariances[axis] + outer(loc - centre, loc - centre))).sum() - loc.numel()
+                divergence += float(gaps - (log_determinant(tightness) + log_determinant(covariances[axis])).sum()) / 2
+        self.patterns = [each.updated(covariances) for each in residuals]
+        return super().update(shares, posterior) - divergence

@@ -1,0 +1,215 @@
+"""The terms of the bound, and the simplest closed forms: stick-breaking weights and Beta-Bernoulli presence.
+
+A closed-form term is built by ``recognise``, which takes its prior from a probe of the program and returns None
+unless the program says exactly what the term assumes.
+"""
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.functional import pad
+
+from cobayes.data import Relation
+from cobayes.inference.blocks.program.program import Probe
+from cobayes.inference.blocks.sparse.cells import Cells, Features
+from cobayes.inference.blocks.sparse.known import KnownCells
+from cobayes.inference.blocks.sparse.tall import column_sums
+from cobayes.inference.blocks.sparse.whole import Ranks, ranks_of
+from cobayes.inference.core.factors import BetaFactor
+from cobayes.models.families.blocks import weights_of_sticks
+
+Shares = Sequence[Tensor]
+
+
+class Observations:
+    """A relation's cells in the forms that terms sum over, built once and shared by all terms and restarts."""
+
+    def __init__(self, relation: Relation) -> None:
+        self.relation, self.ranks = relation, ranks_of(relation)
+        self.present = Cells(relation, relation.codes)
+
+    @cached_property
+    def known(self) -> KnownCells:
+        """The present and the absent cells."""
+        return KnownCells(self.relation)
+
+    def subset(self, chosen: np.ndarray) -> Cells:
+        """The present cells where ``chosen`` is true."""
+        return self.present if chosen.all() else Cells(self.relation, self.relation.codes[:, chosen])
+
+
+class Term:
+    """A part of the bound. Methods replace attributes and never change them in place, so a copy is a snapshot."""
+
+    sites: Sequence[str] = ()
+
+    def add_scores(self, scores: Tensor, axis: int, shares: Shares, posterior: Any) -> None:
+        """The local step: add this term's expected log probability for each label and cluster of an axis."""
+        raise NotImplementedError
+
+    def update(self, shares: Shares, posterior: Any) -> float:
+        """The global step: write this term's sites into the posterior, and return this rank's part of its bound."""
+        raise NotImplementedError
+
+    def merge_gains(self, axis: int, kept: Tensor, merged: Tensor) -> Tensor:
+        """How this term would change if each cluster in ``merged`` joined the one in ``kept``."""
+        raise NotImplementedError
+
+    def order_gain(self, axis: int) -> float:
+        """How this term would change if an axis's clusters were put in order of size."""
+        return 0.0
+
+
+class Conjugate(Term):
+    """A term whose block posterior has the natural parameters ``prior + statistics``, in the last dimension."""
+
+    prior: Tensor
+    statistics: Tensor
+    ranks: Ranks
+
+    def log_normaliser(self, natural: Tensor) -> Tensor:
+        """Of the conjugate family."""
+        raise NotImplementedError
+
+    @cached_property
+    def _prior_normaliser(self) -> Tensor:
+        return self.log_normaliser(self.prior)
+
+    def evidence(self) -> float:
+        """The log marginal likelihood of the statistics: the term's bound once its posterior is optimal."""
+        return float((self.log_normaliser(self.prior + self.statistics) - self._prior_normaliser).sum())
+
+    def merge_gains(self, axis: int, kept: Tensor, merged: Tensor) -> Tensor:
+        # An estimate: it takes one block's prior for all. The bound itself decides.
+        prior = self.prior.reshape(-1, self.prior.shape[-1])[0]
+        rows = self.statistics.movedim(axis, 0).flatten(1, -2)
+        rows = rows[:, rows.abs().amax((0, 2)) > 1e-6 * rows.abs().amax().clamp(max=1)] if rows.any() else rows
+        apart = self.log_normaliser(prior + rows).sum(1)
+        chunk = max(1, 2**22 // rows[0].numel())
+        pairs = zip(kept.split(chunk), merged.split(chunk), strict=True)
+        together = torch.cat([self.log_normaliser(prior + rows[a] + rows[b]).sum(1) for a, b in pairs])
+        return together + rows.shape[1] * self.log_normaliser(prior) - apart[kept] - apart[merged]
+
+
+def log_beta(weights: Tensor) -> Tensor:
+    """The log normaliser of a Beta or Dirichlet distribution."""
+    return weights.lgamma().sum(-1) - weights.sum(-1).lgamma()
+
+
+def mean_log(weights: Tensor) -> Tensor:
+    """E[log p] under a Beta or Dirichlet distribution."""
+    return weights.digamma() - weights.sum(-1, keepdim=True).digamma()
+
+
+def _beta_weights(prior: Any, shape: Sequence[int]) -> Tensor:
+    return torch.stack([prior.concentration1.expand(shape), prior.concentration0.expand(shape)], -1)
+
+
+class Sticks(Term):
+    """Stick-breaking weights with Beta fractions: Suzuki et al. (2012), Eq. 23-28."""
+
+    def __init__(self, site: str, axis: int, prior: Tensor, ranks: Ranks) -> None:
+        self.sites, self.axis, self.prior, self.ranks = [site], axis, prior, ranks
+        self._prior_normaliser = log_beta(prior).sum()
+
+    @classmethod
+    def recognise(cls, probe: Probe, axis: str) -> Self | None:
+        """The term for one clustering."""
+        names = list(probe.uses["weights", axis])
+        if len(names) != 1 or not probe.serve_only(("weights", axis), names):
+            return None
+        prior, sticks, weights = (
+            probe.prior(names[0], torch.distributions.Beta),
+            probe.values[names[0]],
+            probe.drawn.weights[axis],
+        )
+        if (
+            prior is None
+            or sticks.shape != weights[1:].shape
+            or not torch.allclose(weights, weights_of_sticks(sticks), 1e-9, 0)
+        ):
+            return None
+        relation = probe.program.relation
+        return cls(names[0], relation.axes.index(axis), _beta_weights(prior, sticks.shape), ranks_of(relation))
+
+    def _posterior(self, sizes: Tensor) -> tuple[Tensor, Tensor]:
+        later = sizes[..., 1:].flip(-1).cumsum(-1).flip(-1)
+        return self.prior[:, 0] + sizes[..., :-1], self.prior[:, 1] + later
+
+    def evidence(self, sizes: Tensor) -> Tensor:
+        """The log marginal probability of assignments with these cluster sizes."""
+        taken, left = self._posterior(sizes)
+        return (taken.lgamma() + left.lgamma() - (taken + left).lgamma()).sum(-1) - self._prior_normaliser
+
+    def add_scores(self, scores: Tensor, axis: int, shares: Shares, posterior: Any) -> None:
+        if axis == self.axis and self.ranks.speaks_for(axis):
+            taken, left = mean_log(posterior[self.sites[0]].weights).unbind(-1)
+            scores += (pad(taken, (0, 1)) + pad(left.cumsum(0), (1, 0))).to(scores.dtype)
+
+    def update(self, shares: Shares, posterior: Any) -> float:
+        self.sizes = self.ranks.over_labels(self.axis, column_sums(shares[self.axis]))
+        posterior[self.sites[0]] = BetaFactor(torch.stack(self._posterior(self.sizes), -1))
+        return self.ranks.leads * float(self.evidence(self.sizes))
+
+    def merge_gains(self, axis: int, kept: Tensor, merged: Tensor) -> Tensor:
+        if axis != self.axis:
+            return torch.zeros(len(kept))
+        sizes, rows = self.sizes.repeat(len(kept), 1), torch.arange(len(kept))
+        sizes[rows, kept] += self.sizes[merged]
+        sizes[rows, merged] = 0
+        return self.evidence(sizes.sort(descending=True).values) - self.evidence(
+            self.sizes.sort(descending=True).values
+        )
+
+    def order_gain(self, axis: int) -> float:
+        if axis != self.axis:
+            return 0.0
+        return float(self.evidence(self.sizes.sort(descending=True).values) - self.evidence(self.sizes))
+
+
+class PresenceCounts:
+    """Each block's expected number of present and of absent cells, without visiting an absent one."""
+
+    def __init__(self, seen: Observations) -> None:
+        self._present, self._known = Features(seen.present), seen.known
+
+    def pool(self, shares: Shares) -> Tensor:
+        """A table with (present, absent) in its last dimension."""
+        present = self._present.pool(shares)[..., 0]
+        return torch.stack([present, (self._known.pool(shares) - present).clamp(min=0)], -1)
+
+    def add_scores(self, scores: Tensor, axis: int, shares: Shares, table: Tensor) -> None:
+        """Score each label by a table of the log probabilities of (present, absent)."""
+        self._known.add_scores(scores, axis, shares, table[..., 1])
+        self._present.add_scores(scores, axis, shares, table[..., :1] - table[..., 1:])
+
+
+class BetaPresence(Conjugate):
+    """Bernoulli presence with a Beta prior for each block: Suzuki et al. (2012), Eq. 25, 29 and 30."""
+
+    def log_normaliser(self, natural: Tensor) -> Tensor:
+        return log_beta(natural)
+
+    def __init__(self, site: str, prior: Tensor, seen: Observations) -> None:
+        self.sites, self.prior, self.ranks, self._counts = [site], prior, seen.ranks, PresenceCounts(seen)
+
+    @classmethod
+    def recognise(cls, probe: Probe, seen: Observations) -> Self | None:
+        """The term for which cells are present."""
+        name = probe.sole_block_site("present")
+        prior = name and probe.prior(name, torch.distributions.Beta)
+        if not name or prior is None or not probe.presence_is(probe.at_cells(name)):
+            return None
+        return cls(name, _beta_weights(prior, probe.program.clusters), seen)
+
+    def add_scores(self, scores: Tensor, axis: int, shares: Shares, posterior: Any) -> None:
+        self._counts.add_scores(scores, axis, shares, mean_log(posterior[self.sites[0]].weights))
+
+    def update(self, shares: Shares, posterior: Any) -> float:
+        self.statistics = self.ranks.total(self._counts.pool(shares))
+        posterior[self.sites[0]] = BetaFactor(self.prior + self.statistics)
+        return self.ranks.leads * self.evidence()

@@ -1,0 +1,1 @@
+"""Fitting over several processes: all that knows of ranks and shards."""

@@ -1,0 +1,1 @@
+"""The terms of the bound that are fitted by gradient."""

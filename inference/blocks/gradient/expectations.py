@@ -1,0 +1,152 @@
+"""The expected log likelihood under any program, at a cost that grows with the present entries.
+
+Each piece sums one output of the program over the assignments. Those here go through block counts, which serve where
+the cells of a block are alike; `minibatches` has the others.
+"""
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from cobayes.inference.blocks.conjugate.terms import Observations, PresenceCounts, Shares
+from cobayes.inference.blocks.program.program import Program
+from cobayes.inference.blocks.sparse.cells import Cells, Features
+from cobayes.inference.blocks.sparse.tall import column_sums
+from cobayes.models.core.distributions import PartlyObserved, tensor
+from cobayes.models.families.blocks import Globals
+
+DRAWS = 16
+"""Draws of the global sites behind a local step."""
+_NODES = 64
+LOWEST = -1e12
+"""The floor of a log probability, so that an impossible value in a block that does not hold it adds 0, not NaN."""
+
+
+class Piece:
+    """One output of the program, in expectation over the assignments."""
+
+    work = 0
+    """How many log probabilities a local step for all labels takes, if it has to score the cells one by one."""
+    turn = (0, 1)
+    """A local step need only score the labels whose position leaves this remainder, for this divisor."""
+
+    def prepare(self, shares: Shares) -> None:
+        """Take new responsibilities, before gradient steps."""
+        raise NotImplementedError
+
+    def log_likelihood(self, drawn: Globals) -> Tensor:
+        """Differentiable in one draw of the globals."""
+        raise NotImplementedError
+
+    def take(self, stacked: Globals) -> None:
+        """Take new draws of the globals, before a local step."""
+        raise NotImplementedError
+
+    def add_scores(self, scores: Tensor, axis: int, shares: Shares) -> None:
+        """As `Term.add_scores`, averaged over those draws."""
+        raise NotImplementedError
+
+
+class Weights(Piece):
+    """The prior probability of one clustering's assignments."""
+
+    def __init__(self, clustering: str, axis: int) -> None:
+        self.clustering, self.axis = clustering, axis
+
+    def _logs(self, drawn: Globals) -> Tensor:
+        return drawn.weights[self.clustering].clamp(min=1e-300).log()
+
+    def prepare(self, shares: Shares) -> None:
+        self._sizes = column_sums(shares[self.axis])
+
+    def log_likelihood(self, drawn: Globals) -> Tensor:
+        return self._sizes @ self._logs(drawn)
+
+    def take(self, stacked: Globals) -> None:
+        self._table = self._logs(stacked).mean(0)
+
+    def add_scores(self, scores: Tensor, axis: int, shares: Shares) -> None:
+        if axis == self.axis:
+            scores += self._table
+
+
+class _Pooled(Piece):
+    """An output that is the same for all cells of a block: its outcomes, counted by block, say everything."""
+
+    program: Program
+    outcomes: Tensor
+    _counts: Tensor
+
+    def distribution(self, drawn: Globals) -> Any:
+        raise NotImplementedError
+
+    def _logs(self, drawn: Globals) -> Tensor:
+        shaped = self.outcomes.reshape(len(self.outcomes), *[1] * len(self.program.clusters), *self.outcomes.shape[1:])
+        return self.distribution(drawn).log_prob(shaped).clamp(min=LOWEST).movedim(0, -1)
+
+    def log_likelihood(self, drawn: Globals) -> Tensor:
+        return (self._counts * self._logs(drawn)).sum()
+
+    def take(self, stacked: Globals) -> None:
+        total = sum(self._logs(stacked.map(lambda value: value[at])) for at in range(DRAWS))
+        self._table = (tensor(total) / DRAWS).expand(*self.program.clusters, -1)
+
+
+class PooledPresence(_Pooled):
+    """Presence that depends on the block alone."""
+
+    def __init__(self, program: Program, seen: Observations) -> None:
+        self.program, self.outcomes, self._cells = program, tensor([1.0, 0.0]), PresenceCounts(seen)
+
+    def distribution(self, drawn: Globals) -> Any:
+        return self.program.every_block(drawn).present
+
+    def prepare(self, shares: Shares) -> None:
+        self._counts = self._cells.pool(shares)
+
+    def add_scores(self, scores: Tensor, axis: int, shares: Shares) -> None:
+        self._cells.add_scores(scores, axis, shares, self._table)
+
+
+class PooledValues(_Pooled):
+    """One value a cell, whose distribution depends on the block alone.
+
+    Up to 64 distinct values are counted exactly. With more, each is shared between the two nearest of 64 observed
+    values, which interpolates the log density linearly.
+    """
+
+    def __init__(self, program: Program) -> None:
+        relation = program.relation
+        values, nodes = relation.values[:, 0], relation.levels
+        if len(nodes) > _NODES:
+            even = nodes[np.searchsorted(nodes, np.linspace(nodes[0], nodes[-1], _NODES // 4)).clip(max=len(nodes) - 1)]
+            nodes = np.union1d(even, np.nanquantile(values, np.linspace(0, 1, _NODES - len(even)), method="nearest"))
+        self.program, self.outcomes = program, tensor(nodes).unsqueeze(1)
+        below = (np.searchsorted(nodes, values, side="right") - 1).astype(np.int16)
+        below[np.isnan(values)] = len(nodes)
+        order = np.argsort(below, kind="stable")
+        self._groups = []
+        for node, members in enumerate(
+            np.split(order, np.searchsorted(below[order], np.arange(1, len(nodes) + 1)))[:-1]
+        ):
+            cells = Cells(relation, relation.codes[:, members])
+            beyond = values[members] - nodes[node]
+            if beyond.any():
+                upper = tensor(beyond / (nodes[node + 1] - nodes[node]))
+                self._groups.append((slice(node, node + 2), Features(cells, [1 - upper, upper], keep=False)))
+            else:
+                self._groups.append((slice(node, node + 1), Features(cells, keep=False)))
+
+    def distribution(self, drawn: Globals) -> Any:
+        return PartlyObserved(self.program.every_block(drawn).value)
+
+    def prepare(self, shares: Shares) -> None:
+        self._counts = torch.zeros(*self.program.clusters, len(self.outcomes))
+        for nodes, features in self._groups:
+            self._counts[..., nodes] += features.pool(shares)
+
+    def add_scores(self, scores: Tensor, axis: int, shares: Shares) -> None:
+        for nodes, features in self._groups:
+            features.add_scores(scores, axis, shares, self._table[..., nodes])

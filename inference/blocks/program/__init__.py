@@ -1,0 +1,1 @@
+"""Reading a block model's program."""

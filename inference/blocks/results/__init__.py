@@ -1,0 +1,1 @@
+"""What a fitted block model answers."""

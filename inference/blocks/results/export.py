@@ -1,0 +1,220 @@
+"""A block model's export to ArviZ."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from pyro import poutine
+from torch import Tensor
+
+from cobayes.data import InputError, Relation
+from cobayes.data.core.keys import cell_codes, cell_keys, contains
+from cobayes.data.core.labels import require_columns, require_known
+from cobayes.inference.blocks.program.program import Program, chance_of
+from cobayes.inference.blocks.restart import Restart
+from cobayes.inference.blocks.results.predictive import Draws
+from cobayes.inference.core.export import Variables, one_chain, require_draws, to_arviz
+from cobayes.models.core.distributions import PartlyObserved
+
+_CELLS = 1000
+_BLOCKS = 900
+_LABELS = 50
+_PRIOR_DRAWS = 200
+
+
+def default_cells(relation: Relation) -> np.ndarray:
+    """All known cells up to 1,000, and otherwise half present and half absent ones, picked by the data alone."""
+    generator, cells = np.random.default_rng(0), math.prod(relation.shape)
+    absent = np.zeros(0, dtype=np.int64)
+    if relation.absences:
+        keys = generator.choice(cells, min(cells, 100 * _CELLS), replace=False)
+        absent = keys[relation.is_known(cell_codes(keys, relation.shape)) & ~contains(relation.keys, keys)]
+    absent = absent[: max(_CELLS // 2, _CELLS - relation.entries)]
+    present = generator.choice(relation.keys, min(relation.entries, _CELLS - len(absent)), replace=False)
+    return cell_codes(np.sort(np.concatenate([present, absent])), relation.shape)
+
+
+def chosen_cells(relation: Relation, cells: pd.DataFrame) -> np.ndarray:
+    """The positions of a user's selection."""
+    require_columns(cells, relation.axes, "cells")
+    cells = cells.drop_duplicates(list(relation.axes))
+    codes = np.stack([require_known(relation.labels[axis], cells[axis], axis) for axis in relation.axes])
+    known = relation.is_known(codes)
+    if not len(cells) or not known.all():
+        example = f"; {tuple(cells[list(relation.axes)].iloc[int(np.argmin(known))])} is unknown" if len(cells) else ""
+        raise InputError(f"cells must list present or absent cells{example}. Use predict() for unknown ones.")
+    return codes
+
+
+def export(
+    program: Program, chains: Sequence[Restart], is_dense: bool, codes: np.ndarray, count: int, numbered: bool
+) -> Any:
+    """With ``numbered``, the one chain's blocks and clusters; otherwise only what is free of cluster numbering."""
+    relation = program.relation
+    names = relation.value_names if program.has_values else ()
+    size = sum(factor.mean.numel() for factor in chains[0].posterior.values()) / 2
+    require_draws(count, size + len(chains) * codes.shape[1] * (1 + len(names)) ** 2, "or select fewer cells")
+    keys = cell_keys(codes, relation.shape)
+    present = contains(relation.keys, keys)
+    values = np.full((len(keys), len(relation.value_names)), np.nan)
+    values[present] = relation.values[np.searchsorted(relation.keys, keys[present])]
+    labels = pd.Index([" | ".join(map(str, cell)) for cell in relation.cell_frame(codes).itertuples(index=False)])
+    filled = {name: ~np.isnan(values[:, at]) for at, name in enumerate(names)}
+    coords: dict[str, Any] = {"cell": labels, "component": names, "component_2": names}
+    coords |= {f"{name}_cell": labels[rows] for name, rows in filled.items()}
+
+    observed: Variables = {"present": (["cell"], present.astype(np.int64))} if relation.absences else {}
+    observed |= {
+        name: ([f"{name}_cell"], values[filled[name], at]) for at, name in enumerate(names) if filled[name].any()
+    }
+    by_chain: list[dict[str, Variables]] = []
+    for restart in chains:
+        draws = Draws(program, restart, count, is_dense, paired=False)
+        chance, value = draws.cells(torch.as_tensor(codes).long())
+        simulated = None if value is None else value.sample()
+        predictive: Variables = {"present": (["cell"], torch.bernoulli(chance.T).long())} if relation.absences else {}
+        for at, name in enumerate(names):
+            if name in observed and simulated is not None:
+                predictive[name] = ([f"{name}_cell"], simulated[filled[name], :, at].T)
+        if numbered:
+            chosen = _Selection(program, restart, codes)
+            posterior, coords = chosen.variables(draws.sites, count) | chosen.assignments(draws), coords | chosen.coords
+        else:
+            posterior = _unnumbered(draws, chance, value)
+        likelihood = _log_likelihood(
+            draws, torch.as_tensor(codes).long(), torch.as_tensor(present), torch.as_tensor(values)
+        )
+        by_chain.append(
+            {
+                "posterior": posterior,
+                "posterior_predictive": predictive,
+                "log_likelihood": {"observation": (["cell"], likelihood)},
+            }
+        )
+    groups = {
+        group: {
+            name: (dims, torch.stack([chain[group][name][1] for chain in by_chain]))
+            for name, (dims, _) in variables.items()
+        }
+        for group, variables in by_chain[0].items()
+    }
+    prior = _prior_draws(program, min(count, _PRIOR_DRAWS))
+    if numbered:
+        groups["prior"] = one_chain(chosen.variables(prior, min(count, _PRIOR_DRAWS)))
+    else:
+        groups["prior"] = one_chain({name: ([], value) for name, value in prior.items() if value.dim() == 1})
+    measure = " and ".join(["presence"] * relation.absences + [f"value of {name}" for name in names])
+    attrs = {
+        "log_likelihood": {"unit": "cell, with its assignments summed out", "measure": measure},
+        "posterior": {"chains": "the best restart" if numbered else "one for each restart"},
+    }
+    return to_arviz(groups | {"observed_data": observed}, coords, attrs)
+
+
+def _prior_draws(program: Program, count: int) -> dict[str, Tensor]:
+    traces = [poutine.trace(program.model.sample_globals).get_trace(program.relation) for _ in range(count)]
+    return {name: torch.stack([trace.nodes[name]["value"] for trace in traces]) for name in program.sites}
+
+
+def _unnumbered(draws: Draws, chance: Tensor, value: Any) -> Variables:
+    relation = draws.program.relation
+    variables: Variables = {name: ([], drawn) for name, drawn in draws.sites.items() if drawn.dim() == 1}
+    for axis, clusters in draws.clusters.items():
+        variables[f"{axis}_cluster_count"] = ([], (clusters.sort(0).values.diff(dim=0) != 0).sum(0) + 1)
+    if relation.absences:
+        variables["cell_presence"] = (["cell"], chance.T)
+    if value is not None:
+        variables |= {
+            f"cell_{name}_mean": (["cell"], value.mean[..., at].T) for at, name in enumerate(relation.value_names)
+        }
+    return variables
+
+
+class _Selection:
+    """The largest clusters, in the users' numbering, and the first labels of the selected cells."""
+
+    def __init__(self, program: Program, restart: Restart, codes: np.ndarray) -> None:
+        self.program, self.restart, relation = program, restart, program.relation
+        limit = max(len(found) for found in restart.occupied.values())
+        while limit > 1 and math.prod(min(limit, len(restart.occupied[owner])) for owner in relation.owners) > _BLOCKS:
+            limit -= 1
+        self.clusters = {
+            axis: restart.occupied[owner][:limit] for axis, owner in zip(relation.axes, relation.owners, strict=True)
+        }
+        self.labels = {
+            axis: pd.unique(at)[:_LABELS].astype(np.int64) for axis, at in zip(relation.axes, codes, strict=True)
+        }
+        taken = {"cell", "component", "component_2", *program.sites}
+        self.dims = {axis: f"{axis}_label" if axis in taken else axis for axis in relation.axes}
+        self.coords = {self.dims[axis]: relation.labels[axis][at] for axis, at in self.labels.items()}
+
+    def variables(self, sites: Mapping[str, Tensor], count: int) -> Variables:
+        program, relation = self.program, self.program.relation
+        weights = program.stack_all(sites, count).weights
+        variables: Variables = {
+            f"{axis}_weights": ([f"{axis}_cluster"], w[:, self.clusters[axis]]) for axis, w in weights.items()
+        }
+        for name, drawn in sites.items():
+            dims = []
+            if name in program.block_sites:
+                for at, axis in enumerate(relation.axes):
+                    drawn = drawn.index_select(at + 1, self.clusters[axis])
+                    dims.append(f"{axis}_cluster")
+            elif name in program.label_sites:
+                dims, drawn = [self.dims[program.label_sites[name]]], drawn[:, self.labels[program.label_sites[name]]]
+            elif name.endswith("_sticks"):
+                continue  # the weights say the same, in the users' numbering
+            rest = drawn.shape[1 + len(dims) :]
+            if rest and set(rest) == {len(relation.value_names)}:
+                dims += ["component", "component_2"][: len(rest)]
+            variables[name] = (dims, drawn)
+        return variables
+
+    def assignments(self, draws: Draws) -> Variables:
+        return {
+            f"{axis}_assignment": (
+                [self.dims[axis]],
+                self.restart.numbering(axis)[clusters[self.labels[axis]].long()].T,
+            )
+            for axis, clusters in draws.clusters.items()
+        }
+
+
+def _log_likelihood(draws: Draws, codes: Tensor, present: Tensor, values: Tensor) -> Tensor:
+    """Shape (draws, cells), with each cell's assignments summed out under the responsibilities."""
+    program, relation = draws.program, draws.program.relation
+
+    def score(rows: Tensor, chance: Tensor, value: Any) -> Tensor:
+        chance = chance.clamp(1e-300, 1 - 1e-16)
+        logs = torch.where(present[rows, None], chance.log(), (-chance).log1p()) * relation.absences
+        return logs if value is None else logs + value.log_prob(values[rows, None])
+
+    if draws.is_dense:
+        # The dense program takes whole assignments, so these are drawn with the other sites.
+        return score(torch.arange(len(present)), *draws.cells(codes)).T
+    rows, clusters, weights = torch.arange(len(present)), [], torch.ones(len(present))  # type: ignore[var-annotated]
+    for axis, owner in enumerate(relation.owners):
+        shares = draws.restart.responsibilities[owner][codes[axis, rows]]
+        if owner != relation.axes[axis]:
+            first = relation.axes.index(owner)
+            tied = torch.nn.functional.one_hot(clusters[first], shares.shape[1]).double()
+            shares = torch.where((codes[first, rows] == codes[axis, rows]).unsqueeze(1), tied, shares)
+        kept, cluster = (weights.unsqueeze(1) * shares > 1e-7).nonzero().T
+        rows, weights = rows[kept], weights[kept] * shares[kept, cluster]
+        clusters = [*(earlier[kept] for earlier in clusters), cluster]
+    total = torch.full((len(present), draws.count), -torch.inf)
+    for chunk in torch.arange(len(rows)).split(max(1, 2**20 // (draws.count * max(1, values.shape[1]) ** 2))):
+        at = rows[chunk]
+        cell = program.cell_at(
+            draws.globals, [each[chunk, None] for each in clusters], codes[:, at, None], torch.arange(draws.count)
+        )
+        chance = chance_of(cell.present) if relation.absences else torch.ones(())
+        logs = (
+            score(at, chance, None if cell.value is None else PartlyObserved(cell.value)) + weights[chunk, None].log()
+        )
+        peak = total.scatter_reduce(0, at[:, None].expand_as(logs), logs, "amax").clamp(min=-1e300)
+        total = peak + (total - peak).exp().index_add(0, at, (logs - peak[at]).exp()).log()
+    return total.T

@@ -1,0 +1,117 @@
+"""Adding labels to a fit: the usual sweep, with everything held but the new labels' own factors."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+
+from cobayes.data import InputError, Relation
+from cobayes.data.core.labels import locate, require_columns
+from cobayes.inference.blocks.conjugate.terms import Observations
+from cobayes.inference.blocks.plan import Plan
+from cobayes.inference.blocks.program.program import Program
+from cobayes.inference.blocks.restart import Restart
+from cobayes.inference.blocks.state import State, normalise
+from cobayes.inference.core import factors
+from cobayes.inference.core.options import Options
+
+_SWEEPS = 12
+
+
+def extended(old: Relation, frame: pd.DataFrame, unknown: pd.DataFrame | None) -> Relation:
+    """The relation with these further entries, each of which must have a new label."""
+    require_columns(frame, old.axes + old.value_names, "The new entries")
+    frames, hidden = [old.to_frame()], [old.cell_frame(old.unknown)]
+    for table, columns, into in ((frame, old.axes + old.value_names, frames), (unknown, old.axes, hidden)):
+        if table is not None:
+            require_columns(table, columns, "unknown")
+            table = table[list(columns)].reset_index(drop=True)
+            codes = np.stack([locate(old.labels[axis], table[axis]) for axis in old.axes])
+            if (codes >= 0).all(axis=0).any():
+                cell = tuple(table.loc[int((codes >= 0).all(axis=0).argmax()), list(old.axes)])
+                raise InputError(f"Cell {cell} has no new label. To add to known labels, refit with init=result.")
+            for axis, at in zip(old.axes, codes, strict=True):  # a known label keeps the type it was fitted with
+                table[axis] = (
+                    table[axis]
+                    .astype(object)
+                    .mask(at >= 0, pd.Series(old.labels[axis][at], dtype=object))
+                    .infer_objects()
+                )
+            into.append(table)
+    if frame.empty:
+        raise InputError("The new entries have no rows.")
+    options: dict[str, Any] = {"shared": old.shared, "self_links": old.self_links, "absences": old.absences}
+    return Relation.from_frame(
+        pd.concat(frames), old.axes, old.value_names, pd.concat(hidden), labels=old.labels, **options
+    )
+
+
+class _Held(dict[str, factors.Factor]):
+    """A posterior that takes updates only for the rows marked as new."""
+
+    def __init__(self, values: factors.Posterior, new: dict[str, Tensor]) -> None:
+        super().__init__(values)
+        self.new = new
+
+    def __copy__(self) -> "_Held":
+        return _Held(self, self.new)
+
+    def __setitem__(self, name: str, factor: factors.Factor) -> None:
+        if name in self.new:
+            old = self[name]
+            if isinstance(old, factors.DrawsFactor):
+                factor = factors.DrawsFactor(factor.sample(old.draws.shape[-1], {}, False).movedim(0, -1))
+            merged = {
+                key: value.clone().index_put_((self.new[name],), factor.tensors()[key][self.new[name]])
+                for key, value in old.tensors().items()
+            }
+            super().__setitem__(name, replace(old, **merged))
+
+
+def fold_in(program: Program, old: Relation, restarts: list[Restart], method: str) -> list[Restart]:
+    """The restarts, extended to the labels of the program's relation."""
+    relation = program.relation
+    source = {axis: torch.as_tensor(locate(old.labels[axis], relation.labels[axis])) for axis in relation.axes}
+    plan = Plan(program, Observations(relation), Options())
+    closed = [name for term in plan.closed.values() if term for name in term.sites]
+    if any(isinstance(restarts[0].posterior[name], factors.FreeFactor | factors.DrawsFactor) for name in closed):
+        plan = Plan(program, plan.seen, Options(method))
+
+    def widened(values: Tensor, axis: str) -> Tensor:
+        return torch.cat([values, values.mean(0, keepdim=True)])[source[axis]]
+
+    def folded(restart: Restart) -> Restart:
+        posterior = dict(restart.posterior)
+        for name, axis in program.label_sites.items():
+            posterior[name] = posterior[name].map(lambda values: widened(values, axis))
+        if any(posterior[name].mean.shape != site.transform(site.centre).shape for name, site in program.sites.items()):
+            raise InputError(
+                "The new entries have values that the fit has no parameters for, such as a new level. Refit."
+            )
+        shares = {
+            axis: widened(values, axis).to(plan.seen.present.dtype) for axis, values in restart.responsibilities.items()
+        }
+        terms = plan.kept(plan.search)
+        held = _Held(posterior, {name: source[axis] < 0 for name, axis in program.label_sites.items()})
+        if not plan.is_closed:
+            gradient = plan.gradient(only=program.label_sites)
+            gradient.begin(
+                [shares[owner] for owner in relation.owners], posterior, Options(method if method == "map" else None)
+            )
+            terms.append(gradient)
+
+        def choose(axis: str, scores: Tensor) -> Tensor:
+            return normalise(scores).where(source[axis].unsqueeze(1) < 0, shares[axis])
+
+        state = State(relation, shares, held, terms).global_step(shares)
+        for _ in range(_SWEEPS):
+            state = state.global_step(state.local_step(choose))
+        found = Restart.of(state, restart.run)
+        for axis, values in restart.responsibilities.items():  # the known labels' own, without any rounding
+            found.responsibilities[axis][source[axis] >= 0] = values[source[axis][source[axis] >= 0]]
+        return replace(found, unmerged=restart.unmerged and folded(restart.unmerged))
+
+    return [folded(restart) for restart in restarts]

@@ -1,0 +1,196 @@
+"""The posterior predictive of cells: the program's own `cell`, at joint draws of the globals and the assignments."""
+
+import math
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from cobayes.data import InputError
+from cobayes.data.core.keys import cell_codes, cell_keys
+from cobayes.inference.blocks.gradient import dense
+from cobayes.inference.blocks.program.program import Program, chance_of
+from cobayes.inference.blocks.restart import Restart
+from cobayes.inference.blocks.results.values import CellValues, GridValues, mean_of
+from cobayes.inference.blocks.sparse.cells import Cells
+from cobayes.inference.core import factors
+from cobayes.models.core.distributions import PartlyObserved
+
+_DRAWS = 400
+_CHUNK = 2**20
+_KEPT_NUMBERS = 6e7
+_CERTAIN = 1 - 1e-6
+
+
+def stratified(rows: int, count: int, generator: torch.Generator | None = None) -> Tensor:
+    """Uniform draws, shape (rows, count), each row with one in every 1/count of the unit interval."""
+    return (torch.rand(rows, count, generator=generator).argsort(1) + torch.rand(rows, 1, generator=generator)) / count
+
+
+class Draws:
+    """Joint posterior draws of one restart.
+
+    A label that the fit has not seen, at position -1, is played in each draw by a random one that it has.
+    """
+
+    def __init__(self, program: Program, restart: Restart, count: int, is_dense: bool, paired: bool = True) -> None:
+        self.program, self.restart, self.count, self.is_dense = program, restart, count, is_dense
+        self.sites = factors.draw(restart.posterior, count, paired=paired)
+        self.globals = program.stack(self.sites, count)
+        self._seed = int(torch.randint(2**62, ()))
+        self._stand_ins = [(stratified(1, count) * size).long().clamp(max=size - 1) for size in program.relation.shape]
+
+    @cached_property
+    def clusters(self) -> dict[str, Tensor]:
+        """Each label's cluster in each draw. They have a random stream of their own, since they are made on demand."""
+        generator, found = torch.Generator().manual_seed(self._seed), {}
+        for axis, shares in self.restart.responsibilities.items():
+            chances, likeliest = shares.max(1)
+            found[axis] = likeliest.to(torch.int16).unsqueeze(1).repeat(1, self.count)
+            for rows in (chances < _CERTAIN).nonzero()[:, 0].split(max(1, _CHUNK // self.count)):
+                levels = stratified(len(rows), self.count, generator)
+                found[axis][rows] = torch.searchsorted(shares[rows, :-1].cumsum(1), levels).to(torch.int16)
+        return found
+
+    @cached_property
+    def _grids(self) -> tuple[Tensor, list[Any]]:
+        relation, chances, values = self.program.relation, [], []
+        for at in range(self.count):
+            held = {name: value[at] for name, value in self.sites.items()}
+            clusters = {axis: drawn[:, at].long() for axis, drawn in self.clusters.items()}
+            nodes = dense.run_model(self.program.model, relation, held, clusters).nodes
+            if (relation.absences and "present" not in nodes) or (self.program.has_values and "value" not in nodes):
+                raise InputError("To predict, `model` must observe the cells at sites named 'present' and 'value'.")
+            present = nodes["present"]["fn"] if relation.absences else None
+            chance = torch.ones(()) if present is None else chance_of(getattr(present, "base_dist", present))
+            chances.append(chance.expand(relation.shape))
+            if "value" in nodes:
+                found = nodes["value"]["fn"]
+                found = found.base_dist if hasattr(found, "_mask") else found
+                values.append(found if isinstance(found, PartlyObserved) else PartlyObserved(found))
+        return torch.stack(chances, -1), values
+
+    def cells(self, codes: Tensor) -> tuple[Tensor, Any]:
+        """For cells (axes, n): the chance of presence, shape (n, draws), and the values' distributions."""
+        relation, draw = self.program.relation, torch.arange(self.count)
+        positions = [
+            torch.where(at[:, None] < 0, stand_in, at[:, None])
+            for at, stand_in in zip(codes, self._stand_ins, strict=True)
+        ]
+        if self.is_dense:
+            chances, values = self._grids
+            return chances[(*positions, draw)], GridValues(values, positions, relation.shape) if values else None
+        clusters = [self.clusters[owner][at, draw].long() for owner, at in zip(relation.owners, positions, strict=True)]
+        cell = self.program.cell_at(self.globals, clusters, positions, draw)
+        chance = chance_of(cell.present) if relation.absences else torch.ones(())
+        return chance.expand(positions[0].shape), None if cell.value is None else CellValues(
+            cell.value, positions[0].shape
+        )
+
+    def tables(self) -> tuple[Tensor, Tensor | None]:
+        """Each block's mean chance of presence, and mean value, where cells of a block are alike."""
+        program = self.program
+        cell = program.every_block(self.globals, stacked=True)
+        chance = chance_of(cell.present).mean(0) if program.relation.absences else torch.ones(())
+        mean = None if cell.value is None else mean_of(PartlyObserved(cell.value)).mean(0)
+        # Where the program passes a site on unchanged, its exact mean beats the mean of its draws.
+        for name, factor in self.restart.posterior.items():
+            if not isinstance(factor, factors.FreeFactor):
+                drawn = self.sites[name].mean(0)
+                chance = factor.mean if torch.equal(drawn, chance) else chance
+                mean = factor.mean if mean is not None and torch.equal(drawn, mean) else mean
+        return chance.expand(program.clusters), None if mean is None else mean.expand(*program.clusters, -1)
+
+
+class Predictor:
+    """Predictions averaged over restarts. Build and use it inside `isolated`."""
+
+    def __init__(self, program: Program, restarts: Sequence[Restart], is_dense: bool) -> None:
+        self.program, self.relation = program, program.relation
+        numbers = sum(factor.mean.numel() for factor in restarts[0].posterior.values()) + sum(self.relation.shape)
+        count = int(max(16, min(_DRAWS, _KEPT_NUMBERS / numbers) / len(restarts))) // 2 * 2
+        self.draws = [Draws(program, restart, count, is_dense) for restart in restarts]
+        self.levels = (torch.randperm(count * len(restarts)).reshape(len(restarts), count) + 0.5) / (
+            count * len(restarts)
+        )
+        blockwise = not is_dense and not program.typical.labels
+        self._tables = [draws.tables() for draws in self.draws] if blockwise else None
+
+    def _chunks(self, codes: np.ndarray) -> Iterator[tuple[slice, list[tuple[Tensor, Any]]]]:
+        width = self.levels.numel() * max(1, len(self.relation.value_names)) ** 2
+        size = max(1, _CHUNK // width)
+        for start in range(0, codes.shape[1], size):
+            rows = slice(start, start + size)
+            yield rows, [draws.cells(torch.as_tensor(codes[:, rows]).long()) for draws in self.draws]
+
+    def by_restart(self, codes: np.ndarray, values: bool = True) -> tuple[Tensor, Tensor]:
+        """Each restart's chance of presence (restarts, n) and mean value given presence (restarts, n, components)."""
+        size = len(self.relation.value_names) if values and self.program.has_values else 0
+        chance = torch.empty(len(self.draws), codes.shape[1])
+        mean = torch.empty(*chance.shape, size)
+        if self._tables is not None and codes.size:
+            # Exact sums over the assignments. A last row of average responsibilities stands for a new label.
+            shape = [count + 1 for count in self.relation.shape]
+            keys, inverse = np.unique(cell_keys(codes % np.array(shape)[:, None], shape), return_inverse=True)
+            cells = Cells(self.relation, cell_codes(keys, shape), shape=shape, dtype=torch.float64)
+            for at, (draws, (chances, means)) in enumerate(zip(self.draws, self._tables, strict=True)):
+                by_axis = [draws.restart.responsibilities[owner] for owner in self.relation.owners]
+                shares = [torch.cat([each, each.mean(0, keepdim=True)]) for each in by_axis]
+                chances = chances.clamp(min=1e-300)
+                chance[at] = cells.lookup(shares, chances)[inverse]
+                for part in range(size):
+                    assert means is not None
+                    mean[at, :, part] = cells.lookup(shares, chances * means[..., part])[inverse] / chance[at]
+        else:
+            for rows, parts in self._chunks(codes):
+                for at, (chances, value) in enumerate(parts):
+                    chance[at, rows] = chances.mean(1)
+                    if size:
+                        mean[at, rows] = _average(value.mean, _logs(chances))
+        return chance.clamp(0, 1) * torch.as_tensor(self.relation.is_possible(codes)), mean
+
+    def means(self, codes: np.ndarray, values: bool = True) -> tuple[Tensor, Tensor]:
+        """The chance of presence (n,), and the mean value given presence (n, components)."""
+        chance, mean = self.by_restart(codes, values)
+        return chance.mean(0), _average(mean.transpose(0, 1), _logs(chance.T))
+
+    def values(self, codes: np.ndarray, given: Tensor, tails: Sequence[float]) -> tuple[Tensor, Tensor]:
+        """The mean (n, components) and quantiles (tails, n, components) of a value, given presence and ``given``."""
+        mean, ends = torch.empty_like(given), torch.empty(len(tails), *given.shape)
+        for rows, parts in self._chunks(codes):
+            told = given[rows].unsqueeze(1)
+            logs = torch.cat(
+                [_logs(chances) + (value.log_prob(told) if not told.isnan().all() else 0) for chances, value in parts],
+                1,
+            )
+            found = [value.given(told, levels) for (_, value), levels in zip(parts, self.levels, strict=True)]
+            means, samples = (torch.cat(each, 1) for each in zip(*found, strict=True))
+            mean[rows] = _average(means, logs)
+            samples, order = samples.mT.contiguous().sort(-1)
+            reached = logs.softmax(1).unsqueeze(1).expand_as(order).gather(-1, order).cumsum(-1)
+            places = torch.searchsorted(reached, torch.tensor(tails).expand(*reached.shape[:2], -1).contiguous())
+            ends[:, rows] = samples.gather(-1, places.clamp(max=samples.shape[-1] - 1)).movedim(-1, 0)
+        known = ~given.isnan()
+        return torch.where(known, given, mean), torch.where(known, given, ends)
+
+    def log_density(self, codes: np.ndarray, values: Tensor) -> Tensor:
+        """Of each cell's value, given that it is present."""
+        result = torch.empty(len(values))
+        for rows, parts in self._chunks(codes):
+            logs = torch.cat([_logs(chances) for chances, _ in parts], 1).log_softmax(1)
+            result[rows] = (logs + torch.cat([value.log_prob(values[rows, None]) for _, value in parts], 1)).logsumexp(
+                1
+            )
+        return result
+
+
+def _logs(chances: Tensor) -> Tensor:
+    return chances.clamp(min=math.ulp(0.0)).log()
+
+
+def _average(values: Tensor, log_weights: Tensor) -> Tensor:
+    """Of values (n, draws, components) over the draws."""
+    return (values * log_weights.softmax(1).unsqueeze(-1)).sum(1)

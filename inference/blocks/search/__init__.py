@@ -1,0 +1,1 @@
+"""Finding good clusters: starts, annealing and moves."""

@@ -1,0 +1,34 @@
+"""Melting a start's hard clusters and letting them set slowly, which ends on a higher bound than sweeps alone."""
+
+from torch import Tensor
+
+from cobayes.inference.blocks.sparse.whole import ranks_of
+from cobayes.inference.blocks.state import State
+
+_COLDNESS = (0.2, 0.2, 0.25, 0.3, 0.37, 0.45, 0.55, 0.7)
+"""What the scores are multiplied by in each sweep: the inverse of the temperature."""
+_LEAST_CERTAINTY = 0.4
+"""Labels less sure of their cluster than this, on average, would let clusters run together for good."""
+_SET = 0.99
+
+
+def anneal(state: State) -> State:
+    """A few sweeps with tempered responsibilities. They stop early on clusters that are too plain to melt."""
+    relation, ranks = state.relation, ranks_of(state.relation)
+    floors, certainties = (dict.fromkeys(relation.clusterings, 0.0) for _ in range(2))
+
+    def choose(clustering: str, scores: Tensor) -> Tensor:
+        axis = relation.axes.index(clustering)
+        while True:
+            used = min(1.0, max(coldness, floors[clustering]))
+            new = state.damped(0.5)(clustering, scores * used)
+            certainties[clustering] = float(ranks.over_labels(axis, new.amax(1).sum())) / ranks.labels(axis, new)
+            if certainties[clustering] >= _LEAST_CERTAINTY or used == 1:
+                return new
+            floors[clustering] = 1.3 * used
+
+    for coldness in _COLDNESS:  # noqa: B007 (choose reads it)
+        state = state.global_step(state.local_step(choose))
+        if all(certainties[name] > _SET or floors[name] >= 1 for name in floors):
+            break
+    return state

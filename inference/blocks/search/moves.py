@@ -1,0 +1,155 @@
+"""Moves that coordinate ascent cannot make: reorder, merge, delete and split. Each is kept only if the bound rises."""
+
+from collections.abc import Collection, Mapping
+
+import torch
+from torch import Tensor
+from torch.nn.functional import pad
+
+from cobayes.inference.blocks.sparse.tall import CACHED_ROWS, column_sums, cross
+from cobayes.inference.blocks.sparse.whole import ranks_of
+from cobayes.inference.blocks.state import State, entropy_terms, normalise
+
+_OCCUPIED = 0.3
+"""A cluster with a smaller expected size is empty."""
+
+
+class Mover:
+    """Tries moves on a closed-form state. ``points`` is the start's embedding, along which clusters are split."""
+
+    def __init__(self, block_sites: Collection[str], points: Mapping[str, Tensor], least_gain: float) -> None:
+        self.block_sites, self.points, self.least_gain = block_sites, points, least_gain
+        self._given_up: set[tuple[str, str]] = set()
+
+    def improve(self, state: State, pace: float) -> State:
+        """A better state, or the same one if no move gains more than sweeps would, at ``pace`` each."""
+        start, self._pace = state, pace
+        for clustering in state.relation.clusterings:
+            while (merged := self._merge(state, clustering)) is not state:
+                state = merged
+        if state is not start:
+            return state
+        # These cost several sweeps a try, so each is tried until it first fails.
+        for move in (self._delete, self._split):
+            for clustering in state.relation.clusterings:
+                if (move.__name__, clustering) not in self._given_up:
+                    moved = move(state, clustering)
+                    if moved is state:
+                        self._given_up.add((move.__name__, clustering))
+                    state = moved
+            if state is not start:
+                return state
+        for clustering in state.relation.clusterings:
+            axis = state.relation.axes.index(clustering)
+            gain = ranks_of(state.relation).agreed(torch.tensor(sum(term.order_gain(axis) for term in state.terms)))
+            if float(gain) > self.least_gain + pace:
+                state = self._attempt(state, clustering, state.responsibilities[clustering], 0, self.least_gain)
+        return state
+
+    def _attempt(self, state: State, clustering: str, proposed: Tensor, sweeps: int, margin: float = 1e-6) -> State:
+        """Put the proposed clusters in order of size, as stick-breaking favours, and give them some sweeps to win."""
+        order = _whole(state, clustering, column_sums(proposed)).argsort(descending=True, stable=True)
+        posterior = dict(state.posterior)
+        for axis, owner in enumerate(state.relation.owners):
+            for name in set(self.block_sites) & set(posterior) if owner == clustering else ():
+                posterior[name] = posterior[name].map(lambda value: value.index_select(axis, order))
+        proposed = proposed.gather(1, order.expand_as(proposed))
+        trial = state.global_step({**state.responsibilities, clustering: proposed}, posterior)
+        goal = state.bound + self._pace + margin
+        for left in range(sweeps, 0, -1):
+            if trial.bound > goal:
+                break
+            before, trial, goal = trial.bound, trial.sweep(), goal + self._pace
+            # Gains shrink fast: all the sweeps left are taken to gain no more than this one did.
+            if trial.bound + min(1, left - 1) * (trial.bound - before) < goal:
+                break
+        return trial if trial.bound > goal else state
+
+    def _merge(self, state: State, clustering: str) -> State:
+        current = state.responsibilities[clustering]
+        occupied = (_sizes(state, clustering) > _OCCUPIED).nonzero()[:, 0]
+        if len(occupied) < 2:
+            return state
+        kept, merged = occupied[torch.triu_indices(len(occupied), len(occupied), 1)]
+        axes = [axis for axis, owner in enumerate(state.relation.owners) if owner == clustering]
+        gains = torch.stack([term.merge_gains(axis, kept, merged) for term in state.terms for axis in axes]).sum(0)
+        gains, best = ranks_of(state.relation).agreed(gains).topk(min(len(gains), 2 * len(occupied)))
+        # Merging also loses entropy, which is dearer to work out, and so only is for the pairs that might gain.
+        if hopeful := int((gains > 0).sum()):
+            lost = _entropy_lost(current, kept[best[:hopeful]], merged[best[:hopeful]])
+            gains[:hopeful] -= _whole(state, clustering, lost)
+        pairs = sorted(zip(gains.tolist(), kept[best].tolist(), merged[best].tolist(), strict=True), reverse=True)
+        chosen: list[tuple[int, int]] = []
+        for gain, a, b in pairs:
+            if gain > 0 and not any(a in pair or b in pair for pair in chosen):
+                chosen.append((a, b))
+        if len(chosen) > 1 and (trial := self._attempt(state, clustering, _joined(current, chosen), 0)) is not state:
+            return trial
+        # The likeliest pair gets sweeps even if it loses at first: the other terms may yet adapt to it.
+        if pairs[0][0] <= 0 and ("merge", clustering) in self._given_up:
+            return state
+        trial = self._attempt(state, clustering, _joined(current, [pairs[0][1:]]), 4)
+        if trial is state:
+            self._given_up.add(("merge", clustering))
+        return trial
+
+    def _delete(self, state: State, clustering: str) -> State:
+        """Send the members of the cluster that is least missed to their next best."""
+        occupied = _sizes(state, clustering) > _OCCUPIED
+        if int(occupied.sum()) < 2:
+            return state
+        scores = state.scores(clustering).masked_fill_(~occupied, -torch.inf)
+        best, places = scores.topk(2, dim=1)
+        missed = torch.zeros(len(occupied)).index_add_(0, places[:, 0], (best[:, 0] - best[:, 1]).double())
+        missed = _whole(state, clustering, missed)
+        scores[:, missed.masked_fill(~occupied, torch.inf).argmin()] = -torch.inf
+        return self._attempt(state, clustering, normalise(scores), 4)
+
+    def _split(self, state: State, clustering: str) -> State:
+        """Cut the cluster that is most drawn out in the embedding, if there is an empty one to take a half."""
+        current, sizes = state.responsibilities[clustering], _sizes(state, clustering)
+        if clustering not in self.points or float(sizes.min()) > _OCCUPIED:
+            return state
+        assigned, points = current.argmax(1), pad(self.points[clustering], (1, 0), value=1.0)
+        groups = assigned.argsort(stable=True).split(torch.bincount(assigned, minlength=len(sizes)).tolist())
+        sums = _whole(state, clustering, torch.stack([cross(points[group], points[group]) for group in groups]))
+        counts = sums[:, 0, 0]
+        if not (counts > 1).any():
+            return state
+        means = sums[:, 0, 1:] / counts.clamp(min=1).unsqueeze(1)
+        scatter = sums[:, 1:, 1:] - sums[:, 1:, :1] * means.unsqueeze(1)
+        # Noise stretches a large cluster too, but in all directions alike.
+        stretch = pad(torch.linalg.eigvalsh(scatter), (1, 0)).diff()[:, -1].masked_fill(counts < 2, -1)
+        ranks = ranks_of(state.relation)
+        cluster = int(ranks.agreed(stretch.argmax()))
+        direction = torch.linalg.eigh(scatter[cluster]).eigenvectors[:, -1]
+        along = (points[groups[cluster], 1:] - means[cluster]) @ ranks.agreed(direction)
+        leaving, proposed = groups[cluster][along > 0], current.clone()
+        proposed[leaving, sizes.argmin()] += current[leaving, cluster]
+        proposed[leaving, cluster] = 0
+        return self._attempt(state, clustering, proposed, 4, self.least_gain)
+
+
+def _whole(state: State, clustering: str, sums: Tensor) -> Tensor:
+    return ranks_of(state.relation).over_labels(state.relation.axes.index(clustering), sums)
+
+
+def _sizes(state: State, clustering: str) -> Tensor:
+    return _whole(state, clustering, column_sums(state.responsibilities[clustering]))
+
+
+def _entropy_lost(responsibilities: Tensor, a: Tensor, b: Tensor) -> Tensor:
+    lost = torch.zeros(len(a))
+    for rows in responsibilities.split(CACHED_ROWS):
+        columns = rows.T.contiguous()
+        apart = entropy_terms(columns).sum(1)
+        lost += apart[a] + apart[b] - entropy_terms(columns[a] + columns[b]).sum(1)
+    return lost
+
+
+def _joined(responsibilities: Tensor, pairs: Collection[tuple[int, int]]) -> Tensor:
+    joined = responsibilities.clone()
+    for a, b in pairs:
+        joined[:, a] += joined[:, b]
+        joined[:, b] = 0
+    return joined

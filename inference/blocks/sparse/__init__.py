@@ -1,0 +1,1 @@
+"""Sums over cells, at a cost that grows with the listed ones."""

@@ -1,0 +1,294 @@
+"""Sums over listed cells as sparse x dense products. Nothing here costs rows x columns.
+
+Throughout, ``shares`` is a list with a matrix of shape (labels, clusters) for each axis, and a *table* has a leading
+dimension of clusters for each axis.
+"""
+
+import itertools
+import warnings
+from collections.abc import Sequence
+from functools import cached_property, reduce
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.functional import embedding_bag, pad
+
+from cobayes.data import Relation
+from cobayes.inference.blocks.sparse.tall import cross
+from cobayes.inference.blocks.sparse.whole import ranks_of
+
+_SINGLE_PRECISION_FROM = 20_000
+_TILE_LABELS = 2**14
+_LEAST_BAG = 16
+
+
+def working_precision(relation: Relation) -> torch.dtype:
+    """Of the products and the responsibilities. On all but small data it is float32, which is ten times faster."""
+    return torch.float32 if max(ranks_of(relation).cells(relation)) >= _SINGLE_PRECISION_FROM else torch.float64
+
+
+class _Grouping:
+    """The cells in the order of one axis: a bag of cells for each of ``labels``, where None is all of them.
+
+    If the first axis is long, the other axes are ordered within ``tiles`` of its labels, each a run of cells with the
+    offsets of its bags. What a tile looks up then fits in the cache.
+    """
+
+    def __init__(self, codes: Tensor, axis: int, shape: Sequence[int]) -> None:
+        own, size = codes[axis], shape[axis]
+        tiles = max(1, min(shape[0] // _TILE_LABELS, len(own) // (size * _LEAST_BAG))) if axis else 1
+        parts = own.tensor_split(tiles)
+        counts = [torch.bincount(part, minlength=size) for part in parts]
+        used = reduce(torch.logical_or, counts)
+        # Leaving out the labels without cells pays only if there are many of them.
+        self.labels = None if 2 * int(used.count_nonzero()) > size else used.nonzero()[:, 0]
+        self.order = torch.empty_like(own) if axis else None
+        self.tiles, start = [], 0
+        for part, sizes in zip(parts, counts, strict=True):
+            run, start = slice(start, start + len(part)), start + len(part)
+            offsets = pad((sizes if self.labels is None else sizes[self.labels]).cumsum(0), (1, 0))
+            self.tiles.append((run, offsets.to(codes.dtype)))
+            if self.order is not None:
+                self.order[run] = torch.sort(part, stable=True).indices + run.start
+        self.others = {other: self.sort(codes[other]) for other in range(len(codes)) if other != axis}
+
+    def sort(self, values: Tensor) -> Tensor:
+        return values if self.order is None else values.index_select(0, self.order)
+
+    def bags(self, other: int, dense: Tensor, weights: Tensor | None) -> Tensor:
+        """Each label's weighted sum of the rows of ``dense`` that its cells have on another axis."""
+        sums = (
+            embedding_bag(
+                self.others[other][run],
+                dense,
+                offsets,
+                mode="sum",
+                per_sample_weights=None if weights is None else weights[run],
+                include_last_offset=True,
+            )
+            for run, offsets in self.tiles
+        )
+        return reduce(Tensor.add_, sums)
+
+
+class _Product:
+    """Cells whose axes have independent assignments."""
+
+    def __init__(self, codes: Tensor, shape: Sequence[int], dtype: torch.dtype) -> None:
+        self.codes, self.shape, self.dtype = codes, shape, dtype
+        self._groupings: dict[int, _Grouping] = {}
+        self.plain = _Feature(self, None)
+
+    def grouping(self, axis: int) -> _Grouping:
+        if axis not in self._groupings:
+            self._groupings[axis] = _Grouping(self.codes, axis, self.shape)
+        return self._groupings[axis]
+
+    def spread(self, axis: int, shares: Sequence[Tensor], weights: Tensor | None) -> Tensor:
+        """For each label of an axis, its cells' weights spread over the other axes' clusters: (labels, blocks)."""
+        grouping = self.grouping(axis)
+        if not grouping.others:
+            sizes = grouping.tiles[0][1].diff().to(self.dtype)  # 1 or 0
+            return (sizes if weights is None else sizes.masked_scatter(sizes > 0, weights)).unsqueeze(1)
+        *outer, inner = grouping.others
+        dense = shares[inner].to(self.dtype)
+        if not outer:
+            return grouping.bags(inner, dense, weights)
+        # Further axes enter one cluster at a time, as weights, which keeps memory at one number a cell.
+        columns = {other: shares[other].T.to(self.dtype).contiguous() for other in outer}
+        used = {other: columns[other].any(1).tolist() for other in outer}
+        empty = torch.zeros(len(grouping.tiles[0][1]) - 1, dense.shape[1], dtype=self.dtype)
+        parts = []
+        for clusters in itertools.product(*(range(len(columns[other])) for other in outer)):
+            if not all(used[other][cluster] for other, cluster in zip(outer, clusters, strict=True)):
+                parts.append(empty)
+                continue
+            scale = weights
+            for other, cluster in zip(outer, clusters, strict=True):
+                share = columns[other][cluster].index_select(0, grouping.others[other])
+                scale = share if scale is None else scale * share
+            parts.append(grouping.bags(inner, dense, scale))
+        return torch.cat(parts, 1)
+
+    @cached_property
+    def _prefixes(self) -> tuple[list[tuple[Tensor, Tensor]], Tensor]:
+        """The distinct beginnings of the cells, axis by axis, and the cells as a sparse matrix under the longest."""
+        levels, parent, parents = [], self.codes[0], self.shape[0]
+        for axis in range(1, len(self.codes) - 1):
+            keys, parent = torch.unique_consecutive(
+                parent.long() * self.shape[axis] + self.codes[axis], return_inverse=True
+            )
+            levels.append((keys // self.shape[axis], keys % self.shape[axis]))
+            parents = len(keys)
+        offsets = pad(torch.bincount(parent, minlength=parents).cumsum(0), (1, 0))
+        zeros = torch.zeros(len(parent), dtype=self.dtype)
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # torch announces that CSR tensors are in beta
+            pattern = torch.sparse_csr_tensor(
+                offsets.to(self.codes.dtype), self.codes[-1], zeros, (parents, self.shape[-1])
+            )
+        return levels, pattern
+
+    def lookup(self, shares: Sequence[Tensor], table: Tensor) -> Tensor:
+        """Each cell's expected entry of a table."""
+        partial = shares[0].to(self.dtype) @ table.reshape(len(table), -1).to(self.dtype)
+        if len(shares) == 1:
+            return partial[self.codes[0], 0]
+        levels, pattern = self._prefixes
+        for share, (parent, label) in zip(shares[1:], levels, strict=False):
+            size = share.shape[1]
+            rows = parent.unsqueeze(1) * size + torch.arange(size)
+            weights = share.to(self.dtype)[label]
+            partial = embedding_bag(
+                rows, partial.reshape(len(partial) * size, -1), mode="sum", per_sample_weights=weights
+            )
+        return torch.sparse.sampled_addmm(pattern, partial, shares[-1].to(self.dtype).T, beta=0).values()
+
+
+class _Feature:
+    """A number for each cell (None for 1). Its last product is kept, since a local and a global step share it."""
+
+    def __init__(self, product: _Product, weights: Tensor | None) -> None:
+        self.product = product
+        self._weights = None if weights is None else weights.to(product.dtype).contiguous()
+        self._sorted: dict[int, Tensor] = {}
+        self._last: tuple[int, Sequence[Tensor], Tensor] | None = None
+
+    def ready_axis(self, shares: Sequence[Tensor]) -> int | None:
+        if self._last is None:
+            return None
+        axis, used, _ = self._last
+        return axis if all(at == axis or a is b for at, (a, b) in enumerate(zip(used, shares, strict=True))) else None
+
+    def spread(self, axis: int, shares: Sequence[Tensor], keep: bool) -> Tensor:
+        if self._last is not None and self.ready_axis(shares) == axis:
+            return self._last[2]
+        if self._weights is not None and axis not in self._sorted:
+            self._sorted[axis] = self.product.grouping(axis).sort(self._weights)
+        self._last = None  # freed before its successor is made
+        result = self.product.spread(axis, shares, self._sorted.get(axis))
+        self._last = (axis, list(shares), result) if keep else None
+        return result
+
+
+class Cells:
+    """Distinct cells of a relation in row-major order, given as positions of shape (axes, cells).
+
+    On a self-link both shared axes have one and the same assignment, so its block lies on the table's diagonal.
+    ``tied=False`` ignores that.
+    """
+
+    def __init__(
+        self,
+        relation: Relation,
+        codes: np.ndarray,
+        *,
+        tied: bool = True,
+        shape: Sequence[int] | None = None,
+        dtype: torch.dtype | None = None,
+    ) -> None:
+        self.codes = torch.as_tensor(np.ascontiguousarray(codes))
+        self.dtype = dtype or working_precision(relation)
+        self.pair = [relation.axes.index(axis) for axis in relation.shared]
+        self.shape, everything = list(shape or relation.shape), list(range(len(codes)))
+        choices: list[tuple[list[int], Any]] = [(everything, slice(None))]
+        if self.pair and tied and (loops := self.codes[self.pair[0]] == self.codes[self.pair[1]]).any():
+            choices = [(everything, ~loops), ([axis for axis in everything if axis != self.pair[1]], loops)]
+        self.pieces = []
+        self._degrees: dict[int, Tensor] = {}
+        for axes, which in choices:
+            chosen = self.codes[:, which] if axes == everything else self.codes[axes][:, which]
+            if chosen.shape[1]:
+                self.pieces.append((_Product(chosen, [self.shape[axis] for axis in axes], self.dtype), axes, which))
+
+    def __len__(self) -> int:
+        return self.codes.shape[1]
+
+    def take(self, axis: int, values: Tensor) -> Tensor:
+        """Each cell's entry of a vector over an axis's labels."""
+        return values.to(self.dtype).index_select(0, self.codes[axis])
+
+    def degrees(self, axis: int) -> Tensor:
+        """How many cells each label of an axis has."""
+        if axis not in self._degrees:
+            self._degrees[axis] = torch.bincount(self.codes[axis], minlength=self.shape[axis])
+        return self._degrees[axis]
+
+    def sum_by(self, axis: int, values: Tensor) -> Tensor:
+        """For each label of an axis, the sum over its cells of a vector, or of one number."""
+        if not values.dim():
+            return self.degrees(axis) * values.double()
+        if axis == 0:
+            return torch.segment_reduce(values, "sum", lengths=self.degrees(0), unsafe=True).double()
+        return torch.bincount(self.codes[axis], values, minlength=self.shape[axis]).double()
+
+    def view(self, table: Tensor, axes: list[int]) -> Tensor:
+        """The part of a table that a piece with these axes can reach."""
+        if len(axes) == len(self.codes):
+            return table
+        return table.diagonal(dim1=self.pair[0], dim2=self.pair[1]).movedim(-1, self.pair[0])
+
+    def lookup(self, shares: Sequence[Tensor], table: Tensor) -> Tensor:
+        """Each cell's expected entry of a table, shape (cells,)."""
+        found = [
+            product.lookup([shares[axis] for axis in axes], self.view(table, axes)) for product, axes, _ in self.pieces
+        ]
+        if len(found) == 1:
+            return found[0]
+        result = torch.empty(len(self), dtype=self.dtype)
+        for (_, _, which), part in zip(self.pieces, found, strict=True):
+            result[which] = part
+        return result
+
+
+class Features:
+    """Numbers attached to cells: each feature is a vector over the cells, or None for a constant 1."""
+
+    def __init__(self, cells: Cells, features: Sequence[Tensor | None] = (None,), *, keep: bool = True) -> None:
+        self.cells, self.count, self._keep = cells, len(features), keep
+        self._pieces = [
+            (axes, [product.plain if values is None else _Feature(product, values[which]) for values in features])
+            for product, axes, which in cells.pieces
+        ]
+
+    def pool(self, shares: Sequence[Tensor]) -> Tensor:
+        """Each feature's expected sum over each block: a table with a last dimension of features."""
+        sums = torch.zeros(*(share.shape[1] for share in shares), self.count, dtype=torch.float64)
+        for axes, features in self._pieces:
+            own, target = [shares[axis] for axis in axes], self.cells.view(sums, axes)
+            for at, feature in enumerate(features):
+                axis = feature.ready_axis(own) or 0
+                labels = feature.product.grouping(axis).labels
+                pooled = cross(
+                    own[axis] if labels is None else own[axis].index_select(0, labels),
+                    feature.spread(axis, own, self._keep),
+                )
+                view = target[..., at].movedim(axis, 0)
+                view += pooled.reshape(view.shape)
+        return sums
+
+    def add_scores(self, scores: Tensor, axis: int, shares: Sequence[Tensor], table: Tensor) -> None:
+        """Add, for each label and cluster of an axis, the expected sum of features x table over its cells."""
+        for axes, features in self._pieces:
+            if axis not in axes:
+                continue
+            at, own = axes.index(axis), [shares[other] for other in axes]
+            flat = self.cells.view(table, axes).movedim(at, -2).reshape(-1, scores.shape[1], self.count)
+            flat = flat.permute(2, 0, 1).to(self.cells.dtype).contiguous()
+            labels = features[0].product.grouping(at).labels
+            total = scores if labels is None else scores.new_zeros(len(labels), scores.shape[1])
+            for feature, part in zip(features, flat, strict=True):
+                total.addmm_(feature.spread(at, own, self._keep), part)
+            if labels is not None:
+                scores.index_add_(0, labels, total)
+
+    def profiles(self, axis: int, shares: Sequence[Tensor]) -> Tensor:
+        """Each label's features, spread over the other axes' columns of ``shares``. The cells must not be tied."""
+        ((_, features),) = self._pieces
+        found = torch.cat([feature.spread(axis, shares, False) for feature in features], 1)
+        labels = features[0].product.grouping(axis).labels
+        if labels is None:
+            return found
+        return found.new_zeros(len(shares[axis]), found.shape[1]).index_copy_(0, labels, found)

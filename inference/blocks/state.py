@@ -1,0 +1,106 @@
+"""The one sweep: a local step for the responsibilities, then a global step for every term."""
+
+import copy
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from cobayes.data import Relation
+from cobayes.inference.blocks.conjugate.terms import Term
+from cobayes.inference.blocks.sparse.tall import CACHED_ROWS
+from cobayes.inference.blocks.sparse.whole import ranks_of
+from cobayes.inference.core.factors import Posterior
+from cobayes.inference.core.options import DivergenceError
+
+_NEGLIGIBLE = 1e-12
+"""Smaller responsibilities become 0: in float32 their products would be denormal, which is slow."""
+
+
+Choice = Callable[[str, Tensor], Tensor]
+"""Turns a clustering's scores into its new responsibilities."""
+
+
+def entropy_terms(chances: Tensor) -> Tensor:
+    """-p log p."""
+    return chances.clamp(min=_NEGLIGIBLE).log_().mul_(chances).neg_()
+
+
+def _entropy(responsibilities: Tensor) -> float:
+    return sum(float(entropy_terms(rows).sum()) for rows in responsibilities.split(CACHED_ROWS))
+
+
+def normalise(scores: Tensor) -> Tensor:
+    """Responsibilities from log scores."""
+    return torch.nn.functional.threshold(scores.softmax(1), _NEGLIGIBLE, 0.0, inplace=True)
+
+
+@dataclass(frozen=True, eq=False)
+class State:
+    """A point of the optimisation. It never changes, so a rejected move or an interrupt just keeps the older one."""
+
+    relation: Relation
+    responsibilities: Mapping[str, Tensor]
+    posterior: Posterior
+    terms: Sequence[Term]
+    bound: float = -math.inf
+
+    def shares(self, responsibilities: Mapping[str, Tensor] | None = None) -> list[Tensor]:
+        """The responsibilities of each axis."""
+        return [(responsibilities or self.responsibilities)[owner] for owner in self.relation.owners]
+
+    def scores(self, clustering: str, responsibilities: Mapping[str, Tensor] | None = None) -> Tensor:
+        """Each label's expected log probability in each cluster: Suzuki et al. (2012), Eq. 21-22."""
+        scores, shares = torch.zeros_like(self.responsibilities[clustering]), self.shares(responsibilities)
+        for axis, owner in enumerate(self.relation.owners):
+            if owner == clustering:
+                for term in self.terms:
+                    term.add_scores(scores, axis, shares, self.posterior)
+        return ranks_of(self.relation).over_cells(self.relation.axes.index(clustering), scores)
+
+    def local_step(self, choose: Choice = lambda _, scores: normalise(scores)) -> dict[str, Tensor]:
+        """New responsibilities, one clustering after another."""
+        responsibilities = dict(self.responsibilities)
+        for clustering in responsibilities:
+            responsibilities[clustering] = choose(clustering, self.scores(clustering, responsibilities))
+        return responsibilities
+
+    def global_step(self, responsibilities: Mapping[str, Tensor], posterior: Posterior | None = None) -> "State":
+        """The state with these responsibilities and every term updated to them."""
+        terms, shares = [copy.copy(term) for term in self.terms], self.shares(responsibilities)
+        posterior = copy.copy(self.posterior if posterior is None else posterior)
+        ranks = ranks_of(self.relation)
+        try:
+            bound = sum(term.update(shares, posterior) for term in terms)
+        except torch.linalg.LinAlgError as error:
+            raise DivergenceError from error
+        for clustering, each in responsibilities.items():
+            if ranks.speaks_for(self.relation.axes.index(clustering)):
+                bound += _entropy(each)
+        bound = float(ranks.total(torch.tensor(bound)))
+        if not math.isfinite(bound):
+            raise DivergenceError
+        return State(self.relation, responsibilities, posterior, terms, bound)
+
+    def sweep(self) -> "State":
+        """One closed-form sweep, which never lowers the bound.
+
+        The labels of a clustering that two axes share move at once and can overshoot, so their step is halved until
+        the bound holds. Elsewhere only rounding can lower it, and then the state stays.
+        """
+        for step in (1.0, 0.5, 0.25, 0.1) if self.relation.shared else (1.0,):
+            new = self.global_step(self.local_step(self.damped(step)))
+            if new.bound >= self.bound:
+                return new
+        return self
+
+    def damped(self, step: float) -> Choice:
+        """Takes only this part of the step for a shared clustering."""
+
+        def choose(clustering: str, scores: Tensor) -> Tensor:
+            new, whole = normalise(scores), step == 1 or clustering not in self.relation.shared
+            return new if whole else self.responsibilities[clustering].lerp(new, step)
+
+        return choose

@@ -1,1 +1,0 @@
-"""Fitting co-occurrence models, and what a fitted one answers."""

@@ -1,0 +1,1 @@
+"""What every program uses: settings, distributions, tracing and the default guide."""

@@ -1,0 +1,38 @@
+"""Showing a program's priors, and holding its sites at given values."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from pyro import poutine
+from torch import Tensor
+
+from cobayes.data import InputError
+from cobayes.models.core.isolation import isolated
+from cobayes.models.core.mean_field import find_coordinates, latent_sites
+from cobayes.models.core.settings import describe
+
+
+def prior_table(program: Callable[[], Any]) -> pd.Series:
+    """Each latent site's prior, with the sites that it depends on at typical values."""
+    with isolated(0):
+        values = {name: site.transform(site.centre) for name, site in find_coordinates(program).items()}
+        trace = poutine.trace(poutine.condition(program, values)).get_trace()
+        return pd.Series({name: describe(trace.nodes[name]["fn"]) for name in values}, name="prior")
+
+
+def hold(given: Mapping[str, Any] | None) -> dict[str, Tensor]:
+    """Values for ``poutine.condition``: whole numbers for assignments, and floats for the rest."""
+    return {
+        name: torch.tensor(np.asarray(value), dtype=torch.long if name.endswith("_cluster") else torch.float64)
+        for name, value in (given or {}).items()
+    }
+
+
+def require_sites(given: Mapping[str, Any], trace: Any) -> None:
+    """Check that each held value names a site of the program."""
+    unknown = [name for name in given if name not in trace.nodes]
+    if unknown:
+        raise InputError(f"given= names {unknown}; the sites are {[name for name, _ in latent_sites(trace)]}.")

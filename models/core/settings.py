@@ -1,0 +1,92 @@
+"""The base of models and likelihoods: priors that can be set by keyword, in a subclass, or in the file."""
+
+import copy
+import inspect
+from typing import Any, Self, dataclass_transform
+
+import torch
+from torch.distributions import Distribution
+
+from cobayes.data.core.errors import with_near_matches
+from cobayes.models.core.distributions import as_double, base_of
+
+
+@dataclass_transform(kw_only_default=True)
+class Configurable:
+    """Every annotated class attribute is a keyword argument, and its value there is the default.
+
+    Unlike with a dataclass, a subclass changes a default by plain assignment.
+    """
+
+    def __init__(self, **settings: Any) -> None:
+        names = self.setting_names()
+        unknown = [name for name in settings if name not in names]
+        if unknown:
+            raise TypeError(
+                f"{type(self).__name__} has no setting {with_near_matches(unknown, names)}. "
+                f"Its settings are {', '.join(names) or 'none'}."
+            )
+        for name in names:
+            setattr(self, name, as_double(settings.get(name, inspect.getattr_static(type(self), name, None))))
+        self.validate()
+
+    def __init_subclass__(cls) -> None:
+        if cls.__init__ is Configurable.__init__:
+            keyword = inspect.Parameter.KEYWORD_ONLY
+            cls.__signature__ = inspect.Signature(  # type: ignore[attr-defined]
+                [inspect.Parameter(name, keyword, default=getattr(cls, name, None)) for name in cls.setting_names()]
+            )
+
+    @classmethod
+    def setting_names(cls) -> list[str]:
+        """The keyword arguments of this class."""
+        declared = [item for base in cls.__mro__ for item in inspect.get_annotations(base).items()]
+        return list(dict.fromkeys(name for name, kind in declared if "ClassVar" not in str(kind) and name[0] != "_"))
+
+    def settings(self) -> dict[str, Any]:
+        """The value of each keyword argument."""
+        return {name: getattr(self, name, None) for name in self.setting_names()}
+
+    def fresh(self) -> Self:
+        """A private copy, on the current device, without anything that an earlier use has built."""
+        other = copy.copy(self)
+        vars(other).pop("_networks", None)
+        for name, value in vars(other).items():
+            vars(other)[name] = _private(value)
+        return other
+
+    def validate(self) -> None:
+        """Raise `InputError` for a setting that cannot be used."""
+
+    def __repr__(self) -> str:
+        lines = [f"    {name}={describe(value)},".replace("\n", "\n    ") for name, value in self.settings().items()]
+        return "\n".join([f"{type(self).__name__}(", *lines, ")"]) if lines else f"{type(self).__name__}()"
+
+
+def _private(value: Any) -> Any:
+    if isinstance(value, Configurable):
+        return value.fresh()
+    return as_double(value if isinstance(value, Distribution) else copy.deepcopy(value))
+
+
+def describe(value: Any) -> str:
+    """A setting or a prior on one line, such as ``Beta(0.1, 0.1)``."""
+    if isinstance(value, torch.Tensor):
+        flat = value.detach().reshape(-1)
+        shown = flat[:1] if bool((flat == flat[0]).all()) else flat
+        text = ", ".join(f"{float(number):.4g}" for number in shown[:4]) + (", ..." if len(shown) > 4 else "")
+        return text if len(shown) == 1 else f"[{text}]"
+    if isinstance(value, Distribution):
+        value = base_of(value)
+        return f"{type(value).__name__}({', '.join(describe(part) for part in arguments(value).values())})"
+    if isinstance(value, torch.nn.Module):
+        return type(value).__name__ + "(...)"
+    return repr(value)
+
+
+def arguments(distribution: Distribution) -> dict[str, Any]:
+    """The constructor arguments that a distribution keeps, without alternative forms of the same one."""
+    parameters = inspect.signature(type(distribution).__init__).parameters
+    names = [name for name in parameters if name != "validate_args" and hasattr(distribution, name)]
+    alternatives = [name for name in names if parameters[name].default is None]
+    return {name: getattr(distribution, name) for name in names if name not in alternatives[1:]}

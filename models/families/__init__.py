@@ -1,0 +1,1 @@
+"""What the models of one kind share. A new model subclasses one of these."""

@@ -1,0 +1,198 @@
+"""What all block models share: the dense Pyro program that composes a story, its guide, and simulation."""
+
+import math
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import replace
+from typing import Any, ClassVar
+
+import numpy as np
+import pandas as pd
+import pyro
+import pyro.distributions as dist
+import torch
+from pyro import poutine
+from torch import Tensor
+from torch.distributions import constraints
+
+from cobayes.data import InputError, Relation
+from cobayes.data.core.errors import require_count, require_memory
+from cobayes.models.core.distributions import PartlyObserved, require_prior, tensor
+from cobayes.models.core.isolation import isolated
+from cobayes.models.core.mean_field import MeanField, find_coordinates, latent_sites
+from cobayes.models.core.priors import hold, prior_table, require_sites
+from cobayes.models.core.settings import Configurable
+from cobayes.models.core.simulation import Simulation
+from cobayes.models.families.blocks import Cell, CellParameters, Globals, open_grid
+
+
+class BlockModel(Configurable):
+    """A block model states its story in two methods, `sample_globals` and `cell`. All else follows from them."""
+
+    concentration: Any = 1.0
+    max_clusters: int | Mapping[str, int] = 20
+    default_restarts: ClassVar[int] = 4
+    predicts_unmerged: ClassVar[bool] = False
+    """Whether predictions also average each restart's finer clusters, from before any were merged."""
+
+    def sample_globals(self, relation: Relation) -> Globals:
+        """Sample the clusters' shares, the blocks' parameters and any per-label parameters."""
+        raise NotImplementedError
+
+    def cell(self, at: CellParameters) -> Cell:
+        """The distribution of cells, given the parameters that govern them."""
+        raise NotImplementedError
+
+    def validate(self) -> None:
+        require_prior("concentration", self.concentration, constraints.positive, number=True)
+        for limit in self.max_clusters.values() if isinstance(self.max_clusters, Mapping) else [self.max_clusters]:
+            require_count("max_clusters", limit)
+
+    def truncation(self, relation: Relation, axis: str) -> int:
+        """The most clusters that an axis may have."""
+        if not isinstance(self.max_clusters, Mapping):
+            return self.max_clusters
+        owner = relation.owners[relation.axes.index(axis)]
+        limits = [
+            self.max_clusters.get(name) for name, of in zip(relation.axes, relation.owners, strict=True) if of == owner
+        ]
+        if not any(limits) or not set(self.max_clusters) <= set(relation.axes):
+            raise InputError(f"max_clusters must name the axes {list(relation.axes)}, not {list(self.max_clusters)}.")
+        return max(filter(None, limits))
+
+    def model(self, relation: Relation) -> None:
+        """The whole program, over every cell: for small data, hand-written SVI and ``Predictive``."""
+        present, known, values = dense_cells(relation)
+        drawn = self.sample_globals(relation)
+        plates = label_plates(relation)
+        clusters = {}
+        for axis in relation.clusterings:
+            with plates[axis]:
+                clusters[axis] = pyro.sample(f"{axis}_cluster", dist.Categorical(drawn.weights[axis]))  # Z, Eq. 5-6
+        cells = open_grid(relation.shape)
+        by_axis = [
+            clusters[owner] if owner == axis else clusters[owner].reshape(position.shape)
+            for axis, owner, position in zip(relation.axes, relation.owners, cells, strict=True)
+        ]
+        cell = self.cell(drawn.at(relation, by_axis, cells))
+        with ExitStack() as stack:
+            for plate in plates.values():
+                stack.enter_context(plate)
+            if relation.absences:
+                pyro.sample("present", cell.present.mask(known), obs=present)
+            if cell.value is not None:
+                pyro.sample("value", PartlyObserved(cell.value), obs=values)
+
+    def guide(self, relation: Relation) -> None:
+        """A mean-field guide for `model`. Under ``TraceEnum_ELBO`` the assignments are summed out exactly."""
+        sites = find_coordinates(lambda: self.sample_globals(relation))
+        MeanField(sites)()
+        plates = label_plates(relation)
+        for axis in relation.clusterings:
+            size = self.truncation(relation, axis)
+            logits = pyro.param(f"{axis}_logits", lambda: _first_logits(relation, axis, size))
+            sample_assignments(relation, plates[axis], axis, logits)
+
+    def priors(self, relation: Relation) -> pd.Series:
+        """Each global site's prior for this data, with the defaults that depend on the data filled in."""
+        return prior_table(lambda: self.sample_globals(relation))
+
+    def simulate(
+        self,
+        like: Relation | Mapping[str, int],
+        *,
+        values: Sequence[str] = ("value",),
+        given: Mapping[str, Any] | None = None,
+        seed: int = 0,
+    ) -> Simulation[Relation]:
+        """Draw data from the program.
+
+        Parameters
+        ----------
+        like : Relation or dict
+            Data whose labels and scale to take, or the size of each axis.
+        values : list of str
+            The names of the value's components, when ``like`` is a dict.
+        given : dict, optional
+            Sites to hold at these values, such as ``"presence"`` or ``"user_cluster"``.
+
+        Examples
+        --------
+        >>> from cobayes.models import IRM
+        >>> IRM().simulate({"user": 30, "movie": 20}, seed=1).truth["user_cluster"].shape
+        (30,)
+        """
+        template = like if isinstance(like, Relation) else _template(like, values)
+        with isolated(seed):
+            held = hold(given)
+            for axis, position in zip(template.axes, open_grid(template.shape), strict=True):
+                if f"{axis}_cluster" in held:
+                    held[f"{axis}_cluster"] = held[f"{axis}_cluster"].reshape(position.shape)
+            trace = poutine.trace(poutine.condition(poutine.uncondition(self.model), held)).get_trace(template)
+        require_sites(held, trace)
+        drawn = {name: site["value"].numpy() for name, site in latent_sites(trace)} | {
+            name: value.numpy() for name, value in held.items()
+        }
+        codes = np.array(np.nonzero(drawn.pop("present")), dtype=np.int32) if template.absences else template.codes
+        codes = codes[:, template.is_known(codes)]
+        found = drawn.pop("value")[tuple(codes)] if "value" in drawn else np.zeros((codes.shape[1], 0))
+        names = template.value_names if found.shape[1] else ()
+        for axis in template.clusterings:
+            drawn[f"{axis}_cluster"] = pd.Series(drawn[f"{axis}_cluster"].ravel(), index=template.labels[axis])
+        return Simulation(
+            replace(template, codes=codes, values=found.astype(float), value_names=names, notes=()), drawn
+        )
+
+
+def label_plates(relation: Relation) -> dict[str, Any]:
+    """A plate over the labels of each axis."""
+    return {
+        axis: pyro.plate(f"{axis}_labels", size, dim=at - len(relation.axes))
+        for at, (axis, size) in enumerate(zip(relation.axes, relation.shape, strict=True))
+    }
+
+
+def sample_assignments(relation: Relation, plate: Any, axis: str, logits: Tensor) -> None:
+    """The guide's site for an axis's assignments, from logits of shape (labels, K)."""
+    # A clustering that two axes share meets itself in every cell, which enumeration cannot express.
+    infer = {} if relation.shared else {"enumerate": "parallel"}
+    with plate:
+        shaped = logits.reshape(len(logits), *[1] * (-plate.dim - 1), -1)
+        pyro.sample(f"{axis}_cluster", dist.Categorical(logits=shaped), infer=infer)
+
+
+def dense_cells(relation: Relation) -> tuple[Tensor, Tensor, Tensor]:
+    """Which cells are present, which are known, and their values (NaN where there is none)."""
+    components = max(1, len(relation.value_names))
+    size = 64 * math.prod(relation.shape) * components
+    require_memory(size, f"The dense program over {relation.shape} cells", "Use fit(), which works on sparse data")
+    present, values = np.zeros(relation.shape), np.full((*relation.shape, components), np.nan)
+    present[tuple(relation.codes)] = 1
+    if relation.value_names:
+        values[tuple(relation.codes)] = relation.values
+    known = relation.is_known(np.indices(relation.shape).reshape(len(relation.axes), -1)).reshape(relation.shape)
+    return tensor(present), torch.tensor(known), tensor(values)
+
+
+def _first_logits(relation: Relation, axis: str, clusters: int) -> Tensor:
+    """Lean each label towards the most similar of a few far-apart ones: equal logits are a saddle point."""
+    present, _, values = dense_cells(relation)
+    if relation.value_names:
+        values = (values - tensor(relation.centre)) / tensor(relation.spread)
+    rows = torch.cat([present.unsqueeze(-1), values.nan_to_num()], -1).movedim(relation.axes.index(axis), 0).flatten(1)
+    left, strength, _ = torch.linalg.svd(rows - rows.mean(0), full_matrices=False)
+    points = (left * strength)[:, :clusters]
+    seeds = [int(torch.randint(len(points), ()))]
+    while len(seeds) < clusters:
+        seeds.append(int(torch.cdist(points, points[seeds]).amin(1).argmax()))
+    return 4 * torch.nn.functional.one_hot(torch.cdist(points, points[seeds]).argmin(1), clusters).double()
+
+
+def _template(sizes: Mapping[str, int], values: Sequence[str]) -> Relation:
+    """Empty data of this shape, on which priors that scale to the data take unit scale."""
+    for axis, size in sizes.items():
+        require_count(f"The size of {axis!r}", size)
+    corner = pd.DataFrame({name: [0] for name in [*sizes, *values]})
+    template = Relation.from_frame(corner, list(sizes), values, labels={axis: range(n) for axis, n in sizes.items()})
+    vars(template)["levels"] = np.arange(1.0, 6.0)
+    return template

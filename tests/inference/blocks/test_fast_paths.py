@@ -1,0 +1,94 @@
+"""What is done only for speed, against the plain way of doing it."""
+
+import numpy as np
+import pyro
+import pytest
+import torch
+from planted import aggregates, blocks, fit, recovery
+
+from cobayes.data import Aggregates
+from cobayes.inference.blocks.sparse.cells import Cells, Features
+from cobayes.inference.blocks.sparse.tall import column_sums, cross
+from cobayes.inference.core.elbo import MeanFieldELBO
+from cobayes.inference.core.optimisers import Adam
+from cobayes.models import ContinuousIRM, CopulaCooccurrence, CorrectedIRM, StudentT
+from cobayes.models.core.isolation import isolated
+from cobayes.models.core.mean_field import MeanField, find_coordinates
+
+
+@pytest.mark.parametrize("rows", [10, 5000])
+def test_sums_over_slabs(rows):
+    left, right = np.random.default_rng(0).random((2, rows, 3), np.float32)
+    exact = left.astype(float).T @ right
+    np.testing.assert_allclose(cross(torch.tensor(left), torch.tensor(right)), exact, rtol=1e-6)
+    np.testing.assert_allclose(column_sums(torch.tensor(right), torch.tensor(left[:, 0])), exact[0], rtol=1e-6)
+    np.testing.assert_allclose(column_sums(torch.tensor(left)), left.sum(axis=0, dtype=float), rtol=1e-6)
+
+
+@pytest.mark.parametrize("shape", [(90, 5), (60, 4, 3)])
+def test_tiled_products_against_dense_ones(shape, monkeypatch):
+    monkeypatch.setattr("cobayes.inference.blocks.sparse.cells._TILE_LABELS", 16)
+    monkeypatch.setattr("cobayes.inference.blocks.sparse.cells._LEAST_BAG", 2)
+    relation = blocks(shape, [2] * len(shape))[0]
+    dense, letters = np.zeros(shape), "abc"[: len(shape)]
+    dense[tuple(relation.codes)] = relation.values[:, 0]
+    with isolated(0):
+        shares, table = [torch.rand(size, 2) for size in shape], torch.rand(*[2] * len(shape), 1)
+        cells, scores = Cells(relation, relation.codes), torch.zeros(shape[1], 2)
+        Features(cells, [torch.tensor(relation.values[:, 0])]).add_scores(scores, 1, shares, table)
+    assert len(cells.pieces[0][0].grouping(1).tiles) > 2
+    others = [axis for axis in range(len(shape)) if axis != 1]
+    formula = ",".join([letters, letters.upper(), *(letters[at] + letters[at].upper() for at in others)]) + "->bB"
+    np.testing.assert_allclose(scores, np.einsum(formula, dense, table[..., 0], *(shares[at] for at in others)))
+
+
+@pytest.mark.parametrize("model", [ContinuousIRM(max_clusters=6), CorrectedIRM(max_clusters=6)])
+def test_single_precision_ends_where_double_does(model, monkeypatch):
+    relation = blocks(components=2)[0]
+    double = fit(model, relation, restarts=1)
+    monkeypatch.setattr("cobayes.inference.blocks.sparse.cells._SINGLE_PRECISION_FROM", 1)
+    single = fit(model, relation, restarts=1)
+    assert single.history[-1] != double.history[-1] == pytest.approx(single.history[-1], rel=1e-4)
+    assert single.clusters("a")["cluster"].equals(double.clusters("a")["cluster"])
+    frame = relation.to_frame()
+    assert single.assign(frame[frame["a"] == 0].assign(a=99))["cluster"][0] == single.clusters("a")["cluster"][0]
+
+
+def test_labels_that_take_turns_all_move(monkeypatch):
+    """The start has a fifth of the rows wrong, and no closed-form search is there to mend them."""
+    monkeypatch.setattr("cobayes.inference.blocks.gradient.term._WORK_A_SWEEP", 10_000)
+    relation, truth = blocks(components=2)
+    start = fit(ContinuousIRM(max_clusters=3), relation, restarts=1)
+    right = {axis: torch.eye(3, dtype=torch.float64)[truth[axis]] for axis in "ab"}
+    right["a"][:12] = right["a"][:12].roll(1, 1)
+    start.restarts[0].responsibilities.update(right)
+    monkeypatch.setattr("cobayes.inference.blocks.fit._Climb.search", lambda _: None)
+    result = fit(ContinuousIRM(likelihood=StudentT(), max_clusters=3), relation, init=start, batch_size=300)
+    assert result.converged
+    assert recovery(result, truth) == 1
+
+
+def test_the_lean_elbo_is_pyros():
+    data, model, found = aggregates(12, items=24), CopulaCooccurrence(), []
+    data = Aggregates(data.totals, data.population, data.records, data.features, weights=np.linspace(1, 3, 12))
+    for lean in (True, False):
+        with isolated(0):
+            guide = MeanField(find_coordinates(lambda: model.model(data)))
+            loss = (MeanFieldELBO(guide) if lean else pyro.infer.Trace_ELBO()).loss_and_grads(model.model, guide, data)
+            gradients = [param.grad for _, param in pyro.get_param_store().named_parameters()]
+            found.append(torch.cat([torch.tensor([loss]), *gradients]))
+    torch.testing.assert_close(*found)
+
+
+@pytest.mark.parametrize("sparse", [False, True])
+def test_adam_is_torchs(sparse):
+    ours, theirs = (torch.arange(4.0, dtype=torch.float64).unsqueeze(1).requires_grad_() for _ in range(2))
+    step = Adam(0.1, weight_decay=0.0 if sparse else 0.3)
+    reference = torch.optim.SparseAdam([theirs], 0.1) if sparse else torch.optim.Adam([theirs], 0.1, weight_decay=0.3)
+    for rows in torch.tensor([[0, 2], [2, 2], [1, 0]]):
+        reference.zero_grad()
+        for param in (ours, theirs):
+            (torch.nn.functional.embedding(rows, param, sparse=sparse) - 5).square().sum().backward()
+        step([ours])
+        reference.step()
+    torch.testing.assert_close(ours, theirs)

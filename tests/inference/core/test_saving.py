@@ -1,0 +1,115 @@
+import subprocess
+import sys
+from pathlib import Path
+
+import h5netcdf
+import pandas as pd
+import pyro.distributions as dist
+import pytest
+import xarray as xr
+from planted import aggregates, blocks, fit
+from saved_fits import answer
+
+from cobayes.data import InputError, Relation
+from cobayes.inference import load
+from cobayes.models import IRM, ContinuousIRM, CopulaCooccurrence, NormalWishart, StudentT
+
+SAVED = sorted((Path(__file__).parents[1] / "saved").glob("*/*.nc"))
+
+
+@pytest.fixture(scope="module")
+def result():
+    return fit(
+        ContinuousIRM(likelihood=StudentT(scale_prior=dist.HalfNormal(2.0)), max_clusters={"a": 3, "b": 2}),
+        blocks((12, 9))[0],
+        restarts=1,
+    )
+
+
+@pytest.mark.parametrize("path", SAVED, ids=lambda path: f"{path.parent.name}-{path.stem}")
+def test_fits_saved_by_each_format_version_open(path):
+    # Draws may differ between versions of torch, so the stored tables are matched to Monte Carlo accuracy.
+    pd.testing.assert_frame_equal(
+        answer(load(path)), pd.read_csv(path.with_suffix(".csv")), check_dtype=False, rtol=0.1, atol=0.15
+    )
+
+
+def test_a_new_process_gives_identical_tables(result, tmp_path):
+    result.save(tmp_path / "fit.nc")
+    script = (
+        "from cobayes.inference import load; r = load('fit.nc'); print(r.model, r.predict(r.data.to_frame()).to_csv())"
+    )
+    printed = subprocess.run(
+        [sys.executable, "-c", script], cwd=tmp_path, capture_output=True, text=True, check=True
+    ).stdout
+    assert printed == f"{result.model} {result.predict(result.data.to_frame()).to_csv()}\n"
+    with xr.open_dataset(tmp_path / "fit.nc", engine="h5netcdf") as opened:
+        assert opened.attrs["format_version"] == 1
+
+
+def test_labels_of_any_usual_type_come_back(tmp_path):
+    frame = pd.DataFrame(
+        {"day": pd.to_datetime(["2024-01-02", "2024-01-01"]), "who": ["007", "Zo\xeb"], "id": [10, 2**60]}
+    )
+    fit(IRM(max_clusters=2), Relation.from_frame(frame, list(frame)), restarts=1).save(tmp_path / "fit.nc")
+    pd.testing.assert_frame_equal(load(tmp_path / "fit.nc").data.to_frame(), frame[::-1].reset_index(drop=True))
+
+
+def test_records_are_left_out_unless_asked_for(tmp_path):
+    result, items = fit(CopulaCooccurrence(), aggregates()), ["item0", "item1", "item2"]
+    result.save(tmp_path / "private.nc")
+    result.save(tmp_path / "whole.nc", include_data=True)
+    private, whole = load(tmp_path / "private.nc"), load(tmp_path / "whole.nc")
+    assert private.data.records.empty
+    pd.testing.assert_frame_equal(whole.data.records, result.data.records)
+    pd.testing.assert_series_equal(whole.count(any_of=items), result.count(any_of=items))
+    pd.testing.assert_series_equal(private.count(any_of=items[:2]), result.count(any_of=items[:2]))
+    for call in (private.check, lambda: private.count(any_of=items)):
+        with pytest.raises(InputError, match="include_data=True"):
+            call()
+
+
+def test_own_classes_are_asked_for(tmp_path):
+    class Mine(NormalWishart):
+        pass
+
+    result = fit(ContinuousIRM(likelihood=Mine()), blocks((12, 9))[0], restarts=1)
+    result.save(tmp_path / "fit.nc")
+    with pytest.raises(InputError, match=r"your own Mine.*model="):
+        load(tmp_path / "fit.nc")
+    with pytest.raises(InputError, match="sites"):
+        load(tmp_path / "fit.nc", model=IRM())
+    pd.testing.assert_frame_equal(
+        load(tmp_path / "fit.nc", model=ContinuousIRM(likelihood=Mine())).blocks(), result.blocks()
+    )
+
+
+def test_truncated_foreign_and_newer_files_are_told_apart(result, tmp_path):
+    result.save(tmp_path / "newer.nc")
+    (tmp_path / "cut.nc").write_bytes((tmp_path / "newer.nc").read_bytes()[:5000])
+    (tmp_path / "text.nc").write_text("hello")
+    xr.Dataset({"x": [1]}).to_netcdf(tmp_path / "foreign.nc", engine="h5netcdf")
+    with h5netcdf.File(tmp_path / "newer.nc", "a") as file:
+        file.attrs["format_version"] = 99
+    for name, message in {
+        "cut": "truncated",
+        "text": "not a saved fit",
+        "foreign": "not a fit saved",
+        "newer": "Upgrade",
+        "none": "not a file",
+    }.items():
+        with pytest.raises(InputError, match=message):
+            load(tmp_path / f"{name}.nc")
+
+
+def test_a_full_disk_leaves_the_earlier_file_whole(result, tmp_path, monkeypatch):
+    def half(path, content):
+        with path.open("wb") as file:
+            file.write(content[:100])
+        raise OSError(28, "No space left on device")
+
+    (tmp_path / "fit.nc").write_text("earlier")
+    monkeypatch.setattr(Path, "write_bytes", half)
+    with pytest.raises(OSError, match="No space"):
+        result.save(tmp_path / "fit.nc")
+    assert [(path.name, path.read_text()) for path in tmp_path.iterdir()] == [("fit.nc", "earlier")]
