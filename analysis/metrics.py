@@ -4,7 +4,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import stats
 
 from cobayes.data import InputError
 from cobayes.data.core.labels import require_columns, require_known
@@ -53,11 +52,17 @@ def interval_coverage(truth: Any, low: Any, high: Any) -> float:
     return float(np.mean((np.asarray(low) <= np.asarray(truth)) & (np.asarray(truth) <= np.asarray(high))))
 
 
+def _scikit() -> Any:
+    from sklearn import metrics  # it takes a second to import
+
+    return metrics
+
+
 def _outcomes(truth: Any, scores: Any) -> tuple[np.ndarray, np.ndarray]:
     present, scores = np.asarray(truth, dtype=bool), np.asarray(scores, dtype=float)
     if present.shape != scores.shape or present.all() or not present.any() or np.isnan(scores).any():
         raise InputError("Give one score for each outcome, with at least one present and one absent.")
-    return present, scores
+    return present, np.nan_to_num(scores, posinf=1e300, neginf=-1e300)
 
 
 def auc(truth: Any, scores: Any) -> float:
@@ -68,26 +73,18 @@ def auc(truth: Any, scores: Any) -> float:
     >>> auc([0, 0, 1, 1], [0.1, 0.4, 0.35, 0.8])
     0.75
     """
-    present, scores = _outcomes(truth, scores)
-    return float((stats.rankdata(scores)[present].mean() - (present.sum() + 1) / 2) / (~present).sum())
+    return float(_scikit().roc_auc_score(*_outcomes(truth, scores)))
 
 
 def roc_curve(truth: Any, scores: Any) -> pd.DataFrame:
     """The ``false_positive_rate`` and ``true_positive_rate`` at each distinct score, from the highest down."""
-    present, scores = _outcomes(truth, scores)
-    _, rank = np.unique(-scores, return_inverse=True)
-    rates = {
-        name: np.r_[0, np.bincount(rank, which).cumsum() / which.sum()]
-        for name, which in (("false_positive_rate", ~present), ("true_positive_rate", present))
-    }
-    return pd.DataFrame(rates)
+    wrong, right, _ = _scikit().roc_curve(*_outcomes(truth, scores), drop_intermediate=False)
+    return pd.DataFrame({"false_positive_rate": wrong, "true_positive_rate": right})
 
 
 def average_precision(truth: Any, scores: Any) -> float:
     """The area under the precision-recall curve, as a sum over thresholds."""
-    curve, found = roc_curve(truth, scores).to_numpy(), int(np.sum(np.asarray(truth, dtype=bool)))
-    wrong, right = curve[1:, 0] * (len(truth) - found), curve[1:, 1] * found
-    return float(np.diff(curve[:, 1]) @ (right / (right + wrong)))
+    return float(_scikit().average_precision_score(*_outcomes(truth, scores)))
 
 
 def calibration(truth: Any, chances: Any, bins: int = 10) -> pd.DataFrame:

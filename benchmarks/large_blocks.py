@@ -52,7 +52,7 @@ def sweeps(size: tuple[int, int, float], count: int) -> list[dict[str, float]]:
     from cobayes.inference.blocks.plan import Plan
     from cobayes.inference.blocks.program.program import Program
     from cobayes.inference.blocks.state import State
-    from cobayes.inference.core.options import Options
+    from cobayes.inference.core.driver import Options
     from cobayes.models.core.isolation import isolated
 
     relation, products = Relation.from_frame(planted_blocks(*size)[0], AXES, ["value"]), []

@@ -194,12 +194,12 @@ class Relation:
         cells = math.prod(self.shape)
         return cells - self._unknown_cells - (0 if self.self_links else cells // len(self.labels[self.shared[0]]))
 
-    def _by_shard(self, part: Any) -> np.ndarray:
-        """A summary of these entries, stacked with those of any other shards of the same data."""
+    def _by_part(self, part: Any) -> np.ndarray:
+        """A summary of these entries, stacked with those of any other parts of the same data."""
         return np.asarray(part)[None]
 
     def _mean(self, values: np.ndarray) -> np.ndarray:
-        sums, counts = self._by_shard([np.nansum(values, axis=0), (~np.isnan(values)).sum(axis=0)]).sum(axis=0)
+        sums, counts = self._by_part([np.nansum(values, axis=0), (~np.isnan(values)).sum(axis=0)]).sum(axis=0)
         return sums / counts
 
     @cached_property
@@ -210,31 +210,31 @@ class Relation:
     @cached_property
     def spread(self) -> np.ndarray:
         """The standard deviation of each value component; where all are equal, their size or 1."""
-        varies = np.ptp(self._by_shard([np.nanmin(self.values, axis=0), np.nanmax(self.values, axis=0)]), (0, 1)) > 0
+        varies = np.ptp(self._by_part([np.nanmin(self.values, axis=0), np.nanmax(self.values, axis=0)]), (0, 1)) > 0
         deviation = np.sqrt(self._mean((self.values - self.centre) ** 2))
         return np.where(varies, deviation, np.where(self.centre == 0, 1.0, abs(self.centre)))
 
     @cached_property
     def robust_moments(self) -> tuple[np.ndarray, np.ndarray]:
         """The median of each component, and a standard deviation from its 10% and 90% quantiles."""
-        low, median, high = self._by_shard(np.nanquantile(self.values, [0.1, 0.5, 0.9], axis=0)).mean(axis=0)
+        low, median, high = self._by_part(np.nanquantile(self.values, [0.1, 0.5, 0.9], axis=0)).mean(axis=0)
         return median, np.where(high > low, (high - low) / 2.563, self.spread)
 
     @cached_property
     def label_covariance(self) -> dict[str, np.ndarray]:
         """For each axis, roughly how the labels' mean values vary beyond what chance gives."""
         standard = np.nan_to_num((self.values - self.centre) / self.spread, copy=False)
-        entries = self._by_shard(self.entries).sum()
+        entries = self._by_part(self.entries).sum()
         # Not a matrix product: NumPy's BLAS threads would go on spinning beside torch's.
-        correlation = 0.9 * self._by_shard(np.einsum("na,nb->ab", standard, standard)).sum(axis=0) / entries
+        correlation = 0.9 * self._by_part(np.einsum("na,nb->ab", standard, standard)).sum(axis=0) / entries
         np.fill_diagonal(correlation, 1)
         found = {}
         for axis, at, size in zip(self.axes, self.codes, self.shape, strict=True):
             by_label = np.stack([np.bincount(at, column, size) for column in [None, *standard.T]])
-            # A row lies in one shard; any other label has cells in all of them.
-            counts, *sums = by_label if axis == self.axes[0] else self._by_shard(by_label).sum(axis=0)
+            # A row lies in one part; any other label has cells in all of them.
+            counts, *sums = by_label if axis == self.axes[0] else self._by_part(by_label).sum(axis=0)
             totals = np.array([np.count_nonzero(counts), *((each**2 / counts.clip(min=1)).sum() for each in sums)])
-            used, *between = self._by_shard(totals).sum(axis=0) if axis == self.axes[0] else totals
+            used, *between = self._by_part(totals).sum(axis=0) if axis == self.axes[0] else totals
             spread = self.spread * np.sqrt(((np.array(between) - used) / max(1, entries - used)).clip(0.01, 1))
             found[axis] = correlation * np.outer(spread, spread)
         return found
@@ -248,6 +248,10 @@ class Relation:
     def keys(self) -> np.ndarray:
         """The present cells' flat positions, sorted."""
         return cell_keys(self.codes, self.shape)
+
+    def some_values(self, count: int) -> np.ndarray:
+        """The values of this many entries, taken evenly, shape (count, components)."""
+        return self.values[np.arange(count) * self.entries // count]
 
     def is_known(self, codes: np.ndarray) -> np.ndarray:
         """Which of these cells, shape (axes, cells), are present or absent."""

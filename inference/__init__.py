@@ -4,10 +4,10 @@ from cobayes.inference.aggregates.results.copula import CopulaFit
 from cobayes.inference.aggregates.results.crosstab import CrosstabFit
 from cobayes.inference.aggregates.results.dirichlet import DirichletFit
 from cobayes.inference.aggregates.results.pairs import PairFit
-from cobayes.inference.api import fit, load
+from cobayes.inference.api import fit, from_guide, from_samples, load
 from cobayes.inference.blocks.results.result import BlockFit
 from cobayes.inference.core.diagnosis import Diagnosis
-from cobayes.inference.core.options import ConvergenceWarning, DivergenceError
+from cobayes.inference.core.driver import ConvergenceWarning, DivergenceError
 from cobayes.inference.core.result import Fit
 
 __all__ = [
@@ -21,5 +21,7 @@ __all__ = [
     "Fit",
     "PairFit",
     "fit",
+    "from_guide",
+    "from_samples",
     "load",
 ]

@@ -1,7 +1,6 @@
-"""`fit` and `load`: the two ways to a fitted model."""
+"""The ways to a fitted model: `fit` it, bring your own guide or samples, or `load` it."""
 
-import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -12,28 +11,40 @@ from cobayes.data import Aggregates, InputError, Margins, Relation
 from cobayes.data.core.errors import require_choice, require_count
 from cobayes.inference.aggregates.results.copula import CopulaFit
 from cobayes.inference.aggregates.results.crosstab import CrosstabFit
-from cobayes.inference.aggregates.results.dirichlet import DirichletFit, fit_dirichlet
-from cobayes.inference.blocks.fit import fit_blocks
+from cobayes.inference.aggregates.results.dirichlet import DirichletFit
+from cobayes.inference.blocks.distributed.assembly import ShardFit
+from cobayes.inference.blocks.distributed.sharding import Shard
 from cobayes.inference.blocks.results.result import BlockFit
-from cobayes.inference.core import specs, storage
-from cobayes.inference.core.options import ConvergenceWarning, Options, Progress
+from cobayes.inference.core import external, specs, storage
+from cobayes.inference.core.driver import Driver, Options
 from cobayes.inference.core.result import Fit
-from cobayes.models import CopulaCooccurrence, Crosstab
+from cobayes.models.core.isolation import isolated, users_params
+from cobayes.models.core.settings import Configurable
+from cobayes.models.core.tracing import find_coordinates
 from cobayes.models.families.block_model import BlockModel
+from cobayes.models.families.crowd import ItemModel
 from cobayes.models.families.pair_model import PairModel
+from cobayes.models.families.raking import TableModel
 
-_FAMILIES: list[tuple[type, type, Callable[..., Fit], type[Fit]]] = [
-    (BlockModel, Relation, fit_blocks, BlockFit),
-    (PairModel, Aggregates, fit_dirichlet, DirichletFit),
-    (CopulaCooccurrence, Aggregates, CopulaFit.fit, CopulaFit),
-    (Crosstab, Margins, CrosstabFit.fit, CrosstabFit),
+_FAMILIES: list[tuple[type[Configurable], type, type[Fit]]] = [
+    (BlockModel, Relation, BlockFit),
+    (PairModel, Aggregates, DirichletFit),
+    (ItemModel, Aggregates, CopulaFit),
+    (TableModel, Margins, CrosstabFit),
 ]
+"""The base class of each family's models, the data that they take, and their result."""
 
 
-def _family(model: Any) -> tuple[type, type, Callable[..., Fit], type[Fit]]:
-    for family in _FAMILIES:
-        if isinstance(model, family[0]):
-            return family
+def _result_type(model: Any, *data: Any) -> type[Fit]:
+    for base, data_type, result_type in _FAMILIES:
+        if isinstance(model, base):
+            if data and not isinstance(data[0], data_type):
+                given = type(data[0]).__name__
+                raise InputError(
+                    f"{type(model).__name__} is fitted to a cobayes.data.{data_type.__name__}, not a {given}."
+                )
+            model.validate()
+            return ShardFit if data and isinstance(data[0], Shard) else result_type
     raise InputError(f"model must be an instance of a cobayes model, such as IRM(), not {model!r}.")
 
 
@@ -82,12 +93,13 @@ def fit(
         For the continuous sites: an autoguide or its class, a function from a model to one, or a Pyro guide that
         takes the data.
     optim : pyro.optim.PyroOptim, optional
+        A scheduler is stepped after each gradient step.
     max_steps : int, optional
         The most sweeps (block models) or gradient steps (others) of one start.
     tolerance : float, optional
         The least gain, for each entry, pair or record, that counts as progress.
     batch_size : int, optional
-        Pairs or cells in a minibatch. The default grows with the data.
+        Pairs, records or cells in a minibatch.
     init : Fit, optional
         An earlier fit to continue from.
     device : str
@@ -102,12 +114,8 @@ def fit(
     >>> fit(IRM(), data, seed=0, progress=False).method
     'vb'
     """
-    _, data_type, routine, _ = _family(model)
-    if not isinstance(data, data_type):
-        raise InputError(
-            f"{type(model).__name__} is fitted to a cobayes.data.{data_type.__name__}, not a {type(data).__name__}."
-        )
-    require_choice("method", method, [None, "svi", "map", *(["vb"] if data_type is Relation else [])])
+    result_type = _result_type(model, data)
+    require_choice("method", method, [None, "svi", "map", *(["vb"] if isinstance(data, Relation) else [])])
     require_count("seed", seed, 0)
     for name, count in (("restarts", restarts), ("max_steps", max_steps), ("batch_size", batch_size)):
         require_count(name, 1 if count is None else count)
@@ -117,18 +125,50 @@ def fit(
         raise InputError(f"optim must come from pyro.optim, such as pyro.optim.Adam({{'lr': 0.05}}), not {optim!r}.")
     if guide is not None and method == "map":
         raise InputError("method='map' has its own guide. Leave out guide=, or use method='svi'.")
-    model.validate()
     options = Options(
         method, int(seed), restarts, max_steps, tolerance, batch_size, guide, optim, init, _check_device(device)
     )
-    options.progress = Progress(progress)
-    try:
-        result = routine(model.fresh(), data, options)
-    finally:
-        options.progress.close()
-    if not result.converged:
-        warnings.warn(result._convergence().message, ConvergenceWarning, stacklevel=2)
-    return result
+    return Driver(options, progress).run(lambda driver: result_type.fit(model.fresh(), data, driver))
+
+
+def from_guide(model: Any, data: Any, guide: Any, *, seed: int = 0) -> Any:
+    """The full result of your own SVI loop on ``model.model``: its questions, ArviZ export and saving.
+
+    It reads Pyro's param store once, and keeps 500 draws of the guide. A point guide gives a fit without intervals.
+
+    Examples
+    --------
+    >>> from cobayes.models import IRM
+    >>> model = IRM(max_clusters=2)
+    >>> data = model.simulate({"user": 12, "movie": 9}, seed=1).data
+    >>> svi = pyro.infer.SVI(model.model, model.guide, pyro.optim.Adam({"lr": 0.1}), pyro.infer.TraceEnum_ELBO(1, 2))
+    >>> with pyro.get_param_store().scope():
+    ...     losses = [svi.step(data) for _ in range(5)]
+    ...     len(from_guide(model, data, model.guide).clusters("user"))
+    12
+    """
+    return _from_own_run(model, data, "svi", seed, lambda _, store: [external.trained_draws(guide, data, store)])
+
+
+def from_samples(model: Any, data: Any, samples: Mapping[str, Any], *, seed: int = 0) -> Any:
+    """The full result of your own MCMC run on ``model.model``, from ``mcmc.get_samples(group_by_chain=True)``.
+
+    Any ``pyro.param`` keeps its value in the param store. A block model also needs draws of its assignments, such as
+    ``"user_cluster"``; those of one axis may be left out, as when they were enumerated.
+    """
+    return _from_own_run(model, data, "mcmc", seed, lambda sites, _: external.by_chain(samples, sites))
+
+
+def _from_own_run(model: Any, data: Any, ran: str, seed: int, read: Callable[..., list[external.Draws]]) -> Any:
+    result_type, store = _result_type(model, data), users_params()
+    require_count("seed", seed, 0)
+    with isolated(seed):
+        own = model.fresh()
+        program = result_type._program_of(own, data)
+        sites, params = find_coordinates(program), external.trained_params(own, program, store)
+        draws = read(sites, store)
+        chains = [external.posterior_of(each, sites, params) for each in draws]
+        return result_type._of_draws(own, data, chains, draws, chains[0].method(ran), int(seed))
 
 
 def load(path: str | Path, model: Any = None) -> Any:
@@ -140,7 +180,7 @@ def load(path: str | Path, model: Any = None) -> Any:
         The file that ``save`` wrote.
     model : optional
         The model that was fitted. It is needed only if it uses classes or functions of your own, which a file
-        does not hold.
+        does not hold. A model that behaves otherwise than the fitted one is refused.
     """
     state = storage.read(path)
     saved = state["model"]
@@ -151,7 +191,8 @@ def load(path: str | Path, model: Any = None) -> Any:
                 f"and pass it: load(path, model=...). It was:\n{saved['printed']}"
             )
         model = specs.rebuild(saved["spec"])
-    result_type = _family(model)[3]
+    result_type = _result_type(model)
     if result_type.kind != state["kind"]:
         raise InputError(f"{path} holds a fit of {saved['name']}, not of {type(model).__name__}.")
-    return result_type._unpack(model.fresh(), state)
+    with isolated(0):
+        return result_type._open(model.fresh(), state)

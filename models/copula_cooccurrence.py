@@ -1,10 +1,8 @@
 """One joint distribution over all items: a Gaussian copula of hidden tastes, with the totals as its margins."""
 
 import math
-from collections.abc import Mapping
 from typing import Any
 
-import pandas as pd
 import pyro
 import pyro.distributions as dist
 import torch
@@ -13,19 +11,16 @@ from torch import Tensor
 from torch.distributions import constraints
 
 from cobayes.data import Aggregates
-from cobayes.data.core.errors import require_memory
 from cobayes.models.core.distributions import number_or_site, require_prior
-from cobayes.models.core.isolation import isolated
-from cobayes.models.core.simulation import Simulation
-from cobayes.models.families.crowd import crowd, thresholds
+from cobayes.models.families.crowd import ItemModel, thresholds
 from cobayes.models.families.mixture import ClassMixture
-from cobayes.models.families.taste_model import TasteModel, standard_normals, typical_tastes, view
+from cobayes.models.families.taste_model import standard_normals, typical_tastes, view
 
 _FEW_ITEMS = 20
 _TYPICAL_PEOPLE = 256
 
 
-class CopulaCooccurrence(TasteModel):
+class CopulaCooccurrence(ItemModel):
     """A person has an item when their tastes for it, plus chance, pass a threshold that its total sets.
 
     Parameters
@@ -91,10 +86,11 @@ class CopulaCooccurrence(TasteModel):
         drawn = self.sample_globals(data)
         if not len(records):
             return
-        loadings, known, few = drawn["loadings"], ~records.isnan(), len(shares) <= _FEW_ITEMS
+        loadings, few = drawn["loadings"], len(shares) <= _FEW_ITEMS
         # Few items say little about a person's tastes, which are then better summed out over typical people.
         typical = typical_tastes(self, _TYPICAL_PEOPLE, loadings.shape[1]) if few else None
-        with pyro.plate("records", len(records)), poutine.scale(scale=weights):
+        with pyro.plate("records", len(records)) as rows, poutine.scale(scale=weights[rows]):
+            records, known = records[rows], ~records[rows].isnan()
             taste = self.sample_taste(loadings.shape[1]) if typical is None else typical
             chance = self.chance(thresholds(shares, loadings) + taste @ loadings.T)
             luck = (chance * (1 - chance)).sum(1) + 0.1
@@ -113,21 +109,6 @@ class CopulaCooccurrence(TasteModel):
             pyro.factor(
                 "given_size", -drawn["crowding"] * known.all(1) * (luck.rsqrt().mean() if few else luck.rsqrt()).log()
             )
-
-    def simulate(
-        self, like: Aggregates, *, records: int | None = None, given: Mapping[str, Any] | None = None, seed: int = 0
-    ) -> Simulation[Aggregates]:
-        """Draw a population of the size, shares and features of ``like``; ``truth["everyone"]`` holds all of it."""
-        people = int(like.population)
-        require_memory(24.0 * people * len(like.items), f"A population of {people:,}", "Simulate a smaller one")
-        with isolated(seed):
-            drawn, truth = self._prior_draw(like, given)
-            has = torch.bernoulli(crowd(self, drawn, view(like).shares, people))
-        everyone = pd.DataFrame(has.numpy().astype("int8"), columns=like.items)
-        sample = Aggregates.from_population(
-            everyone, len(like.records) if records is None else records, like.features, seed=seed
-        )
-        return Simulation(sample, truth | {"everyone": everyone})
 
     def validate(self) -> None:
         super().validate()

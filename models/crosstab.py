@@ -1,10 +1,8 @@
 """A table from its margins and a few records: hidden tastes, and a softmax for each variable."""
 
 import math
-from collections.abc import Mapping
 from typing import Any
 
-import pandas as pd
 import pyro
 import pyro.distributions as dist
 import torch
@@ -13,19 +11,15 @@ from torch import Tensor
 from torch.distributions import constraints
 
 from cobayes.data import Margins
-from cobayes.data.core.constraints import groups
-from cobayes.data.core.errors import require_memory
 from cobayes.models.core.distributions import number_or_site, require_prior
-from cobayes.models.core.isolation import isolated
-from cobayes.models.core.simulation import Simulation
 from cobayes.models.families.mixture import ClassMixture
-from cobayes.models.families.raking import Classes, variable_of_level
-from cobayes.models.families.taste_model import TasteModel, standard_normals, typical_tastes, view
+from cobayes.models.families.raking import TableModel, variable_of_level
+from cobayes.models.families.taste_model import standard_normals, typical_tastes, view
 
 _CLASSES = 256
 
 
-class Crosstab(TasteModel):
+class Crosstab(TableModel):
     """Given a person's tastes the variables are independent; the population is then raked to every known margin.
 
     Parameters
@@ -79,21 +73,8 @@ class Crosstab(TasteModel):
             factor = shares.clamp(min=1e-12) / (appeal / ((appeal * factor) @ same)).mean(0)
         chances = appeal * factor / ((appeal * factor) @ same)
 
-        with pyro.plate("records", len(records)), poutine.scale(scale=weights):
-            pyro.sample("levels", ClassMixture(chances, data.shape), obs=records)
-
-    def simulate(
-        self, like: Margins, *, records: int | None = None, given: Mapping[str, Any] | None = None, seed: int = 0
-    ) -> Simulation[Margins]:
-        """Draw a population around the margins of ``like``; ``truth["everyone"]`` holds all of it."""
-        people = round(like.population)
-        require_memory(16.0 * people * max(like.shape), f"A population of {people:,}", "Simulate a smaller one")
-        with isolated(seed):
-            drawn, truth = self._prior_draw(like, given)
-            codes = Classes(self, like, groups(like, like.members[:0]), [drawn], 512).sample(people)[0].numpy()
-        everyone = pd.DataFrame({name: levels[codes[:, at]] for at, (name, levels) in enumerate(like.levels.items())})
-        sample = Margins.from_population(everyone, len(like.records) if records is None else records, seed=seed)
-        return Simulation(sample, truth | {"everyone": everyone})
+        with pyro.plate("records", len(records)) as rows, poutine.scale(scale=weights[rows]):
+            pyro.sample("levels", ClassMixture(chances, data.shape), obs=records[rows])
 
     def validate(self) -> None:
         super().validate()

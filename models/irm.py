@@ -37,9 +37,8 @@ class IRM(BlockModel):
         weights = {}
         for axis in relation.clusterings:
             concentration = number_or_site(f"{axis}_concentration", self.concentration)
-            weights[axis] = stick_breaking(
-                axis, dist.Beta(1.0, concentration), self.truncation(relation, axis)
-            )  # Eq. 3-4
+            sticks = dist.Beta(1.0, concentration)
+            weights[axis] = stick_breaking(axis, sticks, self.truncation(relation, axis))  # pi, Eq. 3-4
         with block_plates(relation, weights):
             presence = pyro.sample("presence", self.presence_prior)  # eta, Eq. 7
         return Globals(weights, {"presence": presence})

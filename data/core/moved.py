@@ -15,7 +15,7 @@ MOVED = {
     "models.crowd": ["models.families.crowd"],
     "models.distributions": ["models.core.distributions"],
     "models.isolation": ["models.core.isolation"],
-    "models.mean_field": ["models.core.mean_field"],
+    "models.mean_field": ["models.core.mean_field", "models.core.tracing"],
     "models.mixture": ["models.families.mixture"],
     "models.networks": ["models.families.networks"],
     "models.offsets": ["models.likelihoods.offsets"],

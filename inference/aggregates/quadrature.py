@@ -1,54 +1,74 @@
-"""Each pair's own posterior. Given the shared sites it has one dimension, so the program is evaluated on a grid."""
+"""Each pair's own posterior. Given the other sites its position has one dimension, so the program is run on a grid."""
 
 from collections.abc import Mapping
 
 import numpy as np
 import torch
-from pyro import poutine
 from torch import Tensor
 
-from cobayes.data import Aggregates
-from cobayes.inference.aggregates.measures import KNOT_LEVELS
-from cobayes.models.families.pair_model import PairModel
-from cobayes.models.families.pairs import Pairs
+from cobayes.inference.aggregates.measures import KNOT_LEVELS, KNOTS, quantile_of
+from cobayes.models.core.tracing import trace_of
+from cobayes.models.families.pair_model import REACH, PairProgram
 
 _CHUNK = 2048
 _POINTS = (32, 32, 96)
 _NEGLIGIBLE = 12.0
+_LEVELS = 400
+Summary = tuple[np.ndarray, np.ndarray]
+"""The mean of each pair's place between its bounds, and its quantiles at `KNOT_LEVELS`."""
 
 
 def log_density(
-    model: PairModel, data: Aggregates, shared: Mapping[str, Tensor], batch: Tensor, position: Tensor
-) -> Tensor:
-    """The terms of the objective that belong to each pair, at positions of shape (..., pairs)."""
-    with poutine.block():
-        trace = poutine.trace(poutine.condition(model.model, {**shared, "position": position})).get_trace(data, batch)
+    program: PairProgram, values: Mapping[str, Tensor], batch: Tensor, free: Tensor
+) -> tuple[Tensor, Tensor]:
+    """Each pair's own terms of the objective, and its place, at unconstrained positions of shape (..., batch)."""
+    position = program.transform(free)
+    trace = trace_of(program.of(batch), program.held(values, batch, position))
     trace.compute_log_prob(lambda _, site: any(frame.name == "pairs" for frame in site["cond_indep_stack"]))
     total = sum(site["log_prob"] for site in trace.nodes.values() if "log_prob" in site)
-    return total * (len(batch) / Pairs.of(data).count) + torch.zeros_like(position)
+    logs = total * (len(batch) / program.pairs.count) + program.transform.log_abs_det_jacobian(free, position)
+    return logs, program.place_of(trace.nodes["both"]["value"], batch)
 
 
-def marginals(model: PairModel, data: Aggregates, shared: list[dict[str, Tensor]]) -> tuple[np.ndarray, np.ndarray]:
-    """Each position's mean and quantiles under the best mean-field factor, given draws of the shared sites."""
+def summarise(places: Tensor) -> Summary:
+    """From draws of shape (draws, pairs)."""
+    return places.mean(0).numpy(), np.quantile(places.numpy(), KNOT_LEVELS, axis=0).T
+
+
+def _free_knots(free: Tensor, weights: Tensor) -> Tensor:
+    """The quantiles, shape (knots, pairs), of densities on even grids."""
+    reached = torch.nn.functional.pad(torch.cumulative_trapezoid(weights, dim=0).T, (1, 0))
+    # On the normal scale, on which a cumulative probability is nearly straight between two points of the grid.
+    reached = torch.special.ndtri((reached / reached[:, -1:]).clamp(1e-12, 1 - 1e-12)).contiguous()
+    levels = torch.tensor(KNOTS).expand(len(reached), -1).contiguous()
+    above = torch.searchsorted(reached, levels).clamp(1, len(free) - 1)
+    before, after = reached.gather(1, above - 1), reached.gather(1, above)
+    return free.gather(0, above.T - 1) + (free[1] - free[0]) * ((levels - before) / (after - before)).T
+
+
+def marginals(program: PairProgram, draws: list[dict[str, Tensor]]) -> Summary:
+    """Under the best mean-field factor for each position, given draws of the other sites."""
     means, knots = [], []
-    for batch in torch.arange(Pairs.of(data).count).split(_CHUNK):
+    for batch in torch.arange(program.pairs.count).split(_CHUNK):
         # The grid is even in the logit, which resolves a spike at a bound, and it closes in on the mass twice.
-        low, high = torch.full((len(batch),), -32.0), torch.full((len(batch),), 32.0)
+        low, high = torch.full((len(batch),), -REACH), torch.full((len(batch),), REACH)
         for points in _POINTS:
-            logits = torch.lerp(low, high, torch.linspace(0, 1, points).unsqueeze(1))
-            logs = torch.stack([log_density(model, data, each, batch, logits.sigmoid()) for each in shared]).mean(0)
-            logs += torch.nn.functional.logsigmoid(logits) + torch.nn.functional.logsigmoid(-logits)
+            free = torch.lerp(low, high, torch.linspace(0, 1, points).unsqueeze(1))
+            found = [log_density(program, each, batch, free) for each in draws]
+            logs, places = (torch.stack(part).mean(0) for part in zip(*found, strict=True))
             logs -= logs.amax(0)
             step, inside = (high - low) / (points - 1), logs > -_NEGLIGIBLE
-            low, high = logits.where(inside, torch.inf).amin(0) - step, logits.where(inside, -torch.inf).amax(0) + step
-        weights = logs.exp()
-        means.append((weights * logits.sigmoid()).sum(0) / weights.sum(0))
-        reached = torch.nn.functional.pad(torch.cumulative_trapezoid(weights, dim=0).T, (1, 0))
-        reached = (reached / reached[:, -1:]).contiguous()
-        levels = torch.tensor(KNOT_LEVELS).expand(len(batch), -1).contiguous()
-        above = torch.searchsorted(reached, levels).clamp(1, points - 1)
-        before, after = reached.gather(1, above - 1), reached.gather(1, above)
-        knots.append(
-            (logits.T.gather(1, above - 1) + step.unsqueeze(1) * (levels - before) / (after - before)).sigmoid()
-        )
-    return torch.cat(means).cpu().numpy(), torch.cat(knots).cpu().numpy()
+            low, high = free.where(inside, torch.inf).amin(0) - step, free.where(inside, -torch.inf).amax(0) + step
+        means.append(((logs.exp() * places).sum(0) / logs.exp().sum(0)).numpy())
+        free = _free_knots(free, logs.exp())
+        places = torch.stack([program.places(each, batch, program.transform(free)) for each in draws])
+        if (places == places[0]).all() and (places[0].diff(dim=0) >= 0).all():
+            knots.append(places[0].T.numpy())
+        else:  # quantiles carry over only to a count that rises with the position, and with nothing else
+            even = torch.as_tensor(
+                quantile_of(free.T.numpy(), (np.arange(_LEVELS)[:, None] + 0.5) / _LEVELS + 0 * means[-1])
+            )
+            knots.append(
+                summarise(torch.cat([program.places(each, batch, program.transform(even)) for each in draws]))[1]
+            )
+    return np.concatenate(means), np.concatenate(knots)

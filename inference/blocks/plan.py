@@ -3,11 +3,11 @@
 import itertools
 from collections.abc import Collection, Sequence
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import torch
 
-from cobayes.data import InputError
 from cobayes.inference.blocks.conjugate.activity import ActivityPresence
 from cobayes.inference.blocks.conjugate.counts import DirichletValues, PoissonValues
 from cobayes.inference.blocks.conjugate.normal import NormalValues
@@ -15,11 +15,15 @@ from cobayes.inference.blocks.conjugate.offsets import OffsetValues
 from cobayes.inference.blocks.conjugate.terms import BetaPresence, Observations, Sticks, Term
 from cobayes.inference.blocks.gradient import expectations, minibatches
 from cobayes.inference.blocks.gradient.term import STEPS_A_SWEEP, GradientTerm
+from cobayes.inference.blocks.program.probe import Probe
 from cobayes.inference.blocks.program.program import Program
 from cobayes.inference.blocks.search.scores import quantile_scores
 from cobayes.inference.blocks.search.start import Embedder
-from cobayes.inference.core.factors import GammaFactor, NormalFactor, WishartFactor
-from cobayes.inference.core.options import Options
+from cobayes.inference.blocks.state import State
+from cobayes.inference.core.driver import Options
+from cobayes.inference.core.learned import Learned
+from cobayes.inference.core.posterior import GammaFactor, NormalFactor, Posterior, WishartFactor
+from cobayes.models.core.tracing import typical_values
 
 _PRESENCE_FORMS = (BetaPresence, ActivityPresence)
 _VALUE_FORMS = (NormalValues, OffsetValues, PoissonValues, DirichletValues)
@@ -35,28 +39,37 @@ class Plan:
     search : list of Term
         Closed forms with which the clusters are first found: the program's own where it has them, and stand-ins
         elsewhere. Merges and splits need closed forms. Stand-ins only give the start; the program then takes over.
+    is_closed : bool
+        Whether no gradient step is needed. No closed form is kept unless they are ``trusted``.
     """
 
-    def __init__(self, program: Program, seen: Observations, options: Options) -> None:
-        self.program, self.seen, self.options = program, seen, options
-        relation, probe = program.relation, program.probe
-        self.closed: dict[object, Term | None] = {
-            ("weights", axis): Sticks.recognise(probe, axis)
-            for axis in relation.clusterings
-            if len(probe.drawn.weights[axis]) > 1
-        }
-        if relation.absences:
-            self.closed["present"] = next(filter(None, (form.recognise(probe, seen) for form in _PRESENCE_FORMS)), None)
-        if program.has_values:
-            self.closed["value"] = next(filter(None, (form.recognise(probe, seen) for form in _VALUE_FORMS)), None)
+    def __init__(self, program: Program, seen: Observations, options: Options, trusted: bool = True) -> None:
+        self.program, self.seen, self.options, self.probe = program, seen, options, Probe.scattered(program)
+        self.closed = {output: self._recognise(output) for output in program.outputs}
         self.search = [term or self._stand_in(output) for output, term in self.closed.items()]
-        by_gradient = options.method in ("svi", "map") or options.guide is not None or options.optim is not None
-        self._kept = {output: term for output, term in self.closed.items() if term and not by_gradient}
+        self._kept = {output: term for output, term in self.closed.items() if term}
+        has_batches = any(output not in self._kept for output in {"present", "value"} & set(self.closed))
+        asked = options.method in ("svi", "map") or options.guide is not None or options.optim is not None
+        if asked or not trusted or (options.batch_size and not has_batches):
+            self._kept = {}
         claimed = {site for term in self._kept.values() for site in term.sites}
         self.gradient_sites = [site for site in program.sites if site not in claimed]
-        self.is_closed = len(self._kept) == len(self.closed) and not self.gradient_sites
-        if any(site["type"] == "param" for site in probe.trace.nodes.values()):
-            raise InputError("A block model cannot use pyro.param. Give the parameter a prior with pyro.sample.")
+        learns = bool(Learned(program.model, program.witness, {}).tensors)
+        self.is_closed = len(self._kept) == len(self.closed) and not (self.gradient_sites or learns or program.is_dense)
+
+    def _recognise(self, output: Any) -> Term | None:
+        if isinstance(output, tuple):
+            return Sticks.recognise(self.probe, output[1])
+        forms = _PRESENCE_FORMS if output == "present" else _VALUE_FORMS
+        return next(filter(None, (form.recognise(self.probe, self.seen) for form in forms)), None)
+
+    def holds_at(self, state: State) -> bool:
+        """Whether the program still says what the closed forms assume, at the fitted values and on the data itself."""
+        if not self._kept:
+            return True
+        values = typical_values(self.program.sites) | Posterior(state.posterior).means()
+        probe = Probe.fitted(self.program, {name: values[name] for name in self.program.sites}, state.shares())
+        return all(probe.says(output, term.statement) for output, term in self._kept.items())
 
     def kept(self, searched: Sequence[Term]) -> list[Term]:
         """Of the terms that a search ended with, those that are the program's own and stay in closed form."""
@@ -75,7 +88,7 @@ class Plan:
         if isinstance(output, tuple):
             return expectations.Weights(output[1], relation.axes.index(output[1]))
         batch_size = self.options.batch_size or int(np.clip(relation.entries // STEPS_A_SWEEP, *_BATCH_RANGE))
-        by_label = program.probe.varies_by_label(output)
+        by_label = self.probe.varies_by_label(output) or self.options.batch_size is not None
         if output == "present":
             return (
                 minibatches.SampledPresence(program, batch_size)
@@ -90,8 +103,8 @@ class Plan:
         relation, clusters = self.program.relation, self.program.clusters
         if isinstance(output, tuple):
             axis = relation.axes.index(output[1])
-            return Sticks(f"~{output[1]}_sticks", axis, torch.ones(clusters[axis] - 1, 2), self.seen.ranks)
-        by_label = self.program.probe.varies_by_label(output)
+            return Sticks(f"~{output[1]}_sticks", axis, torch.ones(clusters[axis] - 1, 2), self.seen.whole)
+        by_label = self.probe.varies_by_label(output)
         if output == "present" and by_label:
             priors = [GammaFactor(torch.ones(shape), torch.ones(shape)) for shape in (clusters, *zip(relation.shape))]
             return ActivityPresence(["~intensity", *(f"~{axis}_activity" for axis in relation.axes)], priors, self.seen)
@@ -127,6 +140,6 @@ class Plan:
             values = values.clone()
             for component, axis in itertools.product(values, range(len(relation.axes))):
                 sums = torch.stack([cells.sum_by(axis, component), cells.degrees(axis)])
-                total, count = self.seen.ranks.over_cells(axis, sums)
+                total, count = self.seen.whole.over_cells(axis, sums)
                 component -= cells.take(axis, total / (count + 5))
         return Embedder(self.seen, values, balanced=any(isinstance(term, ActivityPresence) for term in self.search))

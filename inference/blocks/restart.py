@@ -1,8 +1,6 @@
 """What is kept of one restart of a block model."""
 
-import math
-from collections.abc import Mapping
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass
 from functools import cached_property
 from typing import Any, Self
 
@@ -11,8 +9,8 @@ import torch
 from torch import Tensor
 
 from cobayes.inference.blocks.state import State
-from cobayes.inference.core import factors
-from cobayes.inference.core.options import Run
+from cobayes.inference.core.driver import Run
+from cobayes.inference.core.posterior import Posterior
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,23 +22,18 @@ class Restart:
     """
 
     responsibilities: dict[str, Tensor]
-    posterior: factors.Posterior
+    posterior: Posterior
     run: Run
     unmerged: "Restart | None" = None
 
     @classmethod
-    def of(cls, state: State, run: Run) -> Self:
+    def of(cls, state: State, run: Run, params: dict[str, Tensor]) -> Self:
         """What is kept of a state: on the CPU, and in float64."""
         responsibilities = {}
         for axis, shares in state.responsibilities.items():
             kept = shares.to("cpu", torch.float64)
             responsibilities[axis] = kept if shares.dtype == kept.dtype else kept.div_(kept.sum(1, keepdim=True))
-        return cls(responsibilities, factors.to_cpu(state.posterior), run)
-
-    @property
-    def bound(self) -> float:
-        """The last value of the objective."""
-        return self.run.history[-1] if self.run.history else -math.inf
+        return cls(responsibilities, Posterior(state.posterior, params).to("cpu"), run)
 
     @cached_property
     def occupied(self) -> dict[str, Tensor]:
@@ -68,15 +61,11 @@ class Restart:
         """What predictions average. The finer state counts twice."""
         return [self, self.unmerged, self.unmerged] if self.unmerged else [self]
 
-    def bound_to(self, sites: Mapping[str, Any]) -> Self:
-        """With each factor's transform restored; see `factors.bind`."""
-        return replace(self, posterior=factors.bind(self.posterior, sites))
-
     def pack(self) -> dict[str, Any]:
         """As names and arrays."""
         return {
             "responsibilities": self.responsibilities,
-            "posterior": factors.pack(self.posterior),
+            "posterior": self.posterior.pack(),
             "run": asdict(self.run),
             "unmerged": self.unmerged and self.unmerged.pack(),
         }
@@ -85,4 +74,4 @@ class Restart:
     def unpack(cls, packed: dict[str, Any]) -> Self:
         """The inverse of `pack`."""
         unmerged = packed["unmerged"] and cls.unpack(packed["unmerged"])
-        return cls(packed["responsibilities"], factors.unpack(packed["posterior"]), Run(**packed["run"]), unmerged)
+        return cls(packed["responsibilities"], Posterior.unpack(packed["posterior"]), Run(**packed["run"]), unmerged)

@@ -11,9 +11,9 @@ from torch import Tensor
 from cobayes.data import Relation
 from cobayes.inference.blocks.conjugate.terms import Term
 from cobayes.inference.blocks.sparse.tall import CACHED_ROWS
-from cobayes.inference.blocks.sparse.whole import ranks_of
-from cobayes.inference.core.factors import Posterior
-from cobayes.inference.core.options import DivergenceError
+from cobayes.inference.blocks.sparse.whole import whole_of
+from cobayes.inference.core.driver import DivergenceError
+from cobayes.inference.core.posterior import Factor
 
 _NEGLIGIBLE = 1e-12
 """Smaller responsibilities become 0: in float32 their products would be denormal, which is slow."""
@@ -28,8 +28,8 @@ def entropy_terms(chances: Tensor) -> Tensor:
     return chances.clamp(min=_NEGLIGIBLE).log_().mul_(chances).neg_()
 
 
-def _entropy(responsibilities: Tensor) -> float:
-    return sum(float(entropy_terms(rows).sum()) for rows in responsibilities.split(CACHED_ROWS))
+def _entropy(responsibilities: Tensor) -> Tensor:
+    return torch.stack([entropy_terms(rows).sum() for rows in responsibilities.split(CACHED_ROWS)]).double().sum()
 
 
 def normalise(scores: Tensor) -> Tensor:
@@ -43,7 +43,7 @@ class State:
 
     relation: Relation
     responsibilities: Mapping[str, Tensor]
-    posterior: Posterior
+    posterior: dict[str, Factor]
     terms: Sequence[Term]
     bound: float = -math.inf
 
@@ -58,7 +58,10 @@ class State:
             if owner == clustering:
                 for term in self.terms:
                     term.add_scores(scores, axis, shares, self.posterior)
-        return ranks_of(self.relation).over_cells(self.relation.axes.index(clustering), scores)
+        scores = whole_of(self.relation).over_cells(axis := self.relation.axes.index(clustering), scores)
+        for term in self.terms:
+            term.add_prior(scores, axis, self.posterior)
+        return scores
 
     def local_step(self, choose: Choice = lambda _, scores: normalise(scores)) -> dict[str, Tensor]:
         """New responsibilities, one clustering after another."""
@@ -67,19 +70,17 @@ class State:
             responsibilities[clustering] = choose(clustering, self.scores(clustering, responsibilities))
         return responsibilities
 
-    def global_step(self, responsibilities: Mapping[str, Tensor], posterior: Posterior | None = None) -> "State":
+    def global_step(
+        self, responsibilities: Mapping[str, Tensor], posterior: dict[str, Factor] | None = None
+    ) -> "State":
         """The state with these responsibilities and every term updated to them."""
         terms, shares = [copy.copy(term) for term in self.terms], self.shares(responsibilities)
         posterior = copy.copy(self.posterior if posterior is None else posterior)
-        ranks = ranks_of(self.relation)
-        try:
-            bound = sum(term.update(shares, posterior) for term in terms)
-        except torch.linalg.LinAlgError as error:
-            raise DivergenceError from error
+        whole = whole_of(self.relation)
+        bound = sum(term.update(shares, posterior) for term in terms)
         for clustering, each in responsibilities.items():
-            if ranks.speaks_for(self.relation.axes.index(clustering)):
-                bound += _entropy(each)
-        bound = float(ranks.total(torch.tensor(bound)))
+            bound += float(whole.over_labels(self.relation.axes.index(clustering), _entropy(each)))
+        bound = float(whole.agreed(torch.tensor(bound)))
         if not math.isfinite(bound):
             raise DivergenceError
         return State(self.relation, responsibilities, posterior, terms, bound)

@@ -56,14 +56,11 @@ def adjusted_rand_index(first: Any, second: Any) -> float:
     """
     if isinstance(first, pd.Series) and isinstance(second, pd.Series):
         first, second = first.align(second, join="inner")
-    left, right = (pd.factorize(np.asarray(each), use_na_sentinel=False)[0] for each in (first, second))
+    from sklearn.metrics import adjusted_rand_score  # it takes a second to import
 
-    def pairs(codes: np.ndarray) -> float:
-        return float(special.comb(np.unique(codes, return_counts=True)[1], 2).sum())
-
-    expected = pairs(left) * pairs(right) / max(1, math.comb(len(left), 2))
-    most = (pairs(left) + pairs(right)) / 2
-    return 1.0 if most == expected else (pairs(left * (right.max() + 1) + right) - expected) / (most - expected)
+    return float(
+        adjusted_rand_score(*(pd.factorize(np.asarray(each), use_na_sentinel=False)[0] for each in (first, second)))
+    )
 
 
 def pareto_k(log_weights: np.ndarray) -> float:

@@ -1,22 +1,17 @@
 """Building ArviZ's container, for ArviZ 0.23 and 1.x alike."""
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
-import torch
-
-from cobayes.data.core.errors import require_count, require_memory
 
 Variables = dict[str, tuple[Sequence[str], Any]]
-"""By name: the dimensions after (chain, draw), and the values."""
-
-
-def require_draws(draws: int, numbers: float, way_out: str) -> None:
-    """Check the number of draws, and that this many numbers for each of them fit in memory."""
-    require_count("draws", draws, 2)
-    require_memory(32.0 * draws * numbers, f"An export of {draws:,} draws", f"Lower draws, {way_out}")
+"""By name: the dimensions after (chain, draw), and one chain's values."""
+Groups = dict[str, Variables]
+_FIXED = ("prior", "observed_data")
+"""The groups that are taken from the first chain alone."""
 
 
 def coordinate(labels: Any) -> np.ndarray:
@@ -25,24 +20,18 @@ def coordinate(labels: Any) -> np.ndarray:
     return index.to_numpy() if index.dtype.kind in "iuf" else np.array([str(label) for label in index], dtype=object)
 
 
-def one_chain(variables: Variables) -> Variables:
-    """Add a chain dimension in front of the draws."""
-    return {name: (dims, values[None]) for name, (dims, values) in variables.items()}
-
-
-def to_arviz(groups: Mapping[str, Variables], coords: Mapping[str, Any], attrs: Mapping[str, Mapping[str, str]]) -> Any:
+def to_arviz(chains: Sequence[Groups], coords: Mapping[str, Any], attrs: Mapping[str, Mapping[str, str]]) -> Any:
     """An ``InferenceData`` on ArviZ 0.23, and a ``DataTree`` on 1.x. Empty groups are left out."""
     import arviz as az
     import xarray as xr
 
     datasets = {}
-    for group, variables in groups.items():
-        leading = () if group == "observed_data" else ("chain", "draw")
+    for group, variables in chains[0].items():
         arrays = {}
-        for name, (dims, values) in variables.items():
-            array = values.detach().numpy() if isinstance(values, torch.Tensor) else np.asarray(values)
-            named = [*leading, *dims]
-            arrays[name] = ([*named, *(f"{name}_dim_{at}" for at in range(array.ndim - len(named)))], np.array(array))
+        for name, (dims, _) in variables.items():
+            array = np.stack([np.asarray(chain[group][name][1]) for chain in chains[: 1 if group in _FIXED else None]])
+            array, named = (array[0], [*dims]) if group == "observed_data" else (array, ["chain", "draw", *dims])
+            arrays[name] = ([*named, *(f"{name}_dim_{at}" for at in range(array.ndim - len(named)))], array)
         if arrays:
             dataset = xr.Dataset(arrays, attrs={"inference_library": "cobayes", **attrs.get(group, {})})
             labels = {dim: coords.get(str(dim), np.arange(size)) for dim, size in dataset.sizes.items()}
@@ -51,3 +40,19 @@ def to_arviz(groups: Mapping[str, Variables], coords: Mapping[str, Any], attrs: 
             datasets[group] = dataset.rename({name: name.replace("/", "_") for name in slashed})
     tree = xr.DataTree.from_dict(datasets)
     return az.from_datatree(tree) if az.__version__.startswith("0.") else tree
+
+
+def mixing(exported: Any) -> tuple[float, float]:
+    """The largest split R-hat and the smallest effective sample size among the posterior's numbers that vary."""
+    import arviz as az
+
+    arrays = [each.to_numpy() for each in exported.posterior.data_vars.values()]
+    draws = np.concatenate([each.reshape(*each.shape[:2], -1) for each in arrays], axis=-1)
+    half = draws.shape[1] // 2
+    draws = draws[..., np.ptp(draws, axis=(0, 1)) > 1e-6 * np.abs(draws).max(axis=(0, 1))]
+    if not draws.size or half < 4:
+        return (1.0, math.inf) if half >= 4 else (math.nan, 0.0)
+    if len(draws) == 1:
+        draws = np.concatenate([draws[:, :half], draws[:, -half:]])
+    flat = to_arviz([{"posterior": {"all": ([], chain)}} for chain in draws], {}, {})
+    return float(az.rhat(flat)["all"].max()), float(az.ess(flat)["all"].min())

@@ -1,27 +1,58 @@
-"""What every fit has."""
+"""What every fit has: how it went, its intervals, its export to ArviZ, and saving."""
 
+import functools
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Concatenate, ParamSpec, Self, TypeVar
 
 import numpy as np
+import pyro
+import torch
+from torch import Tensor
 
-from cobayes.inference.core import storage
+from cobayes.data import InputError
+from cobayes.data.core.errors import listing, require_choice, require_count, require_memory, tails
+from cobayes.inference.core import export, storage
 from cobayes.inference.core.diagnosis import Diagnosis, Finding
-from cobayes.inference.core.options import Run
+from cobayes.inference.core.driver import Driver, Run
+from cobayes.inference.core.export import Groups
+from cobayes.inference.core.fingerprint import Fingerprint, changed_sites, fingerprint
+from cobayes.inference.core.learned import Learned
+from cobayes.inference.core.posterior import Posterior
 from cobayes.inference.core.specs import describe_model
+from cobayes.models.core.isolation import isolated
+from cobayes.models.core.tracing import Coordinates
+
+Arguments = ParamSpec("Arguments")
+Answer = TypeVar("Answer")
+Chain = TypeVar("Chain")
+_R_HAT, _EFFECTIVE_DRAWS = 1.05, 100
+
+
+def question(method: Callable[Concatenate[Any, Arguments], Answer]) -> Callable[Concatenate[Any, Arguments], Answer]:
+    """Makes a fit's method safe from any thread, and gives it the same answer each time."""
+
+    @functools.wraps(method)
+    def ask(fit: Any, /, *args: Arguments.args, **kwargs: Arguments.kwargs) -> Answer:
+        with isolated(fit.seed), torch.no_grad():
+            return method(fit, *args, **kwargs)
+
+    return ask
 
 
 @dataclass(eq=False, repr=False)
-class Fit:
+class Fit(ABC):
     """A fitted model. It owns its parameters and a private copy of the model.
 
     Attributes
     ----------
     model, data
         What was fitted, and to what.
-    method : {"vb", "svi", "map"}
-        What ran: closed-form variational Bayes, gradient SVI (for at least one site), or MAP.
+    method : {"vb", "svi", "map", "mcmc"}
+        What ran: closed-form variational Bayes, gradient SVI (for at least one site), a point estimate, or a
+        sampler of your own.
     seed : int
     """
 
@@ -32,10 +63,57 @@ class Fit:
 
     kind: ClassVar[str]
 
+    @classmethod
+    @abstractmethod
+    def fit(cls, model: Any, data: Any, driver: Driver) -> Self:
+        """How this family is fitted. Call `cobayes.inference.fit`, which checks the arguments."""
+
+    @classmethod
+    @abstractmethod
+    def _program_of(cls, model: Any, data: Any) -> Callable[[], Any]:
+        """The program whose latent sites a user's own inference must cover."""
+
+    @classmethod
+    @abstractmethod
+    def _of_draws(
+        cls, model: Any, data: Any, chains: list[Posterior], others: list[Any], method: str, seed: int
+    ) -> Self:
+        """The fit with these posteriors. ``others`` has each chain's draws of any further sites."""
+
     @property
+    @abstractmethod
     def runs(self) -> list[Run]:
         """How each restart went, best first."""
-        raise NotImplementedError
+
+    @property
+    @abstractmethod
+    def _posteriors(self) -> list[Posterior]:
+        """Every posterior that the fit holds, best first."""
+
+    @abstractmethod
+    def _witness(self) -> None:
+        """A program that shows, in its sites, all that the answers rest on. It needs nothing that a file leaves out."""
+
+    @abstractmethod
+    def _kept_sites(self) -> Mapping[str, Coordinates]:
+        """The sites that a posterior of this model holds."""
+
+    @abstractmethod
+    def _findings(self) -> list[Finding]:
+        """The family's own part of `diagnose`."""
+
+    @abstractmethod
+    def _pack(self, include_data: bool) -> dict[str, Any]:
+        """The family's own part of a file."""
+
+    @classmethod
+    @abstractmethod
+    def _unpack(cls, model: Any, state: dict[str, Any]) -> Self:
+        """The inverse of `_pack`."""
+
+    @abstractmethod
+    def to_arviz(self, *, draws: int = 500) -> Any:
+        """Export to ArviZ."""
 
     @property
     def history(self) -> np.ndarray:
@@ -47,12 +125,56 @@ class Fit:
         """Whether the best restart stopped by its own rule, and nothing was interrupted."""
         return self.runs[0].converged and not any(run.interrupted for run in self.runs)
 
+    @question
+    def param(self, name: str) -> Tensor:
+        """The trained value of one of the program's ``pyro.param``s, or of a module's, as ``"module$$$weight"``."""
+        require_choice("name", name, self._posteriors[0].params)
+        with self._learned(self._posteriors[0]).active():
+            return pyro.get_param_store()[name].detach().clone()
+
+    def _learned(self, posterior: Posterior) -> Learned:
+        with isolated(0):
+            return Learned(self.model, self._witness, posterior.params)
+
+    def _ends(self, level: float) -> tuple[float, float] | None:
+        """The probabilities at the ends of an interval, or None for a fit that has no spread."""
+        ends = tails(level)
+        return None if self.method == "map" else ends
+
+    @staticmethod
+    def _interval(mean: Any, ends: Any = None) -> tuple[np.ndarray, np.ndarray]:
+        """An interval, stretched to hold the mean, which one of whole counts can miss. Without ``ends`` it is empty."""
+        low, high = (np.nan, np.nan) if ends is None else np.asarray(ends)
+        return np.minimum(low, np.asarray(mean)), np.maximum(high, np.asarray(mean))
+
+    def _to_arviz(
+        self,
+        draws: int,
+        size: float,
+        chains: Sequence[Chain],
+        groups: Callable[[Chain, int], Groups],
+        coords: Any,
+        attrs: Any,
+    ) -> Any:
+        """``groups(chain, draws)`` gives a chain's variables, about ``size`` numbers a draw, and may add coords."""
+        require_count("draws", draws, 2)
+        if self.method == "mcmc":  # a repeated draw would spoil R-hat and the effective sample size
+            draws = min(draws, self._posteriors[0].stored_draws or draws)
+        require_memory(
+            32.0 * draws * size * len(chains), f"An export of {draws:,} draws", "Lower draws, or select less"
+        )
+        return export.to_arviz([groups(chain, draws) for chain in chains], coords, attrs)
+
+    @question
     def diagnose(self) -> Diagnosis:
         """Whether this fit can be trusted, in plain words, and what to do if not."""
-        return Diagnosis([self._convergence(), *self._findings()])
+        return Diagnosis([self._mixing() if self.method == "mcmc" else self._convergence(), *self._findings()])
 
     def _convergence(self) -> Finding:
         done, total = sum(run.converged for run in self.runs), len(self.runs)
+        if self.runs[0].external:
+            text = "The guide was trained by your own loop, so only its losses can tell whether it converged."
+            return Finding("convergence", None, text, {"converged": None})
         if self.converged:
             starts = f" ({done} of {total} restarts did)" if total > 1 else ""
             return Finding("convergence", True, f"The fit converged{starts}.", {"converged": True})
@@ -60,24 +182,48 @@ class Fit:
         advice = "Continue it with fit(model, data, init=result), or raise max_steps."
         return Finding("convergence", False, f"The fit {why}. {advice}", {"converged": False})
 
-    def _findings(self) -> list[Finding]:
-        raise NotImplementedError
+    def _all_chains(self) -> Any:
+        """An export whose posterior means the same in every chain."""
+        return self.to_arviz()
 
+    def _mixing(self) -> Finding:
+        r_hat, size = export.mixing(self._all_chains())
+        ok = not r_hat > _R_HAT and not size < _EFFECTIVE_DRAWS
+        text = f"In the export, R-hat is at most {r_hat:.2f}, and the effective sample size at least {size:.0f}."
+        advice = "" if ok else " The chains have not mixed well enough: run them for longer."
+        return Finding("convergence", ok, text + advice, {"converged": ok, "r_hat": r_hat, "ess": size})
+
+    def _fingerprint(self) -> Fingerprint:
+        with isolated(0), torch.no_grad(), self._learned(self._posteriors[0]).active():
+            return fingerprint(self._witness, self._posteriors[0].means())
+
+    @question
     def save(self, path: str | Path, *, include_data: bool = False) -> None:
         """Write one netCDF file, which `load` opens. An earlier file is replaced only once the new one is whole.
 
         Individual records are left out unless ``include_data`` is true. A block model keeps the entries that it has.
         """
         header = {"kind": self.kind, "model": describe_model(self.model), "method": self.method, "seed": self.seed}
-        storage.write(path, header | self._pack(include_data))
-
-    def _pack(self, include_data: bool) -> dict[str, Any]:
-        raise NotImplementedError
+        storage.write(path, header | {"fingerprint": self._fingerprint()} | self._pack(include_data))
 
     @classmethod
-    def _unpack(cls, model: Any, state: dict[str, Any]) -> Self:
-        raise NotImplementedError
+    def _open(cls, model: Any, state: dict[str, Any]) -> Self:
+        """The fit that a file holds, if this model is the one that was fitted."""
+        result = cls._unpack(model, state)
+        sites = result._kept_sites()
+        if set(sites) != set(result._posteriors[0]):
+            raise InputError(
+                f"The fit has the sites {sorted(result._posteriors[0])}, but this model has {sorted(sites)}."
+            )
+        for posterior in result._posteriors:
+            posterior.bind(sites)
+        if "fingerprint" in state and (changed := changed_sites(state["fingerprint"], result._fingerprint())):
+            raise InputError(
+                f"This {type(model).__name__} is not the program that was fitted: it differs at {listing(changed)}. "
+                f"Undo the edit, or fit again. The fitted one was:\n{state['model']['printed']}"
+            )
+        return result
 
     def __repr__(self) -> str:
-        state = "converged" if self.converged else "not converged"
+        state = "in your own run" if self.runs[0].external else "converged" if self.converged else "not converged"
         return f"<{type(self.model).__name__} fitted by {self.method}, {state}, to {self.data!r}>"

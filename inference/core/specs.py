@@ -15,8 +15,9 @@ class _OwnCodeError(Exception):
     """A setting is the user's own class or function."""
 
 
-def _shipped(name: str) -> Any:
-    if name in models.__all__:
+def _shipped(name: str, is_prior: bool = False) -> Any:
+    """Pyro and cobayes both have a ``StudentT``, a ``Poisson`` and others."""
+    if name in models.__all__ and not is_prior:
         return getattr(models, name)
     kind = getattr(dist, name, None)
     return kind if isinstance(kind, type) and issubclass(kind, dist.Distribution) else None
@@ -30,7 +31,8 @@ def _describe(value: Any) -> Any:
     if isinstance(value, Mapping):
         return {"mapping": {key: _describe(part) for key, part in value.items()}}
     name = type(value).__name__
-    if _shipped(name) is not type(value):
+    is_prior = _shipped(name, True) is type(value)
+    if not is_prior and _shipped(name) is not type(value):
         raise _OwnCodeError(name)
     if isinstance(value, Configurable):
         extra = [key for key in vars(value) if key not in value.setting_names() and not key.startswith("_")]
@@ -43,7 +45,7 @@ def _describe(value: Any) -> Any:
         raise _OwnCodeError(name)
     else:
         settings = arguments(value)
-    return {"class": name, "settings": {key: _describe(part) for key, part in settings.items()}}
+    return {"class": name, "is_prior": is_prior, "settings": {key: _describe(part) for key, part in settings.items()}}
 
 
 def describe_model(model: Configurable) -> dict[str, Any]:
@@ -67,4 +69,6 @@ def rebuild(spec: Any) -> Any:
         return spec
     if "mapping" in spec:
         return {key: rebuild(part) for key, part in spec["mapping"].items()}
-    return _shipped(spec["class"])(**{key: rebuild(part) for key, part in spec["settings"].items()})
+    return _shipped(spec["class"], spec.get("is_prior", False))(
+        **{key: rebuild(part) for key, part in spec["settings"].items()}
+    )

@@ -17,8 +17,7 @@ import torch
 
 from cobayes.data import InputError
 from cobayes.data.core.atomic import replacing
-
-FORMAT_VERSION = 1
+from cobayes.inference.core.migrations import FORMAT_VERSION, migrate
 
 
 class _Encoder:
@@ -132,7 +131,7 @@ def write(path: str | Path, state: dict[str, Any]) -> None:
 
 
 def read(path: str | Path) -> dict[str, Any]:
-    """Read a structure back."""
+    """Read a structure back, as the current format would have written it."""
     if not Path(path).is_file():
         raise InputError(f"{path} is not a file. A saved fit is the one file that save() wrote, such as fit.nc.")
     try:
@@ -145,7 +144,7 @@ def read(path: str | Path) -> dict[str, Any]:
                     f"{path} has format version {version}, newer than the {FORMAT_VERSION} that this cobayes reads. "
                     "Upgrade cobayes to open it."
                 )
-            return _decode(json.loads(file.variables["manifest"][...].tobytes()), file)
+            return migrate(_decode(json.loads(file.variables["manifest"][...].tobytes()), file), version)
     except InputError:
         raise
     except (OSError, KeyError, ValueError, RuntimeError, TypeError) as error:

@@ -1,157 +1,189 @@
-"""Gradient steps through ``pyro.infer.SVI``, with the default guide and optimiser or the user's."""
+"""Gradient steps on Pyro's ELBO, with the default guide and optimiser or the user's."""
 
 import copy
-import inspect
 import math
-from collections.abc import Callable, Collection, Mapping
-from contextlib import suppress
+from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import nullcontext
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import pyro
 import torch
 from pyro import poutine
-from pyro.infer.autoguide import AutoGuide, init_to_median, init_to_value
-from pyro.infer.autoguide.initialization import InitMessenger
-from torch import Tensor
+from pyro.infer.autoguide import AutoLaplaceApproximation
+from pyro.optim import PyroLRScheduler
+from torch import Tensor, nn
+from torch.optim.lr_scheduler import ReduceLROnPlateau
 
 from cobayes.data import InputError
-from cobayes.inference.core.elbo import MeanFieldELBO
-from cobayes.inference.core.factors import DrawsFactor, FreeFactor, Posterior
-from cobayes.inference.core.optimisers import Adam
-from cobayes.inference.core.options import DivergenceError, Options, Run
-from cobayes.models.core.mean_field import Coordinates, MeanField, latent_sites
+from cobayes.inference.core.driver import Driver, Options, Run
+from cobayes.inference.core.guides import KEPT_DRAWS, guide_draws, private_guide, with_spread
+from cobayes.inference.core.learned import Learned
+from cobayes.inference.core.posterior import DrawsFactor, Factor, FreeFactor, Posterior
+from cobayes.models.core.distributions import tensor
+from cobayes.models.core.mean_field import MeanField, Rows
+from cobayes.models.core.tracing import Coordinates, is_latent, typical_values
 
-KEPT_DRAWS = 500
-"""How many draws of a user's guide a fit keeps."""
-
-
-def user_guide(given: Any, program: Callable[[Any], Any], start: Mapping[str, Tensor]) -> Any:
-    """A private guide for ``program`` from an autoguide (class, instance or factory) or a function of the data."""
-    if isinstance(given, type):
-        if "init_loc_fn" not in inspect.signature(given).parameters:
-            return given(program)
-        return given(program, init_loc_fn=init_to_value(values=dict(start), fallback=init_to_median))
-    if isinstance(given, AutoGuide):
-        if given.prototype_trace is not None:
-            raise InputError("This guide has already been run. Pass a fresh one, or its class: guide=AutoNormal.")
-        return _aimed_at(copy.deepcopy(given), program)
-    if not callable(given):
-        raise InputError(f"guide must be an autoguide class such as AutoNormal, or a function, not {given!r}.")
-    # Only a call tells a factory from a guide. A guide that fails on a model reports its own errors at the first step.
-    with suppress(Exception), poutine.block(), pyro.get_param_store().scope():
-        if callable(built := given(program)):
-            return built
-    return given
+_SLOWDOWNS = 3
 
 
-def _aimed_at(guide: Any, program: Callable[[Any], Any]) -> Any:
-    if isinstance(guide, torch.nn.ModuleList):
-        raise InputError("Pass an AutoGuideList as a function that builds it from a model: guide=lambda model: ...")
-    # An autoguide offers no way to change its model, which it keeps in a tuple.
-    guide._model = (InitMessenger(getattr(guide, "init_loc_fn", init_to_median))(program),)
-    return guide
+Pace = Callable[[str, Tensor], dict[str, Any]]
+"""Gives Adam's settings for a parameter, from its name and itself."""
+
+
+def _adams(params: Mapping[str, Tensor], pace: Pace) -> list[torch.optim.Optimizer]:
+    """One optimiser for all parameters with the same settings. A sparse gradient moves only the rows that it names."""
+    groups: dict[tuple[Any, ...], list[Tensor]] = {}
+    for name, param in params.items():
+        groups.setdefault((param.grad is not None and param.grad.is_sparse, *pace(name, param).items()), []).append(
+            param
+        )
+    return [
+        torch.optim.SparseAdam(group, **dict(settings))
+        if sparse
+        else torch.optim.Adam(group, fused=True, **dict(settings))
+        for (sparse, *settings), group in groups.items()
+    ]
+
+
+def continued(sites: Mapping[str, Coordinates], earlier: Mapping[str, Factor]) -> tuple[dict[str, Coordinates], Any]:
+    """The sites that an earlier posterior fits, centred on it, and the standard deviations that it has for them."""
+    centred = {
+        name: replace(site, centre=site.transform.inv(mean))
+        for name, site in sites.items()
+        if name in earlier and site.can_be(mean := tensor(earlier[name].mean))
+    }
+    factors = {name: earlier[name] for name in centred}
+    return centred, {name: each.scale for name, each in factors.items() if isinstance(each, FreeFactor)}
 
 
 class Stepper:
-    """SVI on the given latent sites of ``program(data)``, slowing down each time the objective levels off.
+    """SVI on some latent sites of ``program(data)`` and on what it learns, slowing down when the objective levels off.
 
-    A MAP fit takes a point for each site but the ``local`` ones, which it averages over.
+    Parameters
+    ----------
+    rate, pace
+        The default optimiser's first learning rate, or all of its settings.
+    rows : Rows, optional
+        A plate from which each step takes the next ``batch`` of ``options.batch_size`` rows, an epoch at a time.
+    averaged : collection of str
+        The sites that even a MAP fit averages over.
+    extra_guide, loss
+        For discrete sites.
+    start
+        Passed to the default guide.
     """
-
-    SLOWDOWNS = 3
 
     def __init__(
         self,
         program: Callable[[Any], Any],
         data: Any,
-        sites: dict[str, Coordinates],
+        sites: Mapping[str, Coordinates],
         options: Options,
+        learned: Learned | None,
         *,
         rate: float = 0.1,
-        spread: float = 0.1,
+        pace: Pace | None = None,
+        rows: Rows | None = None,
+        averaged: Collection[str] = (),
         extra_guide: Callable[[Any], Any] | None = None,
         loss: Any = None,
-        local: Collection[str] = (),
+        **start: Any,
     ) -> None:
-        self.data, self.sites = data, sites
-        self.guide: Any = MeanField(
-            sites, points=set(sites) - set(local) if options.method == "map" else (), spread=spread
-        )
+        self.data, self.sites, self._learned = data, sites, learned
+        self.batch: Tensor | None = None
+        self._batches = self._epochs(rows, options.batch_size)
+        points = set(sites) - set(averaged) if options.method == "map" else ()
+        self.guide: Any = MeanField(sites, points=points, rows=rows, **start)
         if options.guide is not None and sites:
-            start = {name: site.transform(site.centre) for name, site in sites.items()}
-            self.guide = self._restricted(
-                user_guide(options.guide, poutine.block(program, hide_fn=self._is_foreign), start)
+            self.guide = private_guide(
+                options.guide, poutine.block(program, hide_fn=self._is_foreign), typical_values(sites)
             )
-        if loss is None and extra_guide is None and isinstance(self.guide, MeanField):
-            loss = MeanFieldELBO(self.guide)
-        # A short memory, since the first gradients are far larger than the later ones.
-        self.optimiser = Adam(rate, betas=(0.8, 0.95)) if options.optim is None else copy.deepcopy(options.optim)
+            if missing := set(sites) - set(guide_draws(self.guide, data, 1)):
+                raise InputError(f"The guide has no site for {sorted(missing)}. It must cover {list(sites)}.")
+            if extra_guide is not None and isinstance(self.guide, AutoLaplaceApproximation):
+                raise InputError(
+                    "A Laplace approximation cannot see the assignments of a dense program. Use AutoNormal."
+                )
 
         def guide(data: Any) -> None:
-            self.guide(data)
+            if isinstance(self.guide, MeanField):
+                self.guide(data, self.batch)
+            else:
+                poutine.block(self.guide, hide_fn=self._is_foreign)(data)
             if extra_guide is not None:
                 extra_guide(data)
 
-        self._svi = pyro.infer.SVI(program, guide, self.optimiser, loss or pyro.infer.Trace_ELBO())
-        self._best, self.stalls = -math.inf, 0
+        def default_pace(name: str, param: Tensor) -> dict[str, Any]:
+            is_weight = learned is not None and name in learned.tensors and isinstance(param, nn.Parameter)
+            # A short memory, since the first gradients are far larger than the later ones.
+            return {"lr": rate / 5 if is_weight else rate, "betas": (0.8, 0.95)}
+
+        self._pace, self._users = pace or default_pace, copy.deepcopy(options.optim)
+        self.optimisers: list[torch.optim.Optimizer] = []
+        self._gradient = partial((loss or pyro.infer.Trace_ELBO()).loss_and_grads, program, guide, data)
+        self._best, self._stalls = -math.inf, 0
+
+    @staticmethod
+    def _epochs(rows: Rows | None, size: int | None) -> Iterator[Tensor | None]:
+        while True:
+            yield from torch.randperm(rows.count).split(size) if rows and size else [None]
 
     def _is_foreign(self, site: Any) -> bool:
-        latent = site["type"] == "sample" and not site["is_observed"] and not poutine.util.site_is_subsample(site)
-        return latent and site["name"] not in self.sites and not site["infer"].get("is_auxiliary")
+        return is_latent(site) and site["name"] not in self.sites and not site["infer"].get("is_auxiliary")
 
-    def _restricted(self, guide: Any) -> Any:
-        restricted = poutine.block(guide, hide_fn=self._is_foreign)
-        with poutine.block():
-            covered = dict(latent_sites(poutine.trace(restricted).get_trace(self.data)))
-        missing = [name for name in self.sites if name not in covered]
-        if missing:
-            raise InputError(f"The guide has no site for {missing}. It must cover {list(self.sites)}.")
-        return restricted
+    def step(self) -> float:
+        """Take a step, and return its objective. A user's scheduler takes one too."""
+        self.batch = next(self._batches)
+        with self._learned.training() if self._learned else nullcontext(), torch.enable_grad():
+            loss = float(self._gradient())
+        self.batch, params = None, dict(pyro.get_param_store().named_parameters())
+        if self._users is None:
+            self.optimisers = self.optimisers or _adams(params, self._pace)
+            for each in self.optimisers:
+                each.step()
+        else:
+            self._users([param for param in params.values() if param.grad is not None])
+            if isinstance(self._users, PyroLRScheduler):
+                self._users.step(*[loss] * (self._users.pt_scheduler_constructor is ReduceLROnPlateau))
+        for param in params.values():
+            param.grad = None
+        return -loss
 
-    def step(self, count: int = 1) -> float:
-        """Take steps, and return the mean of their objectives."""
-        try:
-            objective = -sum(self._svi.step(self.data) for _ in range(count)) / count
-        except torch.linalg.LinAlgError as error:
-            raise DivergenceError from error
-        if not math.isfinite(objective):
-            raise DivergenceError
-        return objective
+    def judge(self, objective: float, least_gain: float) -> bool:
+        """Slow down if a round gained too little, and say if even the slowest steps gain nothing.
 
-    def judge(self, objective: float, least_gain: float) -> None:
-        """Slow down if a round of steps gained too little."""
-        if objective < self._best + least_gain:
-            self.stalls += 1
-            if isinstance(self.optimiser, Adam):
-                self.optimiser.rate *= 0.4
+        A user's optimiser keeps its own pace, and gets longer.
+        """
+        enough = _SLOWDOWNS * (1 if self._users is None else 2)
+        if objective < self._best + least_gain and self._stalls <= enough:
+            self._stalls += 1
+            for each in self.optimisers:
+                each.param_groups[0]["lr"] *= 0.4
         self._best = max(self._best, objective)
+        return self._stalls > enough
 
-    @property
-    def converged(self) -> bool:
-        """Whether even the slowest steps gain nothing. A user's optimiser keeps its pace, and gets longer."""
-        return self.stalls > self.SLOWDOWNS * (1 if isinstance(self.optimiser, Adam) else 2)
+    def climb(self, driver: Driver, least_gain: float, warm_up: int = 0) -> Run:
+        """Rounds of steps until they level off. The first ``warm_up`` rounds keep full pace."""
+        return driver.climb(
+            self.step,
+            lambda run: self.judge(run.objective, least_gain if len(run.history) > warm_up else -math.inf),
+            max_steps=5000,
+            round_size=25,
+        )
 
-    def run(self, options: Options, least_gain: float, max_steps: int, round_size: int = 25, warm_up: int = 0) -> Run:
-        """Take rounds of steps until they converge, run out or are interrupted. The ``warm_up`` keeps full pace."""
-        run, left = Run(), options.max_steps or max_steps
-        try:
-            while left > 0 and not self.converged:
-                count = min(round_size, left)
-                run.history.append(self.step(count))
-                self.judge(run.history[-1], least_gain if len(run.history) > warm_up else -math.inf)
-                options.progress.advance(run.history[-1], count)
-                left -= count
-        except KeyboardInterrupt:
-            run.interrupted = True
-        run.converged = self.converged
-        return run
-
-    def posterior(self, draws: int = KEPT_DRAWS) -> Posterior:
-        """The guide as it stands."""
-        with torch.no_grad(), poutine.block():
-            if isinstance(self.guide, MeanField):
-                return {
-                    name: FreeFactor(*pair, self.sites[name].transform) for name, pair in self.guide.moments().items()
+    def factors(self, draws: int | None = None) -> dict[str, Factor]:
+        """The guide as it stands. A user's gives this many quick ``draws``, or else those that a fit keeps."""
+        if isinstance(self.guide, MeanField):
+            with poutine.block():
+                moments = {
+                    name: [each.detach().clone() for each in pair] for name, pair in self.guide.moments().items()
                 }
-            traces = [poutine.trace(self.guide).get_trace(self.data) for _ in range(draws)]
-            return {name: DrawsFactor(torch.stack([t.nodes[name]["value"] for t in traces], -1)) for name in self.sites}
+            return {name: FreeFactor(loc, scale, self.sites[name].transform) for name, (loc, scale) in moments.items()}
+        drawn = guide_draws(self.guide if draws else with_spread(self.guide, self.data), self.data, draws or KEPT_DRAWS)
+        return {name: DrawsFactor.of(drawn[name]) for name in self.sites}
+
+    def posterior(self) -> Posterior:
+        """What a fit keeps."""
+        return Posterior(self.factors(), self._learned.values() if self._learned else {}).to("cpu")

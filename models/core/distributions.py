@@ -43,6 +43,13 @@ def base_of(distribution: Any) -> Any:
     return distribution
 
 
+def unmasked(distribution: Any) -> Any:
+    """A distribution without the masks that say which of its cells were observed."""
+    if isinstance(distribution, dist.Independent):
+        return unmasked(distribution.base_dist).to_event(distribution.reinterpreted_batch_ndims)
+    return unmasked(distribution.base_dist) if isinstance(distribution, dist.MaskedDistribution) else distribution
+
+
 def is_real(support: Any) -> bool:
     """Whether a support is the whole real line in every component."""
     while isinstance(support, constraints.independent):
@@ -173,20 +180,21 @@ class PartlyObserved(dist.TorchDistribution):
             self if tuple(batch_shape) == tuple(self.batch_shape) else PartlyObserved(_expand(self.base, batch_shape))
         )
 
-    def _vector(self, value: Tensor) -> Tensor:
+    def as_vector(self, value: Tensor) -> Tensor:
+        """With a last dimension of components, which a scalar distribution lacks."""
         return value if self.base.event_shape else value.unsqueeze(-1)
 
     @property
     def mean(self) -> Tensor:
-        return self._vector(self.base.mean)
+        return self.as_vector(self.base.mean)
 
     def sample(self, sample_shape: Any = ()) -> Tensor:
-        return self._vector(self.base.sample(sample_shape))
+        return self.as_vector(self.base.sample(sample_shape)).double()
 
     def log_prob(self, value: Tensor) -> Tensor:
         base = self.base
         if isinstance(base, Shifted):
-            base, value = base.base, value - self._vector(base.shift)
+            base, value = base.base, value - self.as_vector(base.shift)
         blank = value.isnan()
         if not blank.any():
             return base.log_prob(value if base.event_shape else value[..., 0])

@@ -1,24 +1,28 @@
 """Running Pyro code without touching the user's param store, random streams or defaults."""
 
+import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from typing import Any
 
 import pyro
 import torch
 from torch.distributions import Distribution
 
+_LOCK = threading.RLock()
+"""Pyro's handlers and param store, and torch's default dtype and random stream, belong to the whole process."""
+
 
 @contextmanager
 def isolated(seed: int, device: str | torch.device = "cpu") -> Iterator[None]:
-    """A private param store and random stream, with float64 as the default and argument checks off.
+    """One thread at a time, with a private param store and random stream, float64 as the default and no checks.
 
-    The checks are made once, on the data and the priors; repeated at every step they would cost more than the step.
+    Arguments are checked once, on the data and the priors; at every step that would cost more than the step.
     """
     target = torch.device(device)
-    dtype, checks = torch.get_default_dtype(), Distribution._validate_args
-    with ExitStack() as stack:
-        stack.callback(Distribution.set_default_validate_args, checks)
-        stack.callback(torch.set_default_dtype, dtype)
+    with _LOCK, ExitStack() as stack:
+        stack.callback(Distribution.set_default_validate_args, Distribution._validate_args)
+        stack.callback(torch.set_default_dtype, torch.get_default_dtype())
         stack.enter_context(torch.random.fork_rng(devices=[target] if target.type == "cuda" else []))
         stack.enter_context(pyro.get_param_store().scope())
         stack.enter_context(pyro.validation_enabled(False))
@@ -32,3 +36,9 @@ def isolated(seed: int, device: str | torch.device = "cpu") -> Iterator[None]:
             with torch.cuda.device(target):
                 torch.cuda.manual_seed(seed)
         yield
+
+
+def users_params() -> dict[str, Any]:
+    """The param store as the user has left it, never that of another thread's fit."""
+    with _LOCK:
+        return pyro.get_param_store().get_state()

@@ -1,32 +1,31 @@
 """Showing a program's priors, and holding its sites at given values."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import torch
-from pyro import poutine
 from torch import Tensor
 
 from cobayes.data import InputError
 from cobayes.models.core.isolation import isolated
-from cobayes.models.core.mean_field import find_coordinates, latent_sites
 from cobayes.models.core.settings import describe
+from cobayes.models.core.tracing import find_coordinates, latent_sites, trace_of, typical_values
 
 
 def prior_table(program: Callable[[], Any]) -> pd.Series:
     """Each latent site's prior, with the sites that it depends on at typical values."""
     with isolated(0):
-        values = {name: site.transform(site.centre) for name, site in find_coordinates(program).items()}
-        trace = poutine.trace(poutine.condition(program, values)).get_trace()
+        values = typical_values(find_coordinates(program))
+        trace = trace_of(program, values)
         return pd.Series({name: describe(trace.nodes[name]["fn"]) for name in values}, name="prior")
 
 
-def hold(given: Mapping[str, Any] | None) -> dict[str, Tensor]:
-    """Values for ``poutine.condition``: whole numbers for assignments, and floats for the rest."""
+def hold(given: Mapping[str, Any] | None, assignments: Collection[str] = ()) -> dict[str, Tensor]:
+    """Values for ``poutine.condition``: whole numbers for ``assignments``, and floats for the rest."""
     return {
-        name: torch.tensor(np.asarray(value), dtype=torch.long if name.endswith("_cluster") else torch.float64)
+        name: torch.tensor(np.asarray(value), dtype=torch.long if name in assignments else torch.float64)
         for name, value in (given or {}).items()
     }
 

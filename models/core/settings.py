@@ -2,6 +2,7 @@
 
 import copy
 import inspect
+from abc import ABC
 from typing import Any, Self, dataclass_transform
 
 import torch
@@ -12,7 +13,7 @@ from cobayes.models.core.distributions import as_double, base_of
 
 
 @dataclass_transform(kw_only_default=True)
-class Configurable:
+class Configurable(ABC):  # noqa: B024 (its subclasses state the abstract methods)
     """Every annotated class attribute is a keyword argument, and its value there is the default.
 
     Unlike with a dataclass, a subclass changes a default by plain assignment.
@@ -51,11 +52,11 @@ class Configurable:
         """A private copy, on the current device, without anything that an earlier use has built."""
         other = copy.copy(self)
         vars(other).pop("_networks", None)
-        for name, value in vars(other).items():
-            vars(other)[name] = _private(value)
+        modules = dict(inspect.getmembers_static(other, lambda value: isinstance(value, torch.nn.Module)))
+        vars(other).update({name: _private(value) for name, value in (modules | vars(other)).items()})
         return other
 
-    def validate(self) -> None:
+    def validate(self) -> None:  # noqa: B027
         """Raise `InputError` for a setting that cannot be used."""
 
     def __repr__(self) -> str:
@@ -66,7 +67,18 @@ class Configurable:
 def _private(value: Any) -> Any:
     if isinstance(value, Configurable):
         return value.fresh()
-    return as_double(value if isinstance(value, Distribution) else copy.deepcopy(value))
+    value = as_double(value if isinstance(value, Distribution) else copy.deepcopy(value))
+    if isinstance(value, torch.nn.Module):
+        if _in_own_precision not in value._forward_pre_hooks.values():
+            value.register_forward_pre_hook(_in_own_precision)
+        return value.to(torch.get_default_device()).eval()
+    return value
+
+
+def _in_own_precision(module: torch.nn.Module, inputs: tuple[Any, ...]) -> tuple[Any, ...]:
+    """Programs run in float64, and a user's module was most likely built in float32."""
+    dtype = next((each.dtype for each in module.parameters()), torch.float64)
+    return tuple(each.to(dtype) if torch.is_tensor(each) and each.is_floating_point() else each for each in inputs)
 
 
 def describe(value: Any) -> str:

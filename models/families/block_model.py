@@ -1,6 +1,7 @@
 """What all block models share: the dense Pyro program that composes a story, its guide, and simulation."""
 
 import math
+from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
@@ -19,10 +20,11 @@ from cobayes.data import InputError, Relation
 from cobayes.data.core.errors import require_count, require_memory
 from cobayes.models.core.distributions import PartlyObserved, require_prior, tensor
 from cobayes.models.core.isolation import isolated
-from cobayes.models.core.mean_field import MeanField, find_coordinates, latent_sites
+from cobayes.models.core.mean_field import MeanField
 from cobayes.models.core.priors import hold, prior_table, require_sites
 from cobayes.models.core.settings import Configurable
 from cobayes.models.core.simulation import Simulation
+from cobayes.models.core.tracing import Coordinates, find_coordinates, latent_sites, source_digest
 from cobayes.models.families.blocks import Cell, CellParameters, Globals, open_grid
 
 
@@ -35,13 +37,13 @@ class BlockModel(Configurable):
     predicts_unmerged: ClassVar[bool] = False
     """Whether predictions also average each restart's finer clusters, from before any were merged."""
 
+    @abstractmethod
     def sample_globals(self, relation: Relation) -> Globals:
         """Sample the clusters' shares, the blocks' parameters and any per-label parameters."""
-        raise NotImplementedError
 
+    @abstractmethod
     def cell(self, at: CellParameters) -> Cell:
         """The distribution of cells, given the parameters that govern them."""
-        raise NotImplementedError
 
     def validate(self) -> None:
         require_prior("concentration", self.concentration, constraints.positive, number=True)
@@ -85,8 +87,7 @@ class BlockModel(Configurable):
 
     def guide(self, relation: Relation) -> None:
         """A mean-field guide for `model`. Under ``TraceEnum_ELBO`` the assignments are summed out exactly."""
-        sites = find_coordinates(lambda: self.sample_globals(relation))
-        MeanField(sites)()
+        MeanField(continuous_sites(self, relation))()
         plates = label_plates(relation)
         for axis in relation.clusterings:
             size = self.truncation(relation, axis)
@@ -124,11 +125,11 @@ class BlockModel(Configurable):
         """
         template = like if isinstance(like, Relation) else _template(like, values)
         with isolated(seed):
-            held = hold(given)
+            held = hold(given, [f"{axis}_cluster" for axis in template.clusterings])
             for axis, position in zip(template.axes, open_grid(template.shape), strict=True):
                 if f"{axis}_cluster" in held:
                     held[f"{axis}_cluster"] = held[f"{axis}_cluster"].reshape(position.shape)
-            trace = poutine.trace(poutine.condition(poutine.uncondition(self.model), held)).get_trace(template)
+            trace = poutine.trace(poutine.condition(poutine.uncondition(self.fresh().model), held)).get_trace(template)
         require_sites(held, trace)
         drawn = {name: site["value"].numpy() for name, site in latent_sites(trace)} | {
             name: value.numpy() for name, value in held.items()
@@ -142,6 +143,21 @@ class BlockModel(Configurable):
         return Simulation(
             replace(template, codes=codes, values=found.astype(float), value_names=names, notes=()), drawn
         )
+
+
+def assigned(relation: Relation, clusters: Mapping[str, Tensor] | None = None) -> dict[str, Tensor]:
+    """Values for the assignments' sites, from a vector for each clustering. By default all labels are in cluster 0."""
+    grid = dict(zip(relation.axes, open_grid(relation.shape), strict=True))
+    return {
+        f"{axis}_cluster": clusters[axis][grid[axis]] if clusters else 0 * grid[axis] for axis in relation.clusterings
+    }
+
+
+def continuous_sites(model: BlockModel, relation: Relation) -> dict[str, Coordinates]:
+    """The sites of the whole program, but for the assignments."""
+    if not has_own_program(model):
+        return find_coordinates(lambda: model.sample_globals(relation))
+    return find_coordinates(lambda: poutine.condition(model.model, assigned(relation))(relation))
 
 
 def label_plates(relation: Relation) -> dict[str, Any]:
@@ -196,3 +212,15 @@ def _template(sizes: Mapping[str, int], values: Sequence[str]) -> Relation:
     template = Relation.from_frame(corner, list(sizes), values, labels={axis: range(n) for axis, n in sizes.items()})
     vars(template)["levels"] = np.arange(1.0, 6.0)
     return template
+
+
+def has_own_program(model: BlockModel) -> bool:
+    """Whether `model` was overridden or edited, so that it may say more than the two story methods."""
+    parts = getattr(model.model, "__func__", None), label_plates, dense_cells
+    return [source_digest(part) for part in parts] != _SHIPPED
+
+
+_SHIPPED = ["6a6d9436dbf0", "dc9bc920fe0f", "86e2196118db"]
+"""The digests of the code that the sparse sweep is tested to equal. No run on some values could show that."""
+for _part in (BlockModel.model, label_plates, dense_cells):
+    source_digest(_part)  # now, while the file still says what was imported

@@ -12,6 +12,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from cobayes.data import Relation
+from cobayes.models.core.distributions import tensor
 
 
 @dataclass
@@ -23,7 +24,8 @@ class Globals:
     weights : dict
         For each clustering, the clusters' shares, shape (K,).
     blocks : dict
-        Parameters of the blocks by name, shape (K, L, ...): a leading dimension for each axis.
+        Parameters of the blocks by name, shape (K, L, ...): a leading dimension for each axis. One without
+        those dimensions is shared by all blocks.
     labels : dict
         Parameters of the rows and columns, by name and then by axis, shape (labels, ...).
     """
@@ -45,16 +47,28 @@ class Globals:
             {name: {axis: change(value) for axis, value in axes.items()} for name, axes in self.labels.items()},
         )
 
+    def by_block(self, relation: Relation) -> "Globals":
+        """With a value for each block, where a parameter has one for all blocks or for all along an axis."""
+        shape = tuple(self.weights[owner].shape[-1] for owner in relation.owners)
+
+        def spread(value: Any) -> Tensor:
+            value = value if isinstance(value, Tensor) else tensor(value)
+            leading = value.shape[: len(shape)]
+            is_plated = len(leading) == len(shape) and all(a in (1, b) for a, b in zip(leading, shape, strict=True))
+            return value if leading == shape else value.expand(*shape, *value.shape[len(shape) * is_plated :])
+
+        return Globals(self.weights, {name: spread(value) for name, value in self.blocks.items()}, self.labels)
+
     def at(
         self, relation: Relation, clusters: Sequence[Any], cells: Sequence[Any] = (), draw: Any = None
     ) -> "CellParameters":
         """Look up cells by their cluster and position on each axis, and by ``draw`` in a stack of draws."""
-        first = () if draw is None else (draw,)
+        first, blocks = ((), self.by_block(relation).blocks) if draw is None else ((draw,), self.blocks)
         places = dict(zip(relation.axes, cells, strict=False))
         return CellParameters(
             relation,
             self,
-            lambda name: self.blocks[name][(*first, *clusters)],
+            lambda name: blocks[name][(*first, *clusters)],
             lambda name, axis: self.labels[name][axis][(*first, places[axis])],
         )
 
@@ -102,7 +116,8 @@ def stick_breaking(axis: str, stick_prior: Any, clusters: int) -> Tensor:
     """Sample the shares of an axis's clusters by truncated stick-breaking."""
     if clusters == 1:
         return torch.ones(1, dtype=torch.float64)
-    return weights_of_sticks(pyro.sample(f"{axis}_sticks", stick_prior.expand([clusters - 1]).to_event(1)))
+    prior = stick_prior.expand([clusters - 1]).to_event(1)
+    return weights_of_sticks(pyro.sample(f"{axis}_sticks", prior, infer={"sticks_of": axis}))
 
 
 @contextmanager
@@ -122,7 +137,7 @@ def outside_block_plates() -> Any:
 def sample_per_label(name: str, relation: Relation, axis: str, prior: Any) -> Tensor:
     """Sample the site ``{axis}_{name}``, with one value for each label of the axis."""
     with pyro.plate(f"{axis}_{name}_labels", len(relation.labels[axis]), dim=-1):
-        drawn = pyro.sample(f"{axis}_{name}", prior)
+        drawn = pyro.sample(f"{axis}_{name}", prior, infer={"labels_of": axis})
     return drawn.flatten(0, -1 - prior.event_dim)  # Predictive puts dimensions of 1 in front
 
 

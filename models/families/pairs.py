@@ -82,27 +82,22 @@ class Pairs:
         return self.tables(self.totals[first] * self.totals[second] / self.population, first, second) / self.population
 
 
-class DirichletMultinomial(dist.TorchDistribution):
-    """Eq. 9, for real counts. Pyro's own class ignores its total and rejects some valid real tables."""
+class DirichletMultinomial(dist.DirichletMultinomial):
+    """Pyro's Eq. 9, allowed real counts, and drawn for totals that differ or are too large to draw one by one."""
 
     arg_constraints = {"concentration": constraints.independent(constraints.positive, 1)}
     support = constraints.independent(constraints.nonnegative, 1)
 
-    def __init__(self, concentration: Tensor, total: Any, validate_args: bool | None = None) -> None:
-        self.concentration, self.total = concentration, tensor(total)
-        super().__init__(concentration.shape[:-1], concentration.shape[-1:], validate_args)
-
     def sample(self, sample_shape: Any = ()) -> Tensor:
         chances = dist.Dirichlet(self.concentration).sample(sample_shape)
-        left, later, counts = self.total.round().expand(chances.shape[:-1]), chances.flip(-1).cumsum(-1).flip(-1), []
+        left, later, counts = (
+            self.total_count.round().expand(chances.shape[:-1]),
+            chances.flip(-1).cumsum(-1).flip(-1),
+            [],
+        )
         for cell in range(chances.shape[-1] - 1):
             counts.append(
                 torch.binomial(left.contiguous(), (chances[..., cell] / later[..., cell]).nan_to_num().clamp(0, 1))
             )
             left = left - counts[-1]
         return torch.stack([*counts, left], -1)
-
-    def log_prob(self, value: Tensor) -> Tensor:
-        beta, strength = self.concentration, self.concentration.sum(-1)
-        cells = ((value + beta).lgamma() - (value + 1).lgamma()).sum(-1) - beta.lgamma().sum(-1)
-        return cells + (self.total + 1).lgamma() + strength.lgamma() - (self.total + strength).lgamma()

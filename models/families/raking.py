@@ -4,13 +4,18 @@ from collections.abc import Mapping, Sequence
 from functools import reduce
 from typing import Any
 
+import pandas as pd
 import torch
 from torch import Tensor
 
 from cobayes.data import InputError, Margins
-from cobayes.data.core.constraints import Group
+from cobayes.data.core.constraints import Group, groups
+from cobayes.data.core.errors import require_memory
 from cobayes.models.core.distributions import tensor
-from cobayes.models.families.taste_model import typical_tastes
+from cobayes.models.core.isolation import isolated
+from cobayes.models.core.simulation import Simulation
+from cobayes.models.families.mixture import ClassMixture
+from cobayes.models.families.taste_model import TasteModel, people_at, with_blank_records
 
 _ROUNDS = 20_000
 _TOLERANCE = 1e-11
@@ -23,20 +28,46 @@ def variable_of_level(data: Margins) -> Tensor:
     return torch.repeat_interleave(torch.tensor(data.shape))
 
 
+class TableModel(TasteModel):
+    """A joint distribution of a person's levels, as a `ClassMixture`."""
+
+    observed = "levels"
+
+    def simulate(
+        self, like: Margins, *, records: int | None = None, given: Mapping[str, Any] | None = None, seed: int = 0
+    ) -> Simulation[Margins]:
+        """Draw a population around the margins of ``like``; ``truth["everyone"]`` holds all of it."""
+        people = round(like.population)
+        require_memory(16.0 * people * max(like.shape), f"A population of {people:,}", "Simulate a smaller one")
+        with isolated(seed), torch.no_grad():
+            model = self.fresh()
+            sites, truth = model._prior_draw(like, given)
+            chances = class_chances(model, with_blank_records(like, 1), sites).unsqueeze(0)
+            codes = Classes(like, groups(like, like.members[:0]), chances).sample(people)[0].numpy()
+        everyone = pd.DataFrame({name: levels[codes[:, at]] for at, (name, levels) in enumerate(like.levels.items())})
+        sample = Margins.from_population(everyone, len(like.records) if records is None else records, seed=seed)
+        return Simulation(sample, truth | {"everyone": everyone})
+
+
+def class_chances(model: TasteModel, blank: Margins, sites: Mapping[str, Tensor]) -> Tensor:
+    """The program's chance of each level in each class, shape (classes, levels)."""
+    levels = people_at(model, blank, sites)
+    if not isinstance(levels, ClassMixture):
+        raise InputError(
+            f"Tables are read from the site {model.observed!r}, whose distribution must be a ClassMixture."
+        )
+    return levels.chances
+
+
 class Classes:
     """For each draw, classes with ``weights`` (draws, classes) and a table (draws, classes, ...) for each group.
 
-    Within a class the groups are independent, so the table over all variables is never built.
+    Within a class the groups are independent, so the table over all variables is never built. They start
+    from ``appeal``, each draw's `class_chances`.
     """
 
-    def __init__(
-        self, model: Any, data: Margins, groups: Sequence[Group], draws: Sequence[Mapping[str, Tensor]], size: int
-    ) -> None:
-        self.groups = groups
-        tastes = (typical_tastes(model, size, drawn["loadings"].shape[1]) for drawn in draws)
-        appeal = torch.stack(
-            [model.appeal(taste, drawn["loadings"]) for taste, drawn in zip(tastes, draws, strict=True)]
-        )
+    def __init__(self, data: Margins, groups: Sequence[Group], appeal: Tensor) -> None:
+        self.groups, size = groups, appeal.shape[1]
         levels = []
         for axis, chances in enumerate(appeal.split(data.shape, -1)):
             # Classes of equal weight first meet the margin by themselves, so that raking hardly moves the weights.

@@ -2,8 +2,9 @@
 
 import math
 import weakref
+from abc import abstractmethod
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -11,14 +12,16 @@ import pyro
 import pyro.distributions as dist
 import torch
 from pyro import poutine
+from pyro.poutine.messenger import Messenger
 from torch import Tensor
 from torch.distributions import constraints
 
 from cobayes.data.core.errors import require_count
-from cobayes.models.core.distributions import base_of, require_prior, tensor
-from cobayes.models.core.mean_field import MeanField, find_coordinates, latent_sites
+from cobayes.models.core.distributions import base_of, require_prior, tensor, unmasked
+from cobayes.models.core.mean_field import MeanField
 from cobayes.models.core.priors import hold, prior_table, require_sites
 from cobayes.models.core.settings import Configurable
+from cobayes.models.core.tracing import find_coordinates, latent_sites, read_site, trace_of
 
 _FEATURE_DIRECTIONS = 24
 _views: "weakref.WeakKeyDictionary[Any, View]" = weakref.WeakKeyDictionary()
@@ -64,19 +67,21 @@ def standard_normals(name: str, *shape: int) -> Tensor:
 
 
 class TasteModel(Configurable):
-    """The base of `CopulaCooccurrence` and `Crosstab`."""
+    """A program with a plate ``records``, in which each person's record is observed at the site ``observed``."""
+
+    observed: ClassVar[str]
 
     factors: int = 8
     taste_prior: Any = dist.Normal(0.0, 1.0)
     misfit: float = 1.0
 
+    @abstractmethod
     def sample_globals(self, data: Any) -> dict[str, Tensor]:
         """Sample all that people share. ``"loadings"`` has shape (columns, tastes)."""
-        raise NotImplementedError
 
+    @abstractmethod
     def model(self, data: Any) -> None:
         """The whole program."""
-        raise NotImplementedError
 
     def sample_taste(self, size: int) -> Tensor:
         """One person's tastes; a plate repeats it for each person."""
@@ -104,22 +109,54 @@ class TasteModel(Configurable):
         require_prior("misfit", self.misfit, constraints.nonnegative, number=True)
 
     def _prior_draw(self, data: Any, given: Mapping[str, Any] | None) -> tuple[dict[str, Tensor], dict[str, Any]]:
-        held = hold(given)
-        trace = poutine.trace(poutine.condition(self.sample_globals, held)).get_trace(data)
+        """The sites that all people share; and those with the globals, as `simulate` reports them."""
+        held, blank = hold(given), with_blank_records(data, 2)
+        trace = trace_of(lambda: self.model(blank), held)
         require_sites(held, trace)
-        drawn = trace.nodes["_RETURN"]["value"]
-        values = {name: site["value"] for name, site in latent_sites(trace)} | held | drawn
-        return drawn, {name: value.numpy() for name, value in values.items()}
+        sites = {name: site["value"] for name, site in latent_sites(trace) if not is_personal(site)} | held
+        return sites, {name: value.detach().numpy() for name, value in (sites | globals_at(self, data, sites)).items()}
+
+
+def is_personal(site: Any) -> bool:
+    """Whether a site of a trace has a value for each record."""
+    return any(frame.name == "records" for frame in site["cond_indep_stack"])
+
+
+def globals_at(model: TasteModel, data: Any, sites: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """What `sample_globals` makes of these values."""
+    return trace_of(lambda: model.sample_globals(data), sites).nodes["_RETURN"]["value"]
+
+
+def with_blank_records(data: Any, people: int) -> Any:
+    """The data with records of which nothing is known, for the program to speak of."""
+    blank = pd.DataFrame(np.full((people, data.records.shape[1]), np.nan), columns=data.records.columns)
+    other = data.replace(records=blank, weights=None)
+    _views[other] = view(data)._replace(records=tensor(blank.to_numpy()), weights=tensor(np.ones(people)))
+    return other
+
+
+class _Balanced(Messenger):
+    """Gives normal draws for many people exactly their mean and covariance, which steadies any average over them."""
+
+    def _pyro_sample(self, site: Any) -> None:
+        prior = base_of(site["fn"])
+        if site["value"] is not None or not is_personal(site) or type(prior) is not dist.Normal:
+            return
+        people, size = len(prior.loc), prior.loc[0].numel()
+        if people >= 4 * size and not people % 2:
+            half = ((prior.sample() - prior.loc) / prior.scale)[: people // 2].reshape(-1, size)
+            half = torch.linalg.solve_triangular(
+                torch.linalg.cholesky(half.T @ half / len(half)), half.T, upper=False
+            ).T
+            site["value"] = prior.loc + prior.scale * torch.cat([half, -half]).view(prior.loc.shape)
 
 
 def typical_tastes(model: TasteModel, people: int, size: int) -> Tensor:
-    """Tastes of shape (people, size) from the program. Normal ones get exactly their mean and covariance."""
-    with poutine.block(), poutine.trace() as tracer, pyro.plate("people", people):
-        drawn = model.sample_taste(size)
-    site = tracer.trace.nodes.get("taste")
-    prior = base_of(site["fn"]) if site and site["value"] is drawn else None
-    if not isinstance(prior, torch.distributions.Normal) or people < 4 * size or people % 2:
-        return drawn
-    half = ((drawn - prior.loc) / prior.scale)[: people // 2]
-    half = torch.linalg.solve_triangular(torch.linalg.cholesky(half.T @ half / len(half)), half.T, upper=False).T
-    return prior.loc + prior.scale * torch.cat([half, -half])
+    """Tastes of shape (people, size) from the program."""
+    with poutine.block(), _Balanced(), pyro.plate("records", people):
+        return model.sample_taste(size)
+
+
+def people_at(model: TasteModel, blank: Any, sites: Mapping[str, Tensor]) -> Any:
+    """The program's own distribution of the records in `with_blank_records`, given the sites that they share."""
+    return unmasked(read_site(lambda: model.model(blank), model.observed, sites, _Balanced())["fn"])

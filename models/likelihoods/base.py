@@ -1,5 +1,6 @@
 """What a likelihood has to state."""
 
+from abc import abstractmethod
 from typing import Any
 
 from torch import Tensor
@@ -26,13 +27,13 @@ class Likelihood(Configurable):
     ...         return dist.Laplace(block["location"], block["scale"])
     """
 
+    @abstractmethod
     def sample_blocks(self, relation: Relation) -> dict[str, Tensor]:
         """Sample one block's parameters. This runs inside the block plates, which repeat it for every block."""
-        raise NotImplementedError
 
+    @abstractmethod
     def distribution(self, block: CellParameters) -> Any:
         """The distribution of a value given those parameters: scalar, or with a component for each value column."""
-        raise NotImplementedError
 
 
 def require_likelihood(likelihood: Any) -> None:

@@ -52,7 +52,7 @@ CASES = {
 def test_every_tensor_is_on_the_right_device(name, monkeypatch):
     monkeypatch.setattr("cobayes.inference.blocks.gradient.term.STEPS_A_SWEEP", 2)
     monkeypatch.setattr("cobayes.inference.blocks.gradient.term._PLACING_STEPS", 2)
-    monkeypatch.setattr("cobayes.inference.core.svi.Stepper.posterior.__defaults__", (8,))
+    monkeypatch.setattr("cobayes.inference.core.svi.KEPT_DRAWS", 8)
     model, data, options = CASES[name]()
     options = {"restarts": 1, "max_steps": 3, "tolerance": 10.0} | options
     expected = answer(fit(model, data, **options))

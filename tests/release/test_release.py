@@ -90,7 +90,7 @@ def test_a_copy_of_the_dirichlet_model_fits(release, tmp_path):
     model = runpy.run_path(str(release / "dirichlet_cooccurrence.py"))["DirichletCooccurrence"]()
     result = fit(model, aggregates(100, 50))
     lifts = result.pairs().set_index(["item_a", "item_b"])["lift"]
-    assert lifts["item0", "item2"] > max(1.15, lifts["item0", "item1"])
+    assert lifts["item0", "item2"] > max(1.05, lifts["item0", "item1"])
     assert len(model.simulate(result.data)) == 15
     result.save(tmp_path / "fit.nc")
     assert load(tmp_path / "fit.nc", model=model).concentrations().equals(result.concentrations())

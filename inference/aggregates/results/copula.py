@@ -1,8 +1,8 @@
 """A fitted `CopulaCooccurrence`. Every answer is an average over the same crowds, so all answers agree."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -11,16 +11,18 @@ import torch
 from torch import Tensor
 
 from cobayes.data import Aggregates, InputError
-from cobayes.data.core.errors import require_count, require_memory, tails
+from cobayes.data.core.errors import require_count, require_memory
+from cobayes.inference.aggregates.counts import Counts, pair_noise, unexplained
 from cobayes.inference.aggregates.event import Event
-from cobayes.inference.aggregates.intervals import Counts, pair_noise, unexplained
 from cobayes.inference.aggregates.results.pairs import PairFit
 from cobayes.inference.aggregates.results.tastes import TasteFit
-from cobayes.inference.core.export import Variables
-from cobayes.inference.core.options import Options
+from cobayes.inference.core.export import Groups
+from cobayes.inference.core.posterior import Posterior
+from cobayes.inference.core.result import question
 from cobayes.models.core.distributions import tensor
 from cobayes.models.core.isolation import isolated
-from cobayes.models.families.crowd import crowd
+from cobayes.models.families.crowd import crowd, replayed_crowd
+from cobayes.models.families.taste_model import globals_at, with_blank_records
 
 _ROWS = 256
 
@@ -30,9 +32,7 @@ class CopulaFit(PairFit, TasteFit):
     """A joint distribution over all items, which meets the totals."""
 
     kind = "copula"
-
-    def _refit(self, data: Aggregates) -> PairFit:
-        return self.fit(self.model, data, Options(self.method, self.seed))
+    _measure = "joint over all items, with the record's tastes integrated out by Monte Carlo"
 
     def _member_columns(self) -> np.ndarray:
         return self.data.members
@@ -56,10 +56,19 @@ class CopulaFit(PairFit, TasteFit):
             4.0 * count * people * len(self._shares), f"A fit of {len(self._shares):,} items", "Keep the commoner items"
         )
         crowds = torch.empty(count, people, len(self._shares), dtype=torch.float32)
-        with isolated(self.seed):
-            for at, (_, drawn) in enumerate(self._draws(count)):
-                crowds[at] = crowd(self.model, drawn, tensor(self._shares), people)
+        with isolated(self.seed), torch.no_grad():
+            for at, (_, chances) in enumerate(self._each(partial(self._crowd, self._shares), count)):
+                crowds[at] = chances
         return crowds
+
+    @cached_property
+    def _blank(self) -> Aggregates:
+        return with_blank_records(self.data, self._crowd_size[1])
+
+    def _crowd(self, shares: np.ndarray, sites: Mapping[str, Tensor]) -> Tensor:
+        if self._is_format_1:
+            return crowd(self.model, globals_at(self.model, self.data, sites), tensor(shares), self._crowd_size[1])
+        return replayed_crowd(self.model, self._blank, sites, tensor(shares))
 
     def _columns(self, items: np.ndarray) -> Tensor:
         run = len(items) and items[-1] - items[0] == len(items) - 1 and (np.diff(items) == 1).all()
@@ -91,7 +100,7 @@ class CopulaFit(PairFit, TasteFit):
         low, high = (first + second - 1).clip(min=0), np.minimum(first, second)
         return Counts(others * share, noise, (others * low).round(5), (others * high).round(5))
 
-    def _summaries(self, a: np.ndarray, b: np.ndarray, ends: tuple[float, float]) -> np.ndarray:
+    def _summaries(self, a: np.ndarray, b: np.ndarray, ends: tuple[float, float] | None) -> np.ndarray:
         found, totals = np.full((4, len(a)), np.nan), self.data.totals.to_numpy()
         rows, row_of = np.unique(a, return_inverse=True)
         size = max(1, min(_ROWS, 2**17 // len(np.unique(b))))
@@ -101,7 +110,7 @@ class CopulaFit(PairFit, TasteFit):
             joint = self._joint(left, right)
             share, members = joint.mean(axis=0)[at, other], self._member_pairs(left, right)[at, other]
             found[0, part] = members + self._others * share
-            if self.method != "map":
+            if ends:
                 independent = totals[a[part]] * totals[b[part]] / self.data.population
                 found[1:, part] = self._rest(share, joint.var(axis=0)[at, other], a[part], b[part]).summary(
                     ends, independent - members
@@ -109,6 +118,7 @@ class CopulaFit(PairFit, TasteFit):
                 found[1:3, part] += members
         return found
 
+    @question
     def count(
         self,
         all_of: Iterable[Any] | None = None,
@@ -124,7 +134,7 @@ class CopulaFit(PairFit, TasteFit):
         pandas.Series
             ``estimate``, ``low`` and ``high``.
         """
-        ends, groups = tails(level), [self._positions(items) for items in (all_of, any_of, none_of)]
+        ends, groups = self._ends(level), [self._positions(items) for items in (all_of, any_of, none_of)]
         items = np.unique(np.concatenate(groups))
         if not len(items) or (any_of is not None and not len(groups[1])):
             raise InputError(
@@ -143,12 +153,13 @@ class CopulaFit(PairFit, TasteFit):
         noise = unexplained(chance, moments[-1] - chance * shares, moments[:-1] - np.outer(shares, shares))
         low, high = (np.array([self._others * bound]).round(5) for bound in event.bounds(shares))
         estimate = float(np.clip(self._others * chance, low[0], high[0]))
-        interval = [np.nan, np.nan]
-        if self.method != "map":
+        found = None
+        if ends:
             variance = np.array([self._others**2 * np.var(by_draw) + self._inflation * noise])
             found = Counts(np.array([estimate]), variance, low, high).summary(ends)[:2, 0].clip(low, high)
-            interval = [min(found[0], estimate), max(found[1], estimate)]
-        return members + pd.Series([estimate, *interval], index=["estimate", "low", "high"], name="count")
+        return members + pd.Series(
+            [estimate, *map(float, self._interval(estimate, found))], index=["estimate", "low", "high"], name="count"
+        )
 
     def _members_in(self, event: Event, items: np.ndarray) -> float:
         if "rows" in self._members or not self._members["size"]:
@@ -161,39 +172,41 @@ class CopulaFit(PairFit, TasteFit):
         corners = np.array([[0.0, 0.0], [0.0, 1.0], [1.0, 0.0], [1.0, 1.0]])[:, : len(items)]
         return float(event.chance(corners) @ [self._members["size"] - a - b + both, b - both, a - both, both])
 
+    @question
     def sample_records(self, n: int, *, seed: int = 0) -> pd.DataFrame:
         """A synthetic population of ``n`` people as 0/1 rows. All come from the model; none is a copied record."""
         require_count("n", n)
         require_memory(2.0 * n * len(self._shares), f"A population of {n:,}", "Draw it in parts, with different seeds")
         count, people = self._crowd_size
         has = torch.empty(n, len(self._shares), dtype=torch.int8)
-        with isolated(seed):
+        with isolated(seed), torch.no_grad():
             turns = torch.randperm(n).tensor_split(min(count, n))
-            for rows, (_, drawn) in zip(turns, self._draws(len(turns)), strict=True):
-                chances = crowd(self.model, drawn, tensor(self.data.shares), people)
+            crowds = self._each(partial(self._crowd, self.data.shares), len(turns))
+            for rows, (_, chances) in zip(turns, crowds, strict=True):
                 for part in rows.split(people):
                     has[part] = torch.bernoulli(chances[torch.randperm(people)[: len(part)]]).to(torch.int8)
         return pd.DataFrame(has.numpy(), columns=self.data.items)
 
     def _restart_estimates(self) -> np.ndarray:
-        return self._summaries(*self._exported_pairs(None), (0.05, 0.95))[0]
+        return self._summaries(*self._exported_pairs(None), None)[0]
 
-    def _export(self, a: np.ndarray, b: np.ndarray, draws: int) -> tuple[dict[str, Variables], dict[str, Any], str]:
+    def _groups(self, a: np.ndarray, b: np.ndarray, chain: list[Posterior], count: int) -> Groups:
         records, people = tensor(self.data.records.to_numpy(dtype=float)), self._crowd_size[1]
         has, lacks, members = (records == 1).float(), (records == 0).float(), self._member_pairs(a, b).diagonal()
-        groups: dict[str, Variables] = {}
+        groups: Groups = {}
         logs, predicted = [], []
-        for group, source in (
-            ("prior", self._prior_draws(min(draws, 100))),
-            ("posterior", self._draws(draws, paired=False)),
-        ):
+
+        def crowds(sites: Mapping[str, Tensor]) -> list[Tensor]:
+            """Of the people who are not members and, if records are to be scored, of everyone."""
+            return [self._crowd(each, sites) for each in [self._shares, self.data.shares][: 1 + bool(len(records))]]
+
+        for group, size in (("prior", min(count, 100)), ("posterior", count)):
             sites, shares = [], []
-            for values, drawn in source:
-                chances = crowd(self.model, drawn, tensor(self._shares), people)
+            for values, (chances, *everyone) in self._each(crowds, size, chain, prior=group == "prior"):
                 sites.append(values)
                 shares.append((chances[:, a] * chances[:, b]).mean(0).double().numpy())
                 if group == "posterior" and len(records):
-                    chances = crowd(self.model, drawn, tensor(self.data.shares), people).clamp(1e-7, 1 - 1e-7)
+                    chances = everyone[0].clamp(1e-7, 1 - 1e-7)
                     logs.append(
                         (has @ chances.log().T + lacks @ (-chances).log1p().T).logsumexp(1).double() - np.log(people)
                     )
@@ -214,7 +227,7 @@ class CopulaFit(PairFit, TasteFit):
                 name: (dims[name], torch.stack([each[name] for each in predicted])) for name in dims
             }
             groups["log_likelihood"] = {"records": (["record"], torch.stack(logs))}
-        return groups, {}, "joint over all items, with the record's tastes integrated out by Monte Carlo"
+        return groups
 
 
 def _record_statistics(has: Tensor, a: np.ndarray, b: np.ndarray) -> Any:

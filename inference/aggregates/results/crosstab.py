@@ -2,24 +2,28 @@
 
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import torch
+from torch import Tensor
 
 from cobayes.data import InputError, Margins
 from cobayes.data.core import constraints
-from cobayes.data.core.errors import require_memory, tails
-from cobayes.inference.aggregates.intervals import Counts, unexplained
+from cobayes.data.core.errors import require_memory
+from cobayes.inference.aggregates.counts import Counts, unexplained
 from cobayes.inference.aggregates.results.tastes import TasteFit
-from cobayes.inference.core.export import Variables, require_draws
+from cobayes.inference.core.export import Groups
+from cobayes.inference.core.posterior import Posterior
+from cobayes.inference.core.result import question
 from cobayes.models.core.distributions import tensor
 from cobayes.models.core.isolation import isolated
-from cobayes.models.families.raking import Classes
+from cobayes.models.families.raking import Classes, class_chances
+from cobayes.models.families.taste_model import globals_at, typical_tastes, with_blank_records
 
 _DRAWS = 64
 
@@ -32,7 +36,7 @@ class CrosstabFit(TasteFit):
 
     kind = "crosstab"
     _data_type = Margins
-    _saved_fields = ("population", "levels", "known", "impossible", "features")
+    _data_fields = ("population", "levels", "known", "impossible", "features")
 
     def _member_columns(self) -> np.ndarray:
         members = self.data.members
@@ -61,17 +65,24 @@ class CrosstabFit(TasteFit):
     def _groups(self) -> list[constraints.Group]:
         return constraints.open_groups(self.data, self._margins, self._members["size"])
 
-    @property
-    def _class_count(self) -> int:
-        cells = sum(group.allowed.size for group in self._groups)
-        return int(np.clip(2e7 / (_DRAWS * cells), 32, 256)) // 2 * 2
-
     @cached_property
     def _classes(self) -> Classes:
-        with isolated(self.seed):
+        with isolated(self.seed), torch.no_grad():
             return Classes(
-                self.model, self.data, self._groups, [drawn for _, drawn in self._draws(_DRAWS)], self._class_count
+                self.data, self._groups, torch.stack([each for _, each in self._each(self._chances, _DRAWS)])
             )
+
+    def _chances(self, sites: Mapping[str, Tensor]) -> Tensor:
+        """Of each level in each class. Where tables are large, fewer classes are kept, from both signs of a taste."""
+        half = int(np.clip(1e7 / (_DRAWS * sum(group.allowed.size for group in self._groups)), 16, 128))
+        if self._is_format_1:
+            loadings = globals_at(self.model, self.data, sites)["loadings"]
+            return self.model.appeal(typical_tastes(self.model, 2 * half, loadings.shape[1]), loadings)
+        return torch.cat([each[:half] for each in class_chances(self.model, self._blank, sites).chunk(2)])
+
+    @cached_property
+    def _blank(self) -> Margins:
+        return with_blank_records(self.data, 1)
 
     @cached_property
     def _inflation(self) -> float:
@@ -117,6 +128,7 @@ class CrosstabFit(TasteFit):
         require_memory(2500.0 * cells, f"A table of {cells:,} cells", "Ask for fewer variables")
         return axes
 
+    @question
     def table(self, *variables: Any, level: float = 0.9) -> pd.DataFrame:
         """The estimated table of one or more variables.
 
@@ -125,18 +137,16 @@ class CrosstabFit(TasteFit):
         pandas.DataFrame
             A column for each variable, and ``count``, ``count_low`` and ``count_high``.
         """
-        ends, axes = tails(level), self._axes(variables)
+        ends, axes = self._ends(level), self._axes(variables)
         members, shares = self._member_table(axes).ravel(), self._classes.shares(axes).flatten(1).numpy()
         count = self._others * shares.mean(axis=0)
-        low, high = np.full((2, len(count)), np.nan)
-        if self.method != "map":
-            low, high, _ = self._rest(axes, shares.mean(axis=0), shares.var(axis=0)).summary(ends)
-        intervals = {
-            "count_low": members + np.minimum(low, count).clip(min=0),
-            "count_high": members + np.maximum(high, count),
-        }
-        return self.data.cell_frame(axes).assign(count=members + count, **intervals)
+        found = ends and self._rest(axes, shares.mean(axis=0), shares.var(axis=0)).summary(ends)[:2].clip(min=0)
+        low, high = self._interval(count, found)
+        return self.data.cell_frame(axes).assign(
+            count=members + count, count_low=members + low, count_high=members + high
+        )
 
+    @question
     def tables(self, level: float = 0.9) -> pd.DataFrame:
         """All two-way tables: ``variable_a``, ``level_a``, ``variable_b``, ``level_b``, and the counts."""
         parts = []
@@ -154,46 +164,34 @@ class CrosstabFit(TasteFit):
     def _restart_estimates(self) -> np.ndarray:
         return self.tables()["count"].to_numpy()
 
+    @question
     def to_arviz(self, variables: Sequence[Any] | None = None, *, draws: int = 500) -> Any:
         """Export the table of some variables, by default the first two, with the likelihood of each whole record."""
-        axes, records = (
-            self._axes([list(self.data.variables[:2] if variables is None else variables)]),
-            self.data.records.to_numpy(),
-        )
+        axes = self._axes([list(self.data.variables[:2] if variables is None else variables)])
+        labels = [" | ".join(map(str, cell)) for cell in self.data.cell_frame(axes).itertuples(index=False)]
+        measure = "joint over all variables, with the record's tastes integrated out by Monte Carlo"
+        size = 4 * len(labels) + len(self.data.records)
+        return self._export_records(draws, size, partial(self._exported, axes), {"cell": labels}, measure)
+
+    def _exported(self, axes: list[int], chain: list[Posterior], count: int) -> Groups:
+        records, groups = self.data.records.to_numpy(), {}
         members, complete = self._member_table(axes).ravel(), ~np.isnan(records[:, axes]).any(axis=1)
-        require_draws(draws, 4 * len(members) + len(records), "or select fewer variables")
-        groups: dict[str, Variables] = {}
-        logs, predicted = [], []
-        with isolated(self.seed):
-            everyone = constraints.groups(self.data, records[:0])
-            for group, source in (
-                ("prior", self._prior_draws(min(draws, _DRAWS))),
-                ("posterior", self._draws(draws, paired=False)),
-            ):
-                (sites, drawn), parts = zip(*source, strict=True), []
-                for start in range(0, len(drawn), _DRAWS):
-                    some = drawn[start : start + _DRAWS]
-                    parts.append(
-                        Classes(self.model, self.data, self._groups, some, self._class_count)
-                        .shares(axes)
-                        .flatten(1)
-                        .numpy()
-                    )
-                    if group == "posterior" and len(records):
-                        classes = Classes(self.model, self.data, everyone, some, self._class_count)
-                        logs.append(torch.cat([classes.log_prob(part) for part in tensor(records).split(256)], 1))
-                        predicted += [
-                            self.data.tally(axes, each[complete]).ravel()
-                            for each in classes.sample(len(records)).numpy()
-                        ]
-                shares = np.concatenate(parts)
-                rest = self._others * shares if self.method == "map" else self._rest(axes, shares, 0.0).sample()
-                groups[group] = {"count": (["cell"], members + rest)} | self._scalars(list(sites))
+        everyone, logs, predicted = constraints.groups(self.data, records[:0]), [], []
+        for group, size in (("prior", min(count, _DRAWS)), ("posterior", count)):
+            sites, chances = zip(*self._each(self._chances, size, chain, prior=group == "prior"), strict=True)
+            parts = []
+            for some in torch.stack(chances).split(_DRAWS):
+                parts.append(Classes(self.data, self._groups, some).shares(axes).flatten(1).numpy())
+                if group == "posterior" and len(records):
+                    classes = Classes(self.data, everyone, some)
+                    logs.append(torch.cat([classes.log_prob(part) for part in tensor(records).split(256)], 1))
+                    replicas = classes.sample(len(records)).numpy()
+                    predicted += [self.data.tally(axes, each[complete]).ravel() for each in replicas]
+            shares = np.concatenate(parts)
+            rest = self._others * shares if self.method == "map" else self._rest(axes, shares, 0.0).sample()
+            groups[group] = {"count": (["cell"], members + rest)} | self._scalars(list(sites))
         if len(records):
             groups["observed_data"] = {"records_count": (["cell"], self.data.tally(axes, records).ravel().astype(int))}
             groups["posterior_predictive"] = {"records_count": (["cell"], np.array(predicted, dtype=int))}
             groups["log_likelihood"] = {"records": (["record"], torch.cat(logs))}
-        labels = [" | ".join(map(str, cell)) for cell in self.data.cell_frame(axes).itertuples(index=False)]
-        return self._to_arviz(
-            groups, {"cell": labels}, "joint over all variables, with the record's tastes integrated out by Monte Carlo"
-        )
+        return groups

@@ -1,21 +1,25 @@
 """What every fitted co-occurrence model answers."""
 
+from abc import abstractmethod
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any
+from functools import partial
+from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
 
 from cobayes.data import Aggregates, InputError
-from cobayes.data.core.errors import require_choice, require_count, require_memory, tails
+from cobayes.data.core.errors import require_choice, require_count, require_memory
 from cobayes.data.core.labels import as_list, require_known
 from cobayes.inference.aggregates import cross_validation
 from cobayes.inference.aggregates.measures import MEASURES, measure
 from cobayes.inference.aggregates.results.records import RecordsFit
 from cobayes.inference.core.diagnosis import Diagnosis
-from cobayes.inference.core.export import Variables, require_draws
-from cobayes.models.core.isolation import isolated
+from cobayes.inference.core.driver import Driver, Options
+from cobayes.inference.core.export import Groups
+from cobayes.inference.core.posterior import Posterior
+from cobayes.inference.core.result import question
 
 _BLOCK = 2**21
 _EXPORTED_ITEMS = 20
@@ -29,27 +33,27 @@ class PairFit(RecordsFit):
     data: Aggregates
 
     _data_type = Aggregates
-    _saved_fields = ("population", "totals", "features")
+    _data_fields = ("population", "totals", "features")
 
-    def _refit(self, data: Aggregates) -> "PairFit":
-        """The same model fitted to other data."""
-        raise NotImplementedError
+    _measure: ClassVar[str]
+    """What a record's likelihood is in the export."""
 
+    @abstractmethod
     def _means(self, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
         """The estimated counts for these items by those."""
-        raise NotImplementedError
 
-    def _summaries(self, a: np.ndarray, b: np.ndarray, ends: tuple[float, float]) -> np.ndarray:
+    @abstractmethod
+    def _summaries(self, a: np.ndarray, b: np.ndarray, ends: tuple[float, float] | None) -> np.ndarray:
         """For each pair: the mean, the two ends of the interval, and P(lift > 1), shape (4, pairs)."""
-        raise NotImplementedError
 
-    def _export(self, a: np.ndarray, b: np.ndarray, draws: int) -> tuple[dict[str, Variables], dict[str, Any], str]:
-        """ArviZ's groups without a chain dimension, further coordinates, and what a record's likelihood measures."""
-        raise NotImplementedError
+    @abstractmethod
+    def _groups(self, a: np.ndarray, b: np.ndarray, chain: list[Posterior], count: int) -> Groups:
+        """One chain of the export, for these pairs."""
 
     def _positions(self, items: Any) -> np.ndarray:
         return np.unique(require_known(self.data.items, as_list(items), "item"))
 
+    @question
     def pairs(
         self, items: Iterable[Any] | None = None, *, top: int | None = None, by: str = "lift", level: float = 0.9
     ) -> pd.DataFrame:
@@ -72,7 +76,7 @@ class PairFit(RecordsFit):
             and ``bound_high``; ``lift``, ``a_given_b``, ``b_given_a``, ``jaccard`` and ``odds_ratio``, each with its
             ``_low`` and ``_high``; and ``p_lift_above_1``.
         """
-        ends, everything = tails(level), np.arange(len(self.data.items))
+        ends, everything = self._ends(level), np.arange(len(self.data.items))
         require_choice("by", by, ["both", *MEASURES])
         rows = everything if items is None else self._positions(items)
         columns = everything if len(rows) == 1 else rows
@@ -104,13 +108,12 @@ class PairFit(RecordsFit):
             best = best[:, np.argsort(-best[0], kind="stable")[:top]]
         return best[1].astype(int), best[2].astype(int)
 
-    def _table(self, a: np.ndarray, b: np.ndarray, ends: tuple[float, float]) -> pd.DataFrame:
+    def _table(self, a: np.ndarray, b: np.ndarray, ends: tuple[float, float] | None) -> pd.DataFrame:
         totals, population = self.data.totals.to_numpy(), self.data.population
         bounds = (totals[a] + totals[b] - population).clip(min=0), np.minimum(totals[a], totals[b])
         mean, low, high, above = self._summaries(a, b, ends) if len(a) else np.zeros((4, 0))
         mean = mean.clip(*bounds)
-        # An interval of whole counts can miss a mean such as 0.02; it is stretched to hold it.
-        low, high = np.minimum(low.clip(*bounds), mean), np.maximum(high.clip(*bounds), mean)
+        low, high = self._interval(mean, [low.clip(*bounds), high.clip(*bounds)])
         table = {
             "item_a": self.data.items[a],
             "item_b": self.data.items[b],
@@ -120,10 +123,10 @@ class PairFit(RecordsFit):
         }
         table |= {"bound_low": bounds[0], "bound_high": bounds[1]}
         for name in MEASURES:
-            centre, lower, upper = (
-                measure(name, count, totals[a], totals[b], population) for count in (mean, low, high)
+            centre, *own = (measure(name, count, totals[a], totals[b], population) for count in (mean, low, high))
+            table |= dict(
+                zip([name, f"{name}_low", f"{name}_high"], [centre, *self._interval(centre, own)], strict=True)
             )
-            table |= {name: centre, f"{name}_low": np.minimum(lower, centre), f"{name}_high": np.maximum(upper, centre)}
         return pd.DataFrame(table | {"p_lift_above_1": np.where(np.isnan(table["lift"]), np.nan, above)}, copy=False)
 
     def _exported_pairs(self, pairs: Any) -> tuple[np.ndarray, np.ndarray]:
@@ -143,6 +146,7 @@ class PairFit(RecordsFit):
         a, b = (require_known(self.data.items, [pair[side] for pair in listed], "item") for side in (0, 1))
         return a, b
 
+    @question
     def to_arviz(self, pairs: Any = None, *, draws: int = 500) -> Any:
         """Export to ArviZ: posterior, prior, posterior_predictive, log_likelihood and observed_data.
 
@@ -153,12 +157,11 @@ class PairFit(RecordsFit):
         draws : int
         """
         a, b = self._exported_pairs(pairs)
-        require_draws(draws, len(a) * (4 + len(self.data.records) / 4), "or select fewer pairs")
-        with isolated(self.seed):
-            groups, coords, unit = self._export(a, b, draws)
         labels = [f"{self.data.items[i]} & {self.data.items[j]}" for i, j in zip(a, b, strict=True)]
-        return self._to_arviz(groups, coords | {"pair": labels}, unit)
+        size = len(a) * (4 + len(self.data.records) / 4)
+        return self._export_records(draws, size, partial(self._groups, a, b), {"pair": labels}, self._measure)
 
+    @question
     def check(self, folds: int = 4) -> Diagnosis:
         """Should this be trusted? Cross-validates on the records, and compares them with the totals.
 
@@ -171,7 +174,8 @@ class PairFit(RecordsFit):
 
     def _estimate_all(self, data: Aggregates) -> np.ndarray:
         everything = np.arange(len(data.items))
-        return self._refit(data)._means(everything, everything)
+        options = Options("map" if self.method == "map" else None, self.seed)
+        return self.fit(self.model.fresh(), data, Driver(options))._means(everything, everything)
 
 
 def require_room_for_pairs(items: int) -> None:

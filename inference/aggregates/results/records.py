@@ -1,57 +1,98 @@
 """What the fits to totals and individual records share, above all that a saved file leaves the records out."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any, ClassVar
+from functools import cached_property
+from typing import Any, ClassVar, Self
 
 import numpy as np
+import pandas as pd
 
 from cobayes.data import InputError
-from cobayes.inference.core.export import Variables, one_chain, to_arviz
-from cobayes.inference.core.options import Run
+from cobayes.inference.core.driver import Run
+from cobayes.inference.core.export import Groups
+from cobayes.inference.core.posterior import Posterior
 from cobayes.inference.core.result import Fit
 
 
 @dataclass(eq=False, repr=False)
 class RecordsFit(Fit):
-    """``records_left_out`` is true for a fit that was loaded from a file without its records."""
+    """A fit to totals and records.
+
+    Attributes
+    ----------
+    posteriors : list of Posterior
+        One for each restart or chain, best first.
+    records_left_out : bool
+        True for a fit that was loaded from a file without its records.
+    """
 
     _runs: list[Run]
+    posteriors: list[Posterior]
     records_left_out: bool = field(default=False, kw_only=True)
 
     _data_type: ClassVar[Any]
-    _saved_fields: ClassVar[tuple[str, ...]]
+    _data_fields: ClassVar[tuple[str, ...]]
+    _own_fields: ClassVar[tuple[str, ...]]
+    """What is saved of the data besides its records, and of the fit besides the fields here."""
 
     @property
     def runs(self) -> list[Run]:
         return self._runs
 
+    @property
+    def _posteriors(self) -> list[Posterior]:
+        return self.posteriors
+
+    @classmethod
+    def _program_of(cls, model: Any, data: Any) -> Callable[[], Any]:
+        return lambda: model.model(data)
+
+    @cached_property
+    def _made_up(self) -> Any:
+        """The data with a few fixed records in place of the real ones."""
+        columns = self.data.records.columns
+        levels = np.array(getattr(self.data, "shape", 2))
+        codes = np.arange(6)[:, None] // (1 + np.arange(len(columns)) % 3) % levels
+        return self.data.replace(records=pd.DataFrame(codes.astype(float), columns=columns), weights=None)
+
     def _require_records(self, method: str) -> None:
         if self.records_left_out:
             raise InputError(f"{method} needs the records, which this file left out. Save with include_data=True.")
 
-    def _to_arviz(self, groups: dict[str, Variables], coords: dict[str, Any], measure: str) -> Any:
+    def _export_records(
+        self,
+        draws: int,
+        size: float,
+        groups: Callable[[list[Posterior], int], Groups],
+        coords: dict[str, Any],
+        measure: str,
+    ) -> Any:
+        """A sampler's chains stay apart. Restarts are pooled into one."""
         labels = self.data.records.index
-        chained = {name: group if name == "observed_data" else one_chain(group) for name, group in groups.items()}
         attrs = {"log_likelihood": {"unit": "record", "measure": measure}}
         if self.records_left_out:
             attrs["posterior"] = {"records": "left out of the saved file; save with include_data=True for their groups"}
-        return to_arviz(chained, coords | {"record": labels if labels.is_unique else np.arange(len(labels))}, attrs)
+        chains = [[each] for each in self.posteriors] if self.method == "mcmc" else [self.posteriors]
+        coords = coords | {"record": labels if labels.is_unique else np.arange(len(labels))}
+        return self._to_arviz(draws, size, chains, groups, coords, attrs)
 
     def _pack(self, include_data: bool) -> dict[str, Any]:
         tables = {name: getattr(self.data, name) for name in ("records", "validation") if hasattr(self.data, name)}
         private = any(len(table) for table in tables.values()) and not include_data
         if private:
             tables = {name: table.iloc[:0].reset_index(drop=True) for name, table in tables.items()}
-        data = {name: getattr(self.data, name) for name in self._saved_fields} | tables
-        data["weights"] = None if private else self.data.weights
-        return {
-            "data": data,
+        data = {name: getattr(self.data, name) for name in self._data_fields} | tables
+        return {name: getattr(self, name) for name in self._own_fields} | {
+            "data": data | {"weights": None if private else self.data.weights},
             "runs": [vars(run) for run in self.runs],
+            "posteriors": [each.pack() for each in self.posteriors],
             "records_left_out": private or self.records_left_out,
         }
 
     @classmethod
-    def _unpack_shared(cls, state: dict[str, Any]) -> dict[str, Any]:
-        shared = {name: state[name] for name in ("method", "seed", "records_left_out")}
+    def _unpack(cls, model: Any, state: dict[str, Any]) -> Self:
         data = object.__new__(cls._data_type).replace(**state["data"])
-        return shared | {"data": data, "_runs": [Run(**run) for run in state["runs"]]}
+        runs, posteriors = [Run(**run) for run in state["runs"]], list(map(Posterior.unpack, state["posteriors"]))
+        own = {name: state[name] for name in (*cls._own_fields, "records_left_out")}
+        return cls(model, data, state["method"], state["seed"], runs, posteriors, **own)

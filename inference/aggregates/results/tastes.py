@@ -1,51 +1,26 @@
-"""Fitting a model of hidden tastes by SVI, and what its two results share."""
+"""What the fits of the models of hidden tastes share."""
 
-from collections.abc import Iterator
+from abc import abstractmethod
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 import numpy as np
 import torch
-from pyro import poutine
 from torch import Tensor
 
 from cobayes.data import InputError
 from cobayes.inference.aggregates.results.records import RecordsFit
-from cobayes.inference.core import factors
+from cobayes.inference.aggregates.tastes import fit_tastes
 from cobayes.inference.core.diagnosis import Finding
+from cobayes.inference.core.driver import Driver, Run
 from cobayes.inference.core.export import Variables
-from cobayes.inference.core.options import Options, Run
-from cobayes.inference.core.svi import Stepper
-from cobayes.models.core.distributions import is_real
-from cobayes.models.core.isolation import isolated
-from cobayes.models.core.mean_field import find_coordinates
+from cobayes.inference.core.posterior import Posterior
+from cobayes.models.core.tracing import Coordinates, find_coordinates
 from cobayes.models.families.taste_model import TasteModel
 
-_MAX_STEPS = 5000
-_TOLERANCE = 0.01
-
-
-def _one_start(
-    model: TasteModel, data: Any, options: Options, earlier: factors.Posterior
-) -> tuple[factors.Posterior, Run]:
-    sites = find_coordinates(lambda: model.model(data))
-    scales = {}
-    for name, site in sites.items():
-        if name in earlier and earlier[name].mean.shape == site.transform.forward_shape(site.centre.shape):
-            sites[name] = replace(site, centre=site.transform.inv(earlier[name].mean.to(site.centre.device)))
-            scales[name] = getattr(earlier[name], "scale", 0.0)
-        elif is_real(site.support):
-            # Tastes and loadings can swap signs together, so their prior mean is a saddle point.
-            sites[name] = replace(site, centre=site.centre + 0.4 * site.unit * torch.randn_like(site.centre))
-    stepper = Stepper(model.model, data, sites, options, spread=0.25, local=["taste"])
-    if scales and options.guide is None:
-        stepper.guide.resume(scales)
-    # The steps' own noise costs a little for each parameter, and gains below that cannot be seen.
-    least_gain = (options.tolerance or _TOLERANCE) * (len(data.records) + sum(s.centre.numel() for s in sites.values()))
-    run = stepper.run(options, least_gain, _MAX_STEPS, round_size=25, warm_up=4)
-    # The records' own tastes are personal, and no answer needs them.
-    return factors.to_cpu({name: factor for name, factor in stepper.posterior().items() if name != "taste"}), run
+T = TypeVar("T")
 
 
 @dataclass(eq=False, repr=False)
@@ -54,40 +29,43 @@ class TasteFit(RecordsFit):
 
     Attributes
     ----------
-    posteriors : list of dict
-        One for each restart. Draws take turns among them.
     evidence : float
         The effective number of records.
     """
 
-    posteriors: list[factors.Posterior]
     evidence: float
     _kept: dict[str, Any] | None = None
+    _is_format_1: bool = False
+
+    _own_fields = ("evidence", "_kept", "_is_format_1")
 
     @classmethod
-    def fit(cls, model: TasteModel, data: Any, options: Options) -> Self:
-        """Run SVI on the program."""
+    def fit(cls, model: TasteModel, data: Any, driver: Driver) -> Self:
+        options = driver.options
         if options.init is not None and not isinstance(options.init, cls):
             raise InputError(f"init must be an earlier fit of {type(model).__name__}.")
-        if options.guide is not None and data.weights is not None:
-            raise InputError("Survey weights also weigh the guide, which only the default one does. Leave out guide=.")
-        earlier, starts = [] if options.init is None else options.init.posteriors, []
-        for number in range(options.restarts or len(earlier) or 1):
-            with isolated(options.seed_of(number), options.device):
-                starts.append(
-                    _one_start(model.fresh(), data, options, earlier[number] if number < len(earlier) else {})
-                )
-            if starts[-1][1].interrupted:
-                break
-        starts.sort(key=lambda start: -start[1].history[-1] if start[1].history else np.inf)
-        posteriors, runs = map(list, zip(*starts, strict=True))
-        return cls(
-            model, data, options.method or "svi", options.seed, runs, posteriors, float(data.record_weights.sum())
-        )
+        posteriors, runs = zip(*fit_tastes(model, data, driver, getattr(options.init, "posteriors", [])), strict=True)
+        method = posteriors[0].method(options.method or "svi")
+        return cls(model, data, method, options.seed, [*runs], [*posteriors], float(data.record_weights.sum()))
 
+    @classmethod
+    def _of_draws(
+        cls, model: Any, data: Any, chains: list[Posterior], others: list[Any], method: str, seed: int
+    ) -> Self:
+        runs = [Run(converged=True, external=True) for _ in chains]
+        result = cls(model, data, method, seed, runs, chains, float(data.record_weights.sum()))
+        return replace(result, posteriors=[chain.only(result._kept_sites()) for chain in chains])
+
+    def _witness(self) -> None:
+        self.model.model(self._made_up)
+
+    def _kept_sites(self) -> Mapping[str, Coordinates]:
+        sites = find_coordinates(lambda: self.model.model(self._made_up if self.evidence else self.data))
+        return {name: site for name, site in sites.items() if not site.is_in("records")}
+
+    @abstractmethod
     def _member_columns(self) -> np.ndarray:
         """The members as 0/1 rows, with a column for each item or level."""
-        raise NotImplementedError
 
     @cached_property
     def _members(self) -> dict[str, Any]:
@@ -106,22 +84,27 @@ class TasteFit(RecordsFit):
         """How many people are not members."""
         return self.data.population - self._members["size"]
 
-    def _draws(self, count: int, paired: bool = True) -> Iterator[tuple[dict[str, Tensor], dict[str, Tensor]]]:
-        """Draws of the sites, each with the globals that the program makes of it."""
-        stacks = [
-            factors.draw(posterior, -(-count // len(self.posteriors)), paired=paired) for posterior in self.posteriors
-        ]
-        for at in range(count):
-            sites = {name: value[at // len(stacks)] for name, value in stacks[at % len(stacks)].items()}
-            yield sites, poutine.condition(self.model.sample_globals, sites)(self.data)
+    def _each(
+        self,
+        compute: Callable[[dict[str, Tensor]], T],
+        count: int,
+        chain: list[Posterior] | None = None,
+        prior: bool = False,
+    ) -> Iterator[tuple[dict[str, Tensor], T]]:
+        """Draws of the sites, each with what is computed from it. Draws take turns among the restarts.
 
-    def _prior_draws(self, count: int) -> Iterator[tuple[dict[str, Tensor], dict[str, Tensor]]]:
-        for _ in range(count):
-            nodes = poutine.trace(self.model.sample_globals).get_trace(self.data).nodes
-            yield (
-                {name: nodes[name]["value"] for name in self.posteriors[0] if name in nodes},
-                nodes["_RETURN"]["value"],
-            )
+        They are paired, which steadies an average, unless they are to be a ``chain``.
+        """
+        posteriors = chain or self.posteriors
+        learned = [self._learned(each) for each in posteriors]
+        stacks = [each.each_draw(-(-count // len(posteriors)), paired=chain is None) for each in posteriors]
+        for at in range(count):
+            with learned[at % len(stacks)].active():
+                sites = (
+                    self.model._prior_draw(self.data, None)[0] if prior else stacks[at % len(stacks)][at // len(stacks)]
+                )
+                found = compute(sites)
+            yield sites, found
 
     @staticmethod
     def _scalars(sites: list[dict[str, Tensor]]) -> Variables:
@@ -132,11 +115,13 @@ class TasteFit(RecordsFit):
             if not value.dim()
         }
 
+    @abstractmethod
     def _restart_estimates(self) -> np.ndarray:
         """Some estimated counts."""
-        raise NotImplementedError
 
     def _findings(self) -> list[Finding]:
+        if self.method == "mcmc":
+            return []
         restarts = Finding(
             "restarts", None, "There was one start, so agreement is unknown. Fit with restarts=4 to see it."
         )
@@ -162,20 +147,4 @@ class TasteFit(RecordsFit):
             # The singular values and vectors follow from the pair counts alone, and so tell no more than they do.
             _, strength, directions = np.linalg.svd(self._members["rows"], full_matrices=False)
             kept = {"size": self._members["size"], "root": (strength[:, None] * directions)[strength > 1e-6]}
-        return packed | {
-            "posteriors": [factors.pack(each) for each in self.posteriors],
-            "evidence": self.evidence,
-            "members": kept,
-        }
-
-    @classmethod
-    def _unpack(cls, model: Any, state: dict[str, Any]) -> Self:
-        shared = cls._unpack_shared(state)
-        with isolated(0):
-            sites = find_coordinates(lambda: model.model(shared["data"]))
-        if set(sites) - {"taste"} != set(state["posteriors"][0]):
-            raise InputError(
-                f"The fit has the sites {sorted(state['posteriors'][0])}, but this model has {sorted(sites)}."
-            )
-        posteriors = [factors.bind(factors.unpack(each), sites) for each in state["posteriors"]]
-        return cls(model, **shared, posteriors=posteriors, evidence=state["evidence"], _kept=state["members"])
+        return packed | {"_kept": kept}

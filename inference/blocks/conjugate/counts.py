@@ -1,5 +1,6 @@
 """Closed forms for discrete values: Gamma-Poisson, Dirichlet-categorical and Dirichlet-multinomial."""
 
+from abc import abstractmethod
 from collections.abc import Sequence
 from typing import Any, Self
 
@@ -10,9 +11,9 @@ from scipy import special
 from torch import Tensor
 
 from cobayes.inference.blocks.conjugate.terms import Conjugate, Observations, Shares, log_beta, mean_log
-from cobayes.inference.blocks.program.program import Probe
+from cobayes.inference.blocks.program.probe import Probe
 from cobayes.inference.blocks.sparse.cells import Features
-from cobayes.inference.core.factors import DirichletFactor, GammaFactor
+from cobayes.inference.core.posterior import DirichletFactor, GammaFactor
 from cobayes.models.core.distributions import Levels, tensor
 
 
@@ -27,24 +28,29 @@ class _Counted(Conjugate):
     def __init__(
         self, site: str, prior: Tensor, seen: Observations, features: Sequence[np.ndarray], constant: float
     ) -> None:
-        self.sites, self.prior, self.ranks, self._constant = [site], prior, seen.ranks, constant
+        self.sites, self.prior, self.whole, self._constant = (
+            [site],
+            prior,
+            seen.whole,
+            float(seen.whole.total(tensor(constant))),
+        )
         self._features = Features(seen.present, [tensor(feature) for feature in features])
 
+    @abstractmethod
     def table(self, factor: Any) -> Tensor:
         """Each feature's expected coefficient."""
-        raise NotImplementedError
 
+    @abstractmethod
     def factor(self, natural: Tensor) -> Any:
         """The posterior with these natural parameters."""
-        raise NotImplementedError
 
     def add_scores(self, scores: Tensor, axis: int, shares: Shares, posterior: Any) -> None:
         self._features.add_scores(scores, axis, shares, self.table(posterior[self.sites[0]]))
 
     def update(self, shares: Shares, posterior: Any) -> float:
-        self.statistics = self.ranks.total(self._features.pool(shares))
+        self.statistics = self.whole.total(self._features.pool(shares))
         posterior[self.sites[0]] = self.factor(self.prior + self.statistics)
-        return self.ranks.leads * self.evidence() + self._constant
+        return self.evidence() + self._constant
 
 
 class PoissonValues(_Counted):
@@ -58,13 +64,15 @@ class PoissonValues(_Counted):
             probe.prior(name, torch.distributions.Gamma) if name else None,
             (*probe.program.clusters, values.shape[1]),
         )
-        if not name or prior is None or probe.values[name].shape != shape:
-            return None
-        if not probe.value_is(dist.Poisson(probe.at_cells(name)).to_event(1)):
+
+        def statement(at: Any) -> Any:
+            return dist.Poisson(at(name)).to_event(1)
+
+        if not name or prior is None or probe.values[name].shape != shape or not probe.says("value", statement):
             return None
         natural = torch.cat([prior.concentration.expand(shape), prior.rate.expand(shape)], -1)
         features = [*np.nan_to_num(values).T, *~np.isnan(values).T]
-        return cls(name, natural, seen, features, -float(np.nansum(special.gammaln(values + 1))))
+        return cls(name, natural, seen, features, -float(np.nansum(special.gammaln(values + 1)))).stating(statement)
 
     def log_normaliser(self, natural: Tensor) -> Tensor:
         return gamma_normaliser(*natural.chunk(2, -1)).sum(-1)
@@ -92,19 +100,29 @@ class DirichletValues(_Counted):
         prior = probe.prior(name, torch.distributions.Dirichlet) if name else None
         if not name or prior is None:
             return None
-        chances, natural = probe.at_cells(name), prior.concentration.expand(probe.values[name].shape)
-        if isinstance(value, Levels) and chances.shape[1:] == value.levels.shape:
-            indicators = [values[:, 0] == level for level in value.levels.tolist()]
-            return cls(name, natural, seen, indicators, 0.0) if probe.value_is(Levels(value.levels, chances)) else None
-        if chances.shape[1:] != values.shape[1:] or not isinstance(value, torch.distributions.Multinomial):
+        natural, kinds = (
+            prior.concentration.expand(probe.values[name].shape),
+            probe.values[name].shape[len(seen.relation.axes) :],
+        )
+
+        def statement(at: Any) -> Any:
+            return Levels(value.levels, at(name)) if isinstance(value, Levels) else dist.Multinomial(1, at(name))
+
+        if isinstance(value, Levels) and kinds == value.levels.shape:
+            features, constant = [values[:, 0] == level for level in value.levels.tolist()], 0.0
+        elif isinstance(value, torch.distributions.Multinomial) and kinds == values.shape[1:]:
+            if (np.isnan(values).any(axis=1) != np.isnan(values).all(axis=1)).any():
+                return None
+            counts = np.nan_to_num(values)
+            features, constant = (
+                list(counts.T),
+                special.gammaln(counts.sum(axis=1) + 1).sum() - special.gammaln(counts + 1).sum(),
+            )
+        else:
             return None
-        if (np.isnan(values).any(axis=1) != np.isnan(values).all(axis=1)).any() or not probe.value_is(
-            dist.Multinomial(1, chances)
-        ):
-            return None
-        counts = np.nan_to_num(values)
-        orderings = special.gammaln(counts.sum(axis=1) + 1).sum() - special.gammaln(counts + 1).sum()
-        return cls(name, natural, seen, list(counts.T), float(orderings))
+        return (
+            cls(name, natural, seen, features, constant).stating(statement) if probe.says("value", statement) else None
+        )
 
     def table(self, factor: Any) -> Tensor:
         return mean_log(factor.weights)

@@ -6,7 +6,7 @@ The factor for a block's mean and precision is a joint Normal-Wishart, which is 
 
 import itertools
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
@@ -16,10 +16,10 @@ import torch
 from torch import Tensor
 
 from cobayes.inference.blocks.conjugate.terms import Conjugate, Observations, Shares
-from cobayes.inference.blocks.program.program import Probe
+from cobayes.inference.blocks.program.probe import Probe
 from cobayes.inference.blocks.sparse.cells import Cells, Features
-from cobayes.inference.core.factors import NormalFactor, WishartFactor
-from cobayes.models.core.distributions import tensor
+from cobayes.inference.core.posterior import NormalFactor, WishartFactor
+from cobayes.models.core.distributions import base_of, tensor
 from cobayes.models.core.wishart import Wishart, as_wishart, inverse, log_determinant, normal
 
 LOG_TAU = math.log(2 * math.pi)
@@ -173,29 +173,34 @@ class NormalValues(Conjugate):
     ) -> None:
         self.sites, self.centre, self.spread = sites, tensor(centre), tensor(spread)
         self.size, self.units = len(centre), outer(self.spread, self.spread)
-        self.ranks, self._prior_factors, self._source = seen.ranks, prior, (values, centre, spread)
+        self.whole, self._prior_factors, self._source = seen.whole, prior, (values, centre, spread)
         mean, precision = prior
         self._is_shared, self._curvature = not precision.df.dim(), torch.eye(self.size)
         self.patterns = patterns_of(seen, values, centre, spread, self._is_shared)
         weight, loc = mean.precision.unsqueeze(-1), (mean.loc - self.centre) / self.spread
-        scatter = inverse(precision.scale * self.units) + weight.unsqueeze(-1) * outer(loc, loc)
+        start = inverse(precision.scale * self.units)
+        scatter = start + weight.unsqueeze(-1) * outer(loc, loc)
         self.prior = torch.cat(
             [weight, precision.df.unsqueeze(-1).expand_as(weight), weight * loc, scatter.flatten(-2)], -1
         )
-        self._prior_parts, start = self._split(self.prior), inverse(precision.scale * self.units)
+        self._prior_parts = self._split(self.prior)
         self._shared_prior = precision.df, start, self._wishart_normaliser(precision.df, start)
         self._last: tuple[Any, Quadratic] | None = None
-        self._jacobian = -float(((~np.isnan(values)).sum(axis=0) * np.log(spread)).sum())
+        self._jacobian = -float(self.whole.total(tensor((~np.isnan(values)).sum(axis=0) @ np.log(spread))))
 
     @classmethod
     def recognise(cls, probe: Probe, seen: Observations) -> Self | None:
         """The term for the present cells' values."""
-        found = normal_wishart_prior(probe, list(probe.uses["value"]))
+        found = normal_wishart_prior(probe, list(probe.uses("value")))
         if found is None or not probe.serve_only("value", found[0]):
             return None
-        if not probe.value_is(normal(*(probe.at_cells(name) for name in found[0]))):
+
+        def statement(at: Any) -> Any:
+            return normal(*map(at, found[0]))
+
+        if not probe.says("value", statement):
             return None
-        return cls(*found, seen, seen.relation.values, seen.relation.centre, seen.relation.spread)
+        return cls(*found, seen, seen.relation.values, seen.relation.centre, seen.relation.spread).stating(statement)
 
     def all_values(self) -> Tensor:
         """Every present cell's standardised value, shape (components, cells), with 0 for a blank."""
@@ -253,7 +258,7 @@ class NormalValues(Conjugate):
         count, first, second, entropy = (
             sum(parts[1:], parts[0]) for parts in zip(*(p.sums(shares, full) for p in self.patterns), strict=True)
         )
-        self.statistics = self.ranks.total(
+        self.statistics = self.whole.total(
             torch.cat([count.unsqueeze(-1), count.unsqueeze(-1), first, second.flatten(-2)], -1)
         )
         weight, freedom, loc, scatter = self._split(self.prior + self.statistics)
@@ -262,7 +267,7 @@ class NormalValues(Conjugate):
         )
         posterior[self.sites[0]] = NormalFactor(self.centre + self.spread * loc, weight, self.sites[1])
         posterior[self.sites[1]] = WishartFactor(freedom, inverse(scatter) / self.units)
-        return self.ranks.leads * evidence + entropy + self._jacobian
+        return evidence + float(self.whole.total(tensor(entropy))) + self._jacobian
 
 
 def normal_parameters(prior: Any) -> tuple[Tensor, Tensor]:
@@ -278,7 +283,7 @@ NORMALS = (torch.distributions.Normal, torch.distributions.MultivariateNormal)
 def normal_wishart_prior(probe: Probe, names: list[str]) -> tuple[list[str], tuple[NormalFactor, WishartFactor]] | None:
     """The names (mean, precision) and the prior of two block sites, if they are Normal-Wishart."""
     program = probe.program
-    if len(names) != 2:
+    if len(names) != 2 or not set(names) <= set(program.sites):
         return None
     mean_site, precision_site = sorted(names, key=lambda name: program.sites[name].event_dim)
     blocks = program.clusters if precision_site in program.block_sites else ()
@@ -291,17 +296,17 @@ def normal_wishart_prior(probe: Probe, names: list[str]) -> tuple[list[str], tup
         (*program.clusters, size)
     }:
         return None
-    # The mean's prior must have a fixed centre and a precision proportional to the block's, at two different values.
-    again = probe.prior_with(
-        mean_site, {precision_site: drawn * 3 + torch.diag_embed(drawn.diagonal(dim1=-2, dim2=-1))}
-    )
-    (loc, precision), (loc_again, precision_again) = normal_parameters(conditional), normal_parameters(again)
+    # The mean's prior must have a fixed centre, and a precision that is the block's times a fixed weight.
+    loc, precision = normal_parameters(conditional)
     weight = precision[..., 0, 0] / drawn[..., 0, 0]
-    expected = weight[..., None, None] * drawn
-    proportional = torch.allclose(precision, expected, 1e-6, 0) and torch.allclose(
-        precision_again, 3 * expected + torch.diag_embed(expected.diagonal(dim1=-2, dim2=-1)), 1e-6, 0
-    )
-    if not proportional or not torch.equal(loc, loc_again):
+    passed = "precision_matrix" if size > 1 else "scale"
+
+    def is_passed(build: Callable[[], Tensor]) -> bool:
+        return probe.are_alike(lambda: (getattr(conditional, passed), getattr(base_of(normal(loc, build())), passed)))
+
+    if probe.formulas.sources(loc) or not hasattr(conditional, passed):
+        return None
+    if not is_passed(lambda: weight[..., None, None] * drawn) and not is_passed(lambda: drawn):
         return None
     wishart = as_wishart(wishart, size).expand(blocks)
     return [mean_site, precision_site], (

@@ -19,8 +19,8 @@ from cobayes.inference.blocks.conjugate.normal import (
     outer,
 )
 from cobayes.inference.blocks.conjugate.terms import Observations, Shares
-from cobayes.inference.blocks.program.program import Probe
-from cobayes.inference.core.factors import NormalFactor, WishartFactor
+from cobayes.inference.blocks.program.probe import Probe
+from cobayes.inference.core.posterior import NormalFactor, WishartFactor
 from cobayes.models.core.distributions import Shifted
 from cobayes.models.core.wishart import inverse, log_determinant, normal
 
@@ -91,7 +91,7 @@ class OffsetValues(NormalValues):
     @classmethod
     def recognise(cls, probe: Probe, seen: Observations) -> Self | None:
         """The term for the present cells' values."""
-        relation, used, size = seen.relation, probe.uses["value"], len(seen.relation.value_names)
+        relation, used, size = seen.relation, probe.uses("value"), len(seen.relation.value_names)
         by_axis = {relation.axes.index(axis): name for name, axis in probe.program.label_sites.items() if name in used}
         found = normal_wishart_prior(probe, list(used - set(by_axis.values())))
         if not by_axis or found is None or not probe.serve_only("value", used):
@@ -102,10 +102,13 @@ class OffsetValues(NormalValues):
             if prior is None or probe.values[name].shape != shape or prior.loc.shape != shape:
                 return None
             offsets[axis] = (name, NormalFactor(*normal_parameters(prior)))
-        shift = torch.stack([probe.at_cells(name) for name in by_axis.values()]).sum(0)
-        if not probe.value_is(Shifted(normal(*map(probe.at_cells, found[0])), shift)):
+
+        def statement(at: Any) -> Any:
+            return Shifted(normal(*map(at, found[0])), sum(map(at, by_axis.values())))
+
+        if not probe.says("value", statement):
             return None
-        return cls(*found, seen, relation.values, relation.centre, relation.spread, offsets)
+        return cls(*found, seen, relation.values, relation.centre, relation.spread, offsets).stating(statement)
 
     def update(self, shares: Shares, posterior: Any) -> float:
         residuals = [_Residuals(pattern, self.expectation(posterior), shares) for pattern in self.patterns]
@@ -118,15 +121,15 @@ class OffsetValues(NormalValues):
             evidence = torch.zeros(len(centre), self.size, self.size + 1)
             for each in residuals:
                 each.add_evidence(axis, evidence)
-            evidence = self.ranks.over_cells(axis, evidence)
+            evidence = self.whole.over_cells(axis, evidence)
             precision, pull = tightness + evidence[..., :-1], apply(tightness, centre) + evidence[..., -1]
             posterior[name] = NormalFactor(apply(inverse(precision), pull) * self.spread, precision / self.units)
             # Read back, since a posterior may hold some labels as they were.
             loc, covariances[axis] = posterior[name].loc / self.spread, inverse(posterior[name].precision * self.units)
             for each in residuals:
                 each.set_offsets(axis, loc)
-            if self.ranks.speaks_for(axis):
-                gaps = (tightness * (covariances[axis] + outer(loc - centre, loc - centre))).sum() - loc.numel()
-                divergence += float(gaps - (log_determinant(tightness) + log_determinant(covariances[axis])).sum()) / 2
+            gaps = (tightness * (covariances[axis] + outer(loc - centre, loc - centre))).sum() - loc.numel()
+            gaps -= (log_determinant(tightness) + log_determinant(covariances[axis])).sum()
+            divergence += float(self.whole.over_labels(axis, gaps)) / 2
         self.patterns = [each.updated(covariances) for each in residuals]
         return super().update(shares, posterior) - divergence

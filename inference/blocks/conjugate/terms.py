@@ -4,22 +4,24 @@ A closed-form term is built by ``recognise``, which takes its prior from a probe
 unless the program says exactly what the term assumes.
 """
 
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
+import pyro.distributions as dist
 import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
 from cobayes.data import Relation
-from cobayes.inference.blocks.program.program import Probe
+from cobayes.inference.blocks.program.probe import Probe, Statement
 from cobayes.inference.blocks.sparse.cells import Cells, Features
 from cobayes.inference.blocks.sparse.known import KnownCells
 from cobayes.inference.blocks.sparse.tall import column_sums
-from cobayes.inference.blocks.sparse.whole import Ranks, ranks_of
-from cobayes.inference.core.factors import BetaFactor
+from cobayes.inference.blocks.sparse.whole import Whole, whole_of
+from cobayes.inference.core.posterior import BetaFactor
 from cobayes.models.families.blocks import weights_of_sticks
 
 Shares = Sequence[Tensor]
@@ -29,7 +31,7 @@ class Observations:
     """A relation's cells in the forms that terms sum over, built once and shared by all terms and restarts."""
 
     def __init__(self, relation: Relation) -> None:
-        self.relation, self.ranks = relation, ranks_of(relation)
+        self.relation, self.whole = relation, whole_of(relation)
         self.present = Cells(relation, relation.codes)
 
     @cached_property
@@ -42,22 +44,31 @@ class Observations:
         return self.present if chosen.all() else Cells(self.relation, self.relation.codes[:, chosen])
 
 
-class Term:
+class Term(ABC):
     """A part of the bound. Methods replace attributes and never change them in place, so a copy is a snapshot."""
 
     sites: Sequence[str] = ()
+    statement: Statement
+    """For a closed form that was recognised: the output that it assumes."""
 
-    def add_scores(self, scores: Tensor, axis: int, shares: Shares, posterior: Any) -> None:
+    def stating(self, statement: Statement) -> Self:
+        """With that statement."""
+        self.statement = statement
+        return self
+
+    def add_prior(self, scores: Tensor, axis: int, posterior: Any) -> None:  # noqa: B027
+        """The part of the local step that is no sum over cells."""
+
+    def add_scores(self, scores: Tensor, axis: int, shares: Shares, posterior: Any) -> None:  # noqa: B027
         """The local step: add this term's expected log probability for each label and cluster of an axis."""
-        raise NotImplementedError
 
+    @abstractmethod
     def update(self, shares: Shares, posterior: Any) -> float:
-        """The global step: write this term's sites into the posterior, and return this rank's part of its bound."""
-        raise NotImplementedError
+        """The global step: write this term's sites into the posterior, and return its part of the bound."""
 
     def merge_gains(self, axis: int, kept: Tensor, merged: Tensor) -> Tensor:
-        """How this term would change if each cluster in ``merged`` joined the one in ``kept``."""
-        raise NotImplementedError
+        """How this term would change if each cluster in ``merged`` joined the one in ``kept``, roughly."""
+        return torch.zeros(len(kept))
 
     def order_gain(self, axis: int) -> float:
         """How this term would change if an axis's clusters were put in order of size."""
@@ -69,11 +80,11 @@ class Conjugate(Term):
 
     prior: Tensor
     statistics: Tensor
-    ranks: Ranks
+    whole: Whole
 
+    @abstractmethod
     def log_normaliser(self, natural: Tensor) -> Tensor:
         """Of the conjugate family."""
-        raise NotImplementedError
 
     @cached_property
     def _prior_normaliser(self) -> Tensor:
@@ -112,29 +123,28 @@ def _beta_weights(prior: Any, shape: Sequence[int]) -> Tensor:
 class Sticks(Term):
     """Stick-breaking weights with Beta fractions: Suzuki et al. (2012), Eq. 23-28."""
 
-    def __init__(self, site: str, axis: int, prior: Tensor, ranks: Ranks) -> None:
-        self.sites, self.axis, self.prior, self.ranks = [site], axis, prior, ranks
+    def __init__(self, site: str, axis: int, prior: Tensor, whole: Whole) -> None:
+        self.sites, self.axis, self.prior, self.whole = [site], axis, prior, whole
         self._prior_normaliser = log_beta(prior).sum()
 
     @classmethod
     def recognise(cls, probe: Probe, axis: str) -> Self | None:
         """The term for one clustering."""
-        names = list(probe.uses["weights", axis])
-        if len(names) != 1 or not probe.serve_only(("weights", axis), names):
-            return None
-        prior, sticks, weights = (
-            probe.prior(names[0], torch.distributions.Beta),
-            probe.values[names[0]],
-            probe.drawn.weights[axis],
+        output, relation = ("weights", axis), probe.program.relation
+        names = list(probe.uses(output))
+        prior = (
+            probe.prior(names[0], torch.distributions.Beta)
+            if len(names) == 1 and probe.serve_only(output, names)
+            else None
         )
-        if (
-            prior is None
-            or sticks.shape != weights[1:].shape
-            or not torch.allclose(weights, weights_of_sticks(sticks), 1e-9, 0)
-        ):
+
+        def statement(at: Any) -> Tensor:
+            return weights_of_sticks(at(names[0]))
+
+        if prior is None or "sticks_of" not in probe.program.sites[names[0]].role or not probe.says(output, statement):
             return None
-        relation = probe.program.relation
-        return cls(names[0], relation.axes.index(axis), _beta_weights(prior, sticks.shape), ranks_of(relation))
+        weights = _beta_weights(prior, probe.values[names[0]].shape)
+        return cls(names[0], relation.axes.index(axis), weights, whole_of(relation)).stating(statement)
 
     def _posterior(self, sizes: Tensor) -> tuple[Tensor, Tensor]:
         later = sizes[..., 1:].flip(-1).cumsum(-1).flip(-1)
@@ -145,15 +155,15 @@ class Sticks(Term):
         taken, left = self._posterior(sizes)
         return (taken.lgamma() + left.lgamma() - (taken + left).lgamma()).sum(-1) - self._prior_normaliser
 
-    def add_scores(self, scores: Tensor, axis: int, shares: Shares, posterior: Any) -> None:
-        if axis == self.axis and self.ranks.speaks_for(axis):
+    def add_prior(self, scores: Tensor, axis: int, posterior: Any) -> None:
+        if axis == self.axis:
             taken, left = mean_log(posterior[self.sites[0]].weights).unbind(-1)
             scores += (pad(taken, (0, 1)) + pad(left.cumsum(0), (1, 0))).to(scores.dtype)
 
     def update(self, shares: Shares, posterior: Any) -> float:
-        self.sizes = self.ranks.over_labels(self.axis, column_sums(shares[self.axis]))
+        self.sizes = self.whole.over_labels(self.axis, column_sums(shares[self.axis]))
         posterior[self.sites[0]] = BetaFactor(torch.stack(self._posterior(self.sizes), -1))
-        return self.ranks.leads * float(self.evidence(self.sizes))
+        return float(self.evidence(self.sizes))
 
     def merge_gains(self, axis: int, kept: Tensor, merged: Tensor) -> Tensor:
         if axis != self.axis:
@@ -195,21 +205,25 @@ class BetaPresence(Conjugate):
         return log_beta(natural)
 
     def __init__(self, site: str, prior: Tensor, seen: Observations) -> None:
-        self.sites, self.prior, self.ranks, self._counts = [site], prior, seen.ranks, PresenceCounts(seen)
+        self.sites, self.prior, self.whole, self._counts = [site], prior, seen.whole, PresenceCounts(seen)
 
     @classmethod
     def recognise(cls, probe: Probe, seen: Observations) -> Self | None:
         """The term for which cells are present."""
         name = probe.sole_block_site("present")
         prior = name and probe.prior(name, torch.distributions.Beta)
-        if not name or prior is None or not probe.presence_is(probe.at_cells(name)):
+
+        def statement(at: Any) -> Any:
+            return dist.Bernoulli(at(name))
+
+        if not name or prior is None or not probe.says("present", statement):
             return None
-        return cls(name, _beta_weights(prior, probe.program.clusters), seen)
+        return cls(name, _beta_weights(prior, probe.program.clusters), seen).stating(statement)
 
     def add_scores(self, scores: Tensor, axis: int, shares: Shares, posterior: Any) -> None:
         self._counts.add_scores(scores, axis, shares, mean_log(posterior[self.sites[0]].weights))
 
     def update(self, shares: Shares, posterior: Any) -> float:
-        self.statistics = self.ranks.total(self._counts.pool(shares))
+        self.statistics = self.whole.total(self._counts.pool(shares))
         posterior[self.sites[0]] = BetaFactor(self.prior + self.statistics)
-        return self.ranks.leads * self.evidence()
+        return self.evidence()

@@ -1,57 +1,82 @@
-"""What a sharded fit needs around its sweeps: a check before them, and putting it together for the leading rank."""
+"""A sharded fit: a check before its sweeps, and putting it together for the leading rank."""
 
-from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from cobayes.data import InputError, Relation
 from cobayes.data.core.keys import cell_keys
-from cobayes.inference.blocks.conjugate.terms import Conjugate
+from cobayes.inference.blocks.conjugate.terms import Conjugate, Observations
 from cobayes.inference.blocks.distributed.sharding import Shard
+from cobayes.inference.blocks.fit import Fitter
 from cobayes.inference.blocks.plan import Plan
 from cobayes.inference.blocks.restart import Restart
 from cobayes.inference.blocks.results.outline import KEPT_FIELDS, SCALES, Outline
 from cobayes.inference.blocks.results.result import BlockFit
 from cobayes.inference.blocks.results.summary import entries_by_block
+from cobayes.inference.blocks.state import State
+from cobayes.inference.core.driver import Run
+from cobayes.inference.core.posterior import Posterior
+from cobayes.models.families.block_model import BlockModel
 
 
-def joined(restart: Restart, plan: Plan) -> Restart:
-    """For the leading rank, a restart with every rank's rows."""
-    rows, join = plan.program.relation.axes[0], plan.seen.ranks.joined
-    if plan.seen.ranks.count == 1:
-        return restart
-    by_row = {
-        name: restart.posterior[name].map(join) for name, axis in plan.program.label_sites.items() if axis == rows
-    }
-    shares = restart.responsibilities | {rows: join(restart.responsibilities[rows])}
-    return Restart(shares, restart.posterior | by_row, restart.run)
+class _ShardFitter(Fitter):
+    def _plan(self, model: BlockModel, seen: Observations) -> Plan:
+        self.driver.returns_partial = False  # the ranks may stop at different exchanges
+        plan = super()._plan(model, seen)
+        if not plan.is_closed:
+            self._distrusted(plan)
+        priors = torch.cat([term.prior.flatten() for term in plan.search if isinstance(term, Conjugate)])
+        if not torch.allclose(priors, seen.whole.agreed(priors)):
+            raise InputError(
+                "The priors differ between ranks. Scale them to summaries such as relation.centre and .spread."
+            )
+        return plan
 
-
-def require_shardable(plan: Plan, is_dense: bool) -> None:
-    """Check that every rank has the same closed-form program."""
-    if is_dense or not plan.is_closed:
+    def _distrusted(self, plan: Plan) -> Plan:
         raise InputError("Only closed-form fits can be sharded, and this one needs gradient steps. Use one process.")
-    priors = torch.cat([term.prior.flatten() for term in plan.search if isinstance(term, Conjugate)])
-    if not torch.allclose(priors, plan.seen.ranks.agreed(priors)):
-        raise InputError(
-            "The priors differ between ranks. Scale them to summaries such as relation.centre and .spread."
+
+    def _kept(self, state: State, run: Run, params: dict[str, Tensor]) -> Restart:
+        """For the leading rank, with every rank's rows."""
+        own, rows, join = (
+            super()._kept(state, run, params),
+            state.relation.axes[0],
+            cast(Shard, state.relation).whole.joined,
         )
+        by_row = {
+            name: own.posterior[name].map(join) for name, axis in self.plan.program.label_sites.items() if axis == rows
+        }
+        shares = own.responsibilities | {rows: join(own.responsibilities[rows])}
+        return Restart(shares, Posterior(own.posterior.factors | by_row), run)
+
+    def _roomier(self, restart: Restart) -> dict[str, int]:
+        return self.plan.seen.whole.gathered(super()._roomier(restart))[0]  # the leader alone has all the rows
+
+
+class ShardFit(BlockFit):
+    """One rank's fit, which is to be put together by `assemble`."""
+
+    _fitter = _ShardFitter
 
 
 def assemble(result: BlockFit, include_data: bool) -> BlockFit | None:
     """The fit of the whole data, or None on the other ranks. Unless ``include_data``, no entry leaves its rank."""
     shard = result.data
     assert isinstance(shard, Shard)
-    job, known = shard.ranks, {name: getattr(shard, name) for name in KEPT_FIELDS}
+    job, known = shard.whole, {name: getattr(shard, name) for name in KEPT_FIELDS}
     known["labels"] = job.all_labels
+
+    def fit_of(data: Relation, entries: np.ndarray | None = None) -> BlockFit:
+        return BlockFit(result.model, data, result.method, result.seed, result.restarts, entries)
+
     if include_data:
         cells = [
             np.vstack([job.positions[codes[0]].astype(np.int32), codes[1:]]) for codes in (shard.codes, shard.unknown)
         ]
         parts = job.to_leader((*cells, shard.values))
-        return replace(result, data=_whole(known, *zip(*parts, strict=True))) if job.leads else None
+        return fit_of(_joined(known, *zip(*parts, strict=True))) if job.leads else None
     # Only the leader has the best restart whole, and so it hands out each label's cluster.
     best = result.restarts[0].responsibilities
     clusters = job.gathered(
@@ -63,10 +88,10 @@ def assemble(result: BlockFit, include_data: bool) -> BlockFit | None:
     )
     scales = {name: vars(shard)[name] for name in SCALES if name in vars(shard)}
     outline = Outline(**known, **scales, cells=job.cells(shard))
-    return replace(result, data=outline, _block_entries=counts) if job.leads else None
+    return fit_of(outline, counts) if job.leads else None
 
 
-def _whole(known: dict[str, Any], *parts: tuple[np.ndarray, ...]) -> Relation:
+def _joined(known: dict[str, Any], *parts: tuple[np.ndarray, ...]) -> Relation:
     shape = [len(known["labels"][axis]) for axis in known["axes"]]
     codes, unknown, values = np.hstack(parts[0]), np.hstack(parts[1]), np.vstack(parts[2])
     order, unknown_order = (np.argsort(cell_keys(each, shape), kind="stable") for each in (codes, unknown))

@@ -16,7 +16,7 @@ from torch import Tensor
 
 from cobayes.data import InputError, Relation
 from cobayes.data.core.labels import canonical, locate
-from cobayes.inference.blocks.sparse.whole import Ranks
+from cobayes.inference.blocks.sparse.whole import Whole
 
 
 def _exchange(call: Callable[..., Any], *args: Any) -> None:
@@ -42,7 +42,7 @@ def joining_job() -> Iterator[None]:
         distributed.destroy_process_group()
 
 
-class Job(Ranks):
+class Job(Whole):
     """The ranks of a job that has been joined. This one holds ``relation``, whose rows are some of ``all_rows``."""
 
     def __init__(self, relation: Relation, all_rows: pd.Index) -> None:
@@ -91,10 +91,11 @@ class Job(Ranks):
         at = torch.searchsorted(own, positions).clamp(max=len(own) - 1)
         return self.total(held[at] * (own[at] == positions).unsqueeze(1))
 
-    def own(self, axis: int, whole: Tensor) -> Tensor:
-        return whole[torch.as_tensor(self.positions)] if axis == 0 else whole
+    def own(self, axis: int, every: Tensor) -> Tensor:
+        return every[torch.as_tensor(self.positions)] if axis == 0 else every
 
     def joined(self, held: Tensor) -> Tensor:
+        """For the leader, every rank's rows of a CPU tensor over the first axis. The others keep their own."""
         parts = self.to_leader((self.positions, held.numpy()))
         if not parts:
             return held
@@ -108,7 +109,7 @@ class Job(Ranks):
 class Shard(Relation):
     """One rank's rows. The summaries to which priors are scaled are those of the whole data."""
 
-    ranks: Job = field(kw_only=True)
+    whole: Job = field(kw_only=True)
 
     @classmethod
     def of(cls, relation: Relation, all_rows: pd.Index) -> "Shard":
@@ -116,11 +117,11 @@ class Shard(Relation):
         if relation.shared:
             raise InputError("Axes that share a clustering cannot be sharded by row. Fit them in one process.")
         own = {each.name: getattr(relation, each.name) for each in fields(relation)}
-        return cls(**own, ranks=Job(relation, all_rows))
+        return cls(**own, whole=Job(relation, all_rows))
 
-    def _by_shard(self, part: Any) -> np.ndarray:
-        return np.stack(self.ranks.gathered(np.asarray(part)))
+    def _by_part(self, part: Any) -> np.ndarray:
+        return np.stack(self.whole.gathered(np.asarray(part)))
 
     @cached_property
     def levels(self) -> np.ndarray:
-        return np.unique(np.concatenate(self.ranks.gathered(super().levels)))
+        return np.unique(np.concatenate(self.whole.gathered(super().levels)))

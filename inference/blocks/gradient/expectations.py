@@ -4,6 +4,7 @@ Each piece sums one output of the program over the assignments. Those here go th
 the cells of a block are alike; `minibatches` has the others.
 """
 
+from abc import ABC, abstractmethod
 from typing import Any
 
 import numpy as np
@@ -24,7 +25,7 @@ LOWEST = -1e12
 """The floor of a log probability, so that an impossible value in a block that does not hold it adds 0, not NaN."""
 
 
-class Piece:
+class Piece(ABC):
     """One output of the program, in expectation over the assignments."""
 
     work = 0
@@ -32,21 +33,21 @@ class Piece:
     turn = (0, 1)
     """A local step need only score the labels whose position leaves this remainder, for this divisor."""
 
+    @abstractmethod
     def prepare(self, shares: Shares) -> None:
         """Take new responsibilities, before gradient steps."""
-        raise NotImplementedError
 
+    @abstractmethod
     def log_likelihood(self, drawn: Globals) -> Tensor:
         """Differentiable in one draw of the globals."""
-        raise NotImplementedError
 
+    @abstractmethod
     def take(self, stacked: Globals) -> None:
         """Take new draws of the globals, before a local step."""
-        raise NotImplementedError
 
+    @abstractmethod
     def add_scores(self, scores: Tensor, axis: int, shares: Shares) -> None:
         """As `Term.add_scores`, averaged over those draws."""
-        raise NotImplementedError
 
 
 class Weights(Piece):
@@ -79,8 +80,9 @@ class _Pooled(Piece):
     outcomes: Tensor
     _counts: Tensor
 
+    @abstractmethod
     def distribution(self, drawn: Globals) -> Any:
-        raise NotImplementedError
+        """Of a cell of each block."""
 
     def _logs(self, drawn: Globals) -> Tensor:
         shaped = self.outcomes.reshape(len(self.outcomes), *[1] * len(self.program.clusters), *self.outcomes.shape[1:])

@@ -5,6 +5,7 @@ way the other assignments are drawn from the responsibilities.
 """
 
 import math
+from abc import abstractmethod
 from typing import Any
 
 import numpy as np
@@ -44,13 +45,13 @@ class Sampled(Piece):
         self.program, self.batch_size, self._numbers = program, batch_size, components**2
         self.work = cells * sum(program.clusters) * self._numbers
 
+    @abstractmethod
     def refresh(self) -> tuple[Tensor, Tensor, Tensor]:
         """Cells (axes, n), their outcomes and their weights, whose weighted sum estimates the sum over all cells."""
-        raise NotImplementedError
 
+    @abstractmethod
     def score(self, cell: Any, outcomes: Tensor) -> Tensor:
         """The outcomes' log probabilities."""
-        raise NotImplementedError
 
     def _tie(self, clusters: list[Tensor], codes: Tensor) -> list[Tensor]:
         relation = self.program.relation

@@ -16,12 +16,12 @@ from cobayes.inference.blocks.gradient.expectations import DRAWS, Piece, Weights
 from cobayes.inference.blocks.gradient.minibatches import Sampled
 from cobayes.inference.blocks.program.program import Program
 from cobayes.inference.blocks.state import State
-from cobayes.inference.core.factors import FreeFactor, Posterior, draw, means
-from cobayes.inference.core.optimisers import Rprop
-from cobayes.inference.core.options import Options
-from cobayes.inference.core.svi import Stepper
+from cobayes.inference.core.driver import Options
+from cobayes.inference.core.learned import Learned
+from cobayes.inference.core.posterior import Factor, Posterior
+from cobayes.inference.core.svi import Stepper, continued
 from cobayes.models.core.distributions import is_real
-from cobayes.models.core.mean_field import Coordinates, find_coordinates
+from cobayes.models.core.tracing import Coordinates, find_coordinates, typical_values
 
 STEPS_A_SWEEP = 20
 _PLACING_STEPS = 50
@@ -41,30 +41,25 @@ class GradientTerm(Term):
     def objective(self, relation: Relation) -> None:
         """The program with the assignments summed out under the responsibilities."""
         with poutine.block(hide=list(self._fixed) or ["none"]), poutine.condition(data=self._fixed):
-            drawn = self.program.model.sample_globals(relation)
+            drawn = self.program.story()
         if self.pieces:
             pyro.factor("cells", sum(piece.log_likelihood(drawn) for piece in self.pieces))
 
-    def begin(self, shares: Shares, known: Posterior, options: Options) -> None:
+    def begin(
+        self, shares: Shares, known: Mapping[str, Factor], options: Options, learned: Learned | None = None
+    ) -> None:
         """Set up the guide, centred on the ``known`` factors and, for other block sites, on their mode."""
         program = self.program
-        fitting = {
-            name: value
-            for name, value in means(known).items()
-            if name in program.sites and _fits(program.sites[name], value)
-        }
-        sites = find_coordinates(lambda: program.model.sample_globals(program.relation), fitting)
-        self._fixed = {name: site.transform(site.centre) for name, site in sites.items() if name not in self.sites}
+        earlier, scales = continued(program.sites, known)
+        sites = find_coordinates(program.story, typical_values(earlier))
+        self._fixed = {name: site.typical for name, site in sites.items() if name not in self.sites}
         sites = {name: self._in_data_units(sites[name]) for name in self.sites}
         for piece in self.pieces:
             piece.prepare(shares)
-        sites |= self._place(sites, [name for name in sites if name not in fitting and name in program.block_sites])
-        earlier = {name: known[name] for name in sites if name in fitting}
-        scales = {name: factor.scale for name, factor in earlier.items() if isinstance(factor, FreeFactor)}
+        sites |= self._place(sites, [name for name in sites if name not in earlier and name in program.block_sites])
         # A fit that is continued is already close, and first steps at full pace would throw it off.
-        self.stepper = Stepper(self.objective, program.relation, sites, options, rate=0.04 if scales else 0.1)
-        if scales and options.guide is None:
-            self.stepper.guide.resume(scales)
+        rate = 0.04 if scales.keys() & sites.keys() else 0.1
+        self.stepper = Stepper(self.objective, program.relation, sites, options, learned, rate=rate, scales=scales)
 
     def _in_data_units(self, site: Coordinates) -> Coordinates:
         """A vague prior's own scale would make every step too long."""
@@ -81,7 +76,7 @@ class GradientTerm(Term):
         for piece in self.pieces:
             if isinstance(piece, Sampled):
                 piece.held = piece.minibatch()
-        optimiser = Rprop(free.values())
+        optimiser = torch.optim.Rprop(free.values(), 0.1, etas=(0.5, 1.4), step_sizes=(1e-8, 1e12))
         limits = {name: 1e15 if is_real(sites[name].support) else 25.0 for name in names}
         for _ in range(_PLACING_STEPS):
             points = {name: site.centre + site.unit * free.get(name, 0.0) for name, site in sites.items()}
@@ -90,7 +85,9 @@ class GradientTerm(Term):
             jacobian = sum(
                 sites[name].transform.log_abs_det_jacobian(points[name], values[name]).sum() for name in names
             )
-            optimiser.step(-trace.log_prob_sum() - jacobian)
+            optimiser.zero_grad()
+            (-trace.log_prob_sum() - jacobian).backward(inputs=list(free.values()))
+            optimiser.step()
             for name, value in free.items():
                 value.data.clamp_(-limits[name], limits[name])
         return {
@@ -101,16 +98,16 @@ class GradientTerm(Term):
     def update(self, shares: Shares, posterior: Any) -> float:
         for piece in self.pieces:
             piece.prepare(shares)
-        objective = self.stepper.step(STEPS_A_SWEEP)
-        for name, factor in self.stepper.posterior(DRAWS).items():
+        objective = sum(self.stepper.step() for _ in range(STEPS_A_SWEEP)) / STEPS_A_SWEEP
+        for name, factor in self.stepper.factors(DRAWS).items():
             posterior[name] = factor
         self.take(posterior)
         return objective
 
-    def take(self, posterior: Posterior) -> None:
+    def take(self, posterior: Mapping[str, Factor]) -> None:
         """Give the pieces draws from a posterior."""
         with torch.no_grad():
-            draws = draw({name: posterior[name] for name in self.sites}, DRAWS, paired=True)
+            draws = Posterior({name: posterior[name] for name in self.sites}).draw(DRAWS, paired=True)
             draws |= {name: value.expand(DRAWS, *value.shape) for name, value in self._fixed.items()}
             with_weights = any(isinstance(piece, Weights) for piece in self.pieces)
             stacked = (self.program.stack_all if with_weights else self.program.stack)(draws, DRAWS)
@@ -133,10 +130,3 @@ class GradientTerm(Term):
         with torch.no_grad():
             for piece in self.pieces:
                 piece.add_scores(scores, axis, shares)
-
-
-def _fits(site: Coordinates, value: Tensor) -> bool:
-    """Whether a value has a site's shape and lies inside its support."""
-    if value.shape != site.transform.forward_shape(site.centre.shape):
-        return False
-    return bool(site.support.check(value).all()) and bool(site.transform.inv(value).isfinite().all())

@@ -1,13 +1,12 @@
 """A block model's export to ArviZ."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import torch
-from pyro import poutine
 from torch import Tensor
 
 from cobayes.data import InputError, Relation
@@ -16,8 +15,9 @@ from cobayes.data.core.labels import require_columns, require_known
 from cobayes.inference.blocks.program.program import Program, chance_of
 from cobayes.inference.blocks.restart import Restart
 from cobayes.inference.blocks.results.predictive import Draws
-from cobayes.inference.core.export import Variables, one_chain, require_draws, to_arviz
+from cobayes.inference.core.export import Groups, Variables
 from cobayes.models.core.distributions import PartlyObserved
+from cobayes.models.core.tracing import trace_of
 
 _CELLS = 1000
 _BLOCKS = 900
@@ -49,74 +49,65 @@ def chosen_cells(relation: Relation, cells: pd.DataFrame) -> np.ndarray:
     return codes
 
 
-def export(
-    program: Program, chains: Sequence[Restart], is_dense: bool, codes: np.ndarray, count: int, numbered: bool
-) -> Any:
-    """With ``numbered``, the one chain's blocks and clusters; otherwise only what is free of cluster numbering."""
-    relation = program.relation
-    names = relation.value_names if program.has_values else ()
-    size = sum(factor.mean.numel() for factor in chains[0].posterior.values()) / 2
-    require_draws(count, size + len(chains) * codes.shape[1] * (1 + len(names)) ** 2, "or select fewer cells")
-    keys = cell_keys(codes, relation.shape)
-    present = contains(relation.keys, keys)
-    values = np.full((len(keys), len(relation.value_names)), np.nan)
-    values[present] = relation.values[np.searchsorted(relation.keys, keys[present])]
-    labels = pd.Index([" | ".join(map(str, cell)) for cell in relation.cell_frame(codes).itertuples(index=False)])
-    filled = {name: ~np.isnan(values[:, at]) for at, name in enumerate(names)}
-    coords: dict[str, Any] = {"cell": labels, "component": names, "component_2": names}
-    coords |= {f"{name}_cell": labels[rows] for name, rows in filled.items()}
+class Export:
+    """Of some cells. A ``numbered`` chain has its blocks and clusters; any other, only what is free of numbering."""
 
-    observed: Variables = {"present": (["cell"], present.astype(np.int64))} if relation.absences else {}
-    observed |= {
-        name: ([f"{name}_cell"], values[filled[name], at]) for at, name in enumerate(names) if filled[name].any()
-    }
-    by_chain: list[dict[str, Variables]] = []
-    for restart in chains:
-        draws = Draws(program, restart, count, is_dense, paired=False)
-        chance, value = draws.cells(torch.as_tensor(codes).long())
-        simulated = None if value is None else value.sample()
-        predictive: Variables = {"present": (["cell"], torch.bernoulli(chance.T).long())} if relation.absences else {}
-        for at, name in enumerate(names):
-            if name in observed and simulated is not None:
-                predictive[name] = ([f"{name}_cell"], simulated[filled[name], :, at].T)
-        if numbered:
-            chosen = _Selection(program, restart, codes)
-            posterior, coords = chosen.variables(draws.sites, count) | chosen.assignments(draws), coords | chosen.coords
-        else:
-            posterior = _unnumbered(draws, chance, value)
-        likelihood = _log_likelihood(
-            draws, torch.as_tensor(codes).long(), torch.as_tensor(present), torch.as_tensor(values)
+    def __init__(self, program: Program, codes: np.ndarray, numbered: bool) -> None:
+        relation, self._program, self._numbered = program.relation, program, numbered
+        self._codes, keys = torch.as_tensor(codes).long(), cell_keys(codes, relation.shape)
+        self.names = relation.value_names if program.has_values else ()
+        self._present, self._values = (
+            contains(relation.keys, keys),
+            np.full((len(keys), len(relation.value_names)), np.nan),
         )
-        by_chain.append(
-            {
-                "posterior": posterior,
-                "posterior_predictive": predictive,
-                "log_likelihood": {"observation": (["cell"], likelihood)},
-            }
-        )
-    groups = {
-        group: {
-            name: (dims, torch.stack([chain[group][name][1] for chain in by_chain]))
-            for name, (dims, _) in variables.items()
+        self._values[self._present] = relation.values[np.searchsorted(relation.keys, keys[self._present])]
+        labels = pd.Index([" | ".join(map(str, cell)) for cell in relation.cell_frame(codes).itertuples(index=False)])
+        self._filled = {name: ~np.isnan(self._values[:, at]) for at, name in enumerate(self.names)}
+        self.coords: dict[str, Any] = {"cell": labels, "component": self.names, "component_2": self.names}
+        self.coords |= {f"{name}_cell": labels[rows] for name, rows in self._filled.items()}
+        measure = " and ".join(["presence"] * relation.absences + [f"value of {name}" for name in self.names])
+        self.attrs = {
+            "log_likelihood": {"unit": "cell, with its assignments summed out", "measure": measure},
+            "posterior": {"chains": "the best restart" if numbered else "one for each restart"},
         }
-        for group, variables in by_chain[0].items()
-    }
-    prior = _prior_draws(program, min(count, _PRIOR_DRAWS))
-    if numbered:
-        groups["prior"] = one_chain(chosen.variables(prior, min(count, _PRIOR_DRAWS)))
-    else:
-        groups["prior"] = one_chain({name: ([], value) for name, value in prior.items() if value.dim() == 1})
-    measure = " and ".join(["presence"] * relation.absences + [f"value of {name}" for name in names])
-    attrs = {
-        "log_likelihood": {"unit": "cell, with its assignments summed out", "measure": measure},
-        "posterior": {"chains": "the best restart" if numbered else "one for each restart"},
-    }
-    return to_arviz(groups | {"observed_data": observed}, coords, attrs)
 
+    def _cells(self, present: Any, values: Any) -> Variables:
+        """From arrays of shape (..., cells) and (..., cells, components)."""
+        variables: Variables = {"present": (["cell"], present)} if self._program.relation.absences else {}
+        return variables | {
+            name: ([f"{name}_cell"], values[..., rows, at])
+            for at, (name, rows) in enumerate(self._filled.items())
+            if rows.any()
+        }
 
-def _prior_draws(program: Program, count: int) -> dict[str, Tensor]:
-    traces = [poutine.trace(program.model.sample_globals).get_trace(program.relation) for _ in range(count)]
-    return {name: torch.stack([trace.nodes[name]["value"] for trace in traces]) for name in program.sites}
+    def groups(self, restart: Restart, count: int) -> Groups:
+        """One chain."""
+        draws = Draws(self._program, restart, count, paired=False)
+        program, (chance, value) = draws.program, draws.cells(self._codes)
+        traces = [
+            trace_of(program.dense if program.is_dense else program.story) for _ in range(min(count, _PRIOR_DRAWS))
+        ]
+        prior = {name: torch.stack([trace.nodes[name]["value"] for trace in traces]) for name in draws.sites}
+        if self._numbered:
+            chosen = _Selection(program, restart, self._codes.numpy())
+            self.coords |= chosen.coords
+            groups = {
+                "posterior": chosen.variables(draws.sites, count) | chosen.assignments(draws),
+                "prior": chosen.variables(prior, len(traces)),
+            }
+        else:
+            groups = {
+                "posterior": _unnumbered(draws, chance, value),
+                "prior": {name: ([], each) for name, each in prior.items() if each.dim() == 1},
+            }
+        likelihood = _log_likelihood(draws, self._codes, torch.as_tensor(self._present), torch.as_tensor(self._values))
+        return groups | {
+            "posterior_predictive": self._cells(
+                torch.bernoulli(chance.T).long(), value and value.sample().transpose(0, 1)
+            ),
+            "log_likelihood": {"observation": (["cell"], likelihood)},
+            "observed_data": self._cells(self._present.astype(np.int64), self._values),
+        }
 
 
 def _unnumbered(draws: Draws, chance: Tensor, value: Any) -> Variables:
@@ -165,7 +156,7 @@ class _Selection:
                     dims.append(f"{axis}_cluster")
             elif name in program.label_sites:
                 dims, drawn = [self.dims[program.label_sites[name]]], drawn[:, self.labels[program.label_sites[name]]]
-            elif name.endswith("_sticks"):
+            elif "sticks_of" in program.all_sites[name].role:
                 continue  # the weights say the same, in the users' numbering
             rest = drawn.shape[1 + len(dims) :]
             if rest and set(rest) == {len(relation.value_names)}:
@@ -192,7 +183,7 @@ def _log_likelihood(draws: Draws, codes: Tensor, present: Tensor, values: Tensor
         logs = torch.where(present[rows, None], chance.log(), (-chance).log1p()) * relation.absences
         return logs if value is None else logs + value.log_prob(values[rows, None])
 
-    if draws.is_dense:
+    if program.is_dense:
         # The dense program takes whole assignments, so these are drawn with the other sites.
         return score(torch.arange(len(present)), *draws.cells(codes)).T
     rows, clusters, weights = torch.arange(len(present)), [], torch.ones(len(present))  # type: ignore[var-annotated]
@@ -211,7 +202,7 @@ def _log_likelihood(draws: Draws, codes: Tensor, present: Tensor, values: Tensor
         cell = program.cell_at(
             draws.globals, [each[chunk, None] for each in clusters], codes[:, at, None], torch.arange(draws.count)
         )
-        chance = chance_of(cell.present) if relation.absences else torch.ones(())
+        chance = chance_of(cell.present).expand(len(at), draws.count)
         logs = (
             score(at, chance, None if cell.value is None else PartlyObserved(cell.value)) + weights[chunk, None].log()
         )

@@ -1,5 +1,6 @@
-"""Adding labels to a fit: the usual sweep, with everything held but the new labels' own factors."""
+"""Adding labels to a fit: the usual sweep, with everything held but the new labels' own"""
 
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -15,8 +16,8 @@ from cobayes.inference.blocks.plan import Plan
 from cobayes.inference.blocks.program.program import Program
 from cobayes.inference.blocks.restart import Restart
 from cobayes.inference.blocks.state import State, normalise
-from cobayes.inference.core import factors
-from cobayes.inference.core.options import Options
+from cobayes.inference.core.driver import Options
+from cobayes.inference.core.posterior import DrawsFactor, Factor, FreeFactor, Posterior
 
 _SWEEPS = 12
 
@@ -49,21 +50,21 @@ def extended(old: Relation, frame: pd.DataFrame, unknown: pd.DataFrame | None) -
     )
 
 
-class _Held(dict[str, factors.Factor]):
+class _Held(dict[str, Factor]):
     """A posterior that takes updates only for the rows marked as new."""
 
-    def __init__(self, values: factors.Posterior, new: dict[str, Tensor]) -> None:
+    def __init__(self, values: Mapping[str, Factor], new: dict[str, Tensor]) -> None:
         super().__init__(values)
         self.new = new
 
     def __copy__(self) -> "_Held":
         return _Held(self, self.new)
 
-    def __setitem__(self, name: str, factor: factors.Factor) -> None:
+    def __setitem__(self, name: str, factor: Factor) -> None:
         if name in self.new:
             old = self[name]
-            if isinstance(old, factors.DrawsFactor):
-                factor = factors.DrawsFactor(factor.sample(old.draws.shape[-1], {}, False).movedim(0, -1))
+            if isinstance(old, DrawsFactor):
+                factor = DrawsFactor.of(factor.sample(old.draws.shape[-1], {}, False))
             merged = {
                 key: value.clone().index_put_((self.new[name],), factor.tensors()[key][self.new[name]])
                 for key, value in old.tensors().items()
@@ -75,19 +76,24 @@ def fold_in(program: Program, old: Relation, restarts: list[Restart], method: st
     """The restarts, extended to the labels of the program's relation."""
     relation = program.relation
     source = {axis: torch.as_tensor(locate(old.labels[axis], relation.labels[axis])) for axis in relation.axes}
-    plan = Plan(program, Observations(relation), Options())
-    closed = [name for term in plan.closed.values() if term for name in term.sites]
-    if any(isinstance(restarts[0].posterior[name], factors.FreeFactor | factors.DrawsFactor) for name in closed):
-        plan = Plan(program, plan.seen, Options(method))
+    seen = Observations(relation)
+
+    def plan_for(posterior: Posterior) -> Plan:
+        plan = Plan(program.trained(posterior.params), seen, Options())
+        closed = [posterior[name] for term in plan.closed.values() if term for name in term.sites]
+        by_gradient = any(isinstance(factor, FreeFactor | DrawsFactor) for factor in closed)
+        return Plan(plan.program, seen, Options(), trusted=False) if by_gradient else plan
+
+    shared_plan = None if restarts[0].posterior.params else plan_for(restarts[0].posterior)
 
     def widened(values: Tensor, axis: str) -> Tensor:
         return torch.cat([values, values.mean(0, keepdim=True)])[source[axis]]
 
     def folded(restart: Restart) -> Restart:
-        posterior = dict(restart.posterior)
+        plan, posterior = shared_plan or plan_for(restart.posterior), dict(restart.posterior)
         for name, axis in program.label_sites.items():
             posterior[name] = posterior[name].map(lambda values: widened(values, axis))
-        if any(posterior[name].mean.shape != site.transform(site.centre).shape for name, site in program.sites.items()):
+        if any(posterior[name].mean.shape != site.typical.shape for name, site in program.sites.items()):
             raise InputError(
                 "The new entries have values that the fit has no parameters for, such as a new level. Refit."
             )
@@ -109,7 +115,7 @@ def fold_in(program: Program, old: Relation, restarts: list[Restart], method: st
         state = State(relation, shares, held, terms).global_step(shares)
         for _ in range(_SWEEPS):
             state = state.global_step(state.local_step(choose))
-        found = Restart.of(state, restart.run)
+        found = Restart.of(state, restart.run, restart.posterior.params)
         for axis, values in restart.responsibilities.items():  # the known labels' own, without any rounding
             found.responsibilities[axis][source[axis] >= 0] = values[source[axis][source[axis] >= 0]]
         return replace(found, unmerged=restart.unmerged and folded(restart.unmerged))

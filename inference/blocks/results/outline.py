@@ -1,6 +1,8 @@
-"""A relation whose cells stayed with the ranks that fitted it."""
+"""A relation without its cells."""
 
 from typing import Any, NoReturn
+
+import numpy as np
 
 from cobayes.data.core.errors import InputError
 from cobayes.data.relation import Relation
@@ -29,6 +31,11 @@ class Outline(Relation):
         )
 
     codes = values = unknown = property(_left_out)
+
+    def some_values(self, count: int) -> np.ndarray:
+        """Made-up ones, which a normal or a count can take."""
+        centre, spread = (vars(self).get(name, np.ones(len(self.value_names))) for name in ("centre", "spread"))
+        return np.floor(np.abs(centre + spread * np.sin(np.arange(count))[:, None]))
 
     @property
     def entries(self) -> int:

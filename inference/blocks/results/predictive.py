@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -11,13 +11,13 @@ from torch import Tensor
 
 from cobayes.data import InputError
 from cobayes.data.core.keys import cell_codes, cell_keys
-from cobayes.inference.blocks.gradient import dense
 from cobayes.inference.blocks.program.program import Program, chance_of
 from cobayes.inference.blocks.restart import Restart
-from cobayes.inference.blocks.results.values import CellValues, GridValues, mean_of
+from cobayes.inference.blocks.results.values import CellValues, GridValues
 from cobayes.inference.blocks.sparse.cells import Cells
-from cobayes.inference.core import factors
-from cobayes.models.core.distributions import PartlyObserved
+from cobayes.inference.core.posterior import FreeFactor
+from cobayes.models.core.distributions import PartlyObserved, unmasked
+from cobayes.models.core.tracing import trace_of
 
 _DRAWS = 400
 _CHUNK = 2**20
@@ -36,10 +36,10 @@ class Draws:
     A label that the fit has not seen, at position -1, is played in each draw by a random one that it has.
     """
 
-    def __init__(self, program: Program, restart: Restart, count: int, is_dense: bool, paired: bool = True) -> None:
-        self.program, self.restart, self.count, self.is_dense = program, restart, count, is_dense
-        self.sites = factors.draw(restart.posterior, count, paired=paired)
-        self.globals = program.stack(self.sites, count)
+    def __init__(self, program: Program, restart: Restart, count: int, paired: bool = True) -> None:
+        self.program, self.restart, self.count = program.trained(restart.posterior.params), restart, count
+        self.sites = restart.posterior.draw(count, paired=paired)
+        self.globals = self.program.stack(self.sites, count)
         self._seed = int(torch.randint(2**62, ()))
         self._stand_ins = [(stratified(1, count) * size).long().clamp(max=size - 1) for size in program.relation.shape]
 
@@ -61,15 +61,12 @@ class Draws:
         for at in range(self.count):
             held = {name: value[at] for name, value in self.sites.items()}
             clusters = {axis: drawn[:, at].long() for axis, drawn in self.clusters.items()}
-            nodes = dense.run_model(self.program.model, relation, held, clusters).nodes
+            nodes = trace_of(partial(self.program.dense, clusters), held).nodes
             if (relation.absences and "present" not in nodes) or (self.program.has_values and "value" not in nodes):
                 raise InputError("To predict, `model` must observe the cells at sites named 'present' and 'value'.")
-            present = nodes["present"]["fn"] if relation.absences else None
-            chance = torch.ones(()) if present is None else chance_of(getattr(present, "base_dist", present))
-            chances.append(chance.expand(relation.shape))
+            chances.append(chance_of(nodes["present"]["fn"] if relation.absences else None).expand(relation.shape))
             if "value" in nodes:
-                found = nodes["value"]["fn"]
-                found = found.base_dist if hasattr(found, "_mask") else found
+                found = unmasked(nodes["value"]["fn"])
                 values.append(found if isinstance(found, PartlyObserved) else PartlyObserved(found))
         return torch.stack(chances, -1), values
 
@@ -80,43 +77,41 @@ class Draws:
             torch.where(at[:, None] < 0, stand_in, at[:, None])
             for at, stand_in in zip(codes, self._stand_ins, strict=True)
         ]
-        if self.is_dense:
+        if self.program.is_dense:
             chances, values = self._grids
             return chances[(*positions, draw)], GridValues(values, positions, relation.shape) if values else None
         clusters = [self.clusters[owner][at, draw].long() for owner, at in zip(relation.owners, positions, strict=True)]
         cell = self.program.cell_at(self.globals, clusters, positions, draw)
-        chance = chance_of(cell.present) if relation.absences else torch.ones(())
-        return chance.expand(positions[0].shape), None if cell.value is None else CellValues(
-            cell.value, positions[0].shape
-        )
+        shape = positions[0].shape
+        return chance_of(cell.present).expand(shape), None if cell.value is None else CellValues(cell.value, shape)
 
     def tables(self) -> tuple[Tensor, Tensor | None]:
         """Each block's mean chance of presence, and mean value, where cells of a block are alike."""
         program = self.program
         cell = program.every_block(self.globals, stacked=True)
-        chance = chance_of(cell.present).mean(0) if program.relation.absences else torch.ones(())
-        mean = None if cell.value is None else mean_of(PartlyObserved(cell.value)).mean(0)
+        chance = chance_of(cell.present).expand(self.count, *program.clusters).mean(0)
+        mean = None if cell.value is None else CellValues(cell.value, (self.count, *program.clusters)).mean.mean(0)
         # Where the program passes a site on unchanged, its exact mean beats the mean of its draws.
         for name, factor in self.restart.posterior.items():
-            if not isinstance(factor, factors.FreeFactor):
+            if not isinstance(factor, FreeFactor):
                 drawn = self.sites[name].mean(0)
                 chance = factor.mean if torch.equal(drawn, chance) else chance
                 mean = factor.mean if mean is not None and torch.equal(drawn, mean) else mean
-        return chance.expand(program.clusters), None if mean is None else mean.expand(*program.clusters, -1)
+        return chance, mean
 
 
 class Predictor:
     """Predictions averaged over restarts. Build and use it inside `isolated`."""
 
-    def __init__(self, program: Program, restarts: Sequence[Restart], is_dense: bool) -> None:
+    def __init__(self, program: Program, restarts: Sequence[Restart]) -> None:
         self.program, self.relation = program, program.relation
-        numbers = sum(factor.mean.numel() for factor in restarts[0].posterior.values()) + sum(self.relation.shape)
+        numbers = restarts[0].posterior.size + sum(self.relation.shape)
         count = int(max(16, min(_DRAWS, _KEPT_NUMBERS / numbers) / len(restarts))) // 2 * 2
-        self.draws = [Draws(program, restart, count, is_dense) for restart in restarts]
+        self.draws = [Draws(program, restart, count) for restart in restarts]
         self.levels = (torch.randperm(count * len(restarts)).reshape(len(restarts), count) + 0.5) / (
             count * len(restarts)
         )
-        blockwise = not is_dense and not program.typical.labels
+        blockwise = not program.is_dense and not program.typical.labels
         self._tables = [draws.tables() for draws in self.draws] if blockwise else None
 
     def _chunks(self, codes: np.ndarray) -> Iterator[tuple[slice, list[tuple[Tensor, Any]]]]:

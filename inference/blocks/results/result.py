@@ -1,31 +1,35 @@
 """A fitted block model."""
 
 import warnings
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, fields
-from functools import cached_property
-from typing import Any, Self
+from functools import cached_property, partial
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
 import torch
 
 from cobayes.data import InputError, InputWarning, Relation
-from cobayes.data.core.errors import listing, require_choice, require_count, require_memory, tails
+from cobayes.data.core.errors import listing, require_choice, require_count, require_memory
 from cobayes.data.core.labels import locate, require_columns, require_known
 from cobayes.data.core.parsing import numbers
-from cobayes.inference.blocks.gradient import dense
+from cobayes.inference.blocks.fit import Fitter
 from cobayes.inference.blocks.program.program import Program
 from cobayes.inference.blocks.restart import Restart
 from cobayes.inference.blocks.results import checks, export, fold_in
+from cobayes.inference.blocks.results.external import restart_of
 from cobayes.inference.blocks.results.outline import Outline
 from cobayes.inference.blocks.results.predictive import Draws, Predictor
 from cobayes.inference.blocks.results.ranking import best_cells
 from cobayes.inference.blocks.results.summary import block_table
 from cobayes.inference.core.diagnosis import Finding
-from cobayes.inference.core.options import Run
-from cobayes.inference.core.result import Fit
+from cobayes.inference.core.driver import Driver, Run
+from cobayes.inference.core.posterior import Posterior
+from cobayes.inference.core.result import Fit, question
 from cobayes.models.core.isolation import isolated
+from cobayes.models.core.tracing import Coordinates
+from cobayes.models.families.block_model import BlockModel, has_own_program
 
 
 @dataclass(eq=False, repr=False)
@@ -34,10 +38,51 @@ class BlockFit(Fit):
 
     data: Relation
     restarts: list[Restart]
-    is_dense: bool = False
     _block_entries: np.ndarray | None = None
 
     kind = "blocks"
+    _fitter: ClassVar[type[Fitter]] = Fitter
+
+    @classmethod
+    def fit(cls, model: BlockModel, data: Relation, driver: Driver) -> Self:
+        options, init = driver.options, driver.options.init
+        if init is not None and not (isinstance(init, BlockFit) and init.data.clusterings == data.clusterings):
+            raise InputError(f"init must be an earlier block-model fit of data with the axes {list(data.axes)}.")
+        fitter = cls._fitter(model, data, driver, init)
+        restarts = fitter.restarts()
+        method = (
+            restarts[0].posterior.method("map" if options.method == "map" else "svi") if fitter.by_gradient else "vb"
+        )
+        if options.method == "vb" and method != "vb":
+            driver.warn(
+                UserWarning("This program has no closed-form updates, or an option asks for steps: SVI was used.")
+            )
+        return cls(fitter.model, data, method, options.seed, restarts)
+
+    @classmethod
+    def _program_of(cls, model: Any, data: Any) -> Callable[[], Any]:
+        return Program(model, data).witness
+
+    @classmethod
+    def _of_draws(
+        cls, model: Any, data: Any, chains: list[Posterior], others: list[Any], method: str, seed: int
+    ) -> Self:
+        return cls(model, data, method, seed, list(map(partial(restart_of, Program(model, data)), chains, others)))
+
+    @property
+    def is_dense(self) -> bool:
+        """Whether the model has its own ``model`` method, which was fitted over every cell."""
+        return has_own_program(self.model)
+
+    @property
+    def _posteriors(self) -> list[Posterior]:
+        return [each.posterior for restart in self.restarts for each in restart.members]
+
+    def _witness(self) -> None:
+        self._program.witness()
+
+    def _kept_sites(self) -> Mapping[str, Coordinates]:
+        return self._program.all_sites
 
     @property
     def runs(self) -> list[Run]:
@@ -45,20 +90,19 @@ class BlockFit(Fit):
 
     @cached_property
     def _program(self) -> Program:
-        with isolated(self.seed):
+        with isolated(self.seed), torch.no_grad():
             return Program(self.model, self.data)
 
     @cached_property
     def _predictor(self) -> Predictor:
-        with isolated(self.seed):
-            return Predictor(
-                self._program, [each for restart in self.restarts for each in restart.members], self.is_dense
-            )
+        with isolated(self.seed), torch.no_grad():
+            return Predictor(self._program, [each for restart in self.restarts for each in restart.members])
 
     def _owner(self, axis: str) -> str:
         require_choice("axis", axis, self.data.axes)
         return self.data.owners[self.data.axes.index(axis)]
 
+    @question
     def clusters(self, axis: str) -> pd.DataFrame:
         """Each label's likeliest cluster. Clusters are numbered from 0, largest first.
 
@@ -73,6 +117,7 @@ class BlockFit(Fit):
             {"label": self.data.labels[axis], "cluster": best.assignments(owner).numpy(), "probability": chance}
         )
 
+    @question
     def stability(self, axis: str) -> pd.DataFrame:
         """How well the restarts agree on each label's companions: ``label``, ``cluster`` and ``stability``.
 
@@ -88,12 +133,14 @@ class BlockFit(Fit):
             overlaps.append(shared / (np.bincount(best)[best] + np.bincount(other)[other] - shared))
         return table.assign(stability=np.mean(overlaps, axis=0) if overlaps else np.nan)
 
+    @question
     def memberships(self, axis: str) -> pd.DataFrame:
         """Each label's probability of being in each occupied cluster."""
         owner, best = self._owner(axis), self.restarts[0]
         shares = best.responsibilities[owner][:, best.occupied[owner]].numpy()
         return pd.DataFrame(shares, index=self.data.labels[axis].rename(axis)).rename_axis(columns="cluster")
 
+    @question
     def coassignment(self, axis: str, labels: Iterable[Any] | None = None) -> pd.DataFrame:
         """The chance that two labels share a cluster, averaged over the restarts, for all labels or for these."""
         owner, known = self._owner(axis), self.data.labels[axis]
@@ -110,6 +157,7 @@ class BlockFit(Fit):
         )
         return axis, int(require_known(self.data.labels[self._owner(axis)], [label], axis)[0])
 
+    @question
     def similar(self, label: Any, k: int | None = 10, *, axis: str | None = None) -> pd.DataFrame:
         """The ``k`` labels most likely to share a cluster with this one: ``label`` and ``probability``.
 
@@ -122,6 +170,7 @@ class BlockFit(Fit):
         table = pd.DataFrame({"label": self.data.labels[axis], "probability": chances}).drop(index=at)
         return table.sort_values("probability", ascending=False, kind="stable", ignore_index=True)[:k]
 
+    @question
     def recommend(
         self, label: Any, k: int = 10, *, by: str | None = None, axis: str | None = None, value: str | None = None
     ) -> pd.DataFrame:
@@ -142,12 +191,11 @@ class BlockFit(Fit):
         require_choice("by", by, ["presence", "value", "both"] if self._program.has_values else ["presence"])
         require_choice("value", value, [None, *names])
         axis, at = self._find(label, axis)
-        with isolated(self.seed):
-            codes, scores = best_cells(
-                self._predictor, self.data.axes.index(axis), at, k, by, names.index(value) if value else 0
-            )
+        component = names.index(value) if value else 0
+        codes, scores = best_cells(self._predictor, self.data.axes.index(axis), at, k, by, component)
         return self.predict(self.data.cell_frame(codes)).drop(columns="new_label").assign(score=scores)
 
+    @question
     def extend(self, entries: pd.DataFrame, unknown: pd.DataFrame | None = None) -> "BlockFit":
         """A fit that also knows the new labels in these entries, so that it can predict and recommend for them.
 
@@ -156,10 +204,11 @@ class BlockFit(Fit):
         if self.is_dense:
             raise InputError("A model with its own `model` method cannot take new labels. Refit it.")
         relation = fold_in.extended(self.data, entries, unknown)
-        with isolated(self.seed):
+        with torch.enable_grad():
             restarts = fold_in.fold_in(Program(self.model, relation), self.data, self.restarts, self.method)
         return BlockFit(self.model, relation, self.method, self.seed, restarts)
 
+    @question
     def assign(
         self, entries: pd.DataFrame, axis: str | None = None, *, unknown: pd.DataFrame | None = None
     ) -> pd.DataFrame:
@@ -181,18 +230,12 @@ class BlockFit(Fit):
         filled = {name: table for name, table in tables.items() if len(table)} or tables
         return pd.concat(filled, names=["axis"]).reset_index("axis").reset_index(drop=True)
 
+    @question
     def blocks(self, level: float = 0.9) -> pd.DataFrame:
         """A row for each block: its size, and a typical cell's presence and mean value, with credible intervals."""
-        ends = tails(level)
-        size = sum(factor.mean.numel() for factor in self.restarts[0].posterior.values())
-        with isolated(self.seed):
-            draws = Draws(
-                self._program,
-                self.restarts[0],
-                int(np.clip(2e7 / size, 100, 200 if self.is_dense else 1000)),
-                self.is_dense,
-            )
-            return block_table(draws, None if self.method == "map" else ends, self._block_entries)
+        ends, best = self._ends(level), self.restarts[0]
+        count = int(np.clip(2e7 / max(1, best.posterior.size), 100, 200 if self.is_dense else 1000))
+        return block_table(Draws(self._program, best, count), ends, self._block_entries)
 
     def _locate(self, cells: pd.DataFrame) -> np.ndarray:
         """The cells' positions, with -1 and one warning for labels that the fit has not seen."""
@@ -208,7 +251,7 @@ class BlockFit(Fit):
         ]
         if new:
             message = f"New labels ({'; '.join(new)}) get the prior prediction, for a typical member of their axis."
-            warnings.warn(message, InputWarning, stacklevel=3)
+            warnings.warn(message, InputWarning, stacklevel=4)
         return codes
 
     def _values_of(self, cells: pd.DataFrame) -> np.ndarray:
@@ -218,6 +261,7 @@ class BlockFit(Fit):
                 values[:, at] = numbers(cells[name], lambda row: f"Row {cells.index[row]}, column {name!r}")
         return values
 
+    @question
     def predict(self, cells: pd.DataFrame, level: float | None = 0.9) -> pd.DataFrame:
         """Predict whether cells are present and, if they are, their values.
 
@@ -234,7 +278,7 @@ class BlockFit(Fit):
             In the order given: the axes, ``presence``, each value's ``_mean``, ``_low`` and ``_high``, and
             ``new_label``, which is true where the fit has not seen one of the labels.
         """
-        ends = () if level is None else tails(level)
+        ends = None if level is None else self._ends(level)
         codes, given = self._locate(cells), self._values_of(cells)
         given[~np.isnan(given).any(axis=1)] = np.nan
         # Each distinct question is asked once, in a fixed order, so that the order of the rows changes nothing.
@@ -243,32 +287,28 @@ class BlockFit(Fit):
         fresh = np.r_[True, (questions[order][1:] != questions[order][:-1]).any(axis=1)][: len(order)]
         first, back = order[fresh], (fresh.cumsum() - 1)[np.argsort(order)]
         result = cells[list(self.data.axes)].copy()
-        with isolated(self.seed):
-            told, with_intervals = torch.as_tensor(given[first]), bool(ends) and self.method != "map"
-            chance, mean = self._predictor.means(codes[:, first])
-            quantiles = torch.full((2, *mean.shape), torch.nan)
-            if mean.shape[1] and (with_intervals or not told.isnan().all()):
-                conditional, found = self._predictor.values(codes[:, first], told, ends or (0.5, 0.5))
-                mean = torch.where(told.isnan().all(1, keepdim=True), mean, conditional)
-                quantiles = (
-                    torch.stack([found[0].minimum(mean), found[1].maximum(mean)]) if with_intervals else quantiles
-                )
+        told, (chance, mean), quantiles = torch.as_tensor(given[first]), self._predictor.means(codes[:, first]), None
+        if mean.shape[1] and (ends or not told.isnan().all()):
+            conditional, quantiles = self._predictor.values(codes[:, first], told, ends or (0.5, 0.5))
+            mean = torch.where(told.isnan().all(1, keepdim=True), mean, conditional)
+        low, high = self._interval(mean, ends and quantiles)
         result["presence"] = chance.numpy()[back]
         for at, name in enumerate(self.data.value_names[: mean.shape[1]]):
-            for suffix, column in (("mean", mean), ("low", quantiles[0]), ("high", quantiles[1])):
-                result[f"{name}_{suffix}"] = column[:, at].numpy()[back]
+            for suffix, column in (("mean", mean.numpy()), ("low", low), ("high", high)):
+                result[f"{name}_{suffix}"] = column[back, at]
         return result.assign(new_label=(codes < 0).any(axis=0))
 
+    @question
     def log_score(self, cells: pd.DataFrame) -> pd.Series:
         """The log predictive density of held-out cells' values, given that they are present. Higher is better."""
         if not self._program.has_values:
             raise InputError("This model has no values to score. Score its presence with predict().")
         require_columns(cells, self.data.value_names, "cells")
         codes, values = self._locate(cells), self._values_of(cells)
-        with isolated(self.seed):
-            scores = self._predictor.log_density(codes, torch.as_tensor(values)).numpy()
+        scores = self._predictor.log_density(codes, torch.as_tensor(values)).numpy()
         return pd.Series(np.where(np.isnan(values).all(axis=1), np.nan, scores), index=cells.index, name="log_score")
 
+    @question
     def to_arviz(self, cells: pd.DataFrame | None = None, *, draws: int = 500, restarts: bool = False) -> Any:
         """Export to ArviZ: posterior, prior, posterior_predictive, log_likelihood and observed_data.
 
@@ -283,17 +323,21 @@ class BlockFit(Fit):
             restart, with only what is free of cluster numbering.
         """
         codes = export.default_cells(self.data) if cells is None else export.chosen_cells(self.data, cells)
-        with isolated(self.seed):
-            chains = self.restarts if restarts else self.restarts[:1]
-            return export.export(self._program, chains, self.is_dense, codes, draws, numbered=not restarts)
+        chosen, best = export.Export(self._program, codes, numbered=not restarts), self.restarts[0]
+        size = best.posterior.size / 2 + codes.shape[1] * (1 + len(chosen.names)) ** 2
+        return self._to_arviz(
+            draws, size, self.restarts if restarts else [best], chosen.groups, chosen.coords, chosen.attrs
+        )
+
+    def _all_chains(self) -> Any:
+        return self.to_arviz(restarts=True)
 
     def _findings(self) -> list[Finding]:
         if isinstance(self.data, Outline):
             cells = np.random.default_rng(0).integers(self.data.shape, size=(1000, len(self.data.axes))).T
         else:
             cells = export.default_cells(self.data)
-        with isolated(self.seed):
-            chances, means = self._predictor.by_restart(cells)
+        chances, means = self._predictor.by_restart(cells)
         return checks.findings(self.data, self.restarts, self.method, chances.numpy(), means.numpy())
 
     def _pack(self, include_data: bool) -> dict[str, Any]:
@@ -309,13 +353,7 @@ class BlockFit(Fit):
         clusters = {axis: shares.shape[1] for axis, shares in restarts[0].responsibilities.items()}
         if any(model.truncation(relation, axis) != count for axis, count in clusters.items()):
             model.max_clusters = clusters
-        with isolated(0):
-            sites = dense.dense_sites(model, relation) if state["is_dense"] else Program(model, relation).sites
-        if set(sites) != set(restarts[0].posterior):
-            raise InputError(
-                f"The fit has the sites {sorted(restarts[0].posterior)}, but this model has {sorted(sites)}."
-            )
-        restarts = [restart.bound_to(sites) for restart in restarts]
-        return cls(
-            model, relation, state["method"], state["seed"], restarts, state["is_dense"], state.get("block_entries")
-        )
+        if has_own_program(model) != state["is_dense"]:
+            had = "had a `model` method of its own" if state["is_dense"] else "had the shipped `model` method"
+            raise InputError(f"The fitted model {had}, and this one has not. Undo the edit, or fit again.")
+        return cls(model, relation, state["method"], state["seed"], restarts, state.get("block_entries"))

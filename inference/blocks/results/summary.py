@@ -11,8 +11,8 @@ from torch import Tensor
 from cobayes.data.core.keys import cell_keys
 from cobayes.inference.blocks.program.program import chance_of
 from cobayes.inference.blocks.results.predictive import Draws
-from cobayes.inference.blocks.results.values import mean_of
-from cobayes.models.core.distributions import PartlyObserved
+from cobayes.inference.blocks.results.values import CellValues
+from cobayes.inference.core.result import Fit
 from cobayes.models.families.blocks import Globals
 
 
@@ -20,7 +20,7 @@ def _typical_cells(draws: Draws, numbers: Tensor) -> tuple[Tensor, Tensor | None
     """Draws (blocks, draws) of the chance and the mean value of a cell whose labels are their clusters' average."""
     program, restart, relation = draws.program, draws.restart, draws.program.relation
     owners = dict(zip(relation.axes, relation.owners, strict=True))
-    if draws.is_dense:
+    if program.is_dense:
         members = [restart.responsibilities[owner].argmax(0)[restart.occupied[owner]] for owner in relation.owners]
         chance, value = draws.cells(torch.stack([each[at] for each, at in zip(members, numbers, strict=True)]))
         return chance, None if value is None else value.mean
@@ -32,8 +32,8 @@ def _typical_cells(draws: Draws, numbers: Tensor) -> tuple[Tensor, Tensor | None
     labels = {name: {axis: average(axis, v) for axis, v in axes.items()} for name, axes in draws.globals.labels.items()}
     clusters = [restart.occupied[owner][at].unsqueeze(1) for owner, at in zip(relation.owners, numbers, strict=True)]
     cell = program.cell_at(Globals({}, draws.globals.blocks, labels), clusters, clusters, torch.arange(draws.count))
-    chance = chance_of(cell.present) if relation.absences else torch.ones(numbers.shape[1], draws.count)
-    return chance, None if cell.value is None else mean_of(PartlyObserved(cell.value))
+    shape = numbers.shape[1], draws.count
+    return chance_of(cell.present).expand(shape), None if cell.value is None else CellValues(cell.value, shape).mean
 
 
 def entries_by_block(codes: np.ndarray, clusters: Sequence[np.ndarray], shape: Sequence[int]) -> np.ndarray:
@@ -70,8 +70,7 @@ def block_table(draws: Draws, tails: tuple[float, float] | None, entries: np.nda
             named += [(f"{name}_mean", name, mean[..., at]) for at, name in enumerate(relation.value_names)]
         for centre, stem, values in named:
             columns[centre] = values.mean(1).numpy()
-            ends = np.quantile(values.numpy(), tails, axis=1) if tails else np.full((2, len(values)), np.nan)
-            columns[f"{stem}_low"] = np.minimum(ends[0], columns[centre])
-            columns[f"{stem}_high"] = np.maximum(ends[1], columns[centre])
+            ends = tails and np.quantile(values.numpy(), tails, axis=1)
+            columns[f"{stem}_low"], columns[f"{stem}_high"] = Fit._interval(columns[centre], ends)
         parts.append(pd.DataFrame(columns))
     return table.join(pd.concat(parts, ignore_index=True))

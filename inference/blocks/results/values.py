@@ -1,24 +1,38 @@
 """Means, quantiles and conditionals of cells' values. Shapes are (cells, draws, components)."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 import torch
 from scipy import special
 from torch import Tensor
 
-from cobayes.models.core.distributions import PartlyObserved, Shifted, base_of
+from cobayes.models.core.distributions import PartlyObserved, Shifted, base_of, tensor
+
+_NODES = 16
 
 
 def mean_of(value: PartlyObserved) -> Tensor:
-    """A distribution's mean. Where it has none, as a Cauchy has not, the median of some draws."""
+    """A distribution's mean, worked out if it states none. Where there is none, as for a Cauchy, its median."""
+    if isinstance(value.base, Shifted):
+        return mean_of(PartlyObserved(value.base.base)) + value.as_vector(value.base.shift)
+    base, stated = base_of(value.base), None
+    with suppress(NotImplementedError):
+        stated = value.mean
+    if stated is not None and stated.isfinite().all():
+        return stated
+    spare = [1] * len(base.shape())
+    if base.has_enumerate_support and not base.event_shape:
+        levels = base.enumerate_support(expand=False)
+        return value.as_vector((base.log_prob(levels).exp() * levels).sum(0))
     try:
-        mean = value.mean
-        if mean.isfinite().all():
-            return mean
+        scores, weights = map(tensor, special.roots_hermitenorm(_NODES if stated is None else 1))
+        quantiles = base.icdf(torch.special.ndtr(scores).reshape(-1, *spare))
+        return value.as_vector(torch.tensordot(weights / weights.sum(), quantiles.double(), 1))
     except NotImplementedError:
-        pass
-    return value.sample((32,)).median(0).values
+        drawn = value.sample((_NODES * 4,))
+        return drawn.mean(0) if stated is None else drawn.median(0).values
 
 
 class CellValues:

@@ -2,7 +2,7 @@
 
 from torch import Tensor
 
-from cobayes.inference.blocks.sparse.whole import ranks_of
+from cobayes.inference.blocks.sparse.whole import whole_of
 from cobayes.inference.blocks.state import State
 
 _COLDNESS = (0.2, 0.2, 0.25, 0.3, 0.37, 0.45, 0.55, 0.7)
@@ -14,7 +14,7 @@ _SET = 0.99
 
 def anneal(state: State) -> State:
     """A few sweeps with tempered responsibilities. They stop early on clusters that are too plain to melt."""
-    relation, ranks = state.relation, ranks_of(state.relation)
+    relation, whole = state.relation, whole_of(state.relation)
     floors, certainties = (dict.fromkeys(relation.clusterings, 0.0) for _ in range(2))
 
     def choose(clustering: str, scores: Tensor) -> Tensor:
@@ -22,7 +22,7 @@ def anneal(state: State) -> State:
         while True:
             used = min(1.0, max(coldness, floors[clustering]))
             new = state.damped(0.5)(clustering, scores * used)
-            certainties[clustering] = float(ranks.over_labels(axis, new.amax(1).sum())) / ranks.labels(axis, new)
+            certainties[clustering] = float(whole.over_labels(axis, new.amax(1).sum())) / whole.labels(axis, new)
             if certainties[clustering] >= _LEAST_CERTAINTY or used == 1:
                 return new
             floors[clustering] = 1.3 * used

@@ -7,7 +7,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from cobayes.inference.blocks.sparse.tall import CACHED_ROWS, column_sums, cross
-from cobayes.inference.blocks.sparse.whole import ranks_of
+from cobayes.inference.blocks.sparse.whole import whole_of
 from cobayes.inference.blocks.state import State, entropy_terms, normalise
 
 _OCCUPIED = 0.3
@@ -41,7 +41,7 @@ class Mover:
                 return state
         for clustering in state.relation.clusterings:
             axis = state.relation.axes.index(clustering)
-            gain = ranks_of(state.relation).agreed(torch.tensor(sum(term.order_gain(axis) for term in state.terms)))
+            gain = whole_of(state.relation).agreed(torch.tensor(sum(term.order_gain(axis) for term in state.terms)))
             if float(gain) > self.least_gain + pace:
                 state = self._attempt(state, clustering, state.responsibilities[clustering], 0, self.least_gain)
         return state
@@ -73,7 +73,7 @@ class Mover:
         kept, merged = occupied[torch.triu_indices(len(occupied), len(occupied), 1)]
         axes = [axis for axis, owner in enumerate(state.relation.owners) if owner == clustering]
         gains = torch.stack([term.merge_gains(axis, kept, merged) for term in state.terms for axis in axes]).sum(0)
-        gains, best = ranks_of(state.relation).agreed(gains).topk(min(len(gains), 2 * len(occupied)))
+        gains, best = whole_of(state.relation).agreed(gains).topk(min(len(gains), 2 * len(occupied)))
         # Merging also loses entropy, which is dearer to work out, and so only is for the pairs that might gain.
         if hopeful := int((gains > 0).sum()):
             lost = _entropy_lost(current, kept[best[:hopeful]], merged[best[:hopeful]])
@@ -120,10 +120,10 @@ class Mover:
         scatter = sums[:, 1:, 1:] - sums[:, 1:, :1] * means.unsqueeze(1)
         # Noise stretches a large cluster too, but in all directions alike.
         stretch = pad(torch.linalg.eigvalsh(scatter), (1, 0)).diff()[:, -1].masked_fill(counts < 2, -1)
-        ranks = ranks_of(state.relation)
-        cluster = int(ranks.agreed(stretch.argmax()))
+        whole = whole_of(state.relation)
+        cluster = int(whole.agreed(stretch.argmax()))
         direction = torch.linalg.eigh(scatter[cluster]).eigenvectors[:, -1]
-        along = (points[groups[cluster], 1:] - means[cluster]) @ ranks.agreed(direction)
+        along = (points[groups[cluster], 1:] - means[cluster]) @ whole.agreed(direction)
         leaving, proposed = groups[cluster][along > 0], current.clone()
         proposed[leaving, sizes.argmin()] += current[leaving, cluster]
         proposed[leaving, cluster] = 0
@@ -131,7 +131,7 @@ class Mover:
 
 
 def _whole(state: State, clustering: str, sums: Tensor) -> Tensor:
-    return ranks_of(state.relation).over_labels(state.relation.axes.index(clustering), sums)
+    return whole_of(state.relation).over_labels(state.relation.axes.index(clustering), sums)
 
 
 def _sizes(state: State, clustering: str) -> Tensor:

@@ -4,7 +4,7 @@ import numpy as np
 from scipy import special
 
 from cobayes.data import Relation
-from cobayes.inference.blocks.sparse.whole import ranks_of
+from cobayes.inference.blocks.sparse.whole import whole_of
 
 _COMPONENTS = 4
 _SAMPLE = 100_000
@@ -13,9 +13,9 @@ _KNOTS = 512
 
 def _normal_scores(values: np.ndarray, relation: Relation) -> np.ndarray:
     """The standard normal quantile of each value's place in order; ties share one."""
-    ranks = ranks_of(relation)
+    whole = whole_of(relation)
     known = values[~np.isnan(values)]
-    sample = np.concatenate(ranks.gathered(known[:: max(1, sum(ranks.gathered(len(known))) // _SAMPLE)]))
+    sample = np.concatenate(whole.gathered(known[:: max(1, sum(whole.gathered(len(known))) // _SAMPLE)]))
     levels, counts = np.unique(sample, return_counts=True)
     scores = special.ndtri((counts.cumsum() - counts / 2) / len(sample))
     scores -= np.average(scores, weights=counts)
@@ -29,7 +29,7 @@ def quantile_scores(relation: Relation) -> np.ndarray:
     values = np.column_stack([_normal_scores(column, relation) for column in relation.values.T])
     if values.shape[1] <= _COMPONENTS:
         return values
-    filled, ranks = np.nan_to_num(values), ranks_of(relation)
-    strength, directions = np.linalg.eigh(sum(ranks.gathered(filled.T @ filled)) / ranks.cells(relation)[0])
-    scaled = ranks.gathered(directions / np.sqrt(strength.clip(min=1e-9)))[0]
+    filled, whole = np.nan_to_num(values), whole_of(relation)
+    strength, directions = np.linalg.eigh(sum(whole.gathered(filled.T @ filled)) / whole.cells(relation)[0])
+    scaled = whole.gathered(directions / np.sqrt(strength.clip(min=1e-9)))[0]
     return np.where(np.isnan(values).all(axis=1)[:, None], np.nan, filled @ scaled[:, -_COMPONENTS:])

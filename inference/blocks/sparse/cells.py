@@ -17,7 +17,7 @@ from torch.nn.functional import embedding_bag, pad
 
 from cobayes.data import Relation
 from cobayes.inference.blocks.sparse.tall import cross
-from cobayes.inference.blocks.sparse.whole import ranks_of
+from cobayes.inference.blocks.sparse.whole import whole_of
 
 _SINGLE_PRECISION_FROM = 20_000
 _TILE_LABELS = 2**14
@@ -26,7 +26,7 @@ _LEAST_BAG = 16
 
 def working_precision(relation: Relation) -> torch.dtype:
     """Of the products and the responsibilities. On all but small data it is float32, which is ten times faster."""
-    return torch.float32 if max(ranks_of(relation).cells(relation)) >= _SINGLE_PRECISION_FROM else torch.float64
+    return torch.float32 if max(whole_of(relation).cells(relation)) >= _SINGLE_PRECISION_FROM else torch.float64
 
 
 class _Grouping:

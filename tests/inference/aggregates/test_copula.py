@@ -10,7 +10,7 @@ from scipy import stats
 
 from cobayes import analysis
 from cobayes.data import Aggregates, InputError
-from cobayes.inference.aggregates.intervals import Counts
+from cobayes.inference.aggregates.counts import Counts
 from cobayes.models import CopulaCooccurrence, DirichletCooccurrence
 
 EVERYONE, FEATURES = shoppers()

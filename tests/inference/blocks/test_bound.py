@@ -12,21 +12,26 @@ from planted import blocks, fit
 from pyro import poutine
 
 from cobayes.data import Relation
-from cobayes.inference.blocks.gradient.dense import run_model
-from cobayes.inference.core import factors
+from cobayes.inference.blocks.climb import Climb
+from cobayes.inference.blocks.conjugate.terms import Observations
+from cobayes.inference.blocks.plan import Plan
+from cobayes.inference.blocks.program.program import Program
+from cobayes.inference.core.driver import Driver, Options
+from cobayes.inference.core.posterior import BetaFactor, DirichletFactor, GammaFactor, WishartFactor
 from cobayes.models import IRM, Categorical, ContinuousIRM, CorrectedIRM, Multinomial, NormalWishart, Poisson, Wishart
 from cobayes.models.core.isolation import isolated
+from cobayes.models.core.tracing import trace_of
 from cobayes.models.families.block_model import label_plates, sample_assignments
 
 
 def as_distribution(factor, values):
-    if isinstance(factor, factors.BetaFactor):
+    if isinstance(factor, BetaFactor):
         return dist.Beta(*factor.weights.unbind(-1))
-    if isinstance(factor, factors.DirichletFactor):
+    if isinstance(factor, DirichletFactor):
         return dist.Dirichlet(factor.weights)
-    if isinstance(factor, factors.GammaFactor):
+    if isinstance(factor, GammaFactor):
         return dist.Gamma(factor.shape, factor.rate)
-    if isinstance(factor, factors.WishartFactor):
+    if isinstance(factor, WishartFactor):
         return Wishart(factor.df, factor.scale)
     precision = factor.precision[..., None, None] * values[factor.given] if factor.given else factor.precision
     return dist.MultivariateNormal(factor.loc, precision_matrix=precision)
@@ -104,13 +109,14 @@ def test_bound_of_a_shared_clustering_equals_the_sum_over_all_assignments(self_l
     result = fit(ContinuousIRM(**SOFT), relation, restarts=1)
     shares, posterior = result.restarts[0].responsibilities["a"], result.restarts[0].posterior
     with isolated(0):
-        values = {name: value[0] for name, value in factors.draw(posterior, 1).items()}
+        program = Program(result.model, relation)
+        values = {name: value[0] for name, value in posterior.draw(1).items()}
         total = -sum(as_distribution(factor, values).log_prob(values[name]).sum() for name, factor in posterior.items())
         for clusters in map(torch.tensor, itertools.product(range(3), repeat=4)):
             chance = shares[range(4), clusters].prod()
             if chance > 0:
                 total += chance * (
-                    run_model(result.model, relation, values, {"a": clusters}).log_prob_sum() - chance.log()
+                    trace_of(lambda: program.dense({"a": clusters}), values).log_prob_sum() - chance.log()
                 )
     assert float(total) == pytest.approx(result.history[-1], abs=1e-4)
 
@@ -143,12 +149,6 @@ def test_bound_with_missing_components_is_just_below_pyros():
 @pytest.mark.parametrize("model", [IRM(), ContinuousIRM(), CorrectedIRM()])
 @pytest.mark.parametrize("seed", range(3))
 def test_no_sweep_lowers_the_bound(model, seed):
-    from cobayes.inference.blocks.conjugate.terms import Observations
-    from cobayes.inference.blocks.fit import _Climb
-    from cobayes.inference.blocks.plan import Plan
-    from cobayes.inference.blocks.program.program import Program
-    from cobayes.inference.core.options import Options
-
     relation, _ = blocks(
         components=2,
         seed=seed,
@@ -157,7 +157,7 @@ def test_no_sweep_lowers_the_bound(model, seed):
     assert (np.diff(fit(model, relation, restarts=1).history) >= 0).all()
     # A fit keeps the older state if a sweep is worse, so the raw updates are checked too.
     with isolated(seed):
-        state = _Climb(Plan(Program(model, relation), Observations(relation), Options()), Options(), None).state
+        state = Climb(Plan(Program(model, relation), Observations(relation), Options()), Driver(Options()), None).state
         for _ in range(15):
             before, state = state.bound, state.global_step(state.local_step())
             assert state.bound >= before - 1e-7

@@ -1,19 +1,14 @@
 """What is done only for speed, against the plain way of doing it."""
 
 import numpy as np
-import pyro
 import pytest
 import torch
-from planted import aggregates, blocks, fit, recovery
+from planted import blocks, fit, recovery
 
-from cobayes.data import Aggregates
 from cobayes.inference.blocks.sparse.cells import Cells, Features
 from cobayes.inference.blocks.sparse.tall import column_sums, cross
-from cobayes.inference.core.elbo import MeanFieldELBO
-from cobayes.inference.core.optimisers import Adam
-from cobayes.models import ContinuousIRM, CopulaCooccurrence, CorrectedIRM, StudentT
+from cobayes.models import ContinuousIRM, CorrectedIRM, StudentT
 from cobayes.models.core.isolation import isolated
-from cobayes.models.core.mean_field import MeanField, find_coordinates
 
 
 @pytest.mark.parametrize("rows", [10, 5000])
@@ -62,33 +57,7 @@ def test_labels_that_take_turns_all_move(monkeypatch):
     right = {axis: torch.eye(3, dtype=torch.float64)[truth[axis]] for axis in "ab"}
     right["a"][:12] = right["a"][:12].roll(1, 1)
     start.restarts[0].responsibilities.update(right)
-    monkeypatch.setattr("cobayes.inference.blocks.fit._Climb.search", lambda _: None)
+    monkeypatch.setattr("cobayes.inference.blocks.climb.Climb.search", lambda _: None)
     result = fit(ContinuousIRM(likelihood=StudentT(), max_clusters=3), relation, init=start, batch_size=300)
     assert result.converged
     assert recovery(result, truth) == 1
-
-
-def test_the_lean_elbo_is_pyros():
-    data, model, found = aggregates(12, items=24), CopulaCooccurrence(), []
-    data = Aggregates(data.totals, data.population, data.records, data.features, weights=np.linspace(1, 3, 12))
-    for lean in (True, False):
-        with isolated(0):
-            guide = MeanField(find_coordinates(lambda: model.model(data)))
-            loss = (MeanFieldELBO(guide) if lean else pyro.infer.Trace_ELBO()).loss_and_grads(model.model, guide, data)
-            gradients = [param.grad for _, param in pyro.get_param_store().named_parameters()]
-            found.append(torch.cat([torch.tensor([loss]), *gradients]))
-    torch.testing.assert_close(*found)
-
-
-@pytest.mark.parametrize("sparse", [False, True])
-def test_adam_is_torchs(sparse):
-    ours, theirs = (torch.arange(4.0, dtype=torch.float64).unsqueeze(1).requires_grad_() for _ in range(2))
-    step = Adam(0.1, weight_decay=0.0 if sparse else 0.3)
-    reference = torch.optim.SparseAdam([theirs], 0.1) if sparse else torch.optim.Adam([theirs], 0.1, weight_decay=0.3)
-    for rows in torch.tensor([[0, 2], [2, 2], [1, 0]]):
-        reference.zero_grad()
-        for param in (ours, theirs):
-            (torch.nn.functional.embedding(rows, param, sparse=sparse) - 5).square().sum().backward()
-        step([ours])
-        reference.step()
-    torch.testing.assert_close(ours, theirs)

@@ -44,7 +44,7 @@ def test_a_new_process_gives_identical_tables(result, tmp_path):
     ).stdout
     assert printed == f"{result.model} {result.predict(result.data.to_frame()).to_csv()}\n"
     with xr.open_dataset(tmp_path / "fit.nc", engine="h5netcdf") as opened:
-        assert opened.attrs["format_version"] == 1
+        assert opened.attrs["format_version"] == 2
 
 
 def test_labels_of_any_usual_type_come_back(tmp_path):

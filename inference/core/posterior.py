@@ -1,7 +1,8 @@
-"""Posterior factors: what is kept of a fit for each site. Plain arrays, so that they can be saved."""
+"""The posterior: a factor for each site, and what the program learned. Plain arrays, so that it can be saved."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, fields, replace
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from typing import Any, Self
 
@@ -9,6 +10,8 @@ import pyro.distributions as dist
 import torch
 from torch import Tensor
 
+from cobayes.models.core.distributions import as_double
+from cobayes.models.core.tracing import Coordinates
 from cobayes.models.core.wishart import Wishart
 
 
@@ -21,17 +24,22 @@ def _noise(count: int, like: Tensor, paired: bool) -> Tensor:
 
 
 @dataclass(frozen=True, eq=False)
-class Factor:
+class Factor(ABC):
     """One site's posterior. The leading dimensions of every tensor are the site's plates."""
 
     @property
+    @abstractmethod
     def mean(self) -> Tensor:
         """The posterior mean or, where that has no closed form, a central value."""
-        raise NotImplementedError
 
+    @abstractmethod
     def sample(self, count: int, earlier: Mapping[str, Tensor], paired: bool) -> Tensor:
         """Draws, shape (count, ...), given the draws of earlier sites."""
-        raise NotImplementedError
+
+    @property
+    def is_point(self) -> bool:
+        """Whether it has no spread."""
+        return False
 
     def tensors(self) -> dict[str, Tensor]:
         """The parameters by name."""
@@ -142,25 +150,37 @@ class FreeFactor(Factor):
     def mean(self) -> Tensor:
         return self.transform(self.loc)
 
+    @property
+    def is_point(self) -> bool:
+        return not self.scale.any()
+
     def sample(self, count: int, earlier: Mapping[str, Tensor], paired: bool) -> Tensor:
         return self.transform(self.loc + self.scale * _noise(count, self.loc, paired))
 
 
 @dataclass(frozen=True, eq=False)
 class DrawsFactor(Factor):
-    """Draws from a user's guide, in the last dimension. Every site gives them in one order, so they stay joint."""
+    """Draws from a guide or a chain, in the last dimension. Every site gives them in one order, so they stay joint."""
 
     draws: Tensor
+
+    @classmethod
+    def of(cls, draws: Tensor) -> Self:
+        """From draws in the first dimension."""
+        return cls(draws.movedim(0, -1))
 
     @property
     def mean(self) -> Tensor:
         return self.draws.mean(-1)
 
+    @property
+    def is_point(self) -> bool:
+        return bool((self.draws == self.draws[..., :1]).all())
+
     def sample(self, count: int, earlier: Mapping[str, Tensor], paired: bool) -> Tensor:
-        return self.draws[..., torch.arange(count) % self.draws.shape[-1]].movedim(-1, 0)
+        return self.draws[..., torch.arange(count) * self.draws.shape[-1] // count].movedim(-1, 0)
 
 
-Posterior = dict[str, Factor]
 _KINDS = {
     "beta": BetaFactor,
     "dirichlet": DirichletFactor,
@@ -172,44 +192,84 @@ _KINDS = {
 }
 
 
-def draw(posterior: Mapping[str, Factor], count: int, *, paired: bool = False) -> dict[str, Tensor]:
-    """Joint draws of every site, each of shape (count, ...)."""
-    draws: dict[str, Tensor] = {}
-    for name in sorted(posterior, key=lambda name: (bool(getattr(posterior[name], "given", "")), name)):
-        draws[name] = posterior[name].sample(count, draws, paired)
-    return draws
+@dataclass(frozen=True, eq=False)
+class Posterior(Mapping[str, Factor]):
+    """The ``factors`` by site, and the unconstrained values of the program's ``params``; see `Learned`."""
 
+    factors: dict[str, Factor]
+    params: dict[str, Tensor] = field(default_factory=dict)
 
-def means(posterior: Mapping[str, Factor]) -> dict[str, Tensor]:
-    """A central value of every site."""
-    return {name: factor.mean for name, factor in posterior.items()}
+    def __getitem__(self, name: str) -> Factor:
+        return self.factors[name]
 
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.factors)
 
-def to_cpu(posterior: Mapping[str, Factor]) -> Posterior:
-    """The posterior as a fit keeps it, whatever device it was fitted on."""
-    return {name: factor.map(lambda value: value.detach().cpu().contiguous()) for name, factor in posterior.items()}
+    def __len__(self) -> int:
+        return len(self.factors)
 
+    @property
+    def size(self) -> int:
+        """How many numbers a draw has."""
+        return sum(factor.mean.numel() for factor in self.values())
 
-def pack(posterior: Mapping[str, Factor]) -> dict[str, Any]:
-    """The posterior as names and arrays."""
-    names = {kind: name for name, kind in _KINDS.items()}
-    return {
-        site: {"kind": names[type(factor)], "given": getattr(factor, "given", ""), "parameters": factor.tensors()}
-        for site, factor in posterior.items()
-    }
+    @property
+    def stored_draws(self) -> int:
+        """How many different draws there are, or 0 if there is no end to them."""
+        return max((each.draws.shape[-1] for each in self.values() if isinstance(each, DrawsFactor)), default=0)
 
+    def method(self, ran: str) -> str:
+        """What to call a fit: ``"map"`` if it has no spread, whatever ran."""
+        return "map" if self and all(factor.is_point for factor in self.values()) else ran
 
-def unpack(packed: Mapping[str, Any]) -> Posterior:
-    """The inverse of `pack`, but for the transforms, which `bind` restores."""
-    return {
-        site: _KINDS[part["kind"]](**part["parameters"], **({"given": part["given"]} if part["given"] else {}))
-        for site, part in packed.items()
-    }
+    def draw(self, count: int, *, paired: bool = False) -> dict[str, Tensor]:
+        """Joint draws of every site, each of shape (count, ...)."""
+        draws: dict[str, Tensor] = {}
+        for name in sorted(self, key=lambda name: (bool(getattr(self[name], "given", "")), name)):
+            draws[name] = self[name].sample(count, draws, paired)
+        return draws
 
+    def each_draw(self, count: int, *, paired: bool = False) -> list[dict[str, Tensor]]:
+        """The same, one draw at a time."""
+        draws = self.draw(count, paired=paired)
+        return [{name: value[at] for name, value in draws.items()} for at in range(count)]
 
-def bind(posterior: Mapping[str, Factor], sites: Mapping[str, Any]) -> Posterior:
-    """Give each factor in unconstrained coordinates the transform of its site in the program."""
-    return {
-        name: replace(factor, transform=sites[name].transform) if isinstance(factor, FreeFactor) else factor
-        for name, factor in posterior.items()
-    }
+    def means(self) -> dict[str, Tensor]:
+        """A central value of every site."""
+        return {name: factor.mean for name, factor in self.items()}
+
+    def only(self, names: Iterable[str]) -> Self:
+        """Without any other site."""
+        return replace(self, factors={name: self[name] for name in names})
+
+    def to(self, device: str | torch.device) -> Self:
+        """With its factors on a device. A fit keeps them on the CPU."""
+        moved = {name: each.map(lambda value: value.detach().to(device).contiguous()) for name, each in self.items()}
+        with torch.device(device):
+            free = {name: each for name, each in moved.items() if isinstance(each, FreeFactor)}
+            moved |= {name: replace(each, transform=as_double(each.transform)) for name, each in free.items()}
+        return replace(self, factors=moved)
+
+    def pack(self) -> dict[str, Any]:
+        """As names and arrays."""
+        names = {kind: name for name, kind in _KINDS.items()}
+        factors = {
+            site: {"kind": names[type(factor)], "given": getattr(factor, "given", ""), "parameters": factor.tensors()}
+            for site, factor in self.items()
+        }
+        return {"factors": factors, "params": self.params}
+
+    @classmethod
+    def unpack(cls, packed: Mapping[str, Any]) -> Self:
+        """The inverse of `pack`, but for the transforms, which `bind` restores."""
+        factors = {
+            site: _KINDS[part["kind"]](**part["parameters"], **({"given": part["given"]} if part["given"] else {}))
+            for site, part in packed["factors"].items()
+        }
+        return cls(factors, packed["params"])
+
+    def bind(self, sites: Mapping[str, Coordinates]) -> None:
+        """Give each factor in unconstrained coordinates the transform of its site in the program."""
+        for name, factor in self.items():
+            if isinstance(factor, FreeFactor):
+                self.factors[name] = replace(factor, transform=sites[name].transform)

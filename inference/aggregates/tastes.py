@@ -1,0 +1,87 @@
+"""Fitting a model of hidden tastes by SVI."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import pyro
+import torch
+from pyro import poutine
+
+from cobayes.data import InputError
+from cobayes.inference.core.driver import Driver, Run
+from cobayes.inference.core.learned import Learned
+from cobayes.inference.core.posterior import Posterior
+from cobayes.inference.core.svi import Stepper, continued
+from cobayes.models.core.distributions import is_real
+from cobayes.models.core.mean_field import Rows
+from cobayes.models.core.tracing import find_coordinates, require_fixed_supports, trace_of
+from cobayes.models.families.taste_model import TasteModel, is_personal
+
+_TOLERANCE = 0.01
+
+
+def _start(model: TasteModel, data: Any, driver: Driver, earlier: Posterior) -> tuple[Posterior, Run]:
+    options, rows = driver.options, Rows("records", len(data.records), sparse=driver.options.optim is None)
+    learned = Learned(model, lambda: model.model(data), earlier.params)
+    with learned.active():
+        require_fixed_supports(lambda: model.model(data))
+        sites = find_coordinates(lambda: model.model(data))
+        centred, scales = continued(sites, earlier)
+        for name, site in sites.items():
+            # Tastes and loadings can swap signs together, so their prior mean is a saddle point.
+            if is_real(site.support):
+                sites[name] = replace(site, centre=site.centre + 0.4 * site.unit * torch.randn_like(site.centre))
+        personal = [name for name, site in sites.items() if site.is_in(rows.plate)]
+        stepper = Stepper(
+            model.model,
+            data,
+            sites | centred,
+            options,
+            learned,
+            rows=rows if rows.count else None,
+            averaged=personal,
+            spread=0.25,
+            scales=scales,
+        )
+        # The steps' own noise costs a little for each parameter, and gains below that cannot be seen.
+        size = rows.count + sum(site.centre.numel() for site in sites.values())
+        run = stepper.climb(driver, (options.tolerance or _TOLERANCE) * size, warm_up=4)
+        # No answer needs what is personal to a record.
+        return stepper.posterior().only(name for name in sites if name not in personal), run
+
+
+def _require_batches(model: TasteModel, data: Any) -> None:
+    try:
+        with poutine.trace() as tracer:
+            pyro.plate("records", len(data.records), subsample=torch.zeros(1, dtype=torch.long))
+        trace = trace_of(lambda: poutine.replay(model.model, tracer.trace)(data))
+        trace.compute_log_prob()
+        sizes = {
+            site["log_prob"].shape[-1] for site in trace.nodes.values() if "log_prob" in site and is_personal(site)
+        }
+    except RuntimeError:
+        sizes = set()
+    if sizes != {1}:
+        raise InputError(
+            "For batch_size=, the program must score only the rows of its plate: `with pyro.plate('records', n) as "
+            "rows`, and then `obs=records[rows]`."
+        )
+
+
+def fit_tastes(
+    model: TasteModel, data: Any, driver: Driver, earlier: Sequence[Posterior]
+) -> list[tuple[Posterior, Run]]:
+    """Each restart's posterior and run, best first. The first ones continue from the ``earlier`` posteriors."""
+    options = driver.options
+    if data.weights is not None:
+        options.refuse("guide", "Survey weights also weigh the guide, which only the default one does")
+    if options.guide is not None:
+        options.refuse("batch_size", "A guide of your own covers all the records at each step")
+    if options.batch_size and len(data.records):
+        _require_batches(model, data)
+    return driver.restarts(
+        lambda at: _start(model.fresh(), data, driver, earlier[at] if at < len(earlier) else Posterior({})),
+        len(earlier) or 1,
+        lambda found: found[1].objective,
+    )

@@ -1,0 +1,102 @@
+"""One start of a block model: a search in closed form and then, if need be, gradient sweeps."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+from cobayes.inference.blocks.plan import Plan
+from cobayes.inference.blocks.restart import Restart
+from cobayes.inference.blocks.search.annealing import anneal
+from cobayes.inference.blocks.search.moves import Mover
+from cobayes.inference.blocks.search.start import k_means
+from cobayes.inference.blocks.state import State
+from cobayes.inference.core.driver import Driver, Run
+from cobayes.inference.core.learned import Learned
+
+_MAX_SWEEPS = 1000
+_TOLERANCE = 1e-4
+"""A fit has converged when a sweep gains less than this for each present entry, and no move helps."""
+
+
+class Climb:
+    """``state`` is always the latest whole one, which is what an interrupt leaves.
+
+    Attributes
+    ----------
+    unmerged : State or None
+        The state before the first move, if the model predicts with that too.
+    """
+
+    def __init__(self, plan: Plan, driver: Driver, earlier: Restart | None) -> None:
+        self.plan, self.driver = plan, driver
+        self.unmerged: State | None = None
+        program, relation, whole = plan.program, plan.program.relation, plan.seen.whole
+        self.least_gain = (driver.options.tolerance or _TOLERANCE) * whole.cells(relation)[0]
+        self.points = plan.embedder.embed(program.clusters)
+        if earlier is None:
+            axes = {name: relation.axes.index(name) for name in self.points}
+            start = {name: k_means(self.points[name], program.clusters[at], at, whole) for name, at in axes.items()}
+        else:
+            start = {name: each.to(plan.seen.present.dtype) for name, each in earlier.responsibilities.items()}
+        self.earlier = {} if earlier is None else earlier.posterior.factors
+        # An earlier fit's blocks that the search does not fit go along, so that they follow its clusters' order.
+        searched = {site for term in plan.search for site in term.sites}
+        carried = {
+            name: factor
+            for name, factor in self.earlier.items()
+            if name in set(program.block_sites) - searched
+            and all(each.shape[: len(relation.axes)] == program.clusters for each in factor.tensors().values())
+        }
+        self.state = State(relation, start, carried, plan.search).global_step(start)
+        if earlier is None:
+            self.state = anneal(self.state)
+
+    def _sweeps(self, sweep: Callable[[State], State], has_converged: Callable[[float], bool]) -> Run:
+        """``has_converged`` is given each sweep's gain."""
+        gain = 0.0
+
+        def step() -> float:
+            nonlocal gain
+            before, self.state = self.state.bound, sweep(self.state)
+            gain = self.state.bound - before
+            return self.state.bound
+
+        return self.driver.climb(step, lambda _: has_converged(gain), _MAX_SWEEPS)
+
+    def search(self) -> Run:
+        """Closed-form sweeps, with moves whenever they slow down."""
+        mover = Mover([*self.plan.program.block_sites, "~mean", "~precision"], self.points, self.least_gain)
+        patience = 10.0  # moves are first tried early, since sweeps take long to undo what one merge undoes
+
+        def has_converged(gain: float) -> bool:
+            nonlocal patience
+            if gain > patience * self.least_gain:
+                return False
+            if self.unmerged is None and self.plan.program.model.predicts_unmerged:
+                self.unmerged = replace(self.state, terms=())
+            before, self.state = self.state, mover.improve(self.state, gain)
+            is_done, patience = self.state is before and patience == 1, 1.0 if self.state is before else patience
+            return is_done
+
+        return self._sweeps(State.sweep, has_converged)
+
+    def refine(self, plan: Plan, learned: Learned) -> Run:
+        """Sweeps of the program's own terms, with gradient steps for the sites that have no closed form."""
+        gradient, self.unmerged = plan.gradient(), None
+        known = {name: factor for name, factor in self.state.posterior.items() if name in plan.program.sites}
+        gradient.begin(self.state.shares(), self.earlier | known, self.driver.options, learned)
+        state = replace(self.state, terms=[*plan.kept(self.state.terms), gradient], posterior=known)
+        self.state, settled, turn = state.global_step(state.responsibilities), False, 0
+
+        def sweep(state: State) -> State:
+            # The guide settles on the start's clusters before they may move, or its first, wide draws scatter them.
+            return state.global_step(gradient.local_step(state, turn) if settled else state.responsibilities)
+
+        def has_converged(gain: float) -> bool:
+            nonlocal settled, turn
+            is_level = settled and gradient.stepper.judge(self.state.bound, 4 * self.least_gain)  # less is noise
+            turn, settled = turn + settled, settled or gain < 30 * self.least_gain
+            return is_level and turn >= gradient.turns
+
+        run = self._sweeps(sweep, has_converged)
+        self.state = replace(self.state, posterior=self.state.posterior | gradient.stepper.factors())
+        return run

@@ -1,0 +1,97 @@
+"""What a program computes, recorded operation by operation.
+
+No run at some values can show that a program is conjugate: a clamp may lie beyond them all. Its operations do.
+"""
+
+from collections.abc import Iterable
+from typing import Any
+
+from torch import Tensor
+from torch.overrides import TorchFunctionMode
+from torch.utils._pytree import tree_leaves
+
+_RESHAPING = {
+    *("broadcast_tensors", "broadcast_to", "clone", "contiguous", "double", "expand", "expand_as", "flatten"),
+    *("getitem", "reshape", "squeeze", "sum", "to", "unsqueeze", "view"),
+}
+"""These change no number, as long as they lose none and take no tensor as an index."""
+_ABOUT_SHAPE = {"dim", "get", "hash", "is_floating_point", "len", "ndimension", "numel", "size"}
+_IN_PLACE = {"__iadd__", "__imul__", "__isub__", "__itruediv__", "__ipow__"}
+_NEUTRAL = {"add": 0, "mul": 1}
+LEARNED = "~learned"
+"""The source of any tensor that is being trained."""
+
+
+class Formulas(TorchFunctionMode):
+    """Inside it, each tensor that derives from a named one gets a formula. All constants count as the same.
+
+    Attributes
+    ----------
+    escaped : set of str
+        The names whose values reached Python, as in an ``if``, or were changed in place. They may affect anything.
+    """
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.escaped: set[str] = set()
+        self._known: dict[int, tuple[Tensor, int]] = {}
+        self._numbers: dict[Any, int] = {None: 0}
+        self._sources: list[frozenset[str]] = [frozenset()]
+
+    def _number(self, formula: Any, sources: Iterable[str]) -> int:
+        if formula not in self._numbers:
+            self._numbers[formula] = len(self._sources)
+            self._sources.append(frozenset(sources))
+        return self._numbers[formula]
+
+    def named(self, name: str, value: Tensor) -> Tensor:
+        """A copy of a tensor, as a source."""
+        own = value.detach().clone()
+        self._known[id(own)] = own, self._number(name, [name])
+        return own
+
+    def of(self, value: Any) -> int:
+        """A value's formula as a number: the same for the same operations on the same sources; 0 if constant."""
+        if id(value) in self._known:
+            return self._known[id(value)][1]
+        return self._number(LEARNED, [LEARNED]) if isinstance(value, Tensor) and value.requires_grad else 0
+
+    def sources(self, value: Any) -> frozenset[str]:
+        """The names that a value derives from."""
+        return self._sources[self.of(value)]
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        inputs = tree_leaves([args, kwargs or {}])
+        parts = [self.of(each) for each in inputs]
+        result = func(*args, **(kwargs or {}))
+        if not any(parts):
+            return result
+        whole = getattr(func, "__name__", "")
+        name = {"radd": "add", "rmul": "mul"}.get(whole.strip("_"), whole.strip("_"))
+        sources = frozenset().union(*(self._sources[part] for part in parts))
+        outputs = [each for each in tree_leaves(result) if isinstance(each, Tensor)]
+        is_in_place = (
+            (whole.endswith("_") and not whole.endswith("__")) or whole in _IN_PLACE or "out" in (kwargs or {})
+        )
+        if is_in_place or not (outputs or name in _ABOUT_SHAPE):
+            self.escaped |= sources
+        tensors = [each for each in inputs if isinstance(each, Tensor)]
+        for at, output in enumerate(outputs):
+            own = tensors[at if name == "broadcast_tensors" else 0]
+            keeps_all = output.numel() >= own.numel() and output.dtype == own.dtype
+            if output is own or (keeps_all and name in _RESHAPING and (name != "getitem" or len(tensors) == 1)):
+                number = self.of(own)
+            elif (
+                name in _NEUTRAL
+                and len(inputs) == 2
+                and any(type(each) is int and each == _NEUTRAL[name] for each in inputs)
+            ):
+                number = max(parts)
+            else:
+                used = [
+                    part for part, each in zip(parts, inputs, strict=True) if isinstance(each, Tensor | int | float)
+                ]
+                number = self._number((name, at, *(sorted(used) if name in _NEUTRAL else used)), sources)
+            if number:
+                self._known[id(output)] = output, number
+        return result

@@ -1,0 +1,163 @@
+"""What a block model's program says: what depends on what, and whether a part is what a closed form assumes."""
+
+import math
+from collections.abc import Callable, Collection, Mapping, Sequence
+from functools import cached_property
+from typing import Any, Self
+
+import torch
+from pyro.distributions.util import scale_and_mask
+from pyro.poutine.util import site_is_subsample
+from torch import Tensor
+from torch.distributions import constraints
+
+from cobayes.data import InputError, Relation
+from cobayes.inference.blocks.program.formulas import Formulas
+from cobayes.inference.blocks.program.program import Program
+from cobayes.models.core.distributions import PartlyObserved, base_of, is_real, tensor
+from cobayes.models.core.tracing import find_coordinates, trace_of, typical_values
+from cobayes.models.families.blocks import Globals
+
+_LABEL, _CLUSTER = "~label", "~cluster"
+_FITTED_CELLS = 2**14
+Statement = Callable[[Callable[[str], Tensor]], Any]
+"""Builds what an output should be, given a function that looks up a site at the probed cells."""
+
+
+class Probe:
+    """One run of the program, with its `Formulas`: at some ``values`` of the sites, for some cells of some blocks.
+
+    Outputs are named ``"present"``, ``"value"``, ``("weights", axis)`` and ``("prior", site)``.
+    """
+
+    def __init__(
+        self,
+        program: Program,
+        values: Mapping[str, Tensor],
+        clusters: Sequence[Tensor],
+        cells: Sequence[Tensor],
+        observed: Tensor,
+    ) -> None:
+        self.program, self.formulas, self._observed = program, Formulas(), observed
+        self.values = {name: self.formulas.named(name, value) for name, value in values.items()}
+        self._clusters = [self.formulas.named(_CLUSTER, each) for each in clusters]
+        self._cells = [self.formulas.named(_LABEL, each) for each in cells]
+        with self.formulas:
+            self._trace = trace_of(program.story, self.values)
+            self.drawn: Globals = self._trace.nodes["_RETURN"]["value"]
+            self.cell = program.cell_at(self.drawn, self._clusters, self._cells)
+        self._escaped = set(self.formulas.escaped)
+
+    @classmethod
+    def scattered(cls, program: Program) -> Self:
+        """At values away from the priors' centres, for a cell of every block."""
+        count = max(256, math.prod(program.clusters))
+        values = typical_values(find_coordinates(program.story, shift=1.0))
+        probe = cls(program, values, *program.some_cells(count))
+        if probe.cell.value is not None:
+            _check_values(probe.cell.value, program.relation)
+        return probe
+
+    @classmethod
+    def fitted(cls, program: Program, values: Mapping[str, Tensor], shares: Sequence[Tensor]) -> Self:
+        """At fitted values, for the data's own entries in their likeliest blocks."""
+        relation = program.relation
+        rows = slice(None, None, 1 + relation.entries // _FITTED_CELLS)
+        cells = torch.as_tensor(relation.codes[:, rows]).long()
+        clusters = [each[at].argmax(1) for each, at in zip(shares, cells, strict=True)]
+        return cls(program, values, clusters, list(cells), tensor(relation.values[rows]))
+
+    def _score(self, output: Any, stated: Any = None) -> Tensor:
+        """An output's log probabilities, or the weights themselves: the program's, or those of what is stated."""
+        if output == "present":
+            return (stated or self.cell.present).log_prob(tensor([[1.0], [0.0]]))
+        if output == "value":
+            return PartlyObserved(stated or self.cell.value).log_prob(self._observed)
+        if output[0] == "weights":
+            return self.drawn.weights[output[1]] if stated is None else stated
+        site = self._trace.nodes[output[1]]
+        return scale_and_mask(site["fn"].log_prob(site["value"]), site["scale"], site["mask"])
+
+    @cached_property
+    def _sources(self) -> dict[Any, set[str]]:
+        sites = [
+            name for name, site in self._trace.nodes.items() if site["type"] == "sample" and not site_is_subsample(site)
+        ]
+        outputs = [*self.program.outputs, *(("prior", name) for name in sites)]
+        with self.formulas:
+            return {output: {*self.formulas.sources(self._score(output)), *self._escaped} for output in outputs}
+
+    def uses(self, output: Any) -> set[str]:
+        """The sites on which an output depends, and `LEARNED` if it depends on a parameter."""
+        return self._sources[output] - {_LABEL, _CLUSTER, output[1] if output[0] == "prior" else ""}
+
+    def varies_by_label(self, output: Any) -> bool:
+        """Whether an output can differ between the cells of one block."""
+        return _LABEL in self._sources[output]
+
+    def _at_cells(self, name: str) -> Tensor:
+        if name in self.program.label_sites:
+            return self.values[name][self._cells[self.program.relation.axes.index(self.program.label_sites[name])]]
+        value, blocks = self.values[name], self.program.clusters
+        if "sticks_of" in self.program.sites[name].role:
+            return value
+        return (value if name in self.program.block_sites else value.expand(*blocks, *value.shape))[
+            tuple(self._clusters)
+        ]
+
+    def says(self, output: Any, statement: Statement) -> bool:
+        """Whether an output is what is stated: by the same operations, and with the same result."""
+        return self.are_alike(lambda: (self._score(output), self._score(output, statement(self._at_cells))))
+
+    def are_alike(self, build: Callable[[], tuple[Tensor, Tensor]]) -> bool:
+        """Whether the two tensors that are built have one formula and one value."""
+        with self.formulas:
+            own, stated = build()
+        is_alike = self.formulas.of(own) == self.formulas.of(stated) and own.shape == stated.shape
+        return is_alike and not self._escaped and torch.allclose(own, stated, rtol=1e-9, atol=1e-9)
+
+    def prior(self, name: str, family: Any, given: Collection[str] = ()) -> Any:
+        """A site's prior if it is exactly of this family, unscaled, and depends on no site but those given."""
+        site = self._trace.nodes[name]
+        prior = base_of(site["fn"])
+        plain = site["mask"] is None and isinstance(site["scale"], float) and site["scale"] == 1
+        owner = next(kind for kind in type(prior).__mro__ if "log_prob" in vars(kind))
+        families = family if isinstance(family, tuple) else (family,)
+        native = owner in families or (isinstance(prior, families) and owner.__module__.startswith("pyro."))
+        return prior if plain and native and self.uses(("prior", name)) <= set(given) else None
+
+    def serve_only(self, output: Any, sites: Collection[str]) -> bool:
+        """Whether an output depends on exactly these sites, and nothing else in the program does."""
+        own = {output, *(("prior", name) for name in sites)}
+        elsewhere = set().union(*(self.uses(other) for other in self._sources if other not in own))
+        return self.uses(output) == set(sites) and set(sites) <= set(self.values) - elsewhere
+
+    def sole_block_site(self, output: Any) -> str | None:
+        """The one site that an output depends on, if that is a block site which serves nothing else."""
+        names = list(self.uses(output))
+        alone = len(names) == 1 and names[0] in self.program.block_sites and self.serve_only(output, names)
+        return names[0] if alone else None
+
+
+def _check_values(value: Any, relation: Relation) -> None:
+    kind = type(base_of(getattr(value, "base", value))).__name__
+    if math.prod(value.event_shape) != len(relation.value_names) or len(value.batch_shape) > 1:
+        raise InputError(
+            f"The likelihood's {kind} has shape {tuple(value.batch_shape[1:] + value.event_shape)} for a cell, but "
+            f"the data has {len(relation.value_names)} value column(s). Return a scalar distribution for one "
+            "column, or one with .to_event(1) for several."
+        )
+    support = value.support
+    while isinstance(support, constraints.independent):
+        support = support.base_constraint
+    if is_real(support) or constraints.is_dependent(support) or support.event_dim:
+        return
+    levels = tensor(relation.levels)
+    # The ends and a sample of the rest: a support is an interval, the whole numbers in one, or a short list.
+    levels = torch.cat([levels[:: 1 + len(levels) // 2000], levels[-1:], levels[levels % 1 != 0][:1]])
+    allowed = support.check(levels.reshape(-1, *[1] * len(value.shape()))).flatten(1).any(1)
+    if not allowed.all():
+        raise InputError(
+            f"The value {float(levels[~allowed][0]):g} is impossible under the likelihood's {kind}. "
+            "Correct it, or choose a likelihood that allows it."
+        )

@@ -1,0 +1,53 @@
+"""A block model's restart from a user's own draws."""
+
+import math
+from collections.abc import Mapping
+
+import torch
+from torch import Tensor
+
+from cobayes.data import InputError
+from cobayes.data.core.errors import listing
+from cobayes.inference.blocks.conjugate.terms import Observations
+from cobayes.inference.blocks.plan import Plan
+from cobayes.inference.blocks.program.program import Program
+from cobayes.inference.blocks.restart import Restart
+from cobayes.inference.blocks.sparse.cells import working_precision
+from cobayes.inference.blocks.state import State
+from cobayes.inference.core.driver import Options, Run
+from cobayes.inference.core.posterior import Posterior
+
+
+def restart_of(program: Program, posterior: Posterior, draws: Mapping[str, Tensor]) -> Restart:
+    """With each label's share of the draws in each cluster. One clustering may be inferred from the rest."""
+    relation, shares, missing = program.relation, {}, []
+    for axis in relation.clusterings:
+        name, shape = f"{axis}_cluster", (len(relation.labels[axis]), program.clusters[relation.axes.index(axis)])
+        if name in draws:
+            shares[axis] = _frequencies(name, draws[name], shape)
+        else:
+            shares[axis] = torch.full(shape, 1 / shape[1])
+            missing += [axis] * (shape[1] > 1)
+    if len(missing) > 1 or (missing and (missing[0] in relation.shared or program.is_dense)):
+        raise InputError(
+            f"There are no draws of {listing(f'{axis}_cluster' for axis in missing)}. Give the assignments too."
+        )
+    if missing:
+        term = Plan(program.trained(posterior.params), Observations(relation), Options("svi")).gradient()
+        for piece in term.pieces:
+            piece.prepare([shares[owner] for owner in relation.owners])
+        term.take(posterior)
+        state = State(
+            relation, {axis: each.to(working_precision(relation)) for axis, each in shares.items()}, {}, [term]
+        )
+        shares[missing[0]] = state.scores(missing[0]).double().softmax(1)
+    return Restart(shares, posterior, Run(converged=True, external=True))
+
+
+def _frequencies(name: str, drawn: Tensor, shape: tuple[int, int]) -> Tensor:
+    """From draws of each label's cluster, or of its probabilities."""
+    if drawn[0].numel() == math.prod(shape) and drawn.shape[-1] == shape[1] > 1:
+        return drawn.reshape(-1, *shape).mean(0)
+    if drawn[0].numel() != shape[0] or not torch.isin(drawn, torch.arange(shape[1])).all():
+        raise InputError(f"Each draw of {name!r} must give {shape[0]:,} labels a cluster from 0 to {shape[1] - 1}.")
+    return torch.nn.functional.one_hot(drawn.reshape(-1, shape[0]).long(), shape[1]).double().mean(0)

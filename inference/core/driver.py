@@ -1,0 +1,156 @@
+"""The one driver of every fit: its options, restarts, stopping, Ctrl-C, progress and warnings."""
+
+import math
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+import numpy as np
+import torch
+
+from cobayes.data import InputError
+from cobayes.models.core.isolation import isolated
+
+T = TypeVar("T")
+
+
+class ConvergenceWarning(UserWarning):
+    """A fit stopped before it had converged."""
+
+
+class DivergenceError(RuntimeError):
+    """A fit's objective stopped being a number."""
+
+    def __init__(self) -> None:
+        super().__init__(
+            "The fit diverged: its objective is no longer finite. Check that the priors and the likelihood allow the "
+            "observed values, or pass an optimiser with a smaller learning rate."
+        )
+
+
+@dataclass(frozen=True)
+class Options:
+    """The arguments of `fit`; None leaves the choice to the model's family."""
+
+    method: str | None = None
+    seed: int = 0
+    restarts: int | None = None
+    max_steps: int | None = None
+    tolerance: float | None = None
+    batch_size: int | None = None
+    guide: Any = None
+    optim: Any = None
+    init: Any = None
+    device: str = "cpu"
+
+    def refuse(self, name: str, reason: str) -> None:
+        """Raise if an option was given that cannot be honoured."""
+        if getattr(self, name) is not None:
+            raise InputError(f"{reason}. Leave out {name}=.")
+
+
+@dataclass
+class Run:
+    """How one start went: its objective after each round, and why it stopped. An ``external`` one is the user's."""
+
+    history: list[float] = field(default_factory=list)
+    converged: bool = False
+    interrupted: bool = False
+    external: bool = False
+
+    @property
+    def objective(self) -> float:
+        """Its last value."""
+        return self.history[-1] if self.history else -math.inf
+
+
+class Driver:
+    """Runs the starts and the steps that a family of models defines.
+
+    Attributes
+    ----------
+    interrupted : bool
+        Whether Ctrl-C was pressed. No step is taken after that, and what is whole is returned.
+    returns_partial : bool
+        False lets Ctrl-C through.
+    """
+
+    def __init__(self, options: Options, progress: bool = False) -> None:
+        self.options, self.interrupted, self.returns_partial = options, False, True
+        self._shows_progress = progress
+        self._bar: Any = None
+        self._warnings: list[Warning] = []
+
+    def run(self, routine: Callable[["Driver"], T]) -> T:
+        """A whole fit, with one progress bar on standard error. Its warnings point at the caller's caller."""
+        with isolated(self.options.seed), ExitStack() as stack:
+            if self._shows_progress:
+                with warnings.catch_warnings():
+                    warnings.simplefilter("ignore")  # without ipywidgets tqdm falls back to text, and says so
+                    from tqdm.auto import tqdm
+                self._bar = stack.enter_context(tqdm(desc="fitting", unit=" steps", leave=False, mininterval=0.25))
+            try:
+                result: Any = routine(self)
+            except torch.linalg.LinAlgError as error:
+                raise DivergenceError from error
+        result.runs[0].interrupted |= self.interrupted
+        if not result.converged:
+            self.warn(ConvergenceWarning(result._convergence().message))
+        for warning in self._warnings:
+            warnings.warn(warning, stacklevel=3)
+        return result
+
+    def warn(self, warning: Warning) -> None:
+        """Give a warning once the fit has ended."""
+        self._warnings.append(warning)
+
+    def isolated(self, start: int = 0) -> AbstractContextManager[None]:
+        """On the device, with a start's own seed, which does not depend on how many others run."""
+        return isolated(
+            int(np.random.SeedSequence([self.options.seed, start]).generate_state(1)[0]), self.options.device
+        )
+
+    @contextmanager
+    def interruptible(self, has_result: Callable[[], Any] = lambda: True) -> Iterator[None]:
+        """Ctrl-C leaves this block, if there is something to return by then."""
+        try:
+            yield
+        except KeyboardInterrupt:
+            if not (self.returns_partial and has_result()):
+                raise
+            self.interrupted = True
+
+    def restarts(self, start: Callable[[int], T], default: int, score: Callable[[T], float]) -> list[T]:
+        """What each start returns, with the highest score first."""
+        found: list[T] = []
+        count = self.options.restarts or default
+        with self.interruptible(lambda: found):
+            while len(found) < count and not self.interrupted:
+                if self._bar is not None and count > 1:
+                    self._bar.set_description_str(f"start {len(found) + 1} of {count}", refresh=False)
+                with self.isolated(len(found)):
+                    found.append(start(len(found)))
+        return sorted(found, key=score, reverse=True)
+
+    def climb(
+        self, step: Callable[[], float], has_converged: Callable[[Run], bool], max_steps: int, round_size: int = 1
+    ) -> Run:
+        """Take rounds of steps, each of which returns its objective, until they converge or run out."""
+        run, left = Run(), self.options.max_steps or max_steps
+        with self.interruptible():
+            while left > 0 and not run.converged and not self.interrupted:
+                count = min(round_size, left)
+                run.history.append(sum(step() for _ in range(count)) / count)
+                if not math.isfinite(run.objective):
+                    raise DivergenceError
+                self._show(run.objective, count)
+                run.converged, left = has_converged(run), left - count
+        run.interrupted = self.interrupted
+        return run
+
+    def _show(self, objective: float, steps: int) -> None:
+        if self._bar is not None:
+            self._bar.set_postfix_str(f"objective {objective:,.1f}", refresh=False)
+            self._bar.update(steps)

@@ -1,0 +1,43 @@
+"""Bringing what an older format saved up to the current one, a version at a time."""
+
+from typing import Any
+
+State = dict[str, Any]
+
+
+def _from_1(state: State) -> State:
+    """A posterior gained what its program learns, and a fit its fingerprint."""
+
+    def posterior(factors: State) -> State:
+        return {"factors": factors, "params": {}}
+
+    def restart(old: State | None) -> State | None:
+        return old and old | {"posterior": posterior(old["posterior"]), "unmerged": restart(old["unmerged"])}
+
+    if state["kind"] == "blocks":
+        return state | {"restarts": [restart(each) for each in state["restarts"]]}
+    if state["kind"] != "dirichlet":
+        return state | {
+            "posteriors": [posterior(each) for each in state["posteriors"]],
+            "_kept": state["members"],
+            "_is_format_1": True,
+        }
+    # The default guide's parameters were saved among the program's.
+    params = {name.replace("buffer.", "buffer._networks.", 1): value for name, value in state["parameters"].items()}
+    factors = dict(state["posterior"])
+    if "position.loc" in params:
+        loc = params.pop("position.loc")[:, 0]
+        scale = params.pop("position.log_scale")[:, 0].exp() if "position.log_scale" in params else 0 * loc
+        factors["position"] = {"kind": "free", "given": "", "parameters": {"loc": loc, "scale": scale}}
+    return state | {"posteriors": [{"factors": factors, "params": params}]}
+
+
+_STEPS = {1: _from_1}
+FORMAT_VERSION = max(_STEPS) + 1
+
+
+def migrate(state: State, version: int) -> State:
+    """The state as the current version would have saved it. Files of version 1 have no fingerprint to bring."""
+    for old in range(version, FORMAT_VERSION):
+        state = _STEPS[old](state)
+    return state
