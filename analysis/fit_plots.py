@@ -7,11 +7,14 @@ from matplotlib.ticker import MaxNLocator
 
 from cobayes.analysis import metrics
 from cobayes.analysis.drawing import INK, MUTED, axes_for, plain
+from cobayes.data import InputError
 from cobayes.inference import BlockFit, Fit
 
 
 def plot_elbo(result: Fit, *, ax: Any = None) -> Any:
     """The objective along each restart, with the best one dark."""
+    if result.runs[0].external:
+        raise InputError("This fit comes from a run of your own, whose losses it does not hold. Plot those instead.")
     ax = axes_for(ax)
     for at, run in reversed(list(enumerate(result.runs))):
         label = {0: "best restart", 1: "other restarts"}.get(at)

@@ -2,7 +2,9 @@ import os
 from pathlib import Path
 
 import matplotlib
+import pyro
 import pytest
+import torch
 from hypothesis import HealthCheck, settings
 
 matplotlib.use("Agg")
@@ -18,3 +20,10 @@ def shared_data():
     if not folder:
         pytest.skip("COBAYES_DATA does not name the folder of evaluation data")
     return Path(folder)
+
+
+@pytest.fixture
+def own_store():
+    with pyro.get_param_store().scope(), torch.random.fork_rng():
+        torch.manual_seed(0)
+        yield

@@ -1,8 +1,5 @@
 """Each swappable part is changed, and the posterior moves the way it must."""
 
-import importlib.util
-from pathlib import Path
-
 import numpy as np
 import pandas as pd
 import pyro
@@ -12,8 +9,7 @@ import torch
 from planted import aggregates, blocks, fit, one_block, recovery
 
 from cobayes.data import InputError
-from cobayes.inference import load
-from cobayes.models import IRM, ContinuousIRM, DirichletCooccurrence, NormalWishart, StudentT, continuous_irm
+from cobayes.models import IRM, ContinuousIRM, DirichletCooccurrence, NormalWishart, StudentT
 
 CELL = pd.DataFrame({"a": [0], "b": [0]})
 ONE = one_block(np.random.default_rng(0).normal(0, 1, 30), absent=7)
@@ -102,36 +98,6 @@ def test_a_users_network_is_trained_on_a_copy():
     assert not torch.allclose(result.parameters["networks$$$both.0.weight"].float(), before)
     with pytest.raises(InputError, match="4 numbers"):
         fit(DirichletCooccurrence(both_network=torch.nn.Linear(7, 1)), aggregates())
-
-
-def edited(tmp_path, old, new):
-    source = Path(continuous_irm.__file__).read_text(encoding="utf-8")
-    assert old in source
-    (tmp_path / "mine.py").write_text(source.replace(old, new), encoding="utf-8")
-    spec = importlib.util.spec_from_file_location("mine", tmp_path / "mine.py")
-    module = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(module)
-    return module.ContinuousIRM(max_clusters=1)
-
-
-@pytest.mark.parametrize(
-    ("old", "new", "default", "expected"),
-    [
-        ('"presence", self.presence_prior', '"presence", dist.Beta(9000.0, 1000.0)', "vb", 0.894),
-        ('dist.Bernoulli(at["presence"])', 'dist.Bernoulli(0.85 + at["presence"] / 10)', "svi", 0.85),
-    ],
-)
-def test_every_path_follows_an_edited_file(tmp_path, old, new, default, expected):
-    model = edited(tmp_path, old, new)
-    for method in ("map", "svi", None):
-        result = fit(model, ONE, method=method, restarts=1)
-        assert result.predict(CELL)["presence"].item() == pytest.approx(expected, abs=0.01)
-    assert result.method == default
-    assert result.blocks()["presence"].item() == pytest.approx(expected, abs=0.01)
-    assert float(result.to_arviz(draws=50).posterior_predictive["present"].mean()) == pytest.approx(expected, abs=0.03)
-    assert model.simulate({"a": 50, "b": 50}).data.entries / 2500 > 0.8
-    result.save(tmp_path / "fit.nc")
-    pd.testing.assert_frame_equal(load(tmp_path / "fit.nc", model=model).predict(CELL), result.predict(CELL))
 
 
 def test_a_factor_in_the_story_is_not_ignored():

@@ -85,9 +85,9 @@ def _signed(vectors: Tensor) -> Tensor:
 
 def k_means(points: Tensor, count: int, axis: int, whole: Whole) -> Tensor:
     """Hard responsibilities, largest cluster first, from a few Lloyd steps on a sample of an axis's labels."""
-    sample = (
-        whole.rows(axis, points, torch.randperm(whole.labels(axis, points))[:_SEEDING_SAMPLE]).double().cpu().numpy()
-    )
+    chosen = torch.randperm(whole.labels(axis, points))[:_SEEDING_SAMPLE]
+    # Rounded, so that a label without entries, which is as far from every centre, falls the same way on any machine.
+    sample = whole.rows(axis, points, chosen).double().cpu().numpy().round(6)
     distinct = len(np.unique((sample @ np.arange(1, sample.shape[1] + 1) ** 0.5).round(4)))
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # a cluster may end up empty

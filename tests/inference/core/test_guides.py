@@ -5,7 +5,6 @@ import pandas as pd
 import pyro
 import pyro.distributions as dist
 import pytest
-import torch
 from planted import aggregates, blocks, census, fit, one_block, recovery
 from pyro.infer import SVI, Predictive, Trace_ELBO, TraceEnum_ELBO
 from pyro.infer.autoguide import AutoLowRankMultivariateNormal, AutoMultivariateNormal, AutoNormal
@@ -16,13 +15,6 @@ from cobayes.inference import DivergenceError, load
 from cobayes.models import IRM, ContinuousIRM, CopulaCooccurrence, CorrectedIRM, Crosstab, DirichletCooccurrence
 
 MODEL = ContinuousIRM(max_clusters=4)
-
-
-@pytest.fixture
-def own_store():
-    with pyro.get_param_store().scope(), torch.random.fork_rng():
-        torch.manual_seed(0)
-        yield
 
 
 @pytest.mark.parametrize(

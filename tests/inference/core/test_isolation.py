@@ -1,4 +1,5 @@
 import random
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pandas as pd
@@ -55,6 +56,22 @@ def test_fits_disturb_neither_each_other_nor_the_user(case):
     pd.testing.assert_frame_equal(answers(first), expected, check_exact=True)
     torch.manual_seed(123)
     pd.testing.assert_frame_equal(answers(fit(model, make(0), **options)), expected, check_exact=True)
+
+
+def test_fits_and_questions_from_several_threads():
+    def work(case):
+        model, make, options = CASES[case]
+        return fit(model, make(0), **options)
+
+    before = global_state()
+    with ThreadPoolExecutor(4) as pool:
+        results = list(pool.map(work, CASES))
+        tables = list(pool.map(answers, results * 4))
+    assert global_state() == before
+    for at, case in enumerate(CASES):
+        alone = answers(work(case))
+        for table in tables[at :: len(CASES)]:
+            pd.testing.assert_frame_equal(table, alone, check_exact=True)
 
 
 def test_progress_goes_to_standard_error_unless_silenced(capsys):

@@ -4,15 +4,16 @@ from pathlib import Path
 
 import h5netcdf
 import pandas as pd
+import pyro
 import pyro.distributions as dist
 import pytest
 import xarray as xr
-from planted import aggregates, blocks, fit
+from planted import aggregates, blocks, fit, one_block
 from saved_fits import answer
 
 from cobayes.data import InputError, Relation
 from cobayes.inference import load
-from cobayes.models import IRM, ContinuousIRM, CopulaCooccurrence, NormalWishart, StudentT
+from cobayes.models import IRM, ContinuousIRM, CopulaCooccurrence, NormalWishart, Poisson, StudentT
 
 SAVED = sorted((Path(__file__).parents[1] / "saved").glob("*/*.nc"))
 
@@ -82,6 +83,40 @@ def test_own_classes_are_asked_for(tmp_path):
     pd.testing.assert_frame_equal(
         load(tmp_path / "fit.nc", model=ContinuousIRM(likelihood=Mine())).blocks(), result.blocks()
     )
+
+
+def test_a_fit_is_refused_once_the_shipped_program_is_edited(tmp_path, monkeypatch):
+    fit(ContinuousIRM(likelihood=Poisson()), one_block([3, 4, 5] * 10), restarts=1).save(tmp_path / "fit.nc")
+    monkeypatch.setattr(Poisson, "distribution", lambda _, block: dist.Poisson(block["rate"].exp()).to_event(1))
+    with pytest.raises(InputError, match="differs at 'value'"):
+        load(tmp_path / "fit.nc")
+
+
+@pytest.mark.parametrize(
+    ("model", "data"),
+    [
+        (
+            ContinuousIRM(likelihood=StudentT(mean_prior=dist.StudentT(3.0, 0.0, 5.0)), max_clusters=2),
+            blocks((12, 9))[0],
+        ),
+        (CopulaCooccurrence(general_prior=dist.StudentT(3.0, 0.0, 0.3), factors=2), aggregates(items=3)),
+    ],
+)
+def test_a_prior_with_the_name_of_a_likelihood_comes_back(model, data, tmp_path):
+    result = fit(model, data, method="svi", restarts=1)
+    result.save(tmp_path / "fit.nc")
+    pd.testing.assert_frame_equal(answer(load(tmp_path / "fit.nc")), answer(result))
+
+
+def test_a_site_that_only_the_whole_program_has_comes_back(tmp_path):
+    class Extra(IRM):
+        def model(self, relation):
+            pyro.sample("extra", dist.Normal(3.0, 0.1))
+            super().model(relation)
+
+    fit(Extra(max_clusters=2), blocks((12, 9))[0], restarts=1).save(tmp_path / "fit.nc")
+    loaded = load(tmp_path / "fit.nc", model=Extra(max_clusters=2))
+    assert float(loaded.restarts[0].posterior["extra"].mean) == pytest.approx(3, abs=0.1)
 
 
 def test_truncated_foreign_and_newer_files_are_told_apart(result, tmp_path):

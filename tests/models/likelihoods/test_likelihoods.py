@@ -61,7 +61,7 @@ CASES = {
 def test_a_likelihood_fits_predicts_simulates_and_exports(case):
     likelihood, data, method = CASES[case]
     relation, truth = blocks(**data)
-    model = ContinuousIRM(likelihood=likelihood, max_clusters=6)
+    model = ContinuousIRM(likelihood=likelihood, concentration=1.0, max_clusters=6)
     result, frame = fit(model, relation, restarts=1), relation.to_frame()
     assert (result.method, result.converged) == (method, True)
     assert recovery(result, truth) > 0.94

@@ -1,0 +1,208 @@
+"""Six kinds of edit to a copy of every model's file. The fit, answers, simulation, export and saving must follow.
+
+Each edit pins one figure far from where the data puts it: presence at 0.9 in place of 0.3, or dependence at 0.
+"""
+
+import sys
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+import pyro.distributions as dist
+import pytest
+from editing import edited
+from planted import census, fit, one_block, shoppers
+
+from cobayes import models
+from cobayes.data import Aggregates, InputError, Margins
+from cobayes.inference import load
+from cobayes.models.families.blocks import sample_per_label, stick_breaking
+
+KINDS = ["prior family", "hyperprior", "link", "new site", "parameter", "observation"]
+HIGH = 'pyro.sample("high", dist.Beta(9e4, 1e4))'
+LEARNED = 'pyro.param("learned", dist.Beta(91.5, 8.5).mean, constraints.interval(0.9, 0.92))'
+TINY = 'pyro.sample("tiny", dist.LogNormal(-12.0, 0.1))'
+TINY_LEARNED = 'pyro.param("learned", torch.tensor(1e-5), constraints.interval(0.0, 1e-4))'
+PLATES = "        with block_plates"
+
+
+def presence_edits(prior, cell):
+    return [
+        [(prior, '"presence", dist.Uniform(0.89, 0.91)')],
+        [(PLATES, f"        high = {HIGH}\n{PLATES}"), (prior, '"presence", dist.Beta(1e5 * high, 1e5 * (1 - high))')],
+        [(cell, 'dist.Bernoulli(logits=2.2 + at["presence"] / 100)')],
+        [
+            (PLATES, f"        high = {HIGH}\n{PLATES}"),
+            (f"pyro.sample({prior})", f"high + pyro.sample({prior}) / 1000"),
+        ],
+        [(cell, f'dist.Bernoulli({LEARNED} + at["presence"] / 1000)')],
+        [(cell, 'dist.Binomial(1, 0.9 + at["presence"] / 1000)')],
+    ]
+
+
+INTENSITY, RATE = '"intensity", self.intensity_prior', "dist.Bernoulli(-torch.expm1(-rate))"
+ALPHA = 'pyro.param("log_alpha", lambda: (10 / pairs.rarest_cell).log()).exp()'
+STRENGTH = 'number_or_site("strength", self.strength_prior)'
+FACTORS = '        with pyro.plate("factors"'
+
+
+def taste_edits(link, observation):
+    return [
+        [(STRENGTH, 'pyro.sample("strength", dist.Gamma(100.0, 1e8))')],
+        [
+            (FACTORS, f"        tiny = {TINY}\n{FACTORS}"),
+            (STRENGTH, 'pyro.sample("strength", dist.LogNormal(tiny.log(), 0.1))'),
+        ],
+        [link],
+        [(FACTORS, f"        tiny = {TINY}\n{FACTORS}"), (STRENGTH, f"tiny * {STRENGTH}")],
+        [(STRENGTH, f"{TINY_LEARNED} * {STRENGTH}")],
+        [observation],
+    ]
+
+
+EDITS = {
+    "IRM": presence_edits('"presence", self.presence_prior', 'dist.Bernoulli(at["presence"])'),
+    "ContinuousIRM": presence_edits('"presence", self.presence_prior', 'dist.Bernoulli(at["presence"])'),
+    "CorrectedIRM": [
+        [(INTENSITY, '"intensity", dist.LogNormal(0.834, 0.002)')],
+        [
+            (PLATES, f"        high = {HIGH}\n{PLATES}"),
+            (INTENSITY, '"intensity", dist.Gamma(2.56e5 * high, 1e5)'),
+        ],
+        [(RATE, "dist.Bernoulli(logits=2.2 + rate.tanh() / 100)")],
+        [
+            ("Globals(weights, {})", f'Globals(weights, {{"high": {HIGH}}})'),
+            (RATE, 'dist.Bernoulli(at["high"] + rate.tanh() / 1000)'),
+        ],
+        [(RATE, f"dist.Bernoulli({LEARNED} + rate.tanh() / 1000)")],
+        [(RATE, "dist.Binomial(1, 0.9 + rate.tanh() / 1000)")],
+    ],
+    "DirichletCooccurrence": [
+        [(ALPHA, 'pyro.sample("alpha", dist.Gamma(1e4, 1e-3))')],
+        [(ALPHA, f'pyro.sample("alpha", dist.LogNormal(4 - {TINY}.log(), 0.1))')],
+        [("* position,", "* position**2,"), ("(alpha * pairs", "((1e7 + alpha) * pairs")],
+        [("(data, alpha, first", '(data, pyro.sample("own", dist.LogNormal(16.0, 0.1))[..., None], first')],
+        [(ALPHA, f"100 / {TINY_LEARNED}")],
+        [("DirichletMultinomial(beta, total)", "DirichletMultinomial(1e7 * pairs.independence(first, second), total)")],
+    ],
+    "CopulaCooccurrence": taste_edits(
+        ("torch.special.ndtr(score)", "torch.special.ndtr(score / 1e4)"),
+        ("torch.stack([1 - chance, chance], -1)", "torch.stack([1 - shares, shares], -1).expand(len(chance), -1, -1)"),
+    ),
+    "Crosstab": taste_edits(
+        (".clamp(-60, 60).exp()", ".tanh() / 1000 + 1"),
+        ("ClassMixture(chances,", "ClassMixture(chances.mean(0).expand_as(chances),"),
+    ),
+}
+
+
+class Blocks:
+    data = one_block(np.random.default_rng(0).normal(0, 1, 30), absent=7)
+
+    def answers(self, result):
+        return result.predict(pd.DataFrame({"a": range(10), "b": 0}))
+
+    def figures(self, model, result):
+        yield self.answers(result)["presence"].mean()
+        yield result.blocks()["presence"].item()
+        yield model.simulate({"a": 60, "b": 60}).data.entries / 3600
+        yield float(result.to_arviz(draws=40).posterior_predictive["present"].mean())
+
+    def is_pinned(self, figure):
+        return abs(figure - 0.9) < 0.03
+
+
+class Pairs:
+    data = Aggregates.from_population(shoppers(20_000, 4)[0], 150)
+
+    def answers(self, result):
+        return result.pairs()
+
+    def figures(self, model, result):
+        table = self.answers(result)
+        yield (table["lift"] - 1).abs().max()
+        drawn = model.simulate(self.data)
+        has = None if isinstance(drawn, pd.DataFrame) else drawn.truth["everyone"].to_numpy(dtype=float)
+        simulated = drawn["both"] if has is None else (has.T @ has)[np.triu_indices(4, 1)]
+        for both in (simulated, result.to_arviz(draws=40).posterior["both"].mean(["chain", "draw"]).to_numpy()):
+            yield (both / table["both"] * table["lift"] - 1).abs().max()
+
+    def is_pinned(self, figure):
+        return figure < 0.06
+
+
+class Tables(Pairs):
+    data = Margins.from_population(census(20_000), 100)
+
+    def answers(self, result):
+        return result.table("x", "y")
+
+    def figures(self, model, result):
+        independent = np.outer(self.data.counts["x"], self.data.counts["y"]).ravel() / 20_000
+        simulated = model.simulate(self.data).truth["everyone"].value_counts(["x", "y"]).sort_index()
+        exported = result.to_arviz(draws=40).posterior["count"].mean(["chain", "draw"])
+        for counts in (self.answers(result)["count"], simulated, exported):
+            yield np.abs(counts.to_numpy() / independent - 1).mean()
+
+
+class Case(NamedTuple):
+    family: object
+    settings: dict
+
+
+CASES = {
+    "IRM": Case(Blocks(), {"max_clusters": 1}),
+    "ContinuousIRM": Case(Blocks(), {"max_clusters": 1}),
+    "CorrectedIRM": Case(Blocks(), {"max_clusters": 1, "max_raises": 0, "activity_prior": dist.Gamma(1e5, 1e5)}),
+    "DirichletCooccurrence": Case(Pairs(), {"hidden": 4}),
+    "CopulaCooccurrence": Case(Pairs(), {"factors": 2, "general_prior": 0.0, "dispersion_prior": 1.5}),
+    "Crosstab": Case(Tables(), {"factors": 2}),
+}
+
+
+def test_every_model_is_in_the_table():
+    shipped = [name for name in models.__all__ if getattr(models, name).__module__.count(".") == 2]
+    assert sorted(shipped) == sorted(EDITS) == sorted(CASES)
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_without_an_edit_no_figure_is_pinned(name):
+    family, settings = CASES[name]
+    model = getattr(models, name)(**settings)
+    figures = list(family.figures(model, fit(model, family.data, restarts=1)))
+    assert not any(map(family.is_pinned, figures)), figures
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("name", CASES)
+def test_everything_follows_an_edit(name, kind, tmp_path):
+    (family, settings), shipped = CASES[name], getattr(models, name)
+    copy = edited(sys.modules[shipped.__module__], tmp_path, *EDITS[name][KINDS.index(kind)])
+    model = getattr(copy, name)(**settings)
+    result = fit(model, family.data, restarts=1)
+    figures = list(family.figures(model, result))
+    assert all(map(family.is_pinned, figures)), figures
+
+    result.save(tmp_path / "fit.nc")
+    pd.testing.assert_frame_equal(family.answers(load(tmp_path / "fit.nc", model=model)), family.answers(result))
+    with pytest.raises(InputError, match=r"not the program that was fitted|has the sites"):
+        load(tmp_path / "fit.nc", model=shipped(**settings))
+
+
+class ByRow(models.BlockModel):
+    """A new model, in one file: each row has a chance of presence."""
+
+    def sample_globals(self, relation):
+        weights = {axis: stick_breaking(axis, dist.Beta(1.0, 1.0), 1) for axis in relation.clusterings}
+        return models.Globals(
+            weights, {}, {"odds": {"a": sample_per_label("odds", relation, "a", dist.Normal(0.0, 3.0))}}
+        )
+
+    def cell(self, at):
+        return models.Cell(dist.Bernoulli(logits=at.each("odds")[0]))
+
+
+def test_a_new_model_needs_nothing_in_inference():
+    result = fit(ByRow(max_clusters=1), Blocks.data, restarts=1)
+    assert Blocks().answers(result)["presence"].round().tolist() == [1] * 3 + [0] * 7
+    assert result.to_arviz(draws=5).posterior["a_odds"].shape == (1, 5, 10)
