@@ -128,7 +128,7 @@ def fit(
     options = Options(
         method, int(seed), restarts, max_steps, tolerance, batch_size, guide, optim, init, _check_device(device)
     )
-    return Driver(options, progress).run(lambda driver: result_type.fit(model.fresh(), data, driver))
+    return Driver(options, progress).run(lambda driver: result_type.fit(model.fresh(), data, driver)._sealed())
 
 
 def from_guide(model: Any, data: Any, guide: Any, *, seed: int = 0) -> Any:
@@ -168,7 +168,7 @@ def _from_own_run(model: Any, data: Any, ran: str, seed: int, read: Callable[...
         sites, params = find_coordinates(program), external.trained_params(own, program, store)
         draws = read(sites, store)
         chains = [external.posterior_of(each, sites, params) for each in draws]
-        return result_type._of_draws(own, data, chains, draws, chains[0].method(ran), int(seed))
+        return result_type._of_draws(own, data, chains, draws, chains[0].method(ran), int(seed))._sealed()
 
 
 def load(path: str | Path, model: Any = None) -> Any:

@@ -11,12 +11,13 @@ import torch
 from torch import Tensor
 
 from cobayes.data import Aggregates, InputError
+from cobayes.inference.aggregates import quadrature
 from cobayes.inference.core.driver import Driver, Run
 from cobayes.inference.core.learned import Learned
 from cobayes.inference.core.posterior import Posterior
 from cobayes.inference.core.svi import Stepper, continued
 from cobayes.models.core.mean_field import Rows
-from cobayes.models.core.tracing import read_site, require_fixed_supports
+from cobayes.models.core.tracing import read_site, require_fixed_supports, typical_values
 from cobayes.models.families.pair_model import FIRST_SCALES, PairModel, PairProgram
 from cobayes.models.families.pairs import Answers
 
@@ -77,6 +78,13 @@ class Training:
         # Dense Adam would carry a pair this much further on its momentum between two visits.
         self._full_rate = _RATE * math.sqrt(count / size)
         sites = program.at_independence()
+        with torch.no_grad():
+            self._knows_more = quadrature.knows_more(program, values := typical_values(sites))
+            if self._knows_more:  # from independence, early stopping would end before the counts had got there
+                places = torch.as_tensor(quadrature.marginals(program, [values])[0])
+                sites["position"] = replace(
+                    sites["position"], centre=program.positions(values, places, torch.arange(count))
+                )
         centred, scales = continued(sites, earlier)
         self._stepper: Any = None  # a guide of the user's runs the program while the stepper is being built
         self._stepper = Stepper(
@@ -106,7 +114,7 @@ class Training:
 
     @property
     def _ignores_counts(self) -> bool:
-        return getattr(self.model, "latent_weight", None) == 0
+        return getattr(self.model, "latent_weight", None) == 0 and not self._knows_more
 
     def _places(self) -> Tensor:
         """Without the counts in the objective, the paper takes the Dirichlet's mean."""

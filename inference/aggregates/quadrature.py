@@ -19,20 +19,34 @@ Summary = tuple[np.ndarray, np.ndarray]
 
 
 def log_density(
-    program: PairProgram, values: Mapping[str, Tensor], batch: Tensor, free: Tensor
+    program: PairProgram, values: Mapping[str, Tensor], batch: Tensor, free: Tensor, without: str = ""
 ) -> tuple[Tensor, Tensor]:
     """Each pair's own terms of the objective, and its place, at unconstrained positions of shape (..., batch)."""
     position = program.transform(free)
     trace = trace_of(program.of(batch), program.held(values, batch, position))
-    trace.compute_log_prob(lambda _, site: any(frame.name == "pairs" for frame in site["cond_indep_stack"]))
+    trace.compute_log_prob(
+        lambda name, site: name != without and any(frame.name == "pairs" for frame in site["cond_indep_stack"])
+    )
     total = sum(site["log_prob"] for site in trace.nodes.values() if "log_prob" in site)
     logs = total * (len(batch) / program.pairs.count) + program.transform.log_abs_det_jacobian(free, position)
     return logs, program.place_of(trace.nodes["both"]["value"], batch)
 
 
+def knows_more(program: PairProgram, values: Mapping[str, Tensor]) -> bool:
+    """Whether anything but the population's table bears on a count, such as a prior or a further observation."""
+    for batch in torch.arange(program.pairs.count).split(2**16):
+        free = torch.tensor([[-2.0], [0.5], [3.0]]).expand(-1, len(batch))
+        logs, places = log_density(program, values, batch, free, without="population")
+        low, high = program.pairs.bounds(*program.pairs.items[:, batch])
+        flat = logs - (free.sigmoid() * (-free).sigmoid()).log()
+        if not torch.allclose(flat, flat[:1]) or ((places - free.sigmoid()) * (high > low)).abs().max() > 1e-6:
+            return True
+    return False
+
+
 def summarise(places: Tensor) -> Summary:
     """From draws of shape (draws, pairs)."""
-    return places.mean(0).numpy(), np.quantile(places.numpy(), KNOT_LEVELS, axis=0).T
+    return places.mean(0).cpu().numpy(), np.quantile(places.numpy(), KNOT_LEVELS, axis=0).T
 
 
 def _free_knots(free: Tensor, weights: Tensor) -> Tensor:
@@ -59,14 +73,14 @@ def marginals(program: PairProgram, draws: list[dict[str, Tensor]]) -> Summary:
             logs -= logs.amax(0)
             step, inside = (high - low) / (points - 1), logs > -_NEGLIGIBLE
             low, high = free.where(inside, torch.inf).amin(0) - step, free.where(inside, -torch.inf).amax(0) + step
-        means.append(((logs.exp() * places).sum(0) / logs.exp().sum(0)).numpy())
+        means.append(((logs.exp() * places).sum(0) / logs.exp().sum(0)).cpu().numpy())
         free = _free_knots(free, logs.exp())
         places = torch.stack([program.places(each, batch, program.transform(free)) for each in draws])
         if (places == places[0]).all() and (places[0].diff(dim=0) >= 0).all():
-            knots.append(places[0].T.numpy())
+            knots.append(places[0].T.cpu().numpy())
         else:  # quantiles carry over only to a count that rises with the position, and with nothing else
             even = torch.as_tensor(
-                quantile_of(free.T.numpy(), (np.arange(_LEVELS)[:, None] + 0.5) / _LEVELS + 0 * means[-1])
+                quantile_of(free.T.cpu().numpy(), (np.arange(_LEVELS)[:, None] + 0.5) / _LEVELS + 0 * means[-1])
             )
             knots.append(
                 summarise(torch.cat([program.places(each, batch, program.transform(even)) for each in draws]))[1]

@@ -55,7 +55,7 @@ class Fitter:
             return Plan(program, seen, self.driver.options)
 
     def _distrusted(self, plan: Plan) -> Plan:
-        return Plan(plan.program, plan.seen, self.driver.options, trusted=False)
+        return Plan(plan.program, plan.seen, self.driver.options, trusted=lambda _: False)
 
     def restarts(self) -> list[Restart]:
         """Best first."""

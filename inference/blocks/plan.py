@@ -1,7 +1,7 @@
 """Deciding how each part of a program is fitted: in closed form where it is conjugate, and else by gradient."""
 
 import itertools
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -40,17 +40,19 @@ class Plan:
         Closed forms with which the clusters are first found: the program's own where it has them, and stand-ins
         elsewhere. Merges and splits need closed forms. Stand-ins only give the start; the program then takes over.
     is_closed : bool
-        Whether no gradient step is needed. No closed form is kept unless they are ``trusted``.
+        Whether no gradient step is needed. Only a closed form that is ``trusted`` is kept.
     """
 
-    def __init__(self, program: Program, seen: Observations, options: Options, trusted: bool = True) -> None:
+    def __init__(
+        self, program: Program, seen: Observations, options: Options, trusted: Callable[[Term], bool] = bool
+    ) -> None:
         self.program, self.seen, self.options, self.probe = program, seen, options, Probe.scattered(program)
         self.closed = {output: self._recognise(output) for output in program.outputs}
         self.search = [term or self._stand_in(output) for output, term in self.closed.items()]
-        self._kept = {output: term for output, term in self.closed.items() if term}
+        self._kept = {output: term for output, term in self.closed.items() if term and trusted(term)}
         has_batches = any(output not in self._kept for output in {"present", "value"} & set(self.closed))
         asked = options.method in ("svi", "map") or options.guide is not None or options.optim is not None
-        if asked or not trusted or (options.batch_size and not has_batches):
+        if asked or (options.batch_size and not has_batches):
             self._kept = {}
         claimed = {site for term in self._kept.values() for site in term.sites}
         self.gradient_sites = [site for site in program.sites if site not in claimed]

@@ -55,6 +55,15 @@ class Learned:
             for each, own in lent:
                 each.data, each.grad = own, None
 
+    def settle(self) -> None:
+        """For a model that nothing else uses: keep these values outside `active` too, where results still hold them."""
+        own = {id(each) for module in self.modules.values() for each in (*module.parameters(), *module.buffers())}
+        for name, each in self.tensors.items():
+            if id(each) in own:
+                each.data = self._values[name]
+            elif not isinstance(each, nn.Parameter):
+                self.tensors[name] = self._store["params"][name] = self._values[name].clone()
+
     @contextmanager
     def training(self) -> Iterator[None]:
         """Dropout and batch norms are on only inside it."""

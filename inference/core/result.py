@@ -193,6 +193,13 @@ class Fit(ABC):
         advice = "" if ok else " The chains have not mixed well enough: run them for longer."
         return Finding("convergence", ok, text + advice, {"converged": ok, "r_hat": r_hat, "ess": size})
 
+    def _sealed(self) -> Self:
+        """With its fingerprint taken now, if it runs code of the user's, which may be edited before it is saved."""
+        if describe_model(self.model)["needs"]:
+            self._fingerprint  # noqa: B018
+        return self
+
+    @functools.cached_property
     def _fingerprint(self) -> Fingerprint:
         with isolated(0), torch.no_grad(), self._learned(self._posteriors[0]).active():
             return fingerprint(self._witness, self._posteriors[0].means())
@@ -204,7 +211,7 @@ class Fit(ABC):
         Individual records are left out unless ``include_data`` is true. A block model keeps the entries that it has.
         """
         header = {"kind": self.kind, "model": describe_model(self.model), "method": self.method, "seed": self.seed}
-        storage.write(path, header | {"fingerprint": self._fingerprint()} | self._pack(include_data))
+        storage.write(path, header | {"fingerprint": self._fingerprint} | self._pack(include_data))
 
     @classmethod
     def _open(cls, model: Any, state: dict[str, Any]) -> Self:
@@ -217,7 +224,7 @@ class Fit(ABC):
             )
         for posterior in result._posteriors:
             posterior.bind(sites)
-        if "fingerprint" in state and (changed := changed_sites(state["fingerprint"], result._fingerprint())):
+        if "fingerprint" in state and (changed := changed_sites(state["fingerprint"], result._fingerprint)):
             raise InputError(
                 f"This {type(model).__name__} is not the program that was fitted: it differs at {listing(changed)}. "
                 f"Undo the edit, or fit again. The fitted one was:\n{state['model']['printed']}"

@@ -57,6 +57,12 @@ def is_real(support: Any) -> bool:
     return support is constraints.real
 
 
+def bijection_to(support: Any) -> Any:
+    """From unconstrained coordinates. torch has none for a mixture, whose components have one range."""
+    is_mixed = type(support).__name__ == "MixtureSameFamilyConstraint"
+    return torch.distributions.biject_to(support.base_constraint if is_mixed else support)
+
+
 def require_prior(name: str, prior: Any, within: Any = constraints.real, *, number: bool = False) -> None:
     """Check that a setting is a continuous Pyro distribution (or a number) whose values lie ``within`` a range."""
     if number and isinstance(prior, int | float | Tensor):
@@ -69,9 +75,7 @@ def require_prior(name: str, prior: Any, within: Any = constraints.real, *, numb
     if prior.support.is_discrete:
         raise InputError(f"{name} must be a continuous distribution, not {type(prior).__name__}.")
     if prior.support.event_dim == 0 and within.event_dim == 0:
-        reach = torch.distributions.biject_to(prior.support)(
-            tensor([-12.0, 12.0]).reshape(2, *[1] * len(prior.shape()))
-        )
+        reach = bijection_to(prior.support)(tensor([-12.0, 12.0]).reshape(2, *[1] * len(prior.shape())))
         if not bool(within.check(reach).all()):
             raise InputError(f"{name}={type(prior).__name__}(...) gives values outside its range, {within}.")
 

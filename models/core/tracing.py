@@ -14,10 +14,9 @@ import torch
 from pyro import poutine
 from pyro.poutine.messenger import Messenger
 from torch import Tensor
-from torch.distributions import biject_to
 
 from cobayes.data import InputError
-from cobayes.models.core.distributions import base_of, is_real, tensor
+from cobayes.models.core.distributions import base_of, bijection_to, is_real, tensor
 from cobayes.models.core.isolation import isolated
 
 
@@ -101,7 +100,7 @@ def _moment(prior: Any, name: str) -> Tensor | None:
 def _coordinates(site: Any) -> Coordinates:
     prior = site["fn"]
     try:
-        transform = biject_to(prior.support)
+        transform = bijection_to(prior.support)
     except NotImplementedError:
         raise InputError(
             f"Site {site['name']!r} has a {type(base_of(prior)).__name__} prior, which has no continuous coordinates "

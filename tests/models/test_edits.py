@@ -206,3 +206,12 @@ def test_a_new_model_needs_nothing_in_inference():
     result = fit(ByRow(max_clusters=1), Blocks.data, restarts=1)
     assert Blocks().answers(result)["presence"].round().tolist() == [1] * 3 + [0] * 7
     assert result.to_arviz(draws=5).posterior["a_odds"].shape == (1, 5, 10)
+
+
+@pytest.mark.parametrize(("method", "weight"), [("svi", 0.5), ("map", 0.5), ("map", 0.0)])
+def test_a_prior_on_the_dirichlet_models_counts_outlasts_early_stopping(method, weight, tmp_path):
+    edit = ("dist.Uniform(tensor(0.0), tensor(1.0))", "dist.Beta(tensor(9e3), tensor(1e3))")
+    model = edited(models.dirichlet_cooccurrence, tmp_path, edit).DirichletCooccurrence(latent_weight=weight)
+    table = fit(model, Pairs.data, method=method).pairs()
+    places = (table["both"] - table["bound_low"]) / (table["bound_high"] - table["bound_low"])
+    assert places.to_numpy() == pytest.approx(0.9, abs=0.01)

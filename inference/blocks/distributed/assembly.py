@@ -1,6 +1,6 @@
 """A sharded fit: a check before its sweeps, and putting it together for the leading rank."""
 
-from typing import Any, cast
+from typing import Any, Self, cast
 
 import numpy as np
 import torch
@@ -59,6 +59,9 @@ class ShardFit(BlockFit):
     """One rank's fit, which is to be put together by `assemble`."""
 
     _fitter = _ShardFitter
+
+    def _sealed(self) -> Self:
+        return self  # a part has no fingerprint
 
 
 def assemble(result: BlockFit, include_data: bool) -> BlockFit | None:

@@ -29,11 +29,14 @@ class Formulas(TorchFunctionMode):
     ----------
     escaped : set of str
         The names whose values reached Python, as in an ``if``, or were changed in place. They may affect anything.
+    touched : set of str
+        The names that any operation used.
     """
 
     def __init__(self) -> None:
         super().__init__()
         self.escaped: set[str] = set()
+        self.touched: set[str] = set()
         self._known: dict[int, tuple[Tensor, int]] = {}
         self._numbers: dict[Any, int] = {None: 0}
         self._sources: list[frozenset[str]] = [frozenset()]
@@ -69,6 +72,7 @@ class Formulas(TorchFunctionMode):
         whole = getattr(func, "__name__", "")
         name = {"radd": "add", "rmul": "mul"}.get(whole.strip("_"), whole.strip("_"))
         sources = frozenset().union(*(self._sources[part] for part in parts))
+        self.touched |= sources
         outputs = [each for each in tree_leaves(result) if isinstance(each, Tensor)]
         is_in_place = (
             (whole.endswith("_") and not whole.endswith("__")) or whole in _IN_PLACE or "out" in (kwargs or {})

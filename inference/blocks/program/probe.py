@@ -12,6 +12,7 @@ from torch import Tensor
 from torch.distributions import constraints
 
 from cobayes.data import InputError, Relation
+from cobayes.data.core.errors import listing
 from cobayes.inference.blocks.program.formulas import Formulas
 from cobayes.inference.blocks.program.program import Program
 from cobayes.models.core.distributions import PartlyObserved, base_of, is_real, tensor
@@ -55,7 +56,7 @@ class Probe:
         values = typical_values(find_coordinates(program.story, shift=1.0))
         probe = cls(program, values, *program.some_cells(count))
         if probe.cell.value is not None:
-            _check_values(probe.cell.value, program.relation)
+            _check_values(probe.cell.value, program.relation, probe.formulas)
         return probe
 
     @classmethod
@@ -139,7 +140,7 @@ class Probe:
         return names[0] if alone else None
 
 
-def _check_values(value: Any, relation: Relation) -> None:
+def _check_values(value: Any, relation: Relation, formulas: Formulas) -> None:
     kind = type(base_of(getattr(value, "base", value))).__name__
     if math.prod(value.event_shape) != len(relation.value_names) or len(value.batch_shape) > 1:
         raise InputError(
@@ -150,6 +151,11 @@ def _check_values(value: Any, relation: Relation) -> None:
     support = value.support
     while isinstance(support, constraints.independent):
         support = support.base_constraint
+    if moving := {name for bound in vars(support).values() for name in formulas.sources(bound) if name[0] != "~"}:
+        raise InputError(
+            f"The range of the likelihood's {kind} depends on {listing(sorted(moving))}, and gradient steps cannot "
+            "keep the data inside it. Fix its range, or choose a distribution with soft tails."
+        )
     if is_real(support) or constraints.is_dependent(support) or support.event_dim:
         return
     levels = tensor(relation.levels)

@@ -3,7 +3,7 @@
 import copy
 import math
 from collections.abc import Callable, Mapping
-from functools import cached_property
+from contextlib import nullcontext
 from typing import Any, Self
 
 import pyro
@@ -64,8 +64,13 @@ class Program:
         self.clusters = tuple(model.truncation(relation, axis) for axis in relation.axes)
         self._learned: Learned | None = None
         self._require_room()
-        self.sites = find_coordinates(self.story)
-        self.all_sites = continuous_sites(model, relation) if self.is_dense else self.sites
+        self._held: dict[str, Tensor] = {}
+        self.sites = self.all_sites = find_coordinates(self.story)
+        if self.is_dense:  # its `model` may add sites, and may hold some of the story's at values
+            self.all_sites = continuous_sites(model, relation)
+            nodes = trace_of(self.dense, typical_values(self.all_sites)).nodes
+            for name in (self.sites.keys() & nodes.keys()) - self.all_sites.keys():
+                self._held[name] = tensor(nodes[name]["value"]).expand_as(self.sites.pop(name).typical)
         plates = [f"{axis}_clusters" for axis in relation.axes]
         self.block_sites = [name for name, site in self.sites.items() if all(map(site.is_in, plates))]
         self.label_sites = {
@@ -74,7 +79,16 @@ class Program:
         self._typical = typical_values(self.sites)
         self.typical = self.globals(self._typical)
         first = [0] * len(self.clusters)
-        trace = trace_of(lambda: self.cell_at(self.typical, first, first))
+        with Formulas() as formulas:
+            self.globals({name: formulas.named(name, value) for name, value in self._typical.items()})
+            # A story that looks at its sites' values might do something else at other ones.
+            self._is_opaque, formulas.touched = bool(formulas.escaped), set()
+            trace = trace_of(lambda: self.cell_at(self.typical, first, first))
+        if kept := formulas.touched & self.sites.keys():
+            raise InputError(
+                f"A cell reads {listing(sorted(kept))} from somewhere other than its argument, such as `self`. Return "
+                "it with the blocks' parameters, and read it from there."
+            )
         if sampled := [name for name, site in trace.nodes.items() if site["type"] == "sample"]:
             raise InputError(
                 f"`cell` and a likelihood's `distribution` only return distributions, so {listing(sampled)} cannot be "
@@ -102,7 +116,10 @@ class Program:
     def trained(self, params: Mapping[str, Tensor]) -> Self:
         """A copy whose parameters are held at these values, whatever else is running."""
         other = copy.copy(self)
-        other._learned = Learned(self.model, self.witness, params) if params else None
+        if params:
+            other.model = self.model.fresh()
+            other._learned = Learned(other.model, other.witness, params)
+            other._learned.settle()
         return other
 
     def _call(self, method: Callable[[Any], Any], argument: Any) -> Any:
@@ -113,7 +130,8 @@ class Program:
 
     def story(self) -> Globals:
         """Sample the globals."""
-        return self._call(self.model.sample_globals, self.relation).by_block(self.relation)
+        with poutine.condition(data=self._held) if self._held else nullcontext():
+            return self._call(self.model.sample_globals, self.relation).by_block(self.relation)
 
     def globals(self, values: Mapping[str, Tensor]) -> Globals:
         """The globals with every site held at a value."""
@@ -164,13 +182,6 @@ class Program:
             return drawn.reshape(count, *spare, *drawn.shape[1:]).expand(count, *value.shape)
 
         return needed.map(stacked)
-
-    @cached_property
-    def _is_opaque(self) -> bool:
-        """Whether the story looks at its sites' values, and so might do something else at other ones."""
-        with Formulas() as formulas:
-            self.globals({name: formulas.named(name, value) for name, value in self._typical.items()})
-        return bool(formulas.escaped)
 
     def stack_all(self, draws: Mapping[str, Tensor], count: int) -> Globals:
         """As `stack`, with the weights."""

@@ -3,7 +3,9 @@
 import math
 from collections.abc import Mapping
 
+import numpy as np
 import torch
+from scipy.optimize import linear_sum_assignment
 from torch import Tensor
 
 from cobayes.data import InputError
@@ -16,6 +18,9 @@ from cobayes.inference.blocks.sparse.cells import working_precision
 from cobayes.inference.blocks.state import State
 from cobayes.inference.core.driver import Options, Run
 from cobayes.inference.core.posterior import Posterior
+
+_SWITCHED = 0.1
+"""The share of labels that renumbering may bring into agreement, by chance alone."""
 
 
 def restart_of(program: Program, posterior: Posterior, draws: Mapping[str, Tensor]) -> Restart:
@@ -46,8 +51,17 @@ def restart_of(program: Program, posterior: Posterior, draws: Mapping[str, Tenso
 
 def _frequencies(name: str, drawn: Tensor, shape: tuple[int, int]) -> Tensor:
     """From draws of each label's cluster, or of its probabilities."""
-    if drawn[0].numel() == math.prod(shape) and drawn.shape[-1] == shape[1] > 1:
+    if drawn[0].numel() == math.prod(shape) and drawn.shape[-1] == shape[1] and (shape[1] > 1 or drawn.any()):
         return drawn.reshape(-1, *shape).mean(0)
     if drawn[0].numel() != shape[0] or not torch.isin(drawn, torch.arange(shape[1])).all():
         raise InputError(f"Each draw of {name!r} must give {shape[0]:,} labels a cluster from 0 to {shape[1] - 1}.")
-    return torch.nn.functional.one_hot(drawn.reshape(-1, shape[0]).long(), shape[1]).double().mean(0)
+    members = torch.nn.functional.one_hot(drawn.reshape(-1, shape[0]).long(), shape[1]).double()
+    # With the numbers as they are, and under their best matching: how many labels each draw shares with the last.
+    shared = (members.mT @ members[-1]).numpy()
+    gains = [each[linear_sum_assignment(each, maximize=True)].sum() - each.trace() for each in shared]
+    if np.mean(gains) > _SWITCHED * shape[0]:
+        raise InputError(
+            f"The draws of {name!r} swap their cluster numbers within a chain, so they cannot be averaged. Pass each "
+            "stretch with one numbering as a chain of its own."
+        )
+    return members.mean(0)

@@ -11,12 +11,13 @@ from torch import Tensor
 
 from cobayes.data import InputError, Relation
 from cobayes.data.core.labels import locate, require_columns
-from cobayes.inference.blocks.conjugate.terms import Observations
+from cobayes.inference.blocks.conjugate.terms import Observations, Term
 from cobayes.inference.blocks.plan import Plan
 from cobayes.inference.blocks.program.program import Program
 from cobayes.inference.blocks.restart import Restart
 from cobayes.inference.blocks.state import State, normalise
 from cobayes.inference.core.driver import Options
+from cobayes.inference.core.learned import Learned
 from cobayes.inference.core.posterior import DrawsFactor, Factor, FreeFactor, Posterior
 
 _SWEEPS = 12
@@ -79,11 +80,17 @@ def fold_in(program: Program, old: Relation, restarts: list[Restart], method: st
     seen = Observations(relation)
 
     def plan_for(posterior: Posterior) -> Plan:
-        plan = Plan(program.trained(posterior.params), seen, Options())
-        closed = [posterior[name] for term in plan.closed.values() if term for name in term.sites]
-        by_gradient = any(isinstance(factor, FreeFactor | DrawsFactor) for factor in closed)
-        return Plan(plan.program, seen, Options(), trusted=False) if by_gradient else plan
+        def is_closed(term: Term) -> bool:
+            return not any(isinstance(posterior[name], FreeFactor | DrawsFactor) for name in term.sites)
 
+        return Plan(program.trained(posterior.params), seen, Options(), trusted=is_closed)
+
+    lengths = [(len(each), axis) for axes in program.typical.labels.values() for axis, each in axes.items()]
+    shapes = {name: each.shape for name, each in Learned(program.model, program.story, {}).tensors.items()}
+    if any(length != len(source[axis]) for length, axis in lengths) or any(
+        shapes.get(name, each.shape) != each.shape for name, each in restarts[0].posterior.params.items()
+    ):
+        raise InputError("A `pyro.param` has no value for a new label. Sample it with `sample_per_label`, or refit.")
     shared_plan = None if restarts[0].posterior.params else plan_for(restarts[0].posterior)
 
     def widened(values: Tensor, axis: str) -> Tensor:

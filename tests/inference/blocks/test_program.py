@@ -173,3 +173,61 @@ def test_an_axis_whose_name_starts_with_anothers(axes):
         assert result.to_arviz(draws=5).posterior[f"{names[0]}_offset"].dims[2] == names[0]
     for plain, prefixed in zip(*tables, strict=True):
         np.testing.assert_allclose(plain["y0_mean"], prefixed["y0_mean"], atol=0.05)
+
+
+def test_a_parameter_that_is_passed_on_unchanged_keeps_its_trained_value():
+    own = likelihood(lambda block: dist.Normal(pyro.param("mean", torch.tensor(7.0)), torch.tensor(1.0)))
+    assert one_cell(own, one_block(NOISE + 3))[1]["y0_mean"] == pytest.approx(3 + NOISE.mean(), abs=0.05)
+
+
+def test_a_site_that_goes_round_the_cells_argument_is_refused():
+    class Stashing(Likelihood):
+        def sample_blocks(self, relation):
+            self.mean = pyro.sample("mean", dist.Normal(0.0, 5.0))[0, 0]
+            return {}
+
+        def distribution(self, block):
+            return dist.Normal(self.mean, 1.0)
+
+    with pytest.raises(InputError, match="reads 'mean' from somewhere other"):
+        one_cell(Stashing(), one_block(NOISE))
+
+
+def test_a_likelihood_whose_range_moves_is_refused():
+    with pytest.raises(InputError, match="Uniform depends on 'top'"):
+        one_cell(likelihood(lambda at: dist.Uniform(0.0, at["top"]), top=dist.LogNormal(0.0, 2.0)), one_block([1, 3]))
+
+
+def test_a_site_that_the_whole_program_holds_at_a_value():
+    class Held(ContinuousIRM):
+        def model(self, relation):
+            pyro.condition(super().model, {"mean": torch.full((1, 1, 1), 5.0)})(relation)
+
+    result = fit(Held(max_clusters=1), one_block(NOISE[:30]), restarts=1)
+    assert result.predict(CELL)["y0_mean"].item() == pytest.approx(5)
+    assert result.to_arviz(draws=5).posterior["presence"].shape[1] == 5
+
+
+def test_a_mixture_as_a_prior():
+    parts = dist.Beta(torch.tensor([600.0, 1.0]), torch.tensor([400.0, 1000.0]))
+    model = IRM(presence_prior=dist.MixtureSameFamily(dist.Categorical(torch.ones(2)), parts), max_clusters=1)
+    result = fit(model, one_block(NOISE[:50], absent=5), restarts=1)
+    assert result.predict(CELL)["presence"].item() == pytest.approx(650 / 1100, abs=0.01)
+
+
+@pytest.mark.parametrize("by_label", [False, True])
+def test_new_labels_under_a_learned_parameter(by_label):
+    class Learning(CorrectedIRM):
+        def sample_globals(self, relation):
+            drawn = super().sample_globals(relation)
+            shift = pyro.param("shift", torch.zeros(relation.shape[0] if by_label else 1, 1))
+            drawn.labels["offset"]["a"] = drawn.labels["offset"]["a"] + shift
+            return drawn
+
+    result = fit(Learning(max_clusters=1, max_raises=0), one_block(NOISE[:40]), restarts=1)
+    new = pd.DataFrame({"a": [9], "b": [0], "y0": [1.0]})
+    if by_label:
+        with pytest.raises(InputError, match="no value for a new label"):
+            result.extend(new)
+    else:
+        assert not result.extend(new).predict(new[["a", "b"]])["new_label"].item()

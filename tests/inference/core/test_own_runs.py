@@ -110,3 +110,16 @@ def test_chains_stay_apart_and_are_checked(case, tmp_path):
         if len(samples) > 1 or message != "chains":
             with pytest.raises(InputError, match=message):
                 from_samples(model, data, samples | bad)
+
+
+def test_a_chain_whose_cluster_numbers_swap_is_refused():
+    model, data = IRM(max_clusters={"a": 2, "b": 1}), one_block(np.zeros(30), absent=3)
+    clusters, presence = (torch.arange(6) // 3).expand(20, 6), torch.tensor([[0.95], [0.05]]).expand(20, 2, 1)
+    samples = {
+        "a_sticks": 0.4 + 0.2 * torch.rand(2, 20, 1),
+        "presence": torch.stack([presence, presence.flip(1)]),
+        "a_cluster": torch.stack([clusters, 1 - clusters]),
+    }
+    assert answer(from_samples(model, data, samples))["presence"][0] == pytest.approx(0.95)
+    with pytest.raises(InputError, match="swap their cluster numbers"):
+        from_samples(model, data, {name: value.flatten(0, 1) for name, value in samples.items()})

@@ -13,7 +13,7 @@ from saved_fits import answer
 
 from cobayes.data import InputError, Relation
 from cobayes.inference import load
-from cobayes.models import IRM, ContinuousIRM, CopulaCooccurrence, NormalWishart, Poisson, StudentT
+from cobayes.models import IRM, Cell, ContinuousIRM, CopulaCooccurrence, NormalWishart, Poisson, StudentT
 
 SAVED = sorted((Path(__file__).parents[1] / "saved").glob("*/*.nc"))
 
@@ -117,6 +117,21 @@ def test_a_site_that_only_the_whole_program_has_comes_back(tmp_path):
     fit(Extra(max_clusters=2), blocks((12, 9))[0], restarts=1).save(tmp_path / "fit.nc")
     loaded = load(tmp_path / "fit.nc", model=Extra(max_clusters=2))
     assert float(loaded.restarts[0].posterior["extra"].mean) == pytest.approx(3, abs=0.1)
+
+
+def test_the_fingerprint_is_that_of_the_program_when_it_was_fitted(tmp_path):
+    class Scaled(IRM):
+        def cell(self, at):
+            return Cell(dist.Bernoulli(at["presence"] * scale))
+
+    scale = 0.9
+    result = fit(Scaled(max_clusters=1), one_block([0] * 20, absent=2), restarts=1)
+    scale = 0.5
+    result.save(tmp_path / "fit.nc")
+    with pytest.raises(InputError, match="not the program that was fitted"):
+        load(tmp_path / "fit.nc", model=Scaled())
+    scale = 0.9
+    assert load(tmp_path / "fit.nc", model=Scaled()).blocks()["presence"].item() == pytest.approx(0.5, abs=0.05)
 
 
 def test_truncated_foreign_and_newer_files_are_told_apart(result, tmp_path):
