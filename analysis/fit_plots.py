@@ -25,7 +25,7 @@ def plot_elbo(result: Fit, *, ax: Any = None) -> Any:
         ax.legend(frameon=False)
     ax.xaxis.set_major_locator(MaxNLocator(integer=True))
     unit = "sweep" if isinstance(result, BlockFit) else "round of steps"
-    ax.set(xlabel=unit, ylabel="log joint" if result.method == "map" else "ELBO")
+    ax.set(xlabel=unit, ylabel="ELBO" if result.method in ("vb", "svi") else "log joint")
     return ax
 
 

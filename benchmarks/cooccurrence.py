@@ -1,7 +1,8 @@
-"""Co-occurrence and crosstabs on real data: python benchmarks/cooccurrence.py [pairs] [crosstab]."""
+"""Co-occurrence and crosstabs on real data: python benchmarks/cooccurrence.py [pairs] [svi] [crosstab]."""
 
 import functools
 import itertools
+import warnings
 from typing import Any
 
 import numpy as np
@@ -12,47 +13,63 @@ from cobayes import analysis
 from cobayes.analysis.tables import independent_table, raked_table
 from cobayes.analysis.workers import run_all
 from cobayes.data import Aggregates, Margins, load_flights, load_movielens, load_sushi
-from cobayes.inference import fit
+from cobayes.inference import ConvergenceWarning, fit
 from cobayes.models import CopulaCooccurrence, Crosstab
 
-SETS = ["sushi", "movielens", "flights", "thanksgiving", "groceries", "mi_comorbidity"]
-SEEDS = {20: 30, 100: 10, 500: 4}
+SETS = ["sushi", "movielens", "flights", "thanksgiving", "groceries", "mi_comorbidity", "msweb"]
+SEEDS = 12
 
 
 @functools.cache
-def population(name: str) -> tuple[pd.DataFrame, pd.DataFrame]:
+def population(name: str) -> tuple[pd.DataFrame, pd.DataFrame | None]:
     """Complete records and item features."""
     if name == "flights":
         return load_flights().records, load_flights().airports
     if name in ("sushi", "movielens"):
         source = load_sushi() if name == "sushi" else load_movielens()
         return source.records, source.features
+    if name == "msweb":
+        visits = read("msweb/visits.csv.gz")
+        everyone = pd.crosstab(visits["record"], visits["item"])
+        return everyone.loc[:, everyone.sum() >= 200], None
     return read(f"{name}/records.csv").dropna(), read(f"{name}/items.csv").set_index("item")
 
 
-def pair_trial(name: str, records: int, seed: int) -> dict[str, Any]:
+def pair_trial(name: str, records: int, seed: int, method: str | None = None) -> dict[str, Any]:
     everyone, features = population(name)
     if name == "movielens":
         everyone = everyone.sample(200, axis=1, random_state=seed)
     data = Aggregates.from_population(everyone, records, features, seed=seed)
-    table = fit(CopulaCooccurrence(), data, seed=seed, progress=False).pairs()
-    truth = analysis.true_tables(table, everyone)["both"]
-    frequencies = table[["item_a", "item_b"]].join(analysis.true_tables(table, data.records) * len(everyone) / records)
-    estimates = {"error": table, "independence": analysis.independence(data), "frequencies": frequencies}
-    return {label: analysis.cooccurrence_error(estimate, everyone) for label, estimate in estimates.items()} | {
-        "coverage": analysis.interval_coverage(truth, table["both_low"], table["both_high"]),
-        "width": (table["both_high"] - table["both_low"]).mean(),
-        "absolute": (table["both"] - truth).abs().mean(),
+    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+        result = fit(CopulaCooccurrence(), data, method=method, seed=seed, progress=False)
+    table = result.pairs()
+    truth, low, high = analysis.true_tables(table, everyone)["both"], table["both_low"], table["both_high"]
+    return {
+        "error": (table["both"] - truth).abs().mean(),
+        "coverage": analysis.interval_coverage(truth, low, high),
+        "interval score": (high - low + 20 * (truth - truth.clip(low, high)).abs()).mean(),
+        "converged": result.converged,
+        "independence": (analysis.independence(data)["both"] - truth).abs().mean(),
     }
 
 
-def pairs() -> pd.DataFrame:
-    """CopulaCooccurrence: errors as ratios to independence, and 90% intervals (30, 10 and 4 seeds)."""
-    trials = [(name, records, seed) for records, seeds in SEEDS.items() for name in SETS for seed in range(seeds)]
-    index = pd.MultiIndex.from_tuples(trials, names=["data", "records", "seed"])
+def pair_table(method: str | None, seeds: int) -> pd.DataFrame:
+    trials = [(name, records, seed, method) for records in (20, 100) for name in SETS for seed in range(seeds)]
+    index = pd.MultiIndex.from_tuples([trial[:2] for trial in trials], names=["data", "records"])
     means = pd.DataFrame(run_all(pair_trial, trials), index=index).groupby(["records", "data"], sort=False).mean()
-    ratios = means[["error", "frequencies"]].div(means["independence"], axis=0)
-    return ratios.assign(coverage=means["coverage"], width_over_error=means["width"] / means["absolute"])
+    scale = means.pop("independence")
+    means[["error", "interval score"]] = means[["error", "interval score"]].div(scale, axis=0)
+    return pd.concat([means, means.groupby("records").mean().assign(data="mean").set_index("data", append=True)])
+
+
+def pairs() -> pd.DataFrame:
+    """CopulaCooccurrence: errors and scores of 90% intervals, as ratios to independence's error (12 seeds)."""
+    return pair_table(None, SEEDS)
+
+
+def svi() -> pd.DataFrame:
+    """The same by SVI (4 seeds)."""
+    return pair_table("svi", 4)
 
 
 def table_trial(records: int, seed: int) -> dict[Any, float]:
@@ -90,4 +107,4 @@ def crosstab() -> pd.DataFrame:
 
 
 if __name__ == "__main__":
-    main(pairs, crosstab)
+    main(pairs, svi, crosstab)

@@ -9,6 +9,7 @@ import torch
 
 from cobayes.data import Aggregates, InputError, Margins, Relation
 from cobayes.data.core.errors import require_choice, require_count
+from cobayes.inference.aggregates.results import format_1
 from cobayes.inference.aggregates.results.copula import CopulaFit
 from cobayes.inference.aggregates.results.crosstab import CrosstabFit
 from cobayes.inference.aggregates.results.dirichlet import DirichletFit
@@ -17,14 +18,14 @@ from cobayes.inference.blocks.distributed.sharding import Shard
 from cobayes.inference.blocks.results.result import BlockFit
 from cobayes.inference.core import external, specs, storage
 from cobayes.inference.core.driver import Driver, Options
-from cobayes.inference.core.result import Fit
+from cobayes.inference.core.result import SAMPLERS, Fit
 from cobayes.models.core.isolation import isolated, users_params
 from cobayes.models.core.settings import Configurable
 from cobayes.models.core.tracing import find_coordinates
 from cobayes.models.families.block_model import BlockModel
 from cobayes.models.families.crowd import ItemModel
 from cobayes.models.families.pair_model import PairModel
-from cobayes.models.families.raking import TableModel
+from cobayes.models.families.tables import TableModel
 
 _FAMILIES: list[tuple[type[Configurable], type, type[Fit]]] = [
     (BlockModel, Relation, BlockFit),
@@ -76,6 +77,8 @@ def fit(
     init: Fit | None = None,
     device: str | torch.device = "cpu",
     progress: bool = True,
+    chains: int | None = None,
+    draws: int | None = None,
 ) -> Any:
     """Fit a model to data. It stops by itself, and warns if it did not converge; Ctrl-C returns the fit so far.
 
@@ -83,8 +86,10 @@ def fit(
     ----------
     model, data
         Neither is changed.
-    method : {"vb", "svi", "map"}, optional
-        By default, closed-form variational Bayes where the program is conjugate, and gradient SVI where it is not.
+    method : {"vb", "svi", "map", "hmc", "nuts"}, optional
+        A block model's default is closed-form variational Bayes where its program is conjugate, and else SVI. That
+        of the copula and the crosstab is short chains of Hamiltonian Monte Carlo, or SVI if one of its options is
+        given. ``"nuts"`` is Pyro's sampler, for the co-occurrence and crosstab models.
     seed : int
         The same seed gives the same result.
     restarts : int, optional
@@ -95,7 +100,7 @@ def fit(
     optim : pyro.optim.PyroOptim, optional
         A scheduler is stepped after each gradient step.
     max_steps : int, optional
-        The most sweeps (block models) or gradient steps (others) of one start.
+        The most sweeps (block models), trajectories (HMC) or gradient steps (others) of one start.
     tolerance : float, optional
         The least gain, for each entry, pair or record, that counts as progress.
     batch_size : int, optional
@@ -106,6 +111,8 @@ def fit(
         ``"cpu"`` or ``"cuda"``, for the fitting. The result is on the CPU.
     progress : bool
         Whether to show a progress bar.
+    chains, draws : int, optional
+        A sampler's number of chains, which are its starts, and of draws to keep from each.
 
     Examples
     --------
@@ -115,9 +122,10 @@ def fit(
     'vb'
     """
     result_type = _result_type(model, data)
-    require_choice("method", method, [None, "svi", "map", *(["vb"] if isinstance(data, Relation) else [])])
+    require_choice("method", method, [None, "svi", "map", *result_type.methods])
     require_count("seed", seed, 0)
-    for name, count in (("restarts", restarts), ("max_steps", max_steps), ("batch_size", batch_size)):
+    counts = {"restarts": restarts, "max_steps": max_steps, "batch_size": batch_size, "chains": chains, "draws": draws}
+    for name, count in counts.items():
         require_count(name, 1 if count is None else count)
     if tolerance is not None and not tolerance > 0:
         raise InputError(f"tolerance must be positive, not {tolerance!r}.")
@@ -125,9 +133,19 @@ def fit(
         raise InputError(f"optim must come from pyro.optim, such as pyro.optim.Adam({{'lr': 0.05}}), not {optim!r}.")
     if guide is not None and method == "map":
         raise InputError("method='map' has its own guide. Leave out guide=, or use method='svi'.")
-    options = Options(
-        method, int(seed), restarts, max_steps, tolerance, batch_size, guide, optim, init, _check_device(device)
-    )
+    if None not in (chains, restarts) and chains != restarts:
+        raise InputError("A sampler's chains are its starts. Give chains= or restarts=, not both.")
+    for_svi = {"guide": guide, "optim": optim, "batch_size": batch_size, "tolerance": tolerance}
+    if method is None and "hmc" in result_type.methods:
+        method = "hmc" if all(value is None for value in for_svi.values()) else "svi"
+    unused = for_svi if method in SAMPLERS else {"chains": chains, "draws": draws}
+    for name, value in (unused | ({"max_steps": max_steps} if method == "nuts" else {})).items():
+        if value is not None:
+            raise InputError(
+                f"{name}= does not apply to {f'method={method!r}' if method else 'this fit'}. Leave it out."
+            )
+    starts, place = chains or restarts, _check_device(device)
+    options = Options(method, int(seed), starts, max_steps, tolerance, batch_size, guide, optim, init, place, draws)
     return Driver(options, progress).run(lambda driver: result_type.fit(model.fresh(), data, driver)._sealed())
 
 
@@ -194,5 +212,7 @@ def load(path: str | Path, model: Any = None) -> Any:
     result_type = _result_type(model)
     if result_type.kind != state["kind"]:
         raise InputError(f"{path} holds a fit of {saved['name']}, not of {type(model).__name__}.")
+    if state.get("_is_format_1"):
+        result_type = format_1.RESULTS[state["kind"]]
     with isolated(0):
         return result_type._open(model.fresh(), state)

@@ -1,4 +1,4 @@
-"""A table from its margins and a few records: hidden tastes, and a softmax for each variable."""
+"""A table from its margins and a few records: classes of people with hidden tastes, and a softmax for each variable."""
 
 import math
 from typing import Any
@@ -11,28 +11,27 @@ from torch import Tensor
 from torch.distributions import constraints
 
 from cobayes.data import Margins
+from cobayes.data.core.errors import require_count
 from cobayes.models.core.distributions import number_or_site, require_prior
-from cobayes.models.families.mixture import ClassMixture
-from cobayes.models.families.raking import TableModel, variable_of_level
-from cobayes.models.families.taste_model import standard_normals, typical_tastes, view
-
-_CLASSES = 256
+from cobayes.models.families.tables import Raked, TableModel, margins_of, variable_of_level
+from cobayes.models.families.taste_model import heavy_tailed, spread_around_1, standard_normals, view
+from cobayes.models.families.traits import traits_of
 
 
 class Crosstab(TableModel):
-    """Given a person's tastes the variables are independent; the population is then raked to every known margin.
+    """Within a class of people the variables are independent, but for the joint tables and impossible cells.
 
     Parameters
     ----------
     strength_prior : float or Distribution
-        The size of each taste's loadings.
+        The size of the loadings.
     variable_prior : float or Distribution
         How strongly a variable follows a taste. Its heavy tail lets a few variables be tied closely.
     taste_prior : Distribution
-    factors : int
-        The number of tastes.
+    factors, classes : int
+        The numbers of tastes and of classes.
     misfit : float
-        The allowance in intervals for dependence that the tastes miss; see `misfit_variance`.
+        Widens the intervals beyond the posterior's; see `misfit_variance`.
 
     Examples
     --------
@@ -40,43 +39,44 @@ class Crosstab(TableModel):
     3
     """
 
-    strength_prior: Any = dist.LogNormal(math.log(1.5), 0.7)
+    strength_prior: Any = dist.LogNormal(math.log(0.4), 1.0)
     variable_prior: Any = dist.LogNormal(0.0, 0.7)
+    classes: int = 48
 
     def sample_globals(self, data: Margins) -> dict[str, Tensor]:
-        shares, features, _, _ = view(data)
-        with pyro.plate("factors", self.factors):
-            strength = number_or_site("strength", self.strength_prior) / torch.arange(1, self.factors + 1).sqrt()
-            with pyro.plate("variables", len(data.shape)):
-                following = number_or_site("following", self.variable_prior).expand(len(data.shape), self.factors)
-        loadings = standard_normals("own_loadings", len(shares), self.factors)
+        levels, features, rank = len(view(data).shares), traits_of(data).features, torch.arange(self.factors)
+        strength = number_or_site("strength", self.strength_prior)
+        sizes = strength * spread_around_1("taste_sizes", 0.5, self.factors) / (rank + 1).sqrt()
+        with pyro.plate("factors", self.factors), pyro.plate("variables", len(data.shape)):
+            following = number_or_site("following", self.variable_prior).expand(len(data.shape), self.factors)
+
+        # Heavy tails let one taste tie two levels closely, and leave the rest alone.
+        loadings = heavy_tailed(standard_normals("own_loadings", levels, self.factors), 0.5)
         if features.shape[1]:
             loadings = (
                 loadings + features @ standard_normals("feature_weights", features.shape[1], self.factors)
             ) / 2**0.5
-        return {"loadings": strength * following[variable_of_level(data)] * loadings}
+        return {"loadings": sizes * following[variable_of_level(data)] * loadings}
 
     def appeal(self, taste: Tensor, loadings: Tensor) -> Tensor:
-        """How much each person leans to each level, up to a factor for each level: shape (people, levels)."""
-        return (taste @ loadings.T).clamp(-60, 60).exp()
+        """How much each class leans to each level, up to a factor for each level: shape (classes, levels)."""
+        return (20 * (taste @ loadings.T / 20).tanh()).exp()
 
     def model(self, data: Margins) -> None:
-        shares, _, records, weights = view(data)
+        _, _, records, weights = view(data)
         loadings = self.sample_globals(data)["loadings"]
+        class_shares = standard_normals("class_sizes", self.classes).softmax(0)
+        with pyro.plate("classes", self.classes):
+            taste = self.sample_taste(loadings.shape[1])
         if not len(records):
             return
-        # Tastes are summed out over classes of typical people. Each level's factor is set so that the classes meet
-        # its margin; a few rounds are close enough to fit with.
-        same = (variable_of_level(data).unsqueeze(1) == variable_of_level(data)).double()
-        appeal, factor = self.appeal(typical_tastes(self, _CLASSES, self.factors), loadings), shares.clamp(min=1e-12)
-        for _ in range(4):
-            factor = shares.clamp(min=1e-12) / (appeal / ((appeal * factor) @ same)).mean(0)
-        chances = appeal * factor / ((appeal * factor) @ same)
-
+        # Each level, and each cell of a joint table, gets the factor at which the population meets its margin.
+        population = Raked(class_shares, self.appeal(taste, loadings), margins_of(data))
         with pyro.plate("records", len(records)) as rows, poutine.scale(scale=weights[rows]):
-            pyro.sample("levels", ClassMixture(chances, data.shape), obs=records[rows])
+            pyro.sample("levels", population, obs=records[rows])
 
     def validate(self) -> None:
         super().validate()
+        require_count("classes", self.classes)
         for name in ("strength_prior", "variable_prior"):
             require_prior(name, getattr(self, name), constraints.nonnegative, number=True)

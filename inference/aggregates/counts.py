@@ -1,4 +1,4 @@
-"""A population's realised count: a beta-binomial between its bounds, with a given mean and variance."""
+"""A population's realised count, which lies between two bounds and strays by chance from the expected one."""
 
 import numpy as np
 import torch
@@ -7,8 +7,48 @@ from scipy import special
 _EXACT_STEPS = 48
 
 
+class Realised:
+    """From posterior draws of the expected counts, shape (draws, counts), and the variance that chance adds.
+
+    On the arcsine scale between the bounds, that variance is nearly constant. There, each side of an interval joins
+    the draws' own quantile and the chance spread in quadrature, so that a skewed posterior stays skewed.
+    """
+
+    def __init__(self, draws: np.ndarray, noise: np.ndarray, low: np.ndarray, high: np.ndarray) -> None:
+        self._low, self._range, self._sorted = low, (high - low).clip(min=0), np.sort(draws, axis=0)
+        place = self._place(draws.mean(axis=0)).clip(1e-15, 1 - 1e-15)
+        self._spread = np.sqrt(noise / (place * (1 - place))) / (2 * self._range.clip(min=1e-9))
+        self._centre = self._quantile(0.5)
+
+    def _place(self, count: np.ndarray) -> np.ndarray:
+        return ((count - self._low) / self._range.clip(min=1e-9)).clip(0, 1)
+
+    def _quantile(self, level: float) -> np.ndarray:
+        at = np.clip(level * (len(self._sorted) + 1) - 1, 0, len(self._sorted) - 1)
+        below, above = self._sorted[int(at)], self._sorted[int(np.ceil(at))]
+        return np.arcsin(np.sqrt(self._place(below + (above - below) * (at % 1))))
+
+    def _deviation(self, level: float) -> np.ndarray:
+        """On the side of this level, which is taken no further out than the draws can show."""
+        edge = min(0.25, 2 / (len(self._sorted) + 1))
+        level = float(np.clip(level, edge, 1 - edge))
+        return np.hypot((self._quantile(level) - self._centre) / special.ndtri(level), self._spread)
+
+    def summary(self, ends: tuple[float, float], threshold: np.ndarray | None = None) -> np.ndarray:
+        """The quantiles at both ends of a central interval, and the chance of a count above ``threshold``."""
+        # Chance is skewed away from the nearer bound, by about half a person.
+        skew, found = np.cos(2 * self._centre) / 2, []
+        for level in ends:
+            angle = (self._centre + special.ndtri(level) * self._deviation(level)).clip(0, np.pi / 2)
+            found.append(self._low + np.floor(self._range * np.sin(angle) ** 2 - skew + 0.5).clip(0, self._range))
+        steps = np.floor((self._low if threshold is None else threshold) - self._low + 1e-9)
+        gap = self._centre - np.arcsin(np.sqrt(self._place(self._low + steps + 0.5 + skew)))
+        above = special.ndtr(gap / np.where(gap > 0, self._deviation(0.05), self._deviation(0.95)).clip(min=1e-300))
+        return np.stack([*found, np.where(steps < 0, 1, above * (steps < self._range))])
+
+
 class Counts:
-    """One such distribution for each element. The count is reckoned from its nearer bound."""
+    """A beta-binomial with a given mean and variance, for each element. The count is reckoned from its nearer bound."""
 
     def __init__(self, mean: np.ndarray, variance: np.ndarray, low: np.ndarray, high: np.ndarray) -> None:
         mean = mean.clip(low, high)

@@ -1,24 +1,30 @@
-"""Fitting a model of hidden tastes by SVI."""
+"""Fitting a model of hidden tastes by SVI or by sampling."""
 
-from collections.abc import Sequence
+import itertools
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
 import pyro
 import torch
 from pyro import poutine
 
 from cobayes.data import InputError
+from cobayes.inference.core.chains import CHAINS, Sampled, sample
+from cobayes.inference.core.density import Density
 from cobayes.inference.core.driver import Driver, Run
 from cobayes.inference.core.learned import Learned
 from cobayes.inference.core.posterior import Posterior
 from cobayes.inference.core.svi import Stepper, continued
-from cobayes.models.core.distributions import is_real
+from cobayes.models.core.distributions import is_real, tensor
 from cobayes.models.core.mean_field import Rows
 from cobayes.models.core.tracing import find_coordinates, require_fixed_supports, trace_of
-from cobayes.models.families.taste_model import TasteModel, is_personal
+from cobayes.models.families.taste_model import TasteModel, is_personal, with_weights
 
 _TOLERANCE = 0.01
+_MANY_COLUMNS = 500
+"""Beyond this many items or levels, a chain costs so much that the default is two."""
 
 
 def _start(model: TasteModel, data: Any, driver: Driver, earlier: Posterior) -> tuple[Posterior, Run]:
@@ -85,3 +91,49 @@ def fit_tastes(
         len(earlier) or 1,
         lambda found: found[1].objective,
     )
+
+
+def _for_sampling(model: TasteModel, data: Any) -> Any:
+    """The data with records that a sampler can weigh rightly, and as few of them as can be.
+
+    Where a person has sites of their own, a weight would change those sites' prior. Weighted records are then
+    resampled to their effective number; they are in order of content, so a systematic sample loses little.
+    """
+    sites, weights = find_coordinates(lambda: model.model(data)), data.record_weights
+    if not any(site.is_in("records") for site in sites.values()):
+        _, rows, same = np.unique(np.nan_to_num(data.records.to_numpy(), nan=-1), True, True, axis=0)
+        return with_weights(data.keep_records(rows), np.bincount(same.ravel(), weights))
+    if data.weights is None:
+        return data
+    count = max(1, round(weights.sum()))
+    rows = np.searchsorted(weights.cumsum(), (np.arange(count) + 0.5) * weights.sum() / count)
+    return data.keep_records(rows).replace(weights=None)
+
+
+def sample_tastes(
+    model: TasteModel, data: Any, driver: Driver, earlier: Sequence[Posterior], has_mixed: Callable[[Sampled], bool]
+) -> Sampled:
+    """Each chain's posterior and run. What the program learns besides its sites is first trained by SVI."""
+    with driver.isolated():
+        own, options = model.fresh(), driver.options
+        params = earlier[0].params if earlier else {}
+        if Learned(own, lambda: own.model(data), {}).tensors:
+            trainer = Driver(replace(options, method="svi", restarts=None, max_steps=None))
+            params, driver.interrupted = (
+                _start(model.fresh(), data, trainer, Posterior({}, params))[0].params,
+                trainer.interrupted,
+            )
+        with Learned(own, lambda: own.model(data), params).active():
+            used = _for_sampling(own, data) if len(data.records) else data
+            require_fixed_supports(program := lambda: own.model(used))
+            sites = find_coordinates(program)
+            # No answer needs what is personal to a record.
+            kept = [name for name, site in sites.items() if not site.is_in("records")]
+            density, count = Density(program, sites), 2 if len(data.shares) > _MANY_COLUMNS else CHAINS
+            starts = [density.start() for _ in range(options.restarts or count)]
+            for start, posterior in zip(starts, itertools.cycle(earlier)):
+                last = {name: tensor(value[-1]) for name, value in posterior.draw(64).items()}
+                start.update({name: last[name] for name in kept if name in last and sites[name].can_be(last[name])})
+            for start in starts:
+                own._adjust_start(start, used)
+            return sample(density, kept, params, driver, starts, has_mixed)

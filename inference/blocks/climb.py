@@ -3,6 +3,9 @@
 from collections.abc import Callable
 from dataclasses import replace
 
+from torch import Tensor
+from torch.nn.functional import normalize, pad
+
 from cobayes.inference.blocks.plan import Plan
 from cobayes.inference.blocks.restart import Restart
 from cobayes.inference.blocks.search.annealing import anneal
@@ -15,6 +18,9 @@ from cobayes.inference.core.learned import Learned
 _MAX_SWEEPS = 1000
 _TOLERANCE = 1e-4
 """A fit has converged when a sweep gains less than this for each present entry, and no move helps."""
+
+_FEW_LABELS = 10
+_COARSE = (3, 7, 15)
 
 
 class Climb:
@@ -32,9 +38,9 @@ class Climb:
         program, relation, whole = plan.program, plan.program.relation, plan.seen.whole
         self.least_gain = (driver.options.tolerance or _TOLERANCE) * whole.cells(relation)[0]
         self.points = plan.embedder.embed(program.clusters)
+        self._is_fresh = earlier is None
         if earlier is None:
-            axes = {name: relation.axes.index(name) for name in self.points}
-            start = {name: k_means(self.points[name], program.clusters[at], at, whole) for name, at in axes.items()}
+            start = self._k_means(max(program.clusters))
         else:
             start = {name: each.to(plan.seen.present.dtype) for name, each in earlier.responsibilities.items()}
         self.earlier = {} if earlier is None else earlier.posterior.factors
@@ -50,6 +56,16 @@ class Climb:
         if earlier is None:
             self.state = anneal(self.state)
 
+    def _k_means(self, most: int) -> dict[str, Tensor]:
+        """At most this many clusters on each axis, from as many of the embedding's leading directions."""
+        program, start = self.plan.program, {}
+        for name, points in self.points.items():
+            axis = program.relation.axes.index(name)
+            count = min(most, size := program.clusters[axis])
+            leading = points if count == size else normalize(points[:, -count:])
+            start[name] = pad(k_means(leading, count, axis, self.plan.seen.whole), (0, size - count))
+        return start
+
     def _sweeps(self, sweep: Callable[[State], State], has_converged: Callable[[float], bool]) -> Run:
         """``has_converged`` is given each sweep's gain."""
         gain = 0.0
@@ -63,6 +79,34 @@ class Climb:
         return self.driver.climb(step, lambda _: has_converged(gain), _MAX_SWEEPS)
 
     def search(self) -> Run:
+        """The best of a search from the start and, on short axes, of searches from a few coarse clusters.
+
+        A start with a handful of labels in each cluster is mostly noise, and can melt into one cluster. No split
+        of one axis then gains, if the groups show only against those of another.
+        """
+        run, relation, whole = self._search(), self.state.relation, self.plan.seen.whole
+        best, first = (run, self.state, self.unmerged), self.state.responsibilities
+        labels = {name: whole.labels(relation.axes.index(name), each) for name, each in first.items()}
+        is_fine = any(labels[name] < _FEW_LABELS * each.shape[1] for name, each in first.items())
+        for count in _COARSE if self._is_fresh and is_fine else ():
+            shares = best[1].responsibilities.items()
+            found = min(
+                int((whole.over_labels(relation.axes.index(name), each.sum(0)) > 0.5).sum()) for name, each in shares
+            )
+            if (
+                found < count < max(self.plan.program.clusters)
+                and 3 * count <= max(labels.values())
+                and best[0].converged
+            ):
+                with self.driver.interruptible():
+                    start = self._k_means(count)
+                    self.state, self.unmerged = State(relation, start, {}, self.plan.search).global_step(start), None
+                    if (run := self._search()).converged and run.objective > best[0].objective + self.least_gain:
+                        best = run, self.state, self.unmerged
+        run, self.state, self.unmerged = best
+        return run
+
+    def _search(self) -> Run:
         """Closed-form sweeps, with moves whenever they slow down."""
         mover = Mover([*self.plan.program.block_sites, "~mean", "~precision"], self.points, self.least_gain)
         patience = 10.0  # moves are first tried early, since sweeps take long to undo what one merge undoes

@@ -44,6 +44,7 @@ class Options:
     optim: Any = None
     init: Any = None
     device: str = "cpu"
+    draws: int | None = None
 
     def refuse(self, name: str, reason: str) -> None:
         """Raise if an option was given that cannot be honoured."""
@@ -53,12 +54,16 @@ class Options:
 
 @dataclass
 class Run:
-    """How one start went: its objective after each round, and why it stopped. An ``external`` one is the user's."""
+    """How one start went: its objective after each round, and why it stopped. An ``external`` one is the user's.
+
+    A sampler's chain has ``stats`` for each draw that it keeps.
+    """
 
     history: list[float] = field(default_factory=list)
     converged: bool = False
     interrupted: bool = False
     external: bool = False
+    stats: dict[str, np.ndarray] = field(default_factory=dict)
 
     @property
     def objective(self) -> float:

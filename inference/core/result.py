@@ -28,6 +28,7 @@ from cobayes.models.core.tracing import Coordinates
 Arguments = ParamSpec("Arguments")
 Answer = TypeVar("Answer")
 Chain = TypeVar("Chain")
+SAMPLERS = ("hmc", "nuts", "mcmc")
 _R_HAT, _EFFECTIVE_DRAWS = 1.05, 100
 
 
@@ -50,9 +51,9 @@ class Fit(ABC):
     ----------
     model, data
         What was fitted, and to what.
-    method : {"vb", "svi", "map", "mcmc"}
-        What ran: closed-form variational Bayes, gradient SVI (for at least one site), a point estimate, or a
-        sampler of your own.
+    method : {"vb", "svi", "map", "hmc", "nuts", "mcmc"}
+        What ran: closed-form variational Bayes, gradient SVI (for at least one site), a point estimate, short
+        chains of Hamiltonian Monte Carlo, Pyro's NUTS, or a sampler of your own.
     seed : int
     """
 
@@ -62,6 +63,8 @@ class Fit(ABC):
     seed: int
 
     kind: ClassVar[str]
+    methods: ClassVar[tuple[str, ...]]
+    """What can fit this family, besides SVI and MAP."""
 
     @classmethod
     @abstractmethod
@@ -117,7 +120,7 @@ class Fit(ABC):
 
     @property
     def history(self) -> np.ndarray:
-        """The best restart's objective after each sweep, epoch or round of steps: the ELBO, unless the fit is MAP."""
+        """The best restart's objective after each round: the ELBO or, for MAP and a sampler, the log density."""
         return np.array(self.runs[0].history)
 
     @property
@@ -158,23 +161,30 @@ class Fit(ABC):
     ) -> Any:
         """``groups(chain, draws)`` gives a chain's variables, about ``size`` numbers a draw, and may add coords."""
         require_count("draws", draws, 2)
-        if self.method == "mcmc":  # a repeated draw would spoil R-hat and the effective sample size
+        if self.method in SAMPLERS:  # a repeated draw would spoil R-hat and the effective sample size
             draws = min(draws, self._posteriors[0].stored_draws or draws)
         require_memory(
             32.0 * draws * size * len(chains), f"An export of {draws:,} draws", "Lower draws, or select less"
         )
-        return export.to_arviz([groups(chain, draws) for chain in chains], coords, attrs)
+        found = [groups(chain, draws) for chain in chains]
+        for each, run in zip(found, self.runs, strict=False):
+            each["sample_stats"] = {
+                name: ([], value[np.arange(draws) * len(value) // draws]) for name, value in run.stats.items()
+            }
+        return export.to_arviz(found, coords, attrs)
 
     @question
     def diagnose(self) -> Diagnosis:
         """Whether this fit can be trusted, in plain words, and what to do if not."""
-        return Diagnosis([self._mixing() if self.method == "mcmc" else self._convergence(), *self._findings()])
+        return Diagnosis([self._convergence(), *self._findings()])
 
     def _convergence(self) -> Finding:
         done, total = sum(run.converged for run in self.runs), len(self.runs)
-        if self.runs[0].external:
+        if self.runs[0].external and self.method != "mcmc":
             text = "The guide was trained by your own loop, so only its losses can tell whether it converged."
             return Finding("convergence", None, text, {"converged": None})
+        if self.method in SAMPLERS and not any(run.interrupted for run in self.runs):
+            return self._mixing()
         if self.converged:
             starts = f" ({done} of {total} restarts did)" if total > 1 else ""
             return Finding("convergence", True, f"The fit converged{starts}.", {"converged": True})

@@ -3,9 +3,11 @@
 Items are independent for one person, so any question about the population is an average of products over the crowd.
 """
 
+import math
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
 import pandas as pd
 import torch
 from torch import Tensor
@@ -13,30 +15,34 @@ from torch.special import ndtri
 
 from cobayes.data import Aggregates
 from cobayes.data.core.errors import require_memory
+from cobayes.models.core.distributions import tensor
 from cobayes.models.core.isolation import isolated
 from cobayes.models.core.simulation import Simulation
-from cobayes.models.families.mixture import ClassMixture
+from cobayes.models.families.baskets import full_baskets
 from cobayes.models.families.taste_model import (
     TasteModel,
-    globals_at,
     people_at,
-    typical_tastes,
-    view,
     with_blank_records,
 )
+from cobayes.models.families.ties import start_tied
 
 _EDGE = 1e-7
-
-
-def thresholds(shares: Tensor, loadings: Tensor) -> Tensor:
-    """The scores at which normal tastes and a probit link give each item its share."""
-    return ndtri(shares.clamp(1e-12, 1 - 1e-12)) * (1 + loadings.square().sum(-1)).sqrt()
 
 
 class ItemModel(TasteModel):
     """A joint distribution of which items a person has."""
 
     observed = "has"
+
+    def _adjust_start(self, values: dict[str, Tensor], data: Aggregates) -> None:
+        records, shares = data.records.to_numpy(dtype=float), data.shares
+        strength = values.get("strength", getattr(self, "strength_prior", None))
+        if {"ties", "taste"} <= values.keys() and isinstance(strength, Tensor | float) and tensor(strength).mean() > 0:
+            start_tied(values, records, shares, float(tensor(strength).mean()))
+        # Above 1 the dispersion has no effect, and so no gradient.
+        by_chance = (~np.isnan(records) @ (shares * (1 - shares))).sum()
+        if "dispersion" in values and (spread := np.square(np.nansum(records - shares, axis=1)).sum()) < by_chance:
+            values["dispersion"] = torch.full_like(values["dispersion"], math.sqrt(spread / by_chance + 0.02))
 
     def simulate(
         self, like: Aggregates, *, records: int | None = None, given: Mapping[str, Any] | None = None, seed: int = 0
@@ -47,69 +53,42 @@ class ItemModel(TasteModel):
         with isolated(seed), torch.no_grad():
             model = self.fresh()
             sites, truth = model._prior_draw(like, given)
-            chances = replayed_crowd(model, with_blank_records(like, 4096), sites, view(like).shares)
-            has = torch.bernoulli(chances[torch.randint(len(chances), (people,))])
-        everyone = pd.DataFrame(has.numpy().astype("int8"), columns=like.items)
+            blank = with_blank_records(like, min(people, 4096))
+            parts = (people_at(model, blank, sites, balanced=False).sample() for _ in range(0, people, 4096))
+            has = torch.cat([part.to(torch.int8) for part in parts])[:people]
+        everyone = pd.DataFrame(has.numpy(), columns=like.items)
         size = len(like.records) if records is None else records
         sample = Aggregates.from_population(everyone, size, like.features, seed=seed)
         return Simulation(sample, truth | {"everyone": everyone})
 
 
-def _chances(model: TasteModel, blank: Aggregates, sites: Mapping[str, Tensor]) -> Tensor:
-    parts: list[Tensor] = []
-    while sum(map(len, parts)) < len(blank.records):
-        has = people_at(model, blank, sites)
-        parts.append(has.chances[:, 1::2] if isinstance(has, ClassMixture) else has.mean)
-    return torch.cat(parts)[: len(blank.records)]
-
-
 def replayed_crowd(model: TasteModel, blank: Aggregates, sites: Mapping[str, Tensor], shares: Tensor) -> Tensor:
-    """The program's chances for each blank record and item, in float32, moved until each item has its share."""
-    dispersion = float(globals_at(model, blank, sites).get("dispersion", 1.0))
-    scores = ndtri(_chances(model, blank, sites).clamp(1e-300, 1 - 1e-16)).float()
-    return _meeting_totals(scores, torch.special.ndtr, (1 + scores.var(0)).sqrt(), dispersion, shares)
+    """The program's chances for each blank record and item, in float32, moved until each item has its share.
+
+    Items are not independent for a person whose basket is full, so that basket is drawn, and stands as 0s and 1s.
+    """
+    has = people_at(model, blank, sites)
+    scores = ndtri(has.mean.clamp(1e-30, 1 - 1e-16)).float()
+    chances = meeting_totals(scores, torch.special.ndtr, (1 + scores.var(0)).sqrt(), shares)
+    if full := round(len(chances) * float(getattr(has, "crowding", 0))):
+        rows = torch.randperm(len(chances))[:full]
+        chances[rows] = full_baskets(chances[rows])
+    return with_means(chances, shares) if full else chances
 
 
-def crowd(model: Any, drawn: Mapping[str, Tensor], shares: Tensor, people: int) -> Tensor:
-    """The same from the model's tastes, loadings and link alone, as fits of format 1 predict."""
-    loadings = drawn["loadings"]
-    scores = typical_tastes(model, people, loadings.shape[1]).float() @ loadings.T.float()
-    scores += thresholds(shares, loadings).float()
-    return _meeting_totals(
-        scores, model.chance, (1 + loadings.square().sum(1)).sqrt().float(), float(drawn["dispersion"]), shares
-    )
-
-
-def _meeting_totals(scores: Tensor, link: Any, reach: Tensor, dispersion: float, shares: Tensor) -> Tensor:
-    target = ndtri(shares.clamp(_EDGE, 1 - _EDGE)).float()
-
-    def shortfall(chances: Tensor) -> Tensor:
-        return target - ndtri(chances.mean(0).clamp(_EDGE, 1 - _EDGE))
-
-    if dispersion < 1:
-        # Baskets vary less than chance. Part of each person's luck is then drawn too, and their scores are moved
-        # together until they expect the mean basket: they take their favourites. The luck left sets the spread.
-        luck, size = max(dispersion**2, 0.04), float(shares.sum())
-        scores += (1 - luck**2) ** 0.5 * torch.randn_like(scores)
-        for step in range(6 if luck > 0.4 else 14):
-            width = max(luck, 0.5 * 0.75**step)  # sharpened by stages, or most people would have no slope to follow
-            chances = link(scores / width)
-            slope = 1.8 * (chances * (1 - chances)).sum(1, keepdim=True) + 1e-6
-            scores += width * ((size - chances.sum(1, keepdim=True)) / slope).clamp(-2, 2)
-            scores += 0.8 * shortfall(link(scores / width))
-        scores /= luck
-    else:
+def meeting_totals(scores: Tensor, link: Any, reach: Tensor, shares: Tensor) -> Tensor:
+    """The chances that scores give, once each item's are shifted to its share; ``reach`` is the shift for one probit."""
+    target, chances = ndtri(shares.clamp(_EDGE, 1 - _EDGE)).float(), link(scores)
+    for _ in range(8):
+        missed = target - ndtri(chances.mean(0).clamp(_EDGE, 1 - _EDGE))
+        if float((missed * shares * (1 - shares)).abs().sum()) < 0.005 * float((shares * (1 - shares)).sum()):
+            break
+        scores += missed * reach
         chances = link(scores)
-        for _ in range(8):
-            missed = shortfall(chances)
-            if float((missed * shares * (1 - shares)).abs().sum()) < 0.005 * float((shares * (1 - shares)).sum()):
-                return _with_means(chances, shares)
-            scores += missed * reach
-            chances = link(scores)
-    return _with_means(link(scores), shares)
+    return with_means(chances, shares)
 
 
-def _with_means(chances: Tensor, shares: Tensor) -> Tensor:
+def with_means(chances: Tensor, shares: Tensor) -> Tensor:
     """Close the last small gap exactly, by scaling each item's chances towards 0 or towards 1."""
     mean = chances.mean(0).double()
     # A rare item is scaled up rather than lifted for everyone, as long as no chance passes 1.

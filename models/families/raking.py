@@ -1,163 +1,162 @@
-"""A crosstab's population as weighted classes of people, raked so that every known margin holds."""
+"""Finding the factors at which classes of people meet known margins."""
 
-from collections.abc import Mapping, Sequence
-from functools import reduce
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
-import pandas as pd
+import numpy as np
 import torch
 from torch import Tensor
 
-from cobayes.data import InputError, Margins
-from cobayes.data.core.constraints import Group, groups
-from cobayes.data.core.errors import require_memory
+from cobayes.data import InputError
+from cobayes.data.core.constraints import Group
 from cobayes.models.core.distributions import tensor
-from cobayes.models.core.isolation import isolated
-from cobayes.models.core.simulation import Simulation
-from cobayes.models.families.mixture import ClassMixture
-from cobayes.models.families.taste_model import TasteModel, people_at, with_blank_records
 
-_ROUNDS = 20_000
-_TOLERANCE = 1e-11
-_FLOOR = 1e-4
-"""The share of each class that ignores its tastes, so that every open cell can be reached and raking converges."""
+_NEVER = -1e4
+"""The log of the chance of a cell that cannot be filled."""
+_STEPS = 200
+_TOLERANCE = 1e-6
+"""Of each margin, relative to itself. One more step follows, which squares it."""
 
 
-def variable_of_level(data: Margins) -> Tensor:
-    """The variable that each level belongs to."""
-    return torch.repeat_interleave(torch.tensor(data.shape))
+class _Batch(NamedTuple):
+    """Groups of variables that are solved together, with their cells padded to one number.
 
-
-class TableModel(TasteModel):
-    """A joint distribution of a person's levels, as a `ClassMixture`."""
-
-    observed = "levels"
-
-    def simulate(
-        self, like: Margins, *, records: int | None = None, given: Mapping[str, Any] | None = None, seed: int = 0
-    ) -> Simulation[Margins]:
-        """Draw a population around the margins of ``like``; ``truth["everyone"]`` holds all of it."""
-        people = round(like.population)
-        require_memory(16.0 * people * max(like.shape), f"A population of {people:,}", "Simulate a smaller one")
-        with isolated(seed), torch.no_grad():
-            model = self.fresh()
-            sites, truth = model._prior_draw(like, given)
-            chances = class_chances(model, with_blank_records(like, 1), sites).unsqueeze(0)
-            codes = Classes(like, groups(like, like.members[:0]), chances).sample(people)[0].numpy()
-        everyone = pd.DataFrame({name: levels[codes[:, at]] for at, (name, levels) in enumerate(like.levels.items())})
-        sample = Margins.from_population(everyone, len(like.records) if records is None else records, seed=seed)
-        return Simulation(sample, truth | {"everyone": everyone})
-
-
-def class_chances(model: TasteModel, blank: Margins, sites: Mapping[str, Tensor]) -> Tensor:
-    """The program's chance of each level in each class, shape (classes, levels)."""
-    levels = people_at(model, blank, sites)
-    if not isinstance(levels, ClassMixture):
-        raise InputError(
-            f"Tables are read from the site {model.observed!r}, whose distribution must be a ClassMixture."
-        )
-    return levels.chances
-
-
-class Classes:
-    """For each draw, classes with ``weights`` (draws, classes) and a table (draws, classes, ...) for each group.
-
-    Within a class the groups are independent, so the table over all variables is never built. They start
-    from ``appeal``, each draw's `class_chances`.
+    Attributes
+    ----------
+    groups : their positions.
+    levels : (variables of a group, groups, cells) each cell's levels.
+    barred : (groups, cells) 0 for a cell that can be filled.
+    design : (cells, margins) which cells each margin sums.
+    target : (groups, margins) its share.
     """
 
-    def __init__(self, data: Margins, groups: Sequence[Group], appeal: Tensor) -> None:
-        self.groups, size = groups, appeal.shape[1]
-        levels = []
-        for axis, chances in enumerate(appeal.split(data.shape, -1)):
-            # Classes of equal weight first meet the margin by themselves, so that raking hardly moves the weights.
-            target = factor = tensor(data.known[(axis,)] / data.population).clamp(min=1e-12)
-            for _ in range(12):
-                factor = target / (chances / (chances * factor).sum(-1, keepdim=True)).mean(1, keepdim=True)
-            levels.append(torch.lerp(torch.nn.functional.normalize(chances * factor, 1, -1, 1e-300), target, _FLOOR))
-        self.weights, self.tables = torch.full(appeal.shape[:2], 1 / size), []
-        for group in groups:
-            table = reduce(
-                lambda left, right: (left.unsqueeze(-1) * right.unsqueeze(-2)).flatten(2),
-                [levels[axis] for axis in group.axes],
-            )
-            table = table * tensor(group.allowed.ravel() | (not group.allowed.any()))
-            self.tables.append((table / table.sum(-1, keepdim=True)).unflatten(2, group.allowed.shape))
-        if all(group.allowed.any() for group in groups):
-            self._rake()
+    groups: list[int]
+    levels: Tensor
+    barred: Tensor
+    design: Tensor
+    target: Tensor
 
-    def _rake(self) -> None:
-        flat = [table.flatten(2) for table in self.tables]
-        tilts = [torch.ones(len(self.weights), table.shape[2]) for table in flat]
-        totals = [torch.ones_like(self.weights) for _ in flat]
-        targets = [
-            [
-                (tensor(table / table.sum()), tuple(1 + at for at, axis in enumerate(group.axes) if axis not in key))
-                for key, table in group.margins.items()
+
+class Constraints:
+    """What a table must meet. Variables that no joint table or impossible cell ties together are solved apart."""
+
+    def __init__(self, shape: Sequence[int], groups: Sequence[Group]) -> None:
+        self.shape, self.groups, self.device = shape, groups, torch.empty(()).device
+        kinds: dict[Any, list[int]] = {}
+        for at, group in enumerate(groups):  # single variables of about one size go together
+            width = max(16, 2 ** (group.allowed.size - 1).bit_length())
+            kinds.setdefault(width if len(group.axes) == 1 else group.axes, []).append(at)
+        self._batches = [self._batch(chosen) for chosen in kinds.values()]
+        self._cells, start = {}, 0
+        for batch in self._batches:
+            for at in batch.groups:
+                self._cells[at], start = slice(start, start + groups[at].allowed.size), start + len(batch.design)
+
+    def _batch(self, chosen: list[int]) -> _Batch:
+        width, first = max(self.groups[at].allowed.size for at in chosen), np.cumsum([0, *self.shape])
+        levels, barred, targets = [], [], []
+        for group in (self.groups[at] for at in chosen):
+            grid, spare = np.indices(group.allowed.shape).reshape(len(group.axes), -1), width - group.allowed.size
+            levels.append(np.pad(grid + first[list(group.axes), None], [(0, 0), (0, spare)]))
+            is_open = group.allowed.ravel() | (not group.allowed.any())
+            barred.append(_NEVER * ~np.pad(is_open, (0, spare)))
+            keys = [key for key in group.margins if not any(set(key) < set(other) for other in group.margins)]
+            places = [
+                np.ravel_multi_index(grid[[group.axes.index(axis) for axis in key]], group.margins[key].shape)
+                for key in keys
             ]
-            for group in self.groups
+            design = np.hstack([at[:, None] == np.arange(at.max() + 1) for at in places])
+            shares = [group.margins[key].ravel() / max(group.margins[key].sum(), 1e-300) for key in keys]
+            targets.append(np.pad(np.concatenate(shares) * (is_open @ design), (0, spare)))
+        design = design if len(group.axes) > 1 else np.eye(width)
+        return _Batch(
+            chosen, torch.tensor(np.stack(levels, 1)), *(tensor(np.array(each)) for each in (barred, design, targets))
+        )
+
+    def log_chances(self, weights: Tensor, appeal: Tensor, checked: bool = False) -> Tensor:
+        """From (..., classes) and (..., classes, levels): each group's cells in each class, side by side."""
+        logs, found, weights = appeal.clamp(min=1e-300).log(), [], weights.unsqueeze(-2)
+        for _, levels, barred, design, target in self._batches:
+            own = (logs[..., levels].sum(-3) + barred).transpose(-2, -3)
+            with torch.no_grad():
+                factors, inverse = _meet(own, weights, design, target)
+            # At the root, the gradient of one more step is that of the root itself.
+            own = own + (factors @ design.T).unsqueeze(-2)
+            step = inverse @ (_margins(own.softmax(-1), weights, design) - target).unsqueeze(-1)
+            own = (own - (design @ step).mT).log_softmax(-1)
+            if (
+                checked
+                and (missed := float(((_margins(own.exp(), weights, design) - target) * (target > 0)).abs().max()))
+                > 1e-7
+            ):
+                raise InputError(
+                    f"Raking missed a margin by {missed:.2g} of the population. Check the joint tables and impossible cells."
+                )
+            found.append(own.transpose(-2, -3).flatten(-2))
+        return torch.cat(found, -1)
+
+    def tables(self, logs: Tensor) -> list[Tensor]:
+        """`log_chances` as a table of chances for each group."""
+        return [
+            logs[..., self._cells[at]].exp().unflatten(-1, group.allowed.shape) for at, group in enumerate(self.groups)
         ]
-        for _ in range(_ROUNDS):
-            worst = 0.0
-            for at, group in enumerate(self.groups):
-                rest = self.weights / totals[at]
-                base = (rest.unsqueeze(1) @ flat[at]).reshape(-1, *group.allowed.shape)
-                tilt = tilts[at].reshape(base.shape)
-                for target, others in targets[at]:
-                    margin = (base * tilt).sum(others, keepdim=True) if others else base * tilt
-                    target = target.reshape(margin.shape[1:])
-                    worst = max(worst, float((margin - target).abs().max()))
-                    tilt = tilt * target / margin.clamp(min=1e-300)
-                tilts[at] = tilt.flatten(1)
-                totals[at] = (flat[at] @ tilts[at].unsqueeze(-1))[..., 0].clamp(min=1e-300)
-                self.weights = rest * totals[at]
-            if worst < _TOLERANCE:
-                break
-        if not worst < 1e-7:
-            raise InputError(
-                f"Raking missed a margin by {worst:.2g} of the population. Check the joint tables and impossible cells."
-            )
-        parts = zip(flat, tilts, totals, self.tables, strict=True)
-        self.tables = [
-            (table * tilt.unsqueeze(1) / total.unsqueeze(-1)).reshape(old.shape) for table, tilt, total, old in parts
-        ]
 
-    def shares(self, axes: Sequence[int]) -> Tensor:
-        """The table over these variables, shape (draws, ...)."""
-        parts, order = [], []
-        for group, table in zip(self.groups, self.tables, strict=True):
-            own = [axis for axis in group.axes if axis in axes]
-            if own:
-                others = [2 + at for at, axis in enumerate(group.axes) if axis not in own]
-                parts.append(table.sum(others) if others else table)
-                order += own
-        shape, tables = [size for part in parts for size in part.shape[2:]], []
-        for draw, weights in enumerate(self.weights):
-            rows = reduce(
-                lambda left, part: (left.unsqueeze(2) * part[draw].flatten(1).unsqueeze(1)).flatten(1),
-                parts[:-1],
-                weights.unsqueeze(1),
-            )
-            tables.append((rows.T @ parts[-1][draw].flatten(1)).reshape(shape))
-        return torch.stack(tables).permute(0, *(1 + order.index(axis) for axis in axes))
+    def log_likelihood(self, logs: Tensor, records: Tensor) -> Tensor:
+        """Of coded records, NaN where blank, in each class: shape (records, classes)."""
+        alone, total = torch.zeros(len(records), logs.shape[-1]), 0.0
+        for at, group in enumerate(self.groups):
+            own, cells = records[:, list(group.axes)].nan_to_num(-1.0), self._cells[at]
+            if len(group.axes) == 1:
+                alone = alone.slice_scatter(
+                    (own == torch.arange(group.allowed.size)).double(), 1, cells.start, cells.stop
+                )
+                continue
+            seen, which = own.unique(dim=0, return_inverse=True)
+            grid = torch.cartesian_prod(*map(torch.arange, group.allowed.shape))
+            fits = ((grid == seen.unsqueeze(1)) | (seen.unsqueeze(1) < 0)).all(-1).double()
+            total = total + (fits @ logs[:, cells].exp().T).clamp(min=1e-300).log()[which]
+        used = alone.any(0).nonzero()[:, 0]
+        return total + alone[:, used] @ logs[:, used].T
 
-    def log_prob(self, records: Tensor) -> Tensor:
-        """Of coded records with NaN for blanks, shape (draws, records)."""
-        logs = self.weights.log().unsqueeze(-1)
-        for group, table in zip(self.groups, self.tables, strict=True):
-            grid = torch.cartesian_prod(*(torch.arange(size) for size in group.allowed.shape)).reshape(
-                -1, 1, len(group.axes)
-            )
-            own = records[:, list(group.axes)]
-            logs = logs + (table.flatten(2) @ ((grid == own) | own.isnan()).all(-1).double()).clamp(min=1e-300).log()
-        return logs.logsumexp(1)
 
-    def sample(self, people: int) -> Tensor:
-        """Coded records, shape (draws, people, variables)."""
-        classes = torch.multinomial(self.weights, people, replacement=True)
-        columns: dict[int, Tensor] = {}
-        for group, table in zip(self.groups, self.tables, strict=True):
-            chances = table.flatten(2)[torch.arange(len(classes)).unsqueeze(1), classes]
-            cells = torch.multinomial(chances.flatten(0, 1), 1).reshape(classes.shape)
-            columns |= dict(zip(group.axes, torch.unravel_index(cells, group.allowed.shape), strict=True))
-        return torch.stack([columns[axis] for axis in sorted(columns)], -1)
+def _margins(chances: Tensor, weights: Tensor, design: Tensor) -> Tensor:
+    return (weights.unsqueeze(-2) @ chances).squeeze(-2) @ design
+
+
+@torch.library.custom_op("cobayes::meet", mutates_args=())
+def _meet(logs: Tensor, weights: Tensor, design: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:
+    """The log factors that meet the margins, by damped Newton steps, and the inverse of the margins' Jacobian there.
+
+    It is one operation to torch, so that a program which calls it can be compiled whatever number of steps it takes.
+    """
+    is_used, column = target > 0, weights.unsqueeze(-1)
+    target, overlaps = target.where(is_used, 1.0), int(design.sum(1).max())
+    factors = (target.log() / overlaps).expand(*logs.shape[:-2], -1)
+    for step in range(_STEPS):
+        chances = (logs + (factors @ design.T).unsqueeze(-2)).softmax(-1)
+        by_class = chances if overlaps == 1 else chances @ design
+        reached = (weights.unsqueeze(-2) @ by_class).squeeze(-2).clamp(min=1e-300).where(is_used, 1.0)
+        missed = (reached / target).log()
+        if step < 2:  # plain raking is cheaper while it gains as much
+            factors = factors - missed / overlaps
+            continue
+        worst = missed.abs().amax(-1, keepdim=True)
+        jacobian = -by_class.mT @ (column * by_class)
+        if overlaps > 1:
+            jacobian += design.T @ ((column * chances).sum(-2).unsqueeze(-1) * design)
+        damping = (0.1 * worst).clamp(1e-9, 0.1) + ~is_used
+        jacobian.diagonal(0, -2, -1).add_(reached * (damping + (overlaps == 1)))
+        if not bool((worst > _TOLERANCE).any()):
+            break
+        change = torch.linalg.solve_ex(jacobian, reached * missed).result
+        factors = factors - change * (2 + worst) / change.abs().amax(-1, keepdim=True).clamp(min=2 + worst)
+    return factors.clone(), (torch.linalg.inv_ex(jacobian).inverse * is_used.unsqueeze(-2)).contiguous()
+
+
+@_meet.register_vmap
+def _meet_for_chains(info: Any, dims: Any, logs: Tensor, weights: Tensor, *others: Tensor) -> Any:
+    stacked = (
+        each.expand(info.batch_size, *each.shape) if dim is None else each.movedim(dim, 0)
+        for each, dim in zip((logs, weights), dims, strict=False)
+    )
+    return _meet(*stacked, *others), (0, 0)

@@ -66,6 +66,17 @@ def standard_normals(name: str, *shape: int) -> Tensor:
     return pyro.sample(name, prior).reshape(shape)  # Predictive puts dimensions of 1 in front
 
 
+def spread_around_1(name: str, log_scale: float, *shape: int) -> Tensor:
+    """A site of log-normal multipliers."""
+    prior = dist.LogNormal(torch.zeros(shape, dtype=torch.float64), log_scale).to_event(len(shape))
+    return pyro.sample(name, prior).reshape(shape)
+
+
+def heavy_tailed(normals: Tensor, weight: Tensor | float) -> Tensor:
+    """sinh(weight x) / weight: small values stay as they are, and large ones get tails like a log-normal's."""
+    return (weight * normals).sinh() / weight
+
+
 class TasteModel(Configurable):
     """A program with a plate ``records``, in which each person's record is observed at the site ``observed``."""
 
@@ -73,7 +84,7 @@ class TasteModel(Configurable):
 
     factors: int = 8
     taste_prior: Any = dist.Normal(0.0, 1.0)
-    misfit: float = 1.0
+    misfit: float = 0.0
 
     @abstractmethod
     def sample_globals(self, data: Any) -> dict[str, Tensor]:
@@ -88,10 +99,9 @@ class TasteModel(Configurable):
         return pyro.sample("taste", self.taste_prior.expand([size]).to_event(1))
 
     def misfit_variance(self, dependence: float, records: float) -> float:
-        """How far the population is expected to stray from any model of this form, as a variance of correlations.
+        """What ``misfit`` adds to every interval, as a variance of correlations. It moves no mean.
 
-        A few records cannot show this, so it is not fitted: it grows with the ``dependence`` found (the
-        mean squared correlation) and shrinks slowly as records accumulate. It widens intervals, and moves no mean.
+        It grows with the ``dependence`` found (the mean squared correlation), and shrinks as records accumulate.
         """
         return self.misfit * dependence**1.25 * math.sqrt(40 / (20 + records))
 
@@ -107,6 +117,9 @@ class TasteModel(Configurable):
         require_count("factors", self.factors)
         require_prior("taste_prior", self.taste_prior)
         require_prior("misfit", self.misfit, constraints.nonnegative, number=True)
+
+    def _adjust_start(self, values: dict[str, Tensor], data: Any) -> None:
+        """Move a sampler's starting values towards a mode that it would be slow to find."""
 
     def _prior_draw(self, data: Any, given: Mapping[str, Any] | None) -> tuple[dict[str, Tensor], dict[str, Any]]:
         """The sites that all people share; and those with the globals, as `simulate` reports them."""
@@ -135,20 +148,30 @@ def with_blank_records(data: Any, people: int) -> Any:
     return other
 
 
-class _Balanced(Messenger):
-    """Gives normal draws for many people exactly their mean and covariance, which steadies any average over them."""
+def with_weights(data: Any, weights: np.ndarray) -> Any:
+    """The data with each record counted exactly this many times."""
+    other = data.replace()
+    _views[other] = view(data)._replace(weights=tensor(weights))
+    return other
 
+
+def balanced_draws(prior: Any) -> Tensor:
+    """For many people. Normal draws get exactly their mean and covariance, which steadies any average over them."""
+    if hasattr(prior, "balanced"):
+        return prior.balanced()
+    normal, drawn = base_of(prior), prior.sample()
+    people, size = len(drawn), drawn[0].numel()
+    if type(normal) is not dist.Normal or people < 4 * size or people % 2:
+        return drawn
+    half = ((drawn - normal.loc) / normal.scale)[: people // 2].reshape(-1, size)
+    half = torch.linalg.solve_triangular(torch.linalg.cholesky(half.T @ half / len(half)), half.T, upper=False).T
+    return normal.loc + normal.scale * torch.cat([half, -half]).view(drawn.shape)
+
+
+class _Balanced(Messenger):
     def _pyro_sample(self, site: Any) -> None:
-        prior = base_of(site["fn"])
-        if site["value"] is not None or not is_personal(site) or type(prior) is not dist.Normal:
-            return
-        people, size = len(prior.loc), prior.loc[0].numel()
-        if people >= 4 * size and not people % 2:
-            half = ((prior.sample() - prior.loc) / prior.scale)[: people // 2].reshape(-1, size)
-            half = torch.linalg.solve_triangular(
-                torch.linalg.cholesky(half.T @ half / len(half)), half.T, upper=False
-            ).T
-            site["value"] = prior.loc + prior.scale * torch.cat([half, -half]).view(prior.loc.shape)
+        if site["value"] is None and is_personal(site):
+            site["value"] = balanced_draws(site["fn"])
 
 
 def typical_tastes(model: TasteModel, people: int, size: int) -> Tensor:
@@ -157,6 +180,6 @@ def typical_tastes(model: TasteModel, people: int, size: int) -> Tensor:
         return model.sample_taste(size)
 
 
-def people_at(model: TasteModel, blank: Any, sites: Mapping[str, Tensor]) -> Any:
+def people_at(model: TasteModel, blank: Any, sites: Mapping[str, Tensor], balanced: bool = True) -> Any:
     """The program's own distribution of the records in `with_blank_records`, given the sites that they share."""
-    return unmasked(read_site(lambda: model.model(blank), model.observed, sites, _Balanced())["fn"])
+    return unmasked(read_site(lambda: model.model(blank), model.observed, sites, *[_Balanced()] * balanced)["fn"])

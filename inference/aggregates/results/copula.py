@@ -1,5 +1,6 @@
 """A fitted `CopulaCooccurrence`. Every answer is an average over the same crowds, so all answers agree."""
 
+import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -21,10 +22,11 @@ from cobayes.inference.core.posterior import Posterior
 from cobayes.inference.core.result import question
 from cobayes.models.core.distributions import tensor
 from cobayes.models.core.isolation import isolated
-from cobayes.models.families.crowd import crowd, replayed_crowd
-from cobayes.models.families.taste_model import globals_at, with_blank_records
+from cobayes.models.families.crowd import replayed_crowd
+from cobayes.models.families.taste_model import with_blank_records
 
 _ROWS = 256
+_CROWDS = {8: (256, 4096), 60: (256, 1024), 500: (128, 768), 4000: (48, 512), math.inf: (24, 256)}
 
 
 @dataclass(eq=False, repr=False)
@@ -46,7 +48,8 @@ class CopulaFit(PairFit, TasteFit):
     def _crowd_size(self) -> tuple[int, int]:
         """Posterior draws and people in each draw's crowd; fewer for many items, to bound time and memory."""
         items = len(self.data.items)
-        return (64, 1024) if items <= 50 else (48, 512) if items <= 4000 else (24, 256)
+        draws, people = next(size for limit, size in _CROWDS.items() if items <= limit)
+        return self._draw_count(draws), people
 
     @cached_property
     def _crowds(self) -> Tensor:
@@ -66,8 +69,6 @@ class CopulaFit(PairFit, TasteFit):
         return with_blank_records(self.data, self._crowd_size[1])
 
     def _crowd(self, shares: np.ndarray, sites: Mapping[str, Tensor]) -> Tensor:
-        if self._is_format_1:
-            return crowd(self.model, globals_at(self.model, self.data, sites), tensor(shares), self._crowd_size[1])
         return replayed_crowd(self.model, self._blank, sites, tensor(shares))
 
     def _columns(self, items: np.ndarray) -> Tensor:
@@ -81,6 +82,8 @@ class CopulaFit(PairFit, TasteFit):
     @cached_property
     def _inflation(self) -> float:
         """The variance of a count, as a multiple of one person's: from the finite population, and from misfit."""
+        if not self.model.misfit_variance(1.0, self.evidence):
+            return self._others
         items = np.sort(
             np.argsort(self._shares, kind="stable")[np.unique(np.linspace(0, len(self._shares) - 1, 100).astype(int))]
         )
@@ -93,17 +96,16 @@ class CopulaFit(PairFit, TasteFit):
         left, right = self._columns(rows).flatten(0, 1), self._columns(columns).flatten(0, 1)
         return (left.T @ right).numpy() * np.float64(self._others / len(left)) + self._member_pairs(rows, columns)
 
-    def _rest(self, share: np.ndarray, variance: Any, a: np.ndarray, b: np.ndarray) -> Counts:
-        """The count with both among the others, given its expected share and that share's posterior variance."""
+    def _rest(self, share: np.ndarray, a: np.ndarray, b: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Of the count with both among the others, at this expected share: its variance by chance, and its bounds."""
         first, second, others = self._shares[a], self._shares[b], self._others
-        noise = others**2 * variance + self._inflation * pair_noise(share, first, second)
         low, high = (first + second - 1).clip(min=0), np.minimum(first, second)
-        return Counts(others * share, noise, (others * low).round(5), (others * high).round(5))
+        return self._inflation * pair_noise(share, first, second), (others * low).round(5), (others * high).round(5)
 
     def _summaries(self, a: np.ndarray, b: np.ndarray, ends: tuple[float, float] | None) -> np.ndarray:
         found, totals = np.full((4, len(a)), np.nan), self.data.totals.to_numpy()
         rows, row_of = np.unique(a, return_inverse=True)
-        size = max(1, min(_ROWS, 2**17 // len(np.unique(b))))
+        size = max(1, min(_ROWS, 2**22 // len(self._crowds) // len(np.unique(b))))
         order = np.argsort(row_of, kind="stable")
         for part in np.split(order, np.searchsorted(row_of[order], np.arange(size, len(rows), size))):
             (left, at), (right, other) = (np.unique(side[part], return_inverse=True) for side in (a, b))
@@ -112,9 +114,8 @@ class CopulaFit(PairFit, TasteFit):
             found[0, part] = members + self._others * share
             if ends:
                 independent = totals[a[part]] * totals[b[part]] / self.data.population
-                found[1:, part] = self._rest(share, joint.var(axis=0)[at, other], a[part], b[part]).summary(
-                    ends, independent - members
-                )
+                counts = self._realised(self._others * joint[:, at, other], *self._rest(share, a[part], b[part]))
+                found[1:, part] = counts.summary(ends, independent - members)
                 found[1:3, part] += members
         return found
 
@@ -155,8 +156,8 @@ class CopulaFit(PairFit, TasteFit):
         estimate = float(np.clip(self._others * chance, low[0], high[0]))
         found = None
         if ends:
-            variance = np.array([self._others**2 * np.var(by_draw) + self._inflation * noise])
-            found = Counts(np.array([estimate]), variance, low, high).summary(ends)[:2, 0].clip(low, high)
+            draws, variance = self._others * np.array(by_draw)[:, None], np.array([self._inflation * noise])
+            found = self._realised(draws, variance, low, high).summary(ends)[:2, 0].clip(low, high)
         return members + pd.Series(
             [estimate, *map(float, self._interval(estimate, found))], index=["estimate", "low", "high"], name="count"
         )
@@ -187,8 +188,10 @@ class CopulaFit(PairFit, TasteFit):
                     has[part] = torch.bernoulli(chances[torch.randperm(people)[: len(part)]]).to(torch.int8)
         return pd.DataFrame(has.numpy(), columns=self.data.items)
 
-    def _restart_estimates(self) -> np.ndarray:
-        return self._summaries(*self._exported_pairs(None), None)[0]
+    def _main_counts(self) -> np.ndarray:
+        items, places = np.unique(self._exported_pairs(None), return_inverse=True)
+        a, b = places.reshape(2, -1)
+        return self._others * self._joint(items, items)[:, a, b]
 
     def _groups(self, a: np.ndarray, b: np.ndarray, chain: list[Posterior], count: int) -> Groups:
         records, people = tensor(self.data.records.to_numpy(dtype=float)), self._crowd_size[1]
@@ -212,11 +215,9 @@ class CopulaFit(PairFit, TasteFit):
                     )
                     replicas = torch.bernoulli(chances[torch.randint(people, (len(records),))]) * (has + lacks)
                     predicted.append(_record_statistics(replicas, a, b))
-            rest = (
-                self._rest(np.array(shares), 0.0, a, b).sample()
-                if self.method != "map"
-                else self._others * np.array(shares)
-            )
+            rest = self._others * np.array(shares)
+            if self.method != "map":
+                rest = Counts(rest, *self._rest(np.array(shares), a, b)).sample()
             groups[group] = {"both": (["pair"], members + rest)} | self._scalars(sites)
         if len(records):
             dims = {"records_both": ["pair"], "basket_size": ["record"]}

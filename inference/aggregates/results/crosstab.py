@@ -15,15 +15,18 @@ from torch import Tensor
 from cobayes.data import InputError, Margins
 from cobayes.data.core import constraints
 from cobayes.data.core.errors import require_memory
+from cobayes.inference.aggregates import contradictions
 from cobayes.inference.aggregates.counts import Counts, unexplained
 from cobayes.inference.aggregates.results.tastes import TasteFit
+from cobayes.inference.core.diagnosis import Finding
 from cobayes.inference.core.export import Groups
 from cobayes.inference.core.posterior import Posterior
 from cobayes.inference.core.result import question
 from cobayes.models.core.distributions import tensor
 from cobayes.models.core.isolation import isolated
-from cobayes.models.families.raking import Classes, class_chances
-from cobayes.models.families.taste_model import globals_at, typical_tastes, with_blank_records
+from cobayes.models.families.raking import Constraints
+from cobayes.models.families.tables import ClassTables, population_at
+from cobayes.models.families.taste_model import with_blank_records
 
 _DRAWS = 64
 
@@ -65,20 +68,26 @@ class CrosstabFit(TasteFit):
     def _groups(self) -> list[constraints.Group]:
         return constraints.open_groups(self.data, self._margins, self._members["size"])
 
-    @cached_property
-    def _classes(self) -> Classes:
-        with isolated(self.seed), torch.no_grad():
-            return Classes(
-                self.data, self._groups, torch.stack([each for _, each in self._each(self._chances, _DRAWS)])
-            )
+    @property
+    def _draws(self) -> int:
+        """How many draws the answers average; fewer where the tables are large."""
+        cells = sum(group.allowed.size for group in self._groups)
+        return self._draw_count(int(np.clip(4e5 / cells, 16, 256)))
 
-    def _chances(self, sites: Mapping[str, Tensor]) -> Tensor:
-        """Of each level in each class. Where tables are large, fewer classes are kept, from both signs of a taste."""
-        half = int(np.clip(1e7 / (_DRAWS * sum(group.allowed.size for group in self._groups)), 16, 128))
-        if self._is_format_1:
-            loadings = globals_at(self.model, self.data, sites)["loadings"]
-            return self.model.appeal(typical_tastes(self.model, 2 * half, loadings.shape[1]), loadings)
-        return torch.cat([each[:half] for each in class_chances(self.model, self._blank, sites).chunk(2)])
+    @cached_property
+    def _classes(self) -> ClassTables:
+        with isolated(self.seed), torch.no_grad():
+            return self._raked(self._groups, [each for _, each in self._each(self._population, self._draws)])
+
+    def _population(self, sites: Mapping[str, Tensor]) -> tuple[Tensor, Tensor]:
+        """The classes' weights and appeal."""
+        population = population_at(self.model, self._blank, sites)
+        return population.weights, population.appeal
+
+    def _raked(self, groups: Sequence[constraints.Group], populations: Sequence[tuple[Tensor, Tensor]]) -> ClassTables:
+        weights, appeal = (torch.stack(each) for each in zip(*populations, strict=True))
+        margins = Constraints(self.data.shape, groups)
+        return ClassTables(groups, weights, margins.tables(margins.log_chances(weights, appeal, checked=True)))
 
     @cached_property
     def _blank(self) -> Margins:
@@ -87,6 +96,8 @@ class CrosstabFit(TasteFit):
     @cached_property
     def _inflation(self) -> float:
         """The variance of a count, as a multiple of one person's: from the finite population, and from misfit."""
+        if not self.model.misfit_variance(1.0, self.evidence):
+            return self._others
         squared = scale = 0.0
         for axes in itertools.islice(itertools.combinations(range(len(self.data.shape)), 2), 200):
             shares = self._classes.shares(axes).numpy()
@@ -95,8 +106,8 @@ class CrosstabFit(TasteFit):
             scale += (rows * (1 - rows)).sum() * (columns * (1 - columns)).sum()
         return self._others + self._others**2 * self.model.misfit_variance(squared / max(scale, 1e-300), self.evidence)
 
-    def _rest(self, axes: Sequence[int], shares: np.ndarray, variance: Any) -> Counts:
-        """The cells' counts among the others, given their expected shares (..., cells)."""
+    def _rest(self, axes: Sequence[int], shares: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Of the cells' counts among the others, at expected shares (draws, cells): the variance by chance, and bounds."""
         shape = [self.data.shape[axis] for axis in axes]
         table, grid = shares.reshape(-1, *shape).mean(axis=0), np.indices(shape).reshape(len(axes), -1)
 
@@ -117,7 +128,7 @@ class CrosstabFit(TasteFit):
         low = (np.sum([known[(axis,)] for axis in axes], axis=0) - (len(axes) - 1) * self._others).clip(0, high)
         if any(set(axes) <= set(key) for key in self._margins):
             low = high = (self._others * chance).round(6)
-        return Counts(self._others * shares, self._others**2 * variance + self._inflation * noise, low, high)
+        return self._inflation * noise, low, high
 
     def _axes(self, variables: Sequence[Any]) -> list[int]:
         listed = list(variables[0]) if len(variables) == 1 and isinstance(variables[0], list) else variables
@@ -140,7 +151,7 @@ class CrosstabFit(TasteFit):
         ends, axes = self._ends(level), self._axes(variables)
         members, shares = self._member_table(axes).ravel(), self._classes.shares(axes).flatten(1).numpy()
         count = self._others * shares.mean(axis=0)
-        found = ends and self._rest(axes, shares.mean(axis=0), shares.var(axis=0)).summary(ends)[:2].clip(min=0)
+        found = ends and self._realised(self._others * shares, *self._rest(axes, shares)).summary(ends)[:2].clip(min=0)
         low, high = self._interval(count, found)
         return self.data.cell_frame(axes).assign(
             count=members + count, count_low=members + low, count_high=members + high
@@ -161,8 +172,32 @@ class CrosstabFit(TasteFit):
             parts.append(pd.DataFrame(labels).join(table))
         return pd.concat(parts, ignore_index=True)
 
-    def _restart_estimates(self) -> np.ndarray:
-        return self.tables()["count"].to_numpy()
+    def _main_counts(self) -> np.ndarray:
+        pairs = itertools.islice(itertools.combinations(range(len(self.data.shape)), 2), 50)
+        return self._others * np.hstack([self._classes.shares(axes).flatten(1).numpy() for axes in pairs])
+
+    def _contradictions(self) -> Finding:
+        data, parts, names = self.data, [], []
+        for axes in itertools.islice(itertools.combinations(range(len(data.shape)), 2), 300):
+            codes = data.records.to_numpy()[:, axes]
+            known, shape = ~np.isnan(codes).any(axis=1), [data.shape[axis] for axis in axes]
+            cells = np.ravel_multi_index(tuple(codes[known].astype(int).T), shape)
+            seen = np.bincount(cells, data.record_weights[known], math.prod(shape))
+            shares = self._member_table(axes).ravel() + self._others * self._classes.shares(axes).flatten(1).numpy()
+            shares = np.quantile(shares / data.population, [0.05, 0.5, 0.95], axis=0)
+            parts.append([seen, np.full(len(seen), seen.sum()), *shares])
+            names += [(axes, cell) for cell in np.ndindex(*shape)]
+        seen, asked, low, middle, high = np.hstack(parts)
+
+        def describe(at: int) -> str:
+            return (
+                f"{seen[at]:,.0f} of {asked[at]:,.0f} have {data.describe(*names[at])}, "
+                f"where it expects {asked[at] * middle[at]:,.1f}"
+            )
+
+        return contradictions.finding(
+            contradictions.surprises(seen, asked, low, high), len(seen), describe, self.method
+        )
 
     @question
     def to_arviz(self, variables: Sequence[Any] | None = None, *, draws: int = 500) -> Any:
@@ -178,17 +213,18 @@ class CrosstabFit(TasteFit):
         members, complete = self._member_table(axes).ravel(), ~np.isnan(records[:, axes]).any(axis=1)
         everyone, logs, predicted = constraints.groups(self.data, records[:0]), [], []
         for group, size in (("prior", min(count, _DRAWS)), ("posterior", count)):
-            sites, chances = zip(*self._each(self._chances, size, chain, prior=group == "prior"), strict=True)
+            sites, populations = zip(*self._each(self._population, size, chain, prior=group == "prior"), strict=True)
             parts = []
-            for some in torch.stack(chances).split(_DRAWS):
-                parts.append(Classes(self.data, self._groups, some).shares(axes).flatten(1).numpy())
+            for some in (populations[start : start + _DRAWS] for start in range(0, size, _DRAWS)):
+                parts.append(self._raked(self._groups, some).shares(axes).flatten(1).numpy())
                 if group == "posterior" and len(records):
-                    classes = Classes(self.data, everyone, some)
+                    classes = self._raked(everyone, some)
                     logs.append(torch.cat([classes.log_prob(part) for part in tensor(records).split(256)], 1))
                     replicas = classes.sample(len(records)).numpy()
                     predicted += [self.data.tally(axes, each[complete]).ravel() for each in replicas]
-            shares = np.concatenate(parts)
-            rest = self._others * shares if self.method == "map" else self._rest(axes, shares, 0.0).sample()
+            rest = self._others * (shares := np.concatenate(parts))
+            if self.method != "map":
+                rest = Counts(rest, *self._rest(axes, shares)).sample()
             groups[group] = {"count": (["cell"], members + rest)} | self._scalars(list(sites))
         if len(records):
             groups["observed_data"] = {"records_count": (["cell"], self.data.tally(axes, records).ravel().astype(int))}

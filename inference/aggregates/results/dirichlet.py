@@ -13,14 +13,15 @@ from torch import Tensor
 from cobayes.data import Aggregates, InputError
 from cobayes.data.core.errors import require_memory
 from cobayes.inference.aggregates import quadrature
-from cobayes.inference.aggregates.dirichlet import concentrations, fit_pairs
+from cobayes.inference.aggregates.dirichlet import concentrations, fit_pairs, sample_pairs
 from cobayes.inference.aggregates.measures import KNOT_LEVELS, chance_above, quantile_of
 from cobayes.inference.aggregates.results.pairs import PairFit
+from cobayes.inference.core import chains
 from cobayes.inference.core.diagnosis import Finding, pareto_k
 from cobayes.inference.core.driver import Driver, Run
 from cobayes.inference.core.export import Groups
 from cobayes.inference.core.posterior import Posterior
-from cobayes.inference.core.result import question
+from cobayes.inference.core.result import SAMPLERS, question
 from cobayes.models.core.tracing import Coordinates, trace_of
 from cobayes.models.families.pair_model import PairModel, PairProgram, sites_of_a_pair
 from cobayes.models.families.pairs import Answers, Pairs
@@ -39,7 +40,7 @@ class DirichletFit(PairFit):
     position: np.ndarray
     knots: np.ndarray | None
 
-    kind = "dirichlet"
+    kind, methods = "dirichlet", ("nuts",)
     _own_fields = ("position", "knots")
 
     @classmethod
@@ -50,7 +51,12 @@ class DirichletFit(PairFit):
             isinstance(options.init, cls) and options.init.data.items.equals(data.items)
         ):
             raise InputError("init must be an earlier fit of this model to the same items.")
-        found = fit_pairs(model, data, driver, options.init.posterior if options.init else Posterior({}))
+        earlier = options.init.posterior if options.init else Posterior({})
+        if options.method == "nuts":
+            model, sampled = sample_pairs(model, data, driver, earlier)
+            posteriors, runs = map(list, zip(*sampled, strict=True))
+            return cls(model, data, "nuts", options.seed, runs, posteriors, np.zeros(0), None)._with_spread()
+        found = fit_pairs(model, data, driver, earlier)
         best, runs = found[0], [each.run for each in found]
         method = best.posterior.method(options.method or "svi")
         result = cls(best.model, data, method, options.seed, runs, [best.posterior], best.places.numpy(), None)
@@ -79,7 +85,7 @@ class DirichletFit(PairFit):
                     quadrature.summarise(torch.stack([program.places(each, at) for each in draws])) for at in batches
                 ]
                 self.position, self.knots = map(np.concatenate, zip(*parts, strict=True))
-                self.posteriors = self.posteriors if self.method == "mcmc" else [others]
+                self.posteriors = self.posteriors if self.method in SAMPLERS else [others]
             else:
                 self.position, self.knots = quadrature.marginals(
                     program, others.each_draw(8 if others else 1, paired=True)
@@ -143,7 +149,7 @@ class DirichletFit(PairFit):
         with self._restored() as program:
             draws = chain[0].each_draw(count)
             given: list[Any] = [None] * count
-            if self.method != "mcmc":  # the positions that give the fit's own distribution of each count
+            if self.method not in SAMPLERS:  # the positions that give the fit's own distribution of each count
                 levels = torch.rand(count, len(a)).numpy()
                 places = (
                     self.position[number] + 0 * levels
@@ -181,13 +187,13 @@ class DirichletFit(PairFit):
         return groups
 
     def _findings(self) -> list[Finding]:
-        if self.method == "mcmc":
-            return []
+        if self.method in SAMPLERS:
+            return [*chains.divergences(self.runs), *self._against_records()]
         text = "The answers are those of the best start. Fit with another seed to see how far the networks vary."
         restarts = Finding("restarts", None, text)
         if self.knots is None:
             text = "A MAP fit has no posterior to check. method='svi' gives intervals."
-            return [restarts, Finding("Pareto k", None, text)]
+            return [restarts, Finding("Pareto k", None, text), *self._against_records()]
         batch, values = torch.as_tensor(self._where(*self._exported_pairs(None))[0]), self.posterior.means()
         with self._restored() as program:
             # Within each gap between two quantiles the stored posterior is taken as flat.
@@ -207,4 +213,4 @@ class DirichletFit(PairFit):
         )
         text = f"Its median over {len(batch)} pairs is {shape:.2f}: {advice}."
         text += " Intervals leave out doubt about the networks."
-        return [restarts, Finding("Pareto k", shape < 0.7, text, {"pareto_k": shape})]
+        return [restarts, Finding("Pareto k", shape < 0.7, text, {"pareto_k": shape}), *self._against_records()]

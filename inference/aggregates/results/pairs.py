@@ -12,10 +12,10 @@ import pandas as pd
 from cobayes.data import Aggregates, InputError
 from cobayes.data.core.errors import require_choice, require_count, require_memory
 from cobayes.data.core.labels import as_list, require_known
-from cobayes.inference.aggregates import cross_validation
+from cobayes.inference.aggregates import contradictions, cross_validation
 from cobayes.inference.aggregates.measures import MEASURES, measure
 from cobayes.inference.aggregates.results.records import RecordsFit
-from cobayes.inference.core.diagnosis import Diagnosis
+from cobayes.inference.core.diagnosis import Diagnosis, Finding
 from cobayes.inference.core.driver import Driver, Options
 from cobayes.inference.core.export import Groups
 from cobayes.inference.core.posterior import Posterior
@@ -24,6 +24,9 @@ from cobayes.inference.core.result import question
 _BLOCK = 2**21
 _EXPORTED_ITEMS = 20
 _BYTES_A_PAIR = 400
+_SCREENED_ITEMS = 1000
+_SHORT_CHAINS = 50
+"""Trajectories in a refit, of which only the means are wanted."""
 
 
 @dataclass(eq=False, repr=False)
@@ -165,17 +168,54 @@ class PairFit(RecordsFit):
     def check(self, folds: int = 4) -> Diagnosis:
         """Should this be trusted? Cross-validates on the records, and compares them with the totals.
 
-        It reports whether the model beats independence, whether the features helped, and whether the sample
-        disagrees with the totals. The model is refitted up to twice for each fold, on the 100 most varied items.
+        It reports whether the model beats independence, whether the features helped, whether the sample disagrees
+        with the totals, and whether a pair in it contradicts the fit. The model is refitted up to twice for each fold, on the 100 most varied items.
         """
         self._require_records("check()")
         require_count("folds", folds, 2)
-        return cross_validation.check(self.data, self._estimate_all, folds, self.seed)
+        found = cross_validation.check(self.data, self._estimate_all, folds, self.seed).findings
+        return Diagnosis([*found, *self._against_records()])
+
+    def _contradictions(self) -> Finding:
+        data, population = self.data, self.data.population
+        items = np.sort(np.argsort(-data.shares * (1 - data.shares), kind="stable")[:_SCREENED_ITEMS])
+        records, (a, b) = data.records.to_numpy()[:, items], np.triu_indices(len(items), 1)
+        answers = [1.0 * (records == answer) for answer in (0, 1)]
+        seen = np.stack([((left.T * data.record_weights) @ right)[a, b] for left in answers for right in answers])
+        both, asked, a, b = self._means(items, items)[a, b], seen.sum(axis=0), items[a], items[b]
+
+        def cells(both: np.ndarray, pairs: Any) -> np.ndarray:
+            first, second = data.shares[a[pairs]], data.shares[b[pairs]]
+            share = both / population
+            return np.stack([1 - first - second + share, second - share, first - share, share]).clip(0, 1)
+
+        expected = asked * cells(both, slice(None))
+        pairs = np.argsort(-np.abs(np.sqrt(seen) - np.sqrt(expected)).max(axis=0))[:50]
+        table = self._table(a[pairs], b[pairs], self._ends(0.9))
+        ends = [cells(table[end].fillna(table["both"]).to_numpy(), pairs) for end in ("both_low", "both_high")]
+        tails = contradictions.surprises(seen[:, pairs], asked[pairs], np.minimum(*ends), np.maximum(*ends))
+
+        def describe(at: int) -> str:
+            cell, pair, first, second = tails[:, at].argmin(), pairs[at], *table.iloc[at, :2]
+            what = [f"neither {first} nor {second}", f"{second} without {first}", f"{first} without {second}"]
+            return (
+                f"{seen[cell, pair]:,.0f} of {asked[pair]:,.0f} have {[*what, f'both {first} and {second}'][cell]}, "
+                f"where it expects {expected[cell, pair]:,.1f}"
+            )
+
+        return contradictions.finding(tails.min(axis=0), seen.size, describe, self.method)
+
+    @property
+    def _today(self) -> Any:
+        """The class of a new fit of this model."""
+        return type(self)
 
     def _estimate_all(self, data: Aggregates) -> np.ndarray:
         everything = np.arange(len(data.items))
-        options = Options("map" if self.method == "map" else None, self.seed)
-        return self.fit(self.model.fresh(), data, Driver(options))._means(everything, everything)
+        method = self.method if self.method in ("svi", "map") else "hmc" if "hmc" in self.methods else "svi"
+        short: dict[str, Any] = {"restarts": 2, "max_steps": _SHORT_CHAINS} if method == "hmc" else {}
+        options = Options(method, self.seed, **short)
+        return self._today.fit(self.model.fresh(), data, Driver(options))._means(everything, everything)
 
 
 def require_room_for_pairs(items: int) -> None:

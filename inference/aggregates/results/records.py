@@ -1,5 +1,6 @@
 """What the fits to totals and individual records share, above all that a saved file leaves the records out."""
 
+from abc import abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -9,10 +10,11 @@ import numpy as np
 import pandas as pd
 
 from cobayes.data import InputError
+from cobayes.inference.core.diagnosis import Finding
 from cobayes.inference.core.driver import Run
 from cobayes.inference.core.export import Groups
 from cobayes.inference.core.posterior import Posterior
-from cobayes.inference.core.result import Fit
+from cobayes.inference.core.result import SAMPLERS, Fit
 
 
 @dataclass(eq=False, repr=False)
@@ -56,6 +58,13 @@ class RecordsFit(Fit):
         codes = np.arange(6)[:, None] // (1 + np.arange(len(columns)) % 3) % levels
         return self.data.replace(records=pd.DataFrame(codes.astype(float), columns=columns), weights=None)
 
+    @abstractmethod
+    def _contradictions(self) -> Finding:
+        """Whether any pair in the records is far from what the fit allows."""
+
+    def _against_records(self) -> list[Finding]:
+        return [self._contradictions()] if len(self.data.records) else []
+
     def _require_records(self, method: str) -> None:
         if self.records_left_out:
             raise InputError(f"{method} needs the records, which this file left out. Save with include_data=True.")
@@ -73,7 +82,7 @@ class RecordsFit(Fit):
         attrs = {"log_likelihood": {"unit": "record", "measure": measure}}
         if self.records_left_out:
             attrs["posterior"] = {"records": "left out of the saved file; save with include_data=True for their groups"}
-        chains = [[each] for each in self.posteriors] if self.method == "mcmc" else [self.posteriors]
+        chains = [[each] for each in self.posteriors] if self.method in SAMPLERS else [self.posteriors]
         coords = coords | {"record": labels if labels.is_unique else np.arange(len(labels))}
         return self._to_arviz(draws, size, chains, groups, coords, attrs)
 

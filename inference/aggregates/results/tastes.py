@@ -4,19 +4,23 @@ from abc import abstractmethod
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Self, TypeVar
+from typing import Any, ClassVar, Self, TypeVar
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from cobayes.data import InputError
+from cobayes.inference.aggregates.counts import Realised
 from cobayes.inference.aggregates.results.records import RecordsFit
-from cobayes.inference.aggregates.tastes import fit_tastes
+from cobayes.inference.aggregates.tastes import fit_tastes, sample_tastes
+from cobayes.inference.core import chains
 from cobayes.inference.core.diagnosis import Finding
 from cobayes.inference.core.driver import Driver, Run
 from cobayes.inference.core.export import Variables
 from cobayes.inference.core.posterior import Posterior
+from cobayes.inference.core.result import SAMPLERS
+from cobayes.models.core.isolation import isolated
 from cobayes.models.core.tracing import Coordinates, find_coordinates
 from cobayes.models.families.taste_model import TasteModel
 
@@ -38,15 +42,31 @@ class TasteFit(RecordsFit):
     _is_format_1: bool = False
 
     _own_fields = ("evidence", "_kept", "_is_format_1")
+    _realised: ClassVar[Any] = Realised
+    methods = ("hmc", "nuts")
 
     @classmethod
     def fit(cls, model: TasteModel, data: Any, driver: Driver) -> Self:
         options = driver.options
         if options.init is not None and not isinstance(options.init, cls):
             raise InputError(f"init must be an earlier fit of {type(model).__name__}.")
-        posteriors, runs = zip(*fit_tastes(model, data, driver, getattr(options.init, "posteriors", [])), strict=True)
-        method = posteriors[0].method(options.method or "svi")
-        return cls(model, data, method, options.seed, [*runs], [*posteriors], float(data.record_weights.sum()))
+        earlier, made = getattr(options.init, "posteriors", []), []
+
+        def result_of(found: chains.Sampled) -> Self:
+            if not made or made[0][0] is not found:  # the one that was checked has its answers at hand
+                posteriors, runs = map(list, zip(*found, strict=True))
+                method = posteriors[0].method("svi") if options.method == "svi" else str(options.method)
+                evidence = float(data.record_weights.sum())
+                made[:] = [(found, cls(model, data, method, options.seed, runs, posteriors, evidence))]
+            return made[0][1]
+
+        def has_mixed(found: chains.Sampled) -> bool:
+            with isolated(options.seed), torch.no_grad():
+                return bool(result_of(found)._mixing().ok)
+
+        if options.method in SAMPLERS:
+            return result_of(sample_tastes(model, data, driver, earlier, has_mixed))
+        return result_of(fit_tastes(model, data, driver, earlier))
 
     @classmethod
     def _of_draws(
@@ -56,11 +76,21 @@ class TasteFit(RecordsFit):
         result = cls(model, data, method, seed, runs, chains, float(data.record_weights.sum()))
         return replace(result, posteriors=[chain.only(result._kept_sites()) for chain in chains])
 
+    @property
+    def _fitted(self) -> Any:
+        """The model whose sites the posterior holds."""
+        return self.model
+
+    def _draw_count(self, most: int) -> int:
+        """How many draws the answers average."""
+        stored = self.posteriors[0].stored_draws
+        return min(most, stored * len(self.posteriors)) if stored else most
+
     def _witness(self) -> None:
-        self.model.model(self._made_up)
+        self._fitted.model(self._made_up)
 
     def _kept_sites(self) -> Mapping[str, Coordinates]:
-        sites = find_coordinates(lambda: self.model.model(self._made_up if self.evidence else self.data))
+        sites = find_coordinates(lambda: self._fitted.model(self._made_up if self.evidence else self.data))
         return {name: site for name, site in sites.items() if not site.is_in("records")}
 
     @abstractmethod
@@ -101,7 +131,9 @@ class TasteFit(RecordsFit):
         for at in range(count):
             with learned[at % len(stacks)].active():
                 sites = (
-                    self.model._prior_draw(self.data, None)[0] if prior else stacks[at % len(stacks)][at // len(stacks)]
+                    self._fitted._prior_draw(self.data, None)[0]
+                    if prior
+                    else stacks[at % len(stacks)][at // len(stacks)]
                 )
                 found = compute(sites)
             yield sites, found
@@ -116,18 +148,24 @@ class TasteFit(RecordsFit):
         }
 
     @abstractmethod
-    def _restart_estimates(self) -> np.ndarray:
-        """Some estimated counts."""
+    def _main_counts(self) -> np.ndarray:
+        """Some expected counts, shape (draws, counts), with the draws in the order of `_each`."""
+
+    def _mixing(self) -> Finding:
+        if self.method != "hmc":
+            return super()._mixing()
+        counts, count = torch.as_tensor(self._main_counts()), len(self.posteriors)
+        return chains.mixing(counts[: len(counts) // count * count].unflatten(0, (-1, count)).transpose(0, 1))
 
     def _findings(self) -> list[Finding]:
-        if self.method == "mcmc":
-            return []
+        if self.method in SAMPLERS:
+            return [*chains.divergences(self.runs), *self._against_records()]
         restarts = Finding(
             "restarts", None, "There was one start, so agreement is unknown. Fit with restarts=4 to see it."
         )
         if len(self.posteriors) > 1:
             each = np.array(
-                [replace(self, posteriors=[posterior])._restart_estimates() for posterior in self.posteriors]
+                [replace(self, posteriors=[posterior])._main_counts().mean(axis=0) for posterior in self.posteriors]
             )
             spread = float(each.std(axis=0, ddof=1).mean())
             text = (
@@ -139,7 +177,9 @@ class TasteFit(RecordsFit):
             "It is not reported for the whole posterior: tastes can rotate, so no mean-field guide can match it. "
             "az.loo gives one for each record."
         )
-        return [restarts, Finding("Pareto k", None, pareto)]
+        if self.method == "svi" and not self._is_format_1:
+            pareto += " A guide also drops weak dependence, so expect narrower intervals than a sampler's."
+        return [restarts, Finding("Pareto k", None, pareto), *self._against_records()]
 
     def _pack(self, include_data: bool) -> dict[str, Any]:
         packed, kept = super()._pack(include_data), self._kept

@@ -40,7 +40,7 @@ class BlockFit(Fit):
     restarts: list[Restart]
     _block_entries: np.ndarray | None = None
 
-    kind = "blocks"
+    kind, methods = "blocks", ("vb",)
     _fitter: ClassVar[type[Fitter]] = Fitter
 
     @classmethod

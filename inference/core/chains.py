@@ -1,0 +1,127 @@
+"""Fitting by sampling: warm chains, the draws that they keep, and whether they have mixed."""
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+import torch
+from pyro.ops.stats import split_gelman_rubin
+from torch import Tensor
+
+from cobayes.inference.core.density import Density
+from cobayes.inference.core.diagnosis import Finding
+from cobayes.inference.core.driver import Driver, Run
+from cobayes.inference.core.posterior import DrawsFactor, Factor, Posterior
+from cobayes.inference.core.sampling import Chains, Draw, nuts
+from cobayes.models.core.tracing import trace_of
+
+CHAINS = 4
+_WARM_UP, _DRAWS, _NUTS_DRAWS, _PRIOR_DRAWS = 44, 32, 250, 64
+_LONGEST = 4
+"""Short chains that have not mixed go on, to at most this many times their first length."""
+_R_HAT = 1.4
+"""Below it, the chains' own differences are under half of an answer's variance, which pooling them takes in."""
+Sampled = list[tuple[Posterior, Run]]
+
+
+def sample(
+    density: Density,
+    kept: Collection[str],
+    params: dict[str, Tensor],
+    driver: Driver,
+    starts: Sequence[Mapping[str, Tensor]],
+    has_mixed: Callable[[Sampled], bool],
+) -> Sampled:
+    """Each chain's draws of the ``kept`` sites. There is a chain for each start, which gives every site a value."""
+    options = driver.options
+
+    def summary(draws: Sequence[Draw], run: Run) -> tuple[Posterior, Run]:
+        values = [density.values(draw.points) for draw in draws]
+        factors: dict[str, Factor] = {
+            name: DrawsFactor.of(torch.stack([each[name] for each in values])) for name in kept
+        }
+        stats = {name: np.array([draw.stats[name] for draw in draws]) for name in draws[0].stats}
+        return Posterior(factors, params).to("cpu"), replace(run, stats=stats)
+
+    def by_chain(draws: Sequence[Draw], run: Run) -> Sampled:
+        return [
+            summary(
+                [
+                    Draw(each.points[at], {name: value[at].item() for name, value in each.stats.items()})
+                    for each in draws
+                ],
+                replace(run, history=[float(each.stats["lp"][at]) for each in chains.draws]),
+            )
+            for at in range(len(starts))
+        ]
+
+    if not _has_evidence(density):  # the posterior is the prior
+        drawn = [[Draw(density.from_prior(), {}) for _ in range(options.draws or _PRIOR_DRAWS)] for _ in starts]
+        return [summary(each, Run([float(density.log_density(each[0].points))], converged=True)) for each in drawn]
+
+    points = torch.stack([density.point(start) for start in starts])
+    wanted, is_nuts = options.draws or _DRAWS, options.method == "nuts"
+    warm_up = 100 if is_nuts else max(_WARM_UP, wanted // 2)
+    first = warm_up if is_nuts else warm_up + wanted
+    chains = Chains(
+        density.gradient(points, compiled=(options.max_steps or first) > 8), points, warm_up, density.is_scale
+    )
+    found: Sampled = []
+
+    def latest() -> Sequence[Draw]:
+        count = len(chains.draws)
+        return chains.draws[
+            min(max(warm_up, count // 2 * (options.draws is None)), count // 2 if count < first else count - wanted) :
+        ]
+
+    def has_converged(run: Run) -> bool:
+        nonlocal found
+        if is_nuts or len(run.history) % first:
+            return is_nuts and len(run.history) == first
+        return has_mixed(found := by_chain(latest(), replace(run, converged=True)))
+
+    run = driver.climb(chains.step, has_converged, first * _LONGEST)
+    if not chains.draws:
+        raise KeyboardInterrupt
+    if not is_nuts or driver.interrupted:
+        return found if run.converged and not is_nuts else by_chain(latest() or chains.draws[-1:], run)
+    gradient, ran = density.gradient(points[:1]), []
+    for start, scales, size in zip(chains.points, chains.scales, chains.step_size, strict=True):
+        if not driver.interrupted:
+            ran.append(nuts(gradient, start, scales, float(size), options.draws or _NUTS_DRAWS, driver))
+    whole = [summary(*each) for each in ran if len(each[0]) == len(ran[0][0]) > 0]
+    return whole or by_chain(chains.draws[-1:], replace(run, converged=False))
+
+
+def _has_evidence(density: Density) -> bool:
+    sites = [site for site in trace_of(density.program).nodes.values() if site["type"] == "sample"]
+    is_plain = all(isinstance(site["scale"], float) and site["scale"] == 1 and site["mask"] is None for site in sites)
+    return not is_plain or any(site["is_observed"] for site in sites)
+
+
+def mixing(estimates: Tensor) -> Finding:
+    """For short chains, from draws of some answers, shape (chains, draws, answers)."""
+    varied = estimates[..., estimates.std((0, 1)) > 1e-6 * estimates.abs().amax((0, 1))]
+    if estimates.shape[1] < 8:
+        r_hat = torch.inf
+    else:
+        r_hat = float(split_gelman_rubin(varied).nan_to_num(torch.inf).mean()) if varied.numel() else 1.0
+    ok = r_hat < _R_HAT
+    text = f"Over the main counts, the chains' split R-hat averages {r_hat:.2f}."
+    advice = (
+        " That is enough for the intervals. For more digits, raise draws= or use method='nuts'."
+        if ok
+        else " They have not mixed, so the intervals may be off. Raise draws= (and max_steps=, if you set it)."
+    )
+    return Finding("convergence", ok, text + advice, {"converged": ok, "r_hat": r_hat})
+
+
+def divergences(runs: Sequence[Run]) -> list[Finding]:
+    """Of chains that recorded them."""
+    if "diverging" not in runs[0].stats:
+        return []
+    flags = np.concatenate([run.stats["diverging"] for run in runs])
+    ok = bool(flags.mean() < 0.1)
+    text = f"{flags.sum()} of {len(flags)} trajectories diverged."
+    advice = "" if ok else " The chains may be missing a narrow part of the posterior. Try lighter-tailed priors."
+    return [Finding("divergences", ok, text + advice, {"divergences": int(flags.sum())})]

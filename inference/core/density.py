@@ -1,0 +1,154 @@
+"""A program's log density and its gradient, as a function of one vector, for several chains at once."""
+
+import math
+import warnings
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from typing import Any
+
+import pyro.distributions as dist
+import torch
+from pyro import poutine
+from pyro.distributions.util import scale_and_mask
+from torch import Tensor
+
+from cobayes.data import InputError
+from cobayes.models.core.distributions import base_of, is_real, tensor
+from cobayes.models.core.tracing import Coordinates, latent_sites, trace_of
+
+Gradient = Callable[[Tensor], tuple[Tensor, Tensor]]
+"""From points of shape (chains, size), their log densities and the gradients of those."""
+
+_RESHAPING = {"view", "_unsafe_view", "expand", "permute", "detach", "alias"}
+
+
+class Density:
+    """A point holds every latent site, in unconstrained coordinates and in its prior's own units."""
+
+    def __init__(self, program: Callable[[], Any], sites: Mapping[str, Coordinates]) -> None:
+        self.program, self.sites = program, sites
+        self._sizes = [site.centre.numel() for site in sites.values()]
+        self._centre = torch.cat([site.centre.flatten() for site in sites.values()])
+        self._unit = torch.cat([site.unit.expand_as(site.centre).flatten() for site in sites.values()])
+        self.is_scale = torch.cat(
+            [torch.full([site.centre.numel()], not is_real(site.support)) for site in sites.values()]
+        )
+        self._normal: set[str] = set()
+        self._find_normals()
+
+    def _find_normals(self) -> None:
+        """Sites with a fixed normal or log-normal prior, whose terms come to one quadratic in far fewer operations."""
+        with torch.enable_grad():
+            nodes = trace_of(self.program, self.values(torch.zeros_like(self._centre, requires_grad=True))).nodes
+        locs, precisions = [], []
+        for name, site in self.sites.items():
+            node, shape = nodes[name], site.centre.shape
+            prior, is_plain = (
+                base_of(node["fn"]),
+                node["mask"] is None and isinstance(node["scale"], float) and node["scale"] == 1,
+            )
+            if (
+                is_plain
+                and type(prior) in (dist.Normal, dist.LogNormal)
+                and not (prior.loc + prior.scale).requires_grad
+            ):
+                self._normal.add(name)
+            locs.append(prior.loc.expand(shape).flatten() if name in self._normal else torch.zeros(shape.numel()))
+            precisions.append(prior.scale.expand(shape).flatten() ** -2 if name in self._normal else 0 * locs[-1])
+        self._loc, precision = (torch.cat(locs) - self._centre) / self._unit, torch.cat(precisions)
+        self._precision, self._constant = (
+            precision * self._unit**2 / 2,
+            (precision[precision > 0] / math.tau).log().sum() / 2,
+        )
+
+    def _free(self, point: Tensor) -> dict[str, Tensor]:
+        parts = zip(self.sites.items(), self._centre.addcmul(self._unit, point).split(self._sizes), strict=True)
+        return {name: part.view(site.centre.shape) for (name, site), part in parts}
+
+    def values(self, point: Tensor) -> dict[str, Tensor]:
+        """Each site's value at a point."""
+        return {name: self.sites[name].transform(free) for name, free in self._free(point).items()}
+
+    def point(self, values: Mapping[str, Tensor]) -> Tensor:
+        """The inverse of `values`."""
+        free = [site.transform.inv(tensor(values[name])).flatten() for name, site in self.sites.items()]
+        return ((torch.cat(free) - self._centre) / self._unit).nan_to_num(0.0, 0.0, 0.0)
+
+    def from_prior(self) -> Tensor:
+        """A random point."""
+        with torch.no_grad():
+            return self.point({name: site["value"] for name, site in latent_sites(trace_of(self.program))})
+
+    def start(self) -> dict[str, Tensor]:
+        """Values part of the way to a draw of the prior, whose far tails are slow to leave."""
+        return self.values(0.6 * self.from_prior().clamp(-3, 3))
+
+    def log_density(self, point: Tensor) -> Tensor:
+        """At one point, by a run of the program."""
+        free = self._free(point)
+        values = {name: self.sites[name].transform(each) for name, each in free.items()}
+        total = self._constant - (point - self._loc).square() @ self._precision
+        for name, site in trace_of(self.program, values).nodes.items():
+            if site["type"] == "sample" and not poutine.util.site_is_subsample(site) and name not in self._normal:
+                total = total + scale_and_mask(site["fn"].log_prob(site["value"]), site["scale"], site["mask"]).sum()
+                if name in free and not is_real(self.sites[name].support):
+                    total = total + self.sites[name].transform.log_abs_det_jacobian(free[name], values[name]).sum()
+        return total
+
+    def gradient(self, example: Tensor, compiled: bool = True) -> Gradient:
+        """For as many points as in the example.
+
+        A run of a program costs far more in Python than in arithmetic. So where torch can run it for all chains at
+        once, which it refuses if control flow depends on a site, the operations of one such run are replayed.
+        """
+
+        def plain(points: Tensor) -> tuple[Tensor, Tensor]:
+            return _with_gradient(lambda points: torch.stack([self.log_density(each) for each in points]), points)
+
+        expected = plain(example)
+        if not torch.allclose(expected[0][0], self.log_density(example[0]), rtol=1e-10, equal_nan=True):
+            raise InputError(
+                "The program's density differs between two runs at the same values, so it cannot be sampled. Draw "
+                "everything random with pyro.sample, or use method='svi'."
+            )
+        with suppress(Exception), warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            if compiled:
+                replay = _recorded(lambda points: _with_gradient(torch.vmap(self.log_density), points), example)
+                if all(
+                    torch.allclose(*pair, rtol=1e-6, atol=1e-6) for pair in zip(replay(example), expected, strict=True)
+                ):
+                    return replay
+        return plain
+
+
+def _with_gradient(log_densities: Callable[[Tensor], Tensor], points: Tensor) -> tuple[Tensor, Tensor]:
+    with torch.enable_grad():
+        found = log_densities(points := points.detach().requires_grad_())
+        return found.detach(), torch.autograd.grad(found.sum(), points)[0]
+
+
+def _layout(node: Any) -> Any:
+    value = node.meta.get("val")
+    return (value.shape, value.stride()) if isinstance(value, Tensor) else node
+
+
+def _recorded(function: Gradient, example: Tensor) -> Gradient:
+    """The function's operations as one graph, in which all that does not depend on the points is worked out once."""
+    from torch.fx.experimental.proxy_tensor import make_fx
+
+    graph = make_fx(function, _error_on_data_dependent_ops=False)(example)
+    for node in graph.graph.nodes:  # batching leaves hundreds of these that change nothing
+        if getattr(node.target, "_opname", "") in _RESHAPING and _layout(node) == _layout(node.args[0]):
+            node.replace_all_uses_with(node.args[0])
+    graph.graph.eliminate_dead_code()
+    graph.recompile()
+    with torch.no_grad():
+        frozen = torch.jit.freeze(torch.jit.trace(graph, example, check_trace=False).eval(), optimize_numerics=False)
+
+    def replay(points: Tensor) -> tuple[Tensor, Tensor]:
+        with torch.inference_mode(), torch.jit.optimized_execution(False):
+            found = frozen(points)
+        return found[0].clone(), found[1].clone()
+
+    return replay

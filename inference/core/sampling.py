@@ -1,0 +1,140 @@
+"""Sampling a density: Hamiltonian Monte Carlo for all chains in step, and Pyro's NUTS for one chain at a time."""
+
+import math
+from typing import Any, NamedTuple
+
+import pyro
+import torch
+from torch import Tensor
+
+from cobayes.inference.core.density import Gradient
+from cobayes.inference.core.driver import DivergenceError, Driver, Run
+
+LEAPS = 32
+"""The gradient steps of one trajectory."""
+_HELD = 0.3
+"""Scales are held for this part of the warm-up. They would shrink to fit a random start, and be slow to recover."""
+_ACCEPTANCE = 0.7
+_DIVERGENT = 1000.0
+_NUTS_DEPTH = 6
+_NUTS_WARM_UP = 40
+
+
+class Draw(NamedTuple):
+    """Points, and what ArviZ calls their sample stats."""
+
+    points: Tensor
+    stats: dict[str, Any]
+
+
+class Chains:
+    """Hamiltonian Monte Carlo with trajectories of one length, so that the chains share each run of the program.
+
+    While they warm up, each coordinate's step follows its mean squared gradient. That is its precision given all
+    the others, which is what limits a step, and it shows after far fewer draws than a variance does.
+    """
+
+    def __init__(self, gradient: Gradient, points: Tensor, warm_up: int, is_scale: Tensor) -> None:
+        self._is_scale = is_scale
+        self._gradient, self.points, self._warm_up, self._turn = gradient, points, warm_up, 0
+        self._logs, self._slopes = gradient(points)
+        if not self._logs.isfinite().all():
+            raise DivergenceError
+        self._squares, self.step_size = self._slopes.square(), torch.full((len(points), 1), 0.1)
+        self.draws: list[Draw] = []
+
+    @property
+    def scales(self) -> Tensor:
+        """Of each chain's coordinates."""
+        return self._squares.clamp(min=1).rsqrt()
+
+    def step(self) -> float:
+        """One trajectory of each chain. Returns their mean log density."""
+        progress, count = self._turn / self._warm_up, len(self.points)
+        leaps = min(LEAPS, 4 + int(4 * LEAPS * progress))  # short ones lose a bad start's energy fastest
+        steps = self.step_size * (0.7 + 0.6 * torch.rand(count, 1)) * self.scales
+        steps = steps * ~(self._is_scale & (progress < _HELD))
+        momenta = torch.randn_like(self.points)
+        energy, points, slopes = momenta.square().sum(1) / 2 - self._logs, self.points, self._slopes
+        for leap in range(leaps):
+            momenta = momenta.addcmul(steps, slopes, value=1 if leap else 0.5)
+            points = points.addcmul(steps, momenta)
+            logs, slopes = self._gradient(points)
+        error = (momenta.addcmul(steps, slopes, value=0.5).square().sum(1) / 2 - logs - energy).nan_to_num(
+            math.inf, math.inf, math.inf
+        )
+        # Early on a chain only has to travel, and goes faster for being let off some error.
+        chance = (-error / (1 + self.points.shape[1] ** 0.5 / 4 * (progress < 0.8))).clamp(max=0).exp()
+        moves = torch.rand(count) < chance
+        self._logs, self._slopes, self.points = (
+            logs.where(moves, self._logs),
+            slopes.where(moves.unsqueeze(1), self._slopes),
+            points.where(moves.unsqueeze(1), self.points),
+        )
+        if progress < 0.85:
+            self._squares = self._squares.lerp(self._slopes.square(), 0.4 if progress < 0.3 else 0.15)
+        # The step size goes on adapting, ever more gently, or a chain that enters a narrow part would stay stuck.
+        pace = 1.5 / (1 + self._turn / 8)
+        self.step_size = self.step_size * (pace * (chance - _ACCEPTANCE)).exp().unsqueeze(1)
+        self._turn += 1
+        if progress < 0.8 <= self._turn / self._warm_up:
+            self.step_size = 0.6 * self.step_size
+        stats = {
+            "lp": self._logs,
+            "acceptance_rate": chance,
+            "step_size": self.step_size[:, 0],
+            "diverging": error > _DIVERGENT,
+        }
+        self.draws.append(Draw(self.points, stats))
+        return float(self._logs.mean())
+
+
+class _Potential(torch.autograd.Function):
+    @staticmethod
+    def forward(context: Any, point: Tensor, gradient: Gradient) -> Tensor:
+        logs, context.slopes = gradient(point.unsqueeze(0))
+        return -logs[0]
+
+    @staticmethod
+    def backward(context: Any, outer: Tensor) -> tuple[Tensor, None]:
+        return -outer * context.slopes[0], None
+
+
+def nuts(
+    gradient: Gradient, start: Tensor, scales: Tensor, step_size: float, draws: int, driver: Driver
+) -> tuple[list[Draw], Run]:
+    """One chain of Pyro's NUTS, from where a warm chain stands, and with its scales as the mass matrix."""
+    leaps, found = 0, []
+
+    def potential(state: dict[str, Tensor]) -> Tensor:
+        nonlocal leaps
+        leaps += 1
+        return _Potential.apply(state["point"] * scales, gradient)
+
+    kernel = pyro.infer.NUTS(
+        potential_fn=potential,
+        step_size=step_size,
+        adapt_mass_matrix=False,
+        max_tree_depth=_NUTS_DEPTH,
+        target_accept_prob=0.85,
+    )
+    kernel.initial_params = state = {"point": start / scales}
+    kernel.setup(_NUTS_WARM_UP)
+
+    def step() -> float:
+        nonlocal state, leaps
+        leaps, before = 0, len(kernel.diagnostics()["divergences"]) if len(found) > _NUTS_WARM_UP else 0
+        state = kernel.sample(state)
+        point = state["point"].detach() * scales
+        diverged = len(found) >= _NUTS_WARM_UP and len(kernel.diagnostics()["divergences"]) > before
+        stats = {
+            "lp": float(gradient(point[None])[0]),
+            "n_steps": leaps,
+            "step_size": kernel.step_size,
+            "diverging": diverged,
+        }
+        found.append(Draw(point, stats))
+        return stats["lp"]
+
+    run = driver.climb(step, lambda _: len(found) >= _NUTS_WARM_UP + draws, _NUTS_WARM_UP + draws)
+    return found[min(_NUTS_WARM_UP, len(found) // 2) :], run
