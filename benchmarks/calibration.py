@@ -17,7 +17,7 @@ from cobayes.data import Aggregates, Margins
 from cobayes.inference import ConvergenceWarning, fit
 from cobayes.models import CopulaCooccurrence, Crosstab
 
-SIMULATIONS = {10: 24, 30: 16, 100: 12}
+SIMULATIONS = {10: 20, 30: 12, 100: 8}
 
 
 def quietly(model: Any, data: Any, **options: Any) -> Any:
@@ -66,7 +66,7 @@ def extreme_trial(items: int, seed: int, method: str | None = None) -> dict[str,
 
 def extremes() -> pd.DataFrame:
     """Of 100,000 people, none has one pair and 10,000 have another (independence: 9,000 and 3,000). 200 records."""
-    trials = list(itertools.product([10, 21, 60], range(4)))
+    trials = list(itertools.product([10, 21, 60], range(3)))
     found = pd.DataFrame(run_all(extreme_trial, trials), index=[items for items, _ in trials])
     return found.groupby(level=0).agg(["min", "mean", "max"])
 

@@ -68,8 +68,8 @@ def pairs() -> pd.DataFrame:
 
 
 def svi() -> pd.DataFrame:
-    """The same by SVI (4 seeds)."""
-    return pair_table("svi", 4)
+    """The same by SVI (3 seeds)."""
+    return pair_table("svi", 3)
 
 
 def table_trial(records: int, seed: int) -> dict[Any, float]:

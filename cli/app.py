@@ -16,6 +16,7 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 
+_METHODS = "By default, short chains. nuts is slower and more exact, svi quicker and rougher; map gives no intervals."
 Out = Annotated[Path, typer.Option(help="The folder for the results.", metavar="DIR")]
 Force = Annotated[bool, typer.Option("--force", help="Replace the results that the folder already holds.")]
 Seed = Annotated[int, typer.Option(help="The same seed gives the same result.", min=0)]
@@ -71,7 +72,7 @@ def cooccur(
     features: Annotated[Path | None, typer.Option(help="Features of the items; the first column is the item.")] = None,
     validation: Annotated[Path | None, typer.Option(help="Further records, for early stopping.")] = None,
     model: PairChoice = PairChoice.copula,
-    method: Annotated[str | None, typer.Option(help="svi, or map for estimates without intervals.")] = None,
+    method: Annotated[str | None, typer.Option(help=_METHODS)] = None,
     records_layout: Annotated[str | None, typer.Option(help="wide, long or baskets, if it cannot be told.")] = None,
     weights: Weights = None,
     unit: Unit = None,
@@ -105,6 +106,7 @@ def crosstab(
     features: Annotated[Path | None, typer.Option(help="Features of the levels, after variable and level.")] = None,
     population: Annotated[float | None, typer.Option(help="Needed if the margins are shares.", metavar="N")] = None,
     rescale: Annotated[bool, typer.Option("--rescale", help="Scale margins that disagree to one total.")] = False,
+    method: Annotated[str | None, typer.Option(help=_METHODS)] = None,
     weights: Weights = None,
     unit: Unit = None,
     level: Level = 0.9,

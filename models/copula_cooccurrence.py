@@ -50,8 +50,8 @@ class CopulaCooccurrence(ItemModel):
     """
 
     general_prior: Any = dist.HalfNormal(0.3)
-    strength_prior: Any = dist.LogNormal(math.log(0.9), 0.3)
-    similarity_prior: Any = dist.LogNormal(math.log(0.85), 0.5)
+    strength_prior: Any = dist.LogNormal(math.log(0.75), 0.4)
+    similarity_prior: Any = dist.LogNormal(math.log(1.15), 0.5)
     dispersion_prior: Any = dist.LogNormal(0.8, 1.0)
     separation_prior: Any = dist.Beta(2.5, 2.5)
     ties: int = 6
@@ -66,7 +66,7 @@ class CopulaCooccurrence(ItemModel):
         # Free tastes, ever weaker. A loading is what the item's traits predict, plus a part of its own.
         strength = number_or_site("strength", self.strength_prior)
         sizes = scale * strength * spread_around_1("taste_sizes", 0.7, self.factors) / (rank + 1).sqrt()
-        traits = torch.cat([popularity / 3, features / 8], 1)
+        traits = torch.cat([0.7 * popularity, features / 8], 1)
         predicted = traits @ standard_normals("trait_weights", traits.shape[1], self.factors)
         own = heavy_tailed(standard_normals("own_loadings", len(shares), self.factors), 0.5)
         free = sizes * (predicted + spread_around_1("own_share", 0.25) * own)

@@ -135,5 +135,6 @@ def sample_tastes(
                 last = {name: tensor(value[-1]) for name, value in posterior.draw(64).items()}
                 start.update({name: last[name] for name in kept if name in last and sites[name].can_be(last[name])})
             for start in starts:
-                own._adjust_start(start, used)
+                own._adjust_start(moved := {name: value.clone() for name, value in start.items()}, used)
+                start.update({name: value for name, value in moved.items() if sites[name].can_be(value)})
             return sample(density, kept, params, driver, starts, has_mixed)

@@ -16,7 +16,8 @@ from cobayes.inference.core.sampling import Chains, Draw, nuts
 from cobayes.models.core.tracing import trace_of
 
 CHAINS = 4
-_WARM_UP, _DRAWS, _NUTS_DRAWS, _PRIOR_DRAWS = 44, 32, 250, 64
+_WARM_UP, _DRAWS, _NUTS_DRAWS = 44, 32, 250
+_PRIOR_NUMBERS = 1e6
 _LONGEST = 4
 """Short chains that have not mixed go on, to at most this many times their first length."""
 _R_HAT = 1.4
@@ -56,7 +57,8 @@ def sample(
         ]
 
     if not _has_evidence(density):  # the posterior is the prior
-        drawn = [[Draw(density.from_prior(), {}) for _ in range(options.draws or _PRIOR_DRAWS)] for _ in starts]
+        count = options.draws or int(np.clip(_PRIOR_NUMBERS / len(density.is_scale), 12, 64))
+        drawn = [[Draw(density.from_prior(), {}) for _ in range(count)] for _ in starts]
         return [summary(each, Run([float(density.log_density(each[0].points))], converged=True)) for each in drawn]
 
     points = torch.stack([density.point(start) for start in starts])
@@ -69,10 +71,9 @@ def sample(
     found: Sampled = []
 
     def latest() -> Sequence[Draw]:
+        """The wanted draws or, of chains that were cut short or went on, the later half."""
         count = len(chains.draws)
-        return chains.draws[
-            min(max(warm_up, count // 2 * (options.draws is None)), count // 2 if count < first else count - wanted) :
-        ]
+        return chains.draws[warm_up if count == first and not is_nuts else count // 2 :]
 
     def has_converged(run: Run) -> bool:
         nonlocal found

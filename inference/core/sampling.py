@@ -12,9 +12,12 @@ from cobayes.inference.core.driver import DivergenceError, Driver, Run
 
 LEAPS = 32
 """The gradient steps of one trajectory."""
-_HELD = 0.3
+_HELD = 0.25
 """Scales are held for this part of the warm-up. They would shrink to fit a random start, and be slow to recover."""
-_ACCEPTANCE = 0.7
+_LENIENT = 0.9
+"""For this part of the warm-up a chain only has to travel, and is let off some of its error."""
+_PERSISTENCE = 0.9
+"""The part of its momentum that a chain carries into the next trajectory (Horowitz, 1991)."""
 _DIVERGENT = 1000.0
 _NUTS_DEPTH = 6
 _NUTS_WARM_UP = 40
@@ -35,7 +38,7 @@ class Chains:
     """
 
     def __init__(self, gradient: Gradient, points: Tensor, warm_up: int, is_scale: Tensor) -> None:
-        self._is_scale = is_scale
+        self._is_scale, self._momenta = is_scale, torch.zeros_like(points)
         self._gradient, self.points, self._warm_up, self._turn = gradient, points, warm_up, 0
         self._logs, self._slopes = gradient(points)
         if not self._logs.isfinite().all():
@@ -48,44 +51,41 @@ class Chains:
         """Of each chain's coordinates."""
         return self._squares.clamp(min=1).rsqrt()
 
-    def step(self) -> float:
-        """One trajectory of each chain. Returns their mean log density."""
-        progress, count = self._turn / self._warm_up, len(self.points)
-        leaps = min(LEAPS, 4 + int(4 * LEAPS * progress))  # short ones lose a bad start's energy fastest
-        steps = self.step_size * (0.7 + 0.6 * torch.rand(count, 1)) * self.scales
-        steps = steps * ~(self._is_scale & (progress < _HELD))
-        momenta = torch.randn_like(self.points)
-        energy, points, slopes = momenta.square().sum(1) / 2 - self._logs, self.points, self._slopes
-        for leap in range(leaps):
+    def _leaps(self, momenta: Tensor, steps: Tensor, count: int) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+        points, slopes = self.points, self._slopes
+        for leap in range(count):
             momenta = momenta.addcmul(steps, slopes, value=1 if leap else 0.5)
             points = points.addcmul(steps, momenta)
             logs, slopes = self._gradient(points)
-        error = (momenta.addcmul(steps, slopes, value=0.5).square().sum(1) / 2 - logs - energy).nan_to_num(
+        return points, logs, slopes, momenta.addcmul(steps, slopes, value=0.5)
+
+    def step(self) -> float:
+        """One trajectory of each chain. Returns their mean log density."""
+        progress, count = self._turn / self._warm_up, len(self.points)
+        is_held, is_lenient = progress < _HELD, progress < _LENIENT
+        steps = self.step_size * (0.7 + 0.6 * torch.rand(count, 1)) * self.scales * ~(self._is_scale & is_held)
+        kept = 0.0 if is_held else _PERSISTENCE
+        first = kept * self._momenta + (1 - kept**2) ** 0.5 * torch.randn_like(self.points)
+        # Short trajectories lose a bad start's energy fastest.
+        points, logs, slopes, last = self._leaps(first, steps, min(LEAPS, 4 + int(4 * LEAPS * progress)))
+
+        error = ((last.square() - first.square()).sum(1) / 2 - logs + self._logs).nan_to_num(
             math.inf, math.inf, math.inf
         )
-        # Early on a chain only has to travel, and goes faster for being let off some error.
-        chance = (-error / (1 + self.points.shape[1] ** 0.5 / 4 * (progress < 0.8))).clamp(max=0).exp()
-        moves = torch.rand(count) < chance
-        self._logs, self._slopes, self.points = (
-            logs.where(moves, self._logs),
-            slopes.where(moves.unsqueeze(1), self._slopes),
-            points.where(moves.unsqueeze(1), self.points),
-        )
-        if progress < 0.85:
-            self._squares = self._squares.lerp(self._slopes.square(), 0.4 if progress < 0.3 else 0.15)
+        chance = (-error / (1 + is_lenient * points.shape[1] ** 0.5 / 4)).clamp(max=0).exp()
+        moves = (torch.rand(count) < chance).unsqueeze(1)
+        self.points, self._momenta = points.where(moves, self.points), last.where(moves, -first)
+        self._logs, self._slopes = logs.where(moves[:, 0], self._logs), slopes.where(moves, self._slopes)
+        stats = {"lp": self._logs, "acceptance_rate": chance, "step_size": self.step_size[:, 0]}
+        self.draws.append(Draw(self.points, stats | {"diverging": error > _DIVERGENT}))
+
+        if is_lenient:
+            self._squares = self._squares.lerp(self._slopes.square(), 0.4 if is_held else 0.15)
         # The step size goes on adapting, ever more gently, or a chain that enters a narrow part would stay stuck.
-        pace = 1.5 / (1 + self._turn / 8)
-        self.step_size = self.step_size * (pace * (chance - _ACCEPTANCE)).exp().unsqueeze(1)
+        change = 1.5 / (1 + self._turn / 8) * (chance - (0.85 if is_lenient else 0.75))
         self._turn += 1
-        if progress < 0.8 <= self._turn / self._warm_up:
-            self.step_size = 0.6 * self.step_size
-        stats = {
-            "lp": self._logs,
-            "acceptance_rate": chance,
-            "step_size": self.step_size[:, 0],
-            "diverging": error > _DIVERGENT,
-        }
-        self.draws.append(Draw(self.points, stats))
+        is_last = is_lenient and self._turn / self._warm_up >= _LENIENT
+        self.step_size = self.step_size * change.exp().unsqueeze(1) * (0.7 if is_last else 1)
         return float(self._logs.mean())
 
 
@@ -104,7 +104,8 @@ def nuts(
     gradient: Gradient, start: Tensor, scales: Tensor, step_size: float, draws: int, driver: Driver
 ) -> tuple[list[Draw], Run]:
     """One chain of Pyro's NUTS, from where a warm chain stands, and with its scales as the mass matrix."""
-    leaps, found = 0, []
+    found: list[Draw] = []
+    leaps = 0
 
     def potential(state: dict[str, Tensor]) -> Tensor:
         nonlocal leaps

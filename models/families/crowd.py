@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import torch
+from scipy import stats
 from torch import Tensor
 from torch.special import ndtri
 
@@ -39,10 +40,20 @@ class ItemModel(TasteModel):
         strength = values.get("strength", getattr(self, "strength_prior", None))
         if {"ties", "taste"} <= values.keys() and isinstance(strength, Tensor | float) and tensor(strength).mean() > 0:
             start_tied(values, records, shares, float(tensor(strength).mean()))
-        # Above 1 the dispersion has no effect, and so no gradient.
-        by_chance = (~np.isnan(records) @ (shares * (1 - shares))).sum()
-        if "dispersion" in values and (spread := np.square(np.nansum(records - shares, axis=1)).sum()) < by_chance:
+        # From the spread of basket sizes. Above 1 the dispersion has no gradient, and free tastes would stand in
+        # for a general one that started too weak.
+        known = ~np.isnan(records)
+        by_chance, spread = (
+            (known @ (shares * (1 - shares))).sum(),
+            np.square(np.nansum(records - shares, axis=1)).sum(),
+        )
+        if "dispersion" in values and spread < by_chance:
             values["dispersion"] = torch.full_like(values["dispersion"], math.sqrt(spread / by_chance + 0.02))
+        if "general" in values and spread > by_chance:
+            correlation = min(
+                0.5, (spread - by_chance) / np.square(known @ stats.norm.pdf(stats.norm.ppf(shares))).sum()
+            )
+            values["general"] = torch.full_like(values["general"], math.sqrt(correlation))
 
     def simulate(
         self, like: Aggregates, *, records: int | None = None, given: Mapping[str, Any] | None = None, seed: int = 0
@@ -77,7 +88,7 @@ def replayed_crowd(model: TasteModel, blank: Aggregates, sites: Mapping[str, Ten
 
 
 def meeting_totals(scores: Tensor, link: Any, reach: Tensor, shares: Tensor) -> Tensor:
-    """The chances that scores give, once each item's are shifted to its share; ``reach`` is the shift for one probit."""
+    """The chances that scores give, once shifted to each item's share; ``reach`` is the shift for one probit."""
     target, chances = ndtri(shares.clamp(_EDGE, 1 - _EDGE)).float(), link(scores)
     for _ in range(8):
         missed = target - ndtri(chances.mean(0).clamp(_EDGE, 1 - _EDGE))

@@ -16,7 +16,7 @@ from cobayes.models.core.isolation import isolated
 from cobayes.models.families.taste_model import balanced_draws
 
 _PEOPLE_A_GROUP = 96
-_NEWTON_STEPS = 4
+_NEWTON_STEPS = 3
 _STEP = 1e-4
 _EDGE = 1e-9
 _fixed: dict[Any, Tensor] = {}
@@ -25,7 +25,7 @@ _fixed: dict[Any, Tensor] = {}
 class Groups(Messenger):
     """Inside it, the site ``taste`` is a random group's centre, plus ``spread`` times a draw from its own prior.
 
-    Standard normal ``centres`` are shifted and scaled so that tastes keep their mean of 0 and, on average, their variance.
+    Standard normal ``centres`` are moved and scaled so that tastes keep their mean and, on average, their variance.
     """
 
     def __init__(self, shares: Tensor, centres: Tensor, separation: Tensor) -> None:
@@ -58,11 +58,13 @@ class Groups(Messenger):
 
 
 class _Given(Messenger):
-    """Gives the site ``taste`` a value from its prior, and any other site its prior's mean."""
+    """Gives the site ``taste`` a value from its prior, and any other site fixed draws for as many people."""
 
     def __init__(self, make: Callable[[Any], Tensor]) -> None:
         super().__init__()
-        self._make, self.prior, self.value = make, None, None
+        self._make = make
+        self.prior: Any = None
+        self.value: Any = None
 
     def _pyro_sample(self, site: Any) -> None:
         if site["name"] == "taste":
@@ -84,11 +86,20 @@ def _fixed_draws(prior: Any, count: int) -> Tensor:
     key = repr(base_of(prior)), repr(marks.tolist()), count, marks.device
     if marks.requires_grad or key not in _fixed:
         with isolated(0, torch.get_default_device()):
-            drawn = prior.rsample((count,)) if marks.requires_grad else balanced_draws(prior.expand([count]))
+            drawn = prior.rsample((count,)) if marks.requires_grad else _even_draws(prior, count)
         if marks.requires_grad or len(_fixed) > 32:
             return drawn
         _fixed[key] = drawn
     return _fixed[key]
+
+
+def _even_draws(prior: Any, count: int) -> Tensor:
+    """Where the tastes are independent, each group's people get evenly spaced quantiles of each, in random order."""
+    if count % _PEOPLE_A_GROUP or base_of(prior).event_shape:
+        return prior.sample((count,))
+    quantiles = prior.sample((_PEOPLE_A_GROUP * 201,)).sort(0).values[100::201]
+    orders = torch.rand(count // _PEOPLE_A_GROUP, *quantiles.shape).argsort(1).flatten(0, 1)
+    return quantiles.gather(0, orders)
 
 
 def _solve(shares: Tensor, scores: Tensor, weights: Tensor, link: Callable[[Tensor], Tensor]) -> Tensor:
@@ -158,5 +169,5 @@ class Grouped(dist.TorchDistribution):
             own = -(value.square().sum(-1) + size * math.log(math.tau)) / 2
             by_group = value @ centres.T - centres.square().sum(-1) / 2
         else:
-            own, by_group = 0.0, self.within.log_prob(value.unsqueeze(-2) - centres)
+            own, by_group = torch.zeros(()), self.within.log_prob(value.unsqueeze(-2) - centres)
         return own + (by_group + self.groups.shares.log()).logsumexp(-1) - size * spread.log()

@@ -61,7 +61,7 @@ class Constraints:
             is_open = group.allowed.ravel() | (not group.allowed.any())
             barred.append(_NEVER * ~np.pad(is_open, (0, spare)))
             keys = [key for key in group.margins if not any(set(key) < set(other) for other in group.margins)]
-            places = [
+            places: list[Any] = [
                 np.ravel_multi_index(grid[[group.axes.index(axis) for axis in key]], group.margins[key].shape)
                 for key in keys
             ]
@@ -84,13 +84,11 @@ class Constraints:
             own = own + (factors @ design.T).unsqueeze(-2)
             step = inverse @ (_margins(own.softmax(-1), weights, design) - target).unsqueeze(-1)
             own = (own - (design @ step).mT).log_softmax(-1)
-            if (
-                checked
-                and (missed := float(((_margins(own.exp(), weights, design) - target) * (target > 0)).abs().max()))
-                > 1e-7
-            ):
+            missed = (_margins(own.exp(), weights, design) - target) * (target > 0) if checked else None
+            if missed is not None and not (worst := float(missed.abs().max())) < 1e-7:
                 raise InputError(
-                    f"Raking missed a margin by {missed:.2g} of the population. Check the joint tables and impossible cells."
+                    f"Raking missed a margin by {worst:.2g} of the population. Check the joint tables and impossible "
+                    "cells."
                 )
             found.append(own.transpose(-2, -3).flatten(-2))
         return torch.cat(found, -1)

@@ -29,12 +29,12 @@ def _closest_pairs(records: np.ndarray, count: int) -> list[tuple[int, int, floa
     standard = np.nan_to_num(records[:, items] - np.nanmean(records[:, items], axis=0)) / spread[items]
     direct = np.abs(np.linalg.inv(standard.T @ standard / len(records) + np.eye(len(items))))
     direct = np.triu(direct * (deviance > stats.chi2.isf(0.1 / max(1, len(items)) ** 2, 1)), 1)
-    found = []
+    found: list[tuple[int, int, float]] = []
     while len(found) < count and direct.any():
         a, b = np.unravel_index(direct.argmax(), direct.shape)
         (neither, only_b), (only_a, both) = tables[..., a, b] + 0.5
         correlation = math.cos(math.pi / (1 + math.sqrt(neither * both / (only_a * only_b))))
-        found.append((items[a], items[b], float(np.clip(correlation, -0.9, 0.9))))
+        found.append((int(items[a]), int(items[b]), float(np.clip(correlation, -0.9, 0.9))))
         direct[[a, b]] = direct[:, [a, b]] = 0
     return found
 

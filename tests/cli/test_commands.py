@@ -46,6 +46,13 @@ def test_cooccur(run, tmp_path, options):
     assert ("Should you trust this?" in done.stdout) == (not options)
 
 
+def test_cooccur_warns_of_records_that_contradict_the_fit(run):
+    pd.DataFrame({"item": ["a", "b"], "count": [100, 100]}).to_csv("totals.csv", index=False)
+    pd.DataFrame({"a": [1] * 40, "b": [1] * 40}).to_csv("records.csv", index=False)
+    done = run("cooccur totals.csv --population 2000 --records records.csv --method map --no-check --out out")
+    assert "Warning: The records contradict the fit: " in done.output
+
+
 def test_crosstab(run):
     assert run("crosstab margins.csv --records people.csv --out out").exit_code == 0
     tables = pd.read_csv("out/tables.csv")

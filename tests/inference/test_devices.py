@@ -45,6 +45,8 @@ CASES = {
     "guide": lambda: (models.CopulaCooccurrence(), aggregates(10, items=3), {"guide": AutoNormal}),
     "dirichlet": lambda: (models.DirichletCooccurrence(alpha=dist.LogNormal(2.0, 1.0)), aggregates(10, 5), {}),
     "crosstab": lambda: (models.Crosstab(), Margins.from_population(census(), 20), {}),
+    "copula, sampled": lambda: (models.CopulaCooccurrence(), aggregates(60), {"tolerance": None}),
+    "crosstab, sampled": lambda: (models.Crosstab(), Margins.from_population(census(), 20), {"tolerance": None}),
 }
 
 

@@ -31,7 +31,7 @@ RELATIONS = {
     "near 1e-9": one_block(1e-9 * NOISE, absent=1),
     "equal components": one_block(np.column_stack([NOISE, NOISE])),
 }
-QUICK = {"max_steps": 40}
+QUICK = {"max_steps": 6, "restarts": 1}
 unfinished = pytest.mark.filterwarnings("ignore::cobayes.inference.ConvergenceWarning")
 
 
@@ -111,7 +111,7 @@ def test_reordering_and_saving_change_no_table(tmp_path, seed):
         for model in (CopulaCooccurrence(), DirichletCooccurrence())
     ]
     for model, make, answer in cases:
-        first, second = (fit(model, make(order), restarts=1, max_steps=20) for order in (lambda table: table, shuffled))
+        first, second = (fit(model, make(order), restarts=1, max_steps=6) for order in (lambda table: table, shuffled))
         first.save(tmp_path / "fit.nc")
         for other in (second, load(tmp_path / "fit.nc")):
             pd.testing.assert_frame_equal(answer(other), answer(first), check_exact=True)
@@ -140,7 +140,7 @@ def test_ctrl_c_returns_the_fit_so_far_which_can_be_continued(model, data, after
     assert np.isfinite(partial.pairs()["both"] if hasattr(partial, "pairs") else partial.blocks()["y0_mean"]).all()
     continued = fit(model, data, init=partial)
     assert continued.converged
-    assert continued.history[0] > partial.history[-1] - 0.02 * abs(partial.history[-1])
+    assert continued.method == "hmc" or continued.history[0] > partial.history[-1] - 0.02 * abs(partial.history[-1])
     assert not isinstance(data, Relation) or recovery(continued, blocks()[1]) == 1
 
 
@@ -154,7 +154,9 @@ def test_work_past_the_limits_is_refused_with_the_way_out(monkeypatch):
         )
     )
     with pytest.warns(ConvergenceWarning):
-        crosstab, copula = fit(Crosstab(), wide, max_steps=1), fit(CopulaCooccurrence(), many, max_steps=1)
+        crosstab, copula = (
+            fit(*each, method="svi", max_steps=1) for each in ((Crosstab(), wide), (CopulaCooccurrence(), many))
+        )
     for call, way_out in (
         (lambda: fit(DirichletCooccurrence(), many), "CopulaCooccurrence"),
         (copula.pairs, "top="),

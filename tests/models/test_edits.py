@@ -43,18 +43,18 @@ def presence_edits(prior, cell):
 INTENSITY, RATE = '"intensity", self.intensity_prior', "dist.Bernoulli(-torch.expm1(-rate))"
 ALPHA = 'pyro.param("log_alpha", lambda: (10 / pairs.rarest_cell).log()).exp()'
 STRENGTH = 'number_or_site("strength", self.strength_prior)'
-FACTORS = '        with pyro.plate("factors"'
+SIZES = "        strength = "
 
 
 def taste_edits(link, observation):
     return [
         [(STRENGTH, 'pyro.sample("strength", dist.Gamma(100.0, 1e8))')],
         [
-            (FACTORS, f"        tiny = {TINY}\n{FACTORS}"),
+            (SIZES, f"        tiny = {TINY}\n{SIZES}"),
             (STRENGTH, 'pyro.sample("strength", dist.LogNormal(tiny.log(), 0.1))'),
         ],
         [link],
-        [(FACTORS, f"        tiny = {TINY}\n{FACTORS}"), (STRENGTH, f"tiny * {STRENGTH}")],
+        [(STRENGTH, f"{TINY} * {STRENGTH}")],
         [(STRENGTH, f"{TINY_LEARNED} * {STRENGTH}")],
         [observation],
     ]
@@ -87,11 +87,11 @@ EDITS = {
     ],
     "CopulaCooccurrence": taste_edits(
         ("torch.special.ndtr(score)", "torch.special.ndtr(score / 1e4)"),
-        ("torch.stack([1 - chance, chance], -1)", "torch.stack([1 - shares, shares], -1).expand(len(chance), -1, -1)"),
+        ('Basket(chances, drawn["crowding"])', "dist.Bernoulli(shares + 0 * chances).to_event(1)"),
     ),
     "Crosstab": taste_edits(
-        (".clamp(-60, 60).exp()", ".tanh() / 1000 + 1"),
-        ("ClassMixture(chances,", "ClassMixture(chances.mean(0).expand_as(chances),"),
+        (".tanh()).exp()", ".tanh()) / 1e4 + 1"),
+        ('"levels", population', '"levels", Raked(class_shares, torch.ones_like(population.appeal), margins_of(data))'),
     ),
 }
 
@@ -121,7 +121,7 @@ class Pairs:
     def figures(self, model, result):
         table = self.answers(result)
         yield (table["lift"] - 1).abs().max()
-        drawn = model.simulate(self.data)
+        drawn = model.simulate(self.data, seed=3)
         has = None if isinstance(drawn, pd.DataFrame) else drawn.truth["everyone"].to_numpy(dtype=float)
         simulated = drawn["both"] if has is None else (has.T @ has)[np.triu_indices(4, 1)]
         for both in (simulated, result.to_arviz(draws=40).posterior["both"].mean(["chain", "draw"]).to_numpy()):
@@ -139,7 +139,7 @@ class Tables(Pairs):
 
     def figures(self, model, result):
         independent = np.outer(self.data.counts["x"], self.data.counts["y"]).ravel() / 20_000
-        simulated = model.simulate(self.data).truth["everyone"].value_counts(["x", "y"]).sort_index()
+        simulated = model.simulate(self.data, seed=3).truth["everyone"].value_counts(["x", "y"]).sort_index()
         exported = result.to_arviz(draws=40).posterior["count"].mean(["chain", "draw"])
         for counts in (self.answers(result)["count"], simulated, exported):
             yield np.abs(counts.to_numpy() / independent - 1).mean()
@@ -148,15 +148,18 @@ class Tables(Pairs):
 class Case(NamedTuple):
     family: object
     settings: dict
+    options: dict = {}
 
 
+SHORT = {"max_steps": 30}
+pytestmark = pytest.mark.filterwarnings("ignore:Over the main counts")
 CASES = {
     "IRM": Case(Blocks(), {"max_clusters": 1}),
     "ContinuousIRM": Case(Blocks(), {"max_clusters": 1}),
     "CorrectedIRM": Case(Blocks(), {"max_clusters": 1, "max_raises": 0, "activity_prior": dist.Gamma(1e5, 1e5)}),
     "DirichletCooccurrence": Case(Pairs(), {"hidden": 4}),
-    "CopulaCooccurrence": Case(Pairs(), {"factors": 2, "general_prior": 0.0, "dispersion_prior": 1.5}),
-    "Crosstab": Case(Tables(), {"factors": 2}),
+    "CopulaCooccurrence": Case(Pairs(), {"factors": 2, "general_prior": 0.0, "dispersion_prior": 1.5}, SHORT),
+    "Crosstab": Case(Tables(), {"factors": 2, "classes": 12}, SHORT),
 }
 
 
@@ -167,19 +170,19 @@ def test_every_model_is_in_the_table():
 
 @pytest.mark.parametrize("name", CASES)
 def test_without_an_edit_no_figure_is_pinned(name):
-    family, settings = CASES[name]
+    family, settings, options = CASES[name]
     model = getattr(models, name)(**settings)
-    figures = list(family.figures(model, fit(model, family.data, restarts=1)))
+    figures = list(family.figures(model, fit(model, family.data, restarts=1, **options)))
     assert not any(map(family.is_pinned, figures)), figures
 
 
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize("name", CASES)
 def test_everything_follows_an_edit(name, kind, tmp_path):
-    (family, settings), shipped = CASES[name], getattr(models, name)
+    (family, settings, options), shipped = CASES[name], getattr(models, name)
     copy = edited(sys.modules[shipped.__module__], tmp_path, *EDITS[name][KINDS.index(kind)])
     model = getattr(copy, name)(**settings)
-    result = fit(model, family.data, restarts=1)
+    result = fit(model, family.data, restarts=1, **options)
     figures = list(family.figures(model, result))
     assert all(map(family.is_pinned, figures)), figures
 

@@ -151,13 +151,13 @@ class Indifferent:
 @pytest.mark.parametrize("hook", [NoLoadings, NoTastes, Logit])
 def test_the_copulas_hooks(hook):
     model = type("Mine", (hook, models.CopulaCooccurrence), {})(factors=2, misfit=0.5, dispersion_prior=1.5)
-    lift = fit(model, aggregates(60, items=4)).pairs(["item0", "item2"])["lift"].item()
+    lift = fit(model, aggregates(60, items=4), restarts=2).pairs(["item0", "item2"])["lift"].item()
     assert lift > 1.2 if hook is Logit else lift == pytest.approx(1, abs=0.05)
 
 
 @pytest.mark.parametrize("hook", [NoLoadings, NoTastes, Indifferent])
 def test_the_crosstabs_hooks(hook):
     data = Margins.from_population(census(), 40)
-    table = fit(type("Mine", (hook, models.Crosstab), {})(factors=2), data).table("x", "y")
+    table = fit(type("Mine", (hook, models.Crosstab), {})(factors=2), data, restarts=1).table("x", "y")
     independent = data.counts["x"].to_numpy()[:, None] * data.counts["y"].to_numpy() / 3000
     assert table["count"].to_numpy() == pytest.approx(independent.ravel(), abs=20)

@@ -107,7 +107,7 @@ class CrosstabFit(TasteFit):
         return self._others + self._others**2 * self.model.misfit_variance(squared / max(scale, 1e-300), self.evidence)
 
     def _rest(self, axes: Sequence[int], shares: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Of the cells' counts among the others, at expected shares (draws, cells): the variance by chance, and bounds."""
+        """Of the cells' counts among the others, at these shares (draws, cells): their chance variance and bounds."""
         shape = [self.data.shape[axis] for axis in axes]
         table, grid = shares.reshape(-1, *shape).mean(axis=0), np.indices(shape).reshape(len(axes), -1)
 

@@ -169,7 +169,8 @@ class PairFit(RecordsFit):
         """Should this be trusted? Cross-validates on the records, and compares them with the totals.
 
         It reports whether the model beats independence, whether the features helped, whether the sample disagrees
-        with the totals, and whether a pair in it contradicts the fit. The model is refitted up to twice for each fold, on the 100 most varied items.
+        with the totals, and whether a pair in it contradicts the fit. The model is refitted up to twice for each
+        fold, on the 100 most varied items.
         """
         self._require_records("check()")
         require_count("folds", folds, 2)
@@ -196,7 +197,7 @@ class PairFit(RecordsFit):
         tails = contradictions.surprises(seen[:, pairs], asked[pairs], np.minimum(*ends), np.maximum(*ends))
 
         def describe(at: int) -> str:
-            cell, pair, first, second = tails[:, at].argmin(), pairs[at], *table.iloc[at, :2]
+            cell, pair, first, second = tails[:, at].argmin(), pairs[at], table["item_a"][at], table["item_b"][at]
             what = [f"neither {first} nor {second}", f"{second} without {first}", f"{first} without {second}"]
             return (
                 f"{seen[cell, pair]:,.0f} of {asked[pair]:,.0f} have {[*what, f'both {first} and {second}'][cell]}, "

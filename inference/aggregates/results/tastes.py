@@ -50,9 +50,10 @@ class TasteFit(RecordsFit):
         options = driver.options
         if options.init is not None and not isinstance(options.init, cls):
             raise InputError(f"init must be an earlier fit of {type(model).__name__}.")
-        earlier, made = getattr(options.init, "posteriors", []), []
+        earlier = getattr(options.init, "posteriors", [])
+        made: list[Any] = []
 
-        def result_of(found: chains.Sampled) -> Self:
+        def result_of(found: chains.Sampled) -> Any:
             if not made or made[0][0] is not found:  # the one that was checked has its answers at hand
                 posteriors, runs = map(list, zip(*found, strict=True))
                 method = posteriors[0].method("svi") if options.method == "svi" else str(options.method)

@@ -10,7 +10,7 @@ from scipy import stats
 
 from cobayes import analysis
 from cobayes.data import Aggregates, InputError
-from cobayes.inference.aggregates.counts import Counts
+from cobayes.inference.aggregates.counts import Counts, Realised
 from cobayes.models import CopulaCooccurrence, DirichletCooccurrence
 
 EVERYONE, FEATURES = shoppers()
@@ -143,11 +143,12 @@ def test_priors_and_the_link_move_the_fit():
     assert (strong > weak).all()
     assert (weak > 1).all()
     similar = lifts(CopulaCooccurrence(**quiet | {"similarity_prior": 1.0}))
-    assert similar["item0", "item2"] > 1 > similar["item0", "item1"]
+    assert similar["item0", "item2"] > 1.3
+    assert similar["item0", "item1"] == pytest.approx(1, abs=0.04)
 
 
 def test_normal_tastes_give_the_bivariate_normal_count():
-    model = CopulaCooccurrence(general_prior=1.0, strength_prior=0.0, dispersion_prior=2.0)
+    model = CopulaCooccurrence(general_prior=1.0, strength_prior=0.0, dispersion_prior=2.0, groups=1)
     both = fit(model, Aggregates(pd.Series({"a": 200, "b": 600}), 1000)).pairs()["both"].item()
     assert both == pytest.approx(
         1000 * stats.multivariate_normal(cov=[[1, 0.5], [0.5, 1]]).cdf(stats.norm.ppf([0.2, 0.6])), abs=1
@@ -194,3 +195,22 @@ def test_count_intervals_match_the_beta_binomial(size, a, b):
     )[:, 0]
     assert [low, high] == pytest.approx(exact.ppf([0.05, 0.95]), rel=0.002)
     assert above == pytest.approx(exact.sf(exact.median()), abs=0.002)
+
+
+@pytest.mark.parametrize("mean", [0.01, 0.3, 1, 5, 40, 900, 1995])
+def test_a_certain_share_gives_the_binomials_interval(mean):
+    exact, one = stats.binom(2000, mean / 2000), np.ones(1)
+    low, high, above = Realised(np.full((50, 1), mean), exact.var() * one, 0 * one, 2000 * one).summary(
+        (0.05, 0.95), mean * one
+    )[:, 0]
+    assert [low, high] == pytest.approx(exact.ppf([0.05, 0.95]), abs=1)
+    assert exact.cdf(high) - exact.cdf(low - 1) > 0.89
+    assert above == pytest.approx(exact.sf(mean), abs=0.06)
+
+
+def test_a_skewed_posterior_keeps_its_quantiles():
+    exact, one = stats.lognorm(1.0, scale=1e4), np.ones(1)
+    draws = exact.ppf(np.arange(1, 200) / 200)[:, None]
+    found = Realised(draws, 1e4 * one, 0 * one, 1e7 * one).summary((0.05, 0.95), 3e4 * one)[:, 0]
+    assert found[:2] == pytest.approx(exact.ppf([0.05, 0.95]), rel=0.01)
+    assert found[2] == pytest.approx(exact.sf(3e4), abs=0.05)

@@ -5,7 +5,7 @@ import pytest
 from planted import blocks, fit, one_block, recovery
 from scipy import stats
 
-from cobayes import analysis
+from cobayes import analysis, models
 from cobayes.data import InputError, InputWarning, Relation, load_movielens
 from cobayes.inference import ConvergenceWarning
 from cobayes.models import IRM, ContinuousIRM, NormalWishart
@@ -139,3 +139,16 @@ def test_movielens_beats_the_paper(shared_data):
     predicted = result.predict(cells, level=None)
     assert analysis.auc(cells["rating"].notna(), predicted["presence"]) > 0.90
     assert np.mean((predicted["rating_mean"][:20_000] > 0) == (test["rating"] >= test["user"].map(means))) > 0.62
+
+
+@pytest.mark.parametrize("name", ["IRM", "CorrectedIRM"])
+@pytest.mark.parametrize(
+    ("shape", "groups", "within", "between"),
+    [((60, 60), 3, 0.7, 0.2), ((40, 30), 2, 0.75, 0.3), ((24, 80), 3, 0.8, 0.3), ((40, 40), 1, 0.4, 0.4)],
+)
+def test_plain_groups_in_a_small_matrix_and_none_in_noise(name, shape, groups, within, between):
+    rng = np.random.default_rng(1)
+    truth = {axis: rng.permutation(np.arange(size) % groups) for axis, size in zip("ab", shape, strict=True)}
+    matrix = rng.random(shape) < np.where(truth["a"][:, None] == truth["b"], within, between)
+    result = fit(getattr(models, name)(), Relation.from_array(1.0 * matrix, ["a", "b"], value=None), restarts=2)
+    assert recovery(result, truth) > 0.8

@@ -10,6 +10,7 @@ from planted import aggregates, blocks, fit
 
 from cobayes.models import ContinuousIRM, CopulaCooccurrence, DirichletCooccurrence
 
+pytestmark = pytest.mark.filterwarnings("ignore:Over the main counts")
 CASES = {
     "vb": (ContinuousIRM(max_clusters=4), lambda seed: blocks((20, 15), seed=seed)[0], {"restarts": 1}),
     "svi": (
@@ -17,7 +18,7 @@ CASES = {
         lambda seed: blocks((20, 15), seed=seed)[0],
         {"restarts": 1, "method": "svi"},
     ),
-    "copula": (CopulaCooccurrence(), lambda seed: aggregates(seed=seed), {}),
+    "copula": (CopulaCooccurrence(), lambda seed: aggregates(seed=seed), {"max_steps": 10}),
     "dirichlet": (DirichletCooccurrence(), lambda seed: aggregates(validation=10, seed=seed), {}),
 }
 

@@ -45,7 +45,7 @@ def test_a_loop_on_aggregates_comes_near_fit(case, guide_of, tmp_path):
     train(model, guide, data, 300, rate=0.03)
     result = from_guide(model, data, guide)
     pyro.clear_param_store()
-    ours, theirs = answer(fit(make(), data)), answer(result)
+    ours, theirs = answer(fit(make(), data, method="svi")), answer(result)
     assert np.abs(theirs[column] - ours[column]).mean() < 0.12 * ours[column].mean()
     assert (theirs[f"{column}_high"] > theirs[f"{column}_low"]).all()
     assert is_whole(result, tmp_path)

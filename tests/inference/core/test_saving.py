@@ -35,6 +35,16 @@ def test_fits_saved_by_each_format_version_open(path):
     )
 
 
+@pytest.mark.parametrize("name", ["copula", "crosstab"])
+def test_a_fit_of_format_1_is_whole_and_can_be_saved_again(name, tmp_path):
+    old = load(SAVED[0].with_name(f"{name}.nc"))
+    old.save(tmp_path / "fit.nc")
+    pd.testing.assert_frame_equal(answer(load(tmp_path / "fit.nc")), answer(old))
+    assert old.model.misfit == 1
+    assert old.diagnose().ok
+    assert old.to_arviz(draws=4).prior.sizes["draw"] == 4
+
+
 def test_a_new_process_gives_identical_tables(result, tmp_path):
     result.save(tmp_path / "fit.nc")
     script = (
@@ -57,7 +67,7 @@ def test_labels_of_any_usual_type_come_back(tmp_path):
 
 
 def test_records_are_left_out_unless_asked_for(tmp_path):
-    result, items = fit(CopulaCooccurrence(), aggregates()), ["item0", "item1", "item2"]
+    result, items = fit(CopulaCooccurrence(), aggregates(), method="map"), ["item0", "item1", "item2"]
     result.save(tmp_path / "private.nc")
     result.save(tmp_path / "whole.nc", include_data=True)
     private, whole = load(tmp_path / "private.nc"), load(tmp_path / "whole.nc")

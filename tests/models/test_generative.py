@@ -1,0 +1,146 @@
+"""The copula and the crosstab are distributions: normalised, with their margins, and the same forwards as in a fit."""
+
+import itertools
+
+import numpy as np
+import pandas as pd
+import pyro.distributions as dist
+import pytest
+import torch
+from planted import aggregates, census, fit
+
+from cobayes import analysis
+from cobayes.data import Aggregates, Margins
+from cobayes.inference import from_samples
+from cobayes.inference.core.density import Density
+from cobayes.models import CopulaCooccurrence, Crosstab
+from cobayes.models.core.isolation import isolated
+from cobayes.models.core.tracing import find_coordinates, trace_of
+from cobayes.models.families import baskets
+from cobayes.models.families.taste_model import people_at, with_blank_records
+
+EVERYONE = census()
+KEPT = EVERYONE[(EVERYONE["x"] != "c") | (EVERYONE["z"] != "yes")]
+TIED = Margins.from_population(
+    KEPT, 30, joint=KEPT.value_counts(["x", "y"]).reset_index(), impossible=[{"x": "c", "z": "yes"}]
+)
+
+
+class Logit(CopulaCooccurrence):
+    def chance(self, score):
+        return torch.sigmoid(score)
+
+
+@pytest.fixture(autouse=True)
+def in_double():
+    with isolated(0):
+        yield
+
+
+def patterns(*sizes):
+    return torch.tensor(list(itertools.product(*map(range, sizes)))).double()
+
+
+@pytest.mark.parametrize("items", [2, 7, 12, 13])
+@pytest.mark.parametrize("crowding", [0.0, 0.6, 1.0])
+def test_a_basket_against_enumeration(items, crowding):
+    chances, every = torch.rand(items), patterns(*[2] * items)
+    basket = baskets.Basket(chances, crowding)
+    mass = basket.log_prob(every).exp()
+    assert float(mass.sum()) == pytest.approx(1, abs=1e-6 if items <= 12 else 0.01)
+    torch.testing.assert_close(mass @ every, chances, atol=1e-6 if items <= 12 else 0.01, rtol=0)
+    drawn = basket.sample((20_000,))
+    torch.testing.assert_close(drawn.T @ drawn / len(drawn), (every.T * mass) @ every, atol=0.015, rtol=0)
+    partial = torch.cat([chances[:1].round(), torch.full((items - 1,), torch.nan)])
+    assert float(basket.log_prob(partial).exp()) == pytest.approx(float(mass[every[:, 0] == partial[0]].sum()))
+
+
+def test_many_blanks_are_summed_out_nearly_as_few_are(monkeypatch):
+    basket, record = (
+        baskets.Basket(torch.rand(30), 0.9),
+        torch.cat([torch.arange(10) % 2, torch.full((20,), torch.nan)]),
+    )
+    approximate = float(basket.log_prob(record))
+    monkeypatch.setattr(baskets, "_EXACT_ITEMS", 30)
+    assert approximate == pytest.approx(float(basket.log_prob(record)), abs=0.02)
+
+
+@pytest.mark.parametrize(
+    ("model", "data"),
+    [
+        (CopulaCooccurrence(dispersion_prior=dist.Uniform(0.2, 0.9)), aggregates(10)),
+        (Logit(taste_prior=dist.StudentT(5.0, 0.0, 1.0), factors=2), aggregates(10, items=14)),
+        (Crosstab(factors=3), TIED),
+    ],
+)
+def test_the_density_is_a_function_of_the_sites_with_its_true_gradient(model, data):
+    density = Density(lambda: model.model(data), find_coordinates(lambda: model.model(data)))
+    point = density.point(density.start()).requires_grad_()
+    value, direction = density.log_density(point), 1e-7 * torch.randn_like(point)
+    nodes = trace_of(density.program, density.values(point)).nodes
+    assert [name for name in nodes if nodes[name].get("is_observed") and name not in density.sites] == [model.observed]
+    with torch.no_grad():
+        assert density.log_density(point) == value
+        change = (density.log_density(point + direction) - density.log_density(point - direction)) / 2
+    assert float(torch.autograd.grad(value, point)[0] @ direction) == pytest.approx(float(change), rel=2e-3)
+    trace = trace_of(density.program, density.values(point))
+    jacobian = sum(
+        site.transform.log_abs_det_jacobian(site.transform.inv(nodes[name]["value"]), nodes[name]["value"]).sum()
+        for name, site in density.sites.items()
+    )
+    assert float(value.detach()) == pytest.approx(float((trace.log_prob_sum() + jacobian).detach()))
+
+
+@pytest.mark.parametrize(
+    ("model", "given"),
+    [
+        (CopulaCooccurrence(), {"general": 1.5, "separation": 0.8, "dispersion": 2.0}),
+        (CopulaCooccurrence(), {"scale": 1.0, "dispersion": 0.2}),
+        (Logit(), {"general": 2.0, "dispersion": 2.0}),
+        (CopulaCooccurrence(taste_prior=dist.Exponential(1.0)), {"general": 1.0, "dispersion": 2.0}),
+    ],
+)
+def test_the_copula_meets_its_totals_and_predicts_what_it_simulates(model, given):
+    like = aggregates(0, people=50_000)
+    simulated = model.simulate(like, given=given)
+    assert simulated.data.shares == pytest.approx(like.shares, abs=0.015)
+    sites = find_coordinates(lambda: model.model(like))
+    samples = {name: torch.tensor(simulated.truth[name]).expand(1, 20, *simulated.truth[name].shape) for name in sites}
+    table = from_samples(model, simulated.data, samples).pairs()
+    truth = analysis.true_tables(table, simulated.truth["everyone"])["both"]
+    assert table["both"].to_numpy() == pytest.approx(truth, abs=250)
+    assert (table["lift"] - 1).abs().max() > 0.15
+
+
+def test_the_crosstabs_program_meets_joint_tables_and_impossible_cells():
+    model, every = Crosstab(strength_prior=2.0), patterns(3, 3, 2)
+    levels = people_at(model, with_blank_records(TIED, 1), {}).expand(())
+    mass = levels.log_prob(every).exp().reshape(3, 3, 2).numpy()
+    assert mass.sum(2) * len(KEPT) == pytest.approx(TIED.known[0, 1])
+    assert mass.sum((0, 1)) * len(KEPT) == pytest.approx(TIED.known[2,])
+    assert mass[2, :, 1] == pytest.approx(0)
+    assert float(levels.log_prob(torch.tensor([0.0, torch.nan, 1.0])).exp()) == pytest.approx(mass[0, :, 1].sum())
+    assert TIED.tally([0, 1, 2], levels.sample((40_000,)).numpy()) / 40_000 == pytest.approx(mass, abs=0.01)
+
+
+def test_margins_that_leave_one_person_room_are_met():
+    counts = pd.DataFrame(
+        {"variable": list("aabb"), "level": list("xyxy"), "count": [400_000, 600_000, 400_001, 599_999]}
+    )
+    table = fit(Crosstab(), Margins(counts, impossible=[{"a": "x", "b": "y"}])).table("a", "b")
+    assert table["count"].tolist() == pytest.approx([400_000, 0, 1, 599_999], abs=0.01)
+
+
+@pytest.mark.parametrize("totals", [(300, 300), (100, 500)])
+@pytest.mark.parametrize("prices", [None, (10.0, 10.01)])
+def test_without_records_two_items_are_about_independent(totals, prices):
+    features = prices and pd.DataFrame({"price": prices}, ["a", "b"])
+    row = fit(CopulaCooccurrence(), Aggregates(pd.Series(totals, ["a", "b"]), 1000, features=features)).pairs().iloc[0]
+    assert row["lift"] == pytest.approx(1, abs=0.12)
+    assert row["lift_low"] < 0.7 < 1.3 < row["lift_high"]
+
+
+def test_unlike_features_make_no_opposites():
+    features = pd.DataFrame({"price": np.repeat([10.0, 10.01], 4)})
+    table = fit(CopulaCooccurrence(), Aggregates(pd.Series([300] * 8), 1000, features=features)).pairs()
+    assert table["lift"].min() > 0.9
