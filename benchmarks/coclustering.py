@@ -90,9 +90,9 @@ def vectors() -> pd.DataFrame:
     return pd.DataFrame({"RMSE": {name: analysis.rmse(test["Rating"], mean) for name, mean in means.items()}})
 
 
-def tensor_trial(name: str, model: str) -> dict[str, float]:
+def tensor_trial(name: str, model: str, seed: int) -> dict[str, float]:
     frame = read(f"{name}/{name}.csv")
-    train, test = analysis.hide_cells(Relation.from_frame(frame, list(frame.columns[:3])))
+    train, test = analysis.hide_cells(Relation.from_frame(frame, list(frame.columns[:3])), seed=seed)
     result = fit(getattr(models, model)(), train, progress=False)
     scores = {"average precision": analysis.average_precision(test["is_present"], result.predict(test)["presence"])}
     if name == "kinship":
@@ -103,9 +103,10 @@ def tensor_trial(name: str, model: str) -> dict[str, float]:
 
 
 def tensors() -> pd.DataFrame:
-    """A tenth of the cells unknown, and a clustering for each axis."""
-    trials = list(itertools.product(["umls", "kinship"], ["CorrectedIRM", "IRM"]))
-    return pd.DataFrame(run_all(tensor_trial, trials), index=pd.MultiIndex.from_tuples(trials))
+    """A tenth of the cells unknown, and a clustering for each axis: means of five splits."""
+    trials = list(itertools.product(["umls", "kinship"], ["CorrectedIRM", "IRM"], range(5)))
+    scores = pd.DataFrame(run_all(tensor_trial, trials), index=pd.MultiIndex.from_tuples(trials))
+    return scores.groupby(level=[0, 1], sort=False).mean()
 
 
 def planted_trial(count: int, model: str) -> dict[str, Any]:

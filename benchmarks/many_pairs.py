@@ -52,13 +52,15 @@ def films_200(method: str, count: int) -> list[dict[str, float]]:
 
 
 def many_items(items: int | None, scale: float, count: int) -> list[dict[str, float]]:
-    """The copula with 20 records: on all films and all their pairs, or on simulated items and their top 100."""
+    """The copula with 20 records: on all films and all their pairs, or by SVI on simulated items' top 100."""
     everyone, features = shoppers(items, 2000) if items else (load_movielens().records, load_movielens().features)
 
     def run(seed: int) -> dict[str, float]:
         records, five = everyone.sample(20, random_state=seed), everyone.columns[:5]
         data = Aggregates(everyone.sum() * scale, len(everyone) * scale, records, features)
-        result, fitting = timed(fit, models.CopulaCooccurrence(), data, seed=seed, progress=False)
+        result, fitting = timed(
+            fit, models.CopulaCooccurrence(), data, method="svi" if items else None, seed=seed, progress=False
+        )
         _, listing = timed(result.pairs, top=100 if items else None)
         return {"fit seconds": fitting, "pairs seconds": listing, "count seconds": timed(result.count, any_of=five)[1]}
 

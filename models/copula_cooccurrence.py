@@ -12,7 +12,7 @@ from torch.distributions import constraints
 
 from cobayes.data import Aggregates
 from cobayes.data.core.errors import require_count
-from cobayes.models.core.distributions import number_or_site, require_prior
+from cobayes.models.core.distributions import number_or_site, require_prior, tensor
 from cobayes.models.families.baskets import Basket, towards_size
 from cobayes.models.families.crowd import ItemModel
 from cobayes.models.families.groups import Groups
@@ -61,7 +61,7 @@ class CopulaCooccurrence(ItemModel):
         shares, (features, popularity, places) = view(data).shares, traits_of(data)
         rank, variance = torch.arange(self.factors), shares * (1 - shares) + 1e-12
         # One scale for all dependence. It is smaller among rare items, where the same loadings mean far larger lifts.
-        scale = (4 * variance.mean()) ** 0.75 * spread_around_1("scale", 0.9)
+        scale = (4 * variance.mean()) ** 0.75 * pyro.sample("scale", dist.InverseGamma(tensor(2.0), 1.3))
 
         # Free tastes, ever weaker. A loading is what the item's traits predict, plus a part of its own.
         strength = number_or_site("strength", self.strength_prior)

@@ -22,7 +22,7 @@ class Traits(NamedTuple):
     features : (items, D)
         How much it has of each feature that at least two have. Their variances add up to 1.
     popularity : (items, 1)
-        The normal quantile of its share, less their mean.
+        The normal quantile of its share, less their mean. It is 0 for two items, which it would make opposites.
     places : (items, D)
         Numbers the features' entries that are not 0.
     """
@@ -52,6 +52,7 @@ def traits_of(data: Any) -> Traits:
         features = features[:, kept[holders[kept] > 1]]
         features = features / np.sqrt(max(features.var(axis=0).sum(), np.square(features).mean(axis=0).sum() / 4, 1e-9))
         popularity = special.ndtri(data.shares.clip(1e-6, 1 - 1e-6))[:, None]
+        popularity = (popularity - popularity.mean()) * (1 - 2 / len(popularity))
         places = (np.cumsum(features > 0) - 1).clip(min=0).reshape(features.shape)
-        _traits[data] = Traits(tensor(features), tensor(popularity - popularity.mean()), torch.tensor(places))
+        _traits[data] = Traits(tensor(features), tensor(popularity), torch.tensor(places))
     return _traits[data]
