@@ -17,12 +17,13 @@ from cobayes.inference.core.driver import Driver, Run
 from cobayes.inference.core.learned import Learned
 from cobayes.inference.core.posterior import Posterior
 from cobayes.inference.core.svi import Stepper, continued
-from cobayes.models.core.distributions import is_real, tensor
+from cobayes.models.core.distributions import is_real
 from cobayes.models.core.mean_field import Rows
 from cobayes.models.core.tracing import find_coordinates, require_fixed_supports, trace_of
 from cobayes.models.families.taste_model import TasteModel, is_personal, with_weights
 
 _TOLERANCE = 0.01
+_FURTHEST_START = 5.5
 _MANY_COLUMNS = 500
 """Beyond this many items or levels, a chain costs so much that the default is two."""
 
@@ -132,9 +133,13 @@ def sample_tastes(
             density, count = Density(program, sites), 2 if len(data.shares) > _MANY_COLUMNS else CHAINS
             starts = [density.start() for _ in range(options.restarts or count)]
             for start, posterior in zip(starts, itertools.cycle(earlier)):
-                last = {name: tensor(value[-1]) for name, value in posterior.draw(64).items()}
+                last = posterior.to(torch.get_default_device()).each_draw(16)[-1]
                 start.update({name: last[name] for name in kept if name in last and sites[name].can_be(last[name])})
             for start in starts:
                 own._adjust_start(moved := {name: value.clone() for name, value in start.items()}, used)
-                start.update({name: value for name, value in moved.items() if sites[name].can_be(value)})
+                # A start that its prior all but rules out would hold a short chain for good.
+                for name, site in sites.items():
+                    distance = (site.transform.inv(moved[name]) - site.centre) / site.unit
+                    if site.can_be(moved[name]) and distance.abs().max() < _FURTHEST_START:
+                        start[name] = moved[name]
             return sample(density, kept, params, driver, starts, has_mixed)

@@ -94,7 +94,8 @@ class Climb:
                 int((whole.over_labels(relation.axes.index(name), each.sum(0)) > 0.5).sum()) for name, each in shares
             )
             if (
-                found < count < max(self.plan.program.clusters)
+                not self.driver.interrupted
+                and found < count < max(self.plan.program.clusters)
                 and 3 * count <= max(labels.values())
                 and best[0].converged
             ):
@@ -142,5 +143,6 @@ class Climb:
             return is_level and turn >= gradient.turns
 
         run = self._sweeps(sweep, has_converged)
+        run.history = run.history or [self.state.bound]  # Ctrl-C came before the first sweep
         self.state = replace(self.state, posterior=self.state.posterior | gradient.stepper.factors())
         return run

@@ -67,9 +67,9 @@ def _sizes(chances: Tensor, at: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """For independent items: P(size = at), P(size = at + 1), and the sum of (mean - size) P(size) up to ``at``."""
     mean, items = chances.sum(-1), chances.shape[-1]
     if items <= _EXACT_ITEMS:  # from the characteristic function, at an odd number of angles so that it is never 0
-        sizes = torch.arange(items + 1.0)
+        sizes = torch.arange(items + 1).to(chances)
         count = items + 1 + items % 2
-        angles, each = math.tau / count * torch.arange(1.0, count // 2 + 1), chances.unsqueeze(-1)
+        angles, each = math.tau / count * sizes[1 : count // 2 + 1], chances.unsqueeze(-1)
         length = (((each - each.square()) * (2 * angles.cos() - 2)).log1p().sum(-2) / 2).exp()
         turn = torch.atan2(each * angles.sin(), 1 + each * (angles.cos() - 1)).sum(-2)
         waves = angles.unsqueeze(1) * sizes

@@ -11,7 +11,7 @@ from pyro.poutine.messenger import Messenger
 from torch import Tensor
 from torch.special import ndtr, ndtri
 
-from cobayes.models.core.distributions import base_of
+from cobayes.models.core.distributions import base_of, tensor
 from cobayes.models.core.isolation import isolated
 from cobayes.models.families.taste_model import balanced_draws
 
@@ -45,8 +45,8 @@ class Groups(Messenger):
 
         That mean has a closed form for normal tastes and the probit link. Otherwise it is taken over fixed people.
         """
-        size, grid = loadings.shape[1], torch.linspace(-8, 8, 65)
-        with poutine.block(), _Given(lambda _: torch.zeros(size)) as given:
+        size, grid = loadings.shape[1], tensor(torch.linspace(-8, 8, 65))
+        with poutine.block(), _Given(lambda _: grid.new_zeros(size)) as given:
             is_plain = sample_taste(size) is given.value and _is_standard_normal(given.prior)
         if is_plain and torch.equal(link(grid), ndtr(grid)):
             width = (1 + self.spread**2 * loadings.square().sum(1)).sqrt()
@@ -107,7 +107,7 @@ def _solve(shares: Tensor, scores: Tensor, weights: Tensor, link: Callable[[Tens
 
     At a root, the gradient of one more step is that of the root itself, so only the last step is differentiated.
     """
-    target, nudge = ndtri(shares.clamp(_EDGE, 1 - _EDGE)), torch.tensor([0.0, _STEP]).reshape(2, 1, 1)
+    target, nudge = ndtri(shares.clamp(_EDGE, 1 - _EDGE)), tensor([0.0, _STEP]).reshape(2, 1, 1)
 
     def reached(roots: Tensor, scores: Tensor) -> Tensor:
         return ndtri((weights @ link(roots + scores)).clamp(1e-15, 1 - 1e-15))
@@ -153,7 +153,7 @@ class Grouped(dist.TorchDistribution):
     def sample(self, sample_shape: Any = ()) -> Tensor:
         shape = self.shape(sample_shape)[:-1]
         group = dist.Categorical(self.groups.shares).sample(shape)
-        return self.groups.centres[group] + self.groups.spread * self.within.expand(shape).sample()
+        return self.groups.centres[group] + self.groups.spread * tensor(self.within.expand(shape).sample())
 
     def balanced(self) -> Tensor:
         """Draws for a crowd, in which each group has its share, and comes in pairs of opposite departures."""

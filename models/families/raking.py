@@ -101,7 +101,7 @@ class Constraints:
 
     def log_likelihood(self, logs: Tensor, records: Tensor) -> Tensor:
         """Of coded records, NaN where blank, in each class: shape (records, classes)."""
-        alone, total = torch.zeros(len(records), logs.shape[-1]), 0.0
+        alone, total = torch.zeros(len(records), logs.shape[-1], dtype=logs.dtype), 0.0
         for at, group in enumerate(self.groups):
             own, cells = records[:, list(group.axes)].nan_to_num(-1.0), self._cells[at]
             if len(group.axes) == 1:

@@ -34,7 +34,7 @@ def contents(folder):
     return {path.name: path.read_bytes() for path in folder.iterdir()}
 
 
-@pytest.mark.parametrize("options", ["", "--model dirichlet --method map --no-check"])
+@pytest.mark.parametrize("options", ["--no-check", "--model dirichlet --method map"])
 def test_cooccur(run, tmp_path, options):
     done = run(
         f"cooccur totals.csv --population 2000 --records records.csv --features features.csv --out out {options}"
@@ -43,7 +43,7 @@ def test_cooccur(run, tmp_path, options):
     assert set(contents(tmp_path / "out")) == {"pairs.csv", "fit.nc", "lift.png", "pairs.png"}
     pd.testing.assert_frame_equal(pd.read_csv("out/pairs.csv"), load("out/fit.nc").pairs())
     assert "wide records of 12 people x 6 items" in done.stdout
-    assert ("Should you trust this?" in done.stdout) == (not options)
+    assert ("Should you trust this?" in done.stdout) == ("no-check" not in options)
 
 
 def test_cooccur_warns_of_records_that_contradict_the_fit(run):

@@ -75,8 +75,8 @@ def test_many_blanks_are_summed_out_nearly_as_few_are(monkeypatch):
 )
 def test_the_density_is_a_function_of_the_sites_with_its_true_gradient(model, data):
     density = Density(lambda: model.model(data), find_coordinates(lambda: model.model(data)))
-    point = density.point(density.start()).requires_grad_()
-    value, direction = density.log_density(point), 1e-7 * torch.randn_like(point)
+    point = (density.point(density.start()) / 2).requires_grad_()
+    value, direction = density.log_density(point), 1e-5 * torch.randn_like(point)
     nodes = trace_of(density.program, density.values(point)).nodes
     assert [name for name in nodes if nodes[name].get("is_observed") and name not in density.sites] == [model.observed]
     with torch.no_grad():

@@ -81,9 +81,9 @@ def fits():
         warnings.simplefilter("ignore", inference.ConvergenceWarning)
         return {
             "BlockFit": fit(models.CorrectedIRM(max_clusters=3), blocks((16, 12))[0], restarts=2),
-            "CopulaFit": fit(models.CopulaCooccurrence(factors=2), aggregates(8, items=4), max_steps=10),
+            "CopulaFit": fit(models.CopulaCooccurrence(factors=2), aggregates(8, items=4), max_steps=8),
             "DirichletFit": fit(models.DirichletCooccurrence(hidden=3), aggregates(8, 4, items=4), max_steps=10),
-            "CrosstabFit": fit(models.Crosstab(factors=2), Margins.from_population(census(), 20), max_steps=10),
+            "CrosstabFit": fit(models.Crosstab(factors=2), Margins.from_population(census(), 20), max_steps=8),
         }
 
 
@@ -105,7 +105,7 @@ def columns():
         "concentrations": dirichlet.concentrations(),
         "table": crosstab.table("x", "y"),
         "tables": crosstab.tables(),
-        "check": copula.check(folds=2).figures,
+        "check": fit(copula.model, copula.data, method="map").check(folds=2).figures,
     }
     for kind, result in fits().items():
         exported = result.to_arviz(draws=4)

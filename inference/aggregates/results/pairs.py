@@ -25,7 +25,7 @@ _BLOCK = 2**21
 _EXPORTED_ITEMS = 20
 _BYTES_A_PAIR = 400
 _SCREENED_ITEMS = 1000
-_SHORT_CHAINS = 50
+_SHORT_CHAINS = 40
 """Trajectories in a refit, of which only the means are wanted."""
 
 

@@ -29,7 +29,7 @@ def result():
 
 @pytest.mark.parametrize("variables", [["x", "y"], ["z", "x", "y"]])
 def test_tables_meet_the_margins_and_beat_independence(result, variables):
-    table = result.table(*variables)
+    table = result.table(*variables, level=0.99)  # the cells of one table miss together, so 90% would be luck
     for name in variables:
         assert table.groupby(name)["count"].sum().to_dict() == pytest.approx(EVERYONE[name].value_counts().to_dict())
     independent = analysis.independent_table(result.data, *variables)
@@ -74,7 +74,9 @@ def test_cells_that_the_constraints_force_to_zero():
 
 
 def test_a_prior_without_dependence_gives_independence_and_features_are_used():
-    features = pd.DataFrame({"variable": list("aab"), "level": ["a0", "a1", "b0"], "size": [1.0, 2.0, None]})
+    features = pd.DataFrame(
+        {"variable": list("aab"), "level": ["a0", "a1", "b0"], "size": [2.0, None, 2.0], "rank": [1, 2, 2]}
+    )
     data = Margins(margins(a=[40, 60], b=[30, 70]), features=features)
     result = fit(Crosstab(strength_prior=dist.HalfNormal(0.01)), data)
     assert result.table("a", "b")["count"].tolist() == pytest.approx([12, 28, 18, 42], abs=0.05)
