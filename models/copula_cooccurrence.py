@@ -92,8 +92,8 @@ class CopulaCooccurrence(ItemModel):
     def sample_groups(self, size: int) -> Groups:
         """People come in groups, each with its own share of the population and its own typical tastes."""
         shares = standard_normals("group_sizes", self.groups).softmax(0)
-        centres = standard_normals("group_tastes", self.groups, size)
-        return Groups(shares, centres, number_or_site("separation", self.separation_prior))
+        centres = standard_normals("group_tastes", self.groups, min(size, self.factors))
+        return Groups(shares, centres, number_or_site("separation", self.separation_prior), size)
 
     def chance(self, score: Tensor) -> Tensor:
         """The probability of having an item: the probit link."""

@@ -8,7 +8,7 @@ import torch
 from pyro.ops.stats import split_gelman_rubin
 from torch import Tensor
 
-from cobayes.inference.core.density import Density
+from cobayes.inference.core.density import Density, is_unweighted
 from cobayes.inference.core.diagnosis import Finding
 from cobayes.inference.core.driver import Driver, Run
 from cobayes.inference.core.posterior import DrawsFactor, Factor, Posterior
@@ -96,23 +96,22 @@ def sample(
 
 def _has_evidence(density: Density) -> bool:
     sites = [site for site in trace_of(density.program).nodes.values() if site["type"] == "sample"]
-    is_plain = all(isinstance(site["scale"], float) and site["scale"] == 1 and site["mask"] is None for site in sites)
-    return not is_plain or any(site["is_observed"] for site in sites)
+    return any(site["is_observed"] or not is_unweighted(site) for site in sites)
 
 
-def mixing(estimates: Tensor) -> Finding:
+def mixing(estimates: Tensor, is_whole: bool) -> Finding:
     """For short chains, from draws of some answers, shape (chains, draws, answers)."""
     varied = estimates[..., estimates.std((0, 1)) > 1e-6 * estimates.abs().amax((0, 1))]
     if estimates.shape[1] < 8:
         r_hat = torch.inf
     else:
         r_hat = float(split_gelman_rubin(varied).nan_to_num(torch.inf).mean()) if varied.numel() else 1.0
-    ok = r_hat < _R_HAT
+    ok = is_whole and r_hat < _R_HAT
     text = f"Over the main counts, the chains' split R-hat averages {r_hat:.2f}."
     advice = (
         " That is enough for the intervals. For more digits, raise draws= or use method='nuts'."
         if ok
-        else " They have not mixed, so the intervals may be off. Raise draws= (and max_steps=, if you set it)."
+        else " They have not run long enough, so the intervals may be off. Raise draws=, and max_steps= if it is set."
     )
     return Finding("convergence", ok, text + advice, {"converged": ok, "r_hat": r_hat})
 

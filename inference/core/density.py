@@ -38,28 +38,19 @@ class Density:
 
     def _find_normals(self) -> None:
         """Sites with a fixed normal or log-normal prior, whose terms come to one quadratic in far fewer operations."""
+        uneven = torch.arange(len(self._centre)).sin()
         with torch.enable_grad():
-            nodes = trace_of(self.program, self.values(torch.zeros_like(self._centre, requires_grad=True))).nodes
+            runs = [trace_of(self.program, self.values((at * uneven).requires_grad_())).nodes for at in (0, 3, -3)]
         locs, precisions = [], []
         for name, site in self.sites.items():
-            node, shape = nodes[name], site.centre.shape
-            prior, is_plain = (
-                base_of(node["fn"]),
-                node["mask"] is None and isinstance(node["scale"], float) and node["scale"] == 1,
-            )
-            if (
-                is_plain
-                and type(prior) in (dist.Normal, dist.LogNormal)
-                and not (prior.loc + prior.scale).requires_grad
-            ):
+            prior, shape = base_of(runs[0][name]["fn"]), site.centre.shape
+            if all(_is_fixed_normal(nodes[name], prior) for nodes in runs):
                 self._normal.add(name)
             locs.append(prior.loc.expand(shape).flatten() if name in self._normal else torch.zeros(shape.numel()))
             precisions.append(prior.scale.expand(shape).flatten() ** -2 if name in self._normal else 0 * locs[-1])
         self._loc, precision = (torch.cat(locs) - self._centre) / self._unit, torch.cat(precisions)
-        self._precision, self._constant = (
-            precision * self._unit**2 / 2,
-            (precision[precision > 0] / math.tau).log().sum() / 2,
-        )
+        self._precision = precision * self._unit**2 / 2
+        self._constant = (precision[precision > 0] / math.tau).log().sum() / 2
 
     def _free(self, point: Tensor) -> dict[str, Tensor]:
         parts = zip(self.sites.items(), self._centre.addcmul(self._unit, point).split(self._sizes), strict=True)
@@ -120,6 +111,19 @@ class Density:
                 ):
                     return replay
         return plain
+
+
+def is_unweighted(site: Any) -> bool:
+    """Whether a site of a trace has neither a scale nor a mask."""
+    return site["mask"] is None and isinstance(site["scale"], float) and site["scale"] == 1
+
+
+def _is_fixed_normal(site: Any, first: Any) -> bool:
+    prior = base_of(site["fn"])
+    if not is_unweighted(site) or type(prior) not in (dist.Normal, dist.LogNormal) or type(prior) is not type(first):
+        return False
+    pairs = (prior.loc, first.loc), (prior.scale, first.scale)
+    return all(torch.equal(own, other) and not own.requires_grad for own, other in pairs)
 
 
 def _with_gradient(log_densities: Callable[[Tensor], Tensor], points: Tensor) -> tuple[Tensor, Tensor]:

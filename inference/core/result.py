@@ -200,7 +200,7 @@ class Fit(ABC):
         r_hat, size = export.mixing(self._all_chains())
         ok = not r_hat > _R_HAT and not size < _EFFECTIVE_DRAWS
         text = f"In the export, R-hat is at most {r_hat:.2f}, and the effective sample size at least {size:.0f}."
-        advice = "" if ok else " The chains have not mixed well enough: run them for longer."
+        advice = "" if ok else " The chains have not mixed well enough: run them for longer (draws=)."
         return Finding("convergence", ok, text + advice, {"converged": ok, "r_hat": r_hat, "ess": size})
 
     def _sealed(self) -> Self:

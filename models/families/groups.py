@@ -9,6 +9,7 @@ import torch
 from pyro import poutine
 from pyro.poutine.messenger import Messenger
 from torch import Tensor
+from torch.nn.functional import pad
 from torch.special import ndtr, ndtri
 
 from cobayes.models.core.distributions import base_of, tensor
@@ -26,13 +27,16 @@ class Groups(Messenger):
     """Inside it, the site ``taste`` is a random group's centre, plus ``spread`` times a draw from its own prior.
 
     Standard normal ``centres`` are moved and scaled so that tastes keep their mean and, on average, their variance.
+    They are for the first few of ``size`` tastes: groups that differed in all would be too far apart for a chain to
+    move anyone between them.
     """
 
-    def __init__(self, shares: Tensor, centres: Tensor, separation: Tensor) -> None:
+    def __init__(self, shares: Tensor, centres: Tensor, separation: Tensor, size: int) -> None:
         super().__init__()
         separation = separation * (len(shares) > 1)
-        self.centres = (centres - shares @ centres) * ((separation + 1e-30) / (1 + 1e-9 - shares @ shares)).sqrt()
-        self.shares, self.spread = shares, (1 - separation).sqrt()
+        centres = (centres - shares @ centres) * ((separation + 1e-30) / (1 + 1e-9 - shares @ shares)).sqrt()
+        self.shares, self.centres = shares, pad(centres, (0, size - centres.shape[1]))
+        self.spread = (1 - separation * (torch.arange(size) < centres.shape[1])).sqrt()
 
     def _pyro_sample(self, site: Any) -> None:
         if site["name"] == "taste":
@@ -49,7 +53,7 @@ class Groups(Messenger):
         with poutine.block(), _Given(lambda _: grid.new_zeros(size)) as given:
             is_plain = sample_taste(size) is given.value and _is_standard_normal(given.prior)
         if is_plain and torch.equal(link(grid), ndtr(grid)):
-            width = (1 + self.spread**2 * loadings.square().sum(1)).sqrt()
+            width = (1 + loadings.square() @ self.spread.square()).sqrt()
             return width * _solve(shares, self.centres @ loadings.T / width, self.shares, ndtr)
         group = torch.arange(len(self.shares)).repeat_interleave(_PEOPLE_A_GROUP)
         with poutine.block(), _Given(lambda prior: self.centres[group] + self.spread * _fixed_draws(prior, len(group))):
@@ -170,4 +174,4 @@ class Grouped(dist.TorchDistribution):
             by_group = value @ centres.T - centres.square().sum(-1) / 2
         else:
             own, by_group = torch.zeros(()), self.within.log_prob(value.unsqueeze(-2) - centres)
-        return own + (by_group + self.groups.shares.log()).logsumexp(-1) - size * spread.log()
+        return own + (by_group + self.groups.shares.log()).logsumexp(-1) - spread.log().sum()

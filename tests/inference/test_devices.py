@@ -83,6 +83,9 @@ def test_a_real_gpu_agrees():
         here, there = (fit(model, relation, restarts=2, device=device) for device in ("cpu", "cuda"))
         assert recovery(there, truth) == 1
         assert there.history[-1] == pytest.approx(here.history[-1], rel=0.01)
+    data = Margins.from_population(census(), 200)
+    here, there = (fit(models.Crosstab(), data, device=device).tables()["count"] for device in ("cpu", "cuda"))
+    assert there.to_numpy() == pytest.approx(here.to_numpy(), abs=40)
     for model in (models.CopulaCooccurrence(), models.DirichletCooccurrence()):
         here, there = (fit(model, aggregates(200, 50), device=device).pairs()["both"] for device in ("cpu", "cuda"))
         assert there.to_numpy() == pytest.approx(here.to_numpy(), rel=0.15)

@@ -50,6 +50,12 @@ class RecordsFit(Fit):
     def _program_of(cls, model: Any, data: Any) -> Callable[[], Any]:
         return lambda: model.model(data)
 
+    def _sealed(self) -> Self:
+        if self.method == "nuts" and self.converged and not self._mixing().ok:  # its chains have a set length
+            for run in self.runs:
+                run.converged = False
+        return super()._sealed()
+
     @cached_property
     def _made_up(self) -> Any:
         """The data with a few fixed records in place of the real ones."""

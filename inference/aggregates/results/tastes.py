@@ -156,7 +156,9 @@ class TasteFit(RecordsFit):
         if self.method != "hmc":
             return super()._mixing()
         counts, count = torch.as_tensor(self._main_counts()), len(self.posteriors)
-        return chains.mixing(counts[: len(counts) // count * count].unflatten(0, (-1, count)).transpose(0, 1))
+        return chains.mixing(
+            counts[: len(counts) // count * count].unflatten(0, (-1, count)).transpose(0, 1), self.converged
+        )
 
     def _findings(self) -> list[Finding]:
         if self.method in SAMPLERS:

@@ -16,6 +16,7 @@ from cobayes.models import IRM, CopulaCooccurrence, Crosstab, DirichletCooccurre
 from cobayes.models.core.isolation import isolated
 from cobayes.models.core.tracing import find_coordinates
 
+pytestmark = pytest.mark.filterwarnings("ignore:In the export")
 ONLY_GENERAL = {"strength_prior": 0.0, "dispersion_prior": 2.0, "groups": 1, "factors": 1}
 
 
