@@ -61,12 +61,12 @@ class CopulaCooccurrence(ItemModel):
         shares, (features, popularity, places) = view(data).shares, traits_of(data)
         rank, variance = torch.arange(self.factors), shares * (1 - shares) + 1e-12
         # One scale for all dependence. It is smaller among rare items, where the same loadings mean far larger lifts.
-        scale = (4 * variance.mean()) ** 0.75 * pyro.sample("scale", dist.InverseGamma(tensor(2.0), 1.3))
+        scale = (4 * variance.mean()) ** 0.75 * pyro.sample("scale", dist.InverseGamma(tensor(2.0), 1.2))
 
         # Free tastes, ever weaker. A loading is what the item's traits predict, plus a part of its own.
         strength = number_or_site("strength", self.strength_prior)
         sizes = scale * strength * spread_around_1("taste_sizes", 0.7, self.factors) / (rank + 1).sqrt()
-        traits = torch.cat([0.7 * popularity, features / 8], 1)
+        traits = torch.cat([0.7 * popularity, features / 3], 1)
         predicted = traits @ standard_normals("trait_weights", traits.shape[1], self.factors)
         own = heavy_tailed(standard_normals("own_loadings", len(shares), self.factors), 0.5)
         free = sizes * (predicted + spread_around_1("own_share", 0.25) * own)

@@ -16,6 +16,10 @@ _HELD = 0.25
 """Scales are held for this part of the warm-up. They would shrink to fit a random start, and be slow to recover."""
 _LENIENT = 0.9
 """For this part of the warm-up a chain only has to travel, and is let off some of its error."""
+_WINDOWS = (0.5, _LENIENT)
+"""When the steps are renewed. Steps that followed a chain all the time would draw it to where gradients are large."""
+_SCALES_STEP = 0.6
+"""Scales multiply one another, so together they are stiffer than each one's gradient shows."""
 _PERSISTENCE = 0.9
 """The part of its momentum that a chain carries into the next trajectory (Horowitz, 1991)."""
 _DIVERGENT = 1000.0
@@ -44,12 +48,13 @@ class Chains:
         if not self._logs.isfinite().all():
             raise DivergenceError
         self._squares, self.step_size = self._slopes.square(), torch.full((len(points), 1), 0.1)
+        self._latest = self._squares
         self.draws: list[Draw] = []
 
     @property
     def scales(self) -> Tensor:
         """Of each chain's coordinates."""
-        return self._squares.clamp(min=1).rsqrt()
+        return self._squares.clamp(min=1).rsqrt() * torch.where(self._is_scale, _SCALES_STEP, 1.0)
 
     def _leaps(self, momenta: Tensor, steps: Tensor, count: int) -> tuple[Tensor, Tensor, Tensor, Tensor]:
         points, slopes = self.points, self._slopes
@@ -80,7 +85,9 @@ class Chains:
         self.draws.append(Draw(self.points, stats | {"diverging": error > _DIVERGENT}))
 
         if is_lenient:
-            self._squares = self._squares.lerp(self._slopes.square(), 0.4 if is_held else 0.15)
+            self._latest = self._latest.lerp(self._slopes.square(), 0.4 if is_held else 0.15)
+            is_due = is_held or any(progress < end <= progress + 1 / self._warm_up for end in _WINDOWS)
+            self._squares = self._latest.where(self._is_scale | is_due, self._squares)
         # The step size goes on adapting, ever more gently, or a chain that enters a narrow part would stay stuck.
         change = 1.5 / (1 + self._turn / 8) * (chance - (0.85 if is_lenient else 0.75))
         self._turn += 1
