@@ -76,7 +76,9 @@ def rebuild(relation: Relation, frame: pd.DataFrame, unknown: Sequence[pd.DataFr
     """A relation like this one, with all its labels, but with other entries and further unknown cells."""
     hidden = pd.concat([relation.cell_frame(relation.unknown), *unknown])
     options = {"shared": relation.shared, "self_links": relation.self_links, "absences": relation.absences}
-    return Relation.from_frame(frame, relation.axes, relation.value_names, hidden, labels=relation.labels, **options)  # type: ignore[arg-type]
+    return Relation.from_frame(
+        frame, relation.axes, relation.value_names, hidden, labels=relation.labels, total_rows=False, **options
+    )  # type: ignore[arg-type]
 
 
 def hide_entries(relation: Relation, share: float = 0.2, seed: int = 0) -> tuple[Relation, pd.DataFrame]:

@@ -30,6 +30,14 @@ Header = Annotated[
 ]
 Sheet = Annotated[str | None, typer.Option(help="The sheet, in a workbook that has several.")]
 Unit = Annotated[str | None, typer.Option(help="What bare counts are: count, share or percent.")]
+TotalRows = Annotated[
+    bool | None,
+    typer.Option(
+        "--total-rows/--no-total-rows",
+        help="Whether a label such as Total or All is the table's own total. By default the numbers decide.",
+        show_default=False,
+    ),
+]
 IncludeData = Annotated[bool, typer.Option("--include-data", help="Keep the records in fit.nc.")]
 Weights = Annotated[str | None, typer.Option(help="The records' column of survey weights.", metavar="COLUMN")]
 
@@ -88,6 +96,10 @@ def cooccur(
     encoding: Encoding = None,
     header: Header = None,
     sheet: Sheet = None,
+    total_rows: TotalRows = None,
+    person: Annotated[str | None, typer.Option(help="In long records, the column that names the person.")] = None,
+    presence: Annotated[str | None, typer.Option(help="In long records, a column of yes and no.")] = None,
+    blanks: Annotated[str | None, typer.Option(help="What a blank in wide records says: unknown or no.")] = None,
 ) -> None:
     """Estimate how many people have both items, for each pair. Writes pairs.csv."""
     _run("cooccur", context)
@@ -119,6 +131,7 @@ def crosstab(
     encoding: Encoding = None,
     header: Header = None,
     sheet: Sheet = None,
+    total_rows: TotalRows = None,
 ) -> None:
     """Estimate the table of each two categorical variables from their margins. Writes tables.csv."""
     _run("crosstab", context)
@@ -127,7 +140,7 @@ def crosstab(
 @app.command()
 def cocluster(
     context: typer.Context,
-    file: Annotated[Path, typer.Argument(help="The present cells, long or wide.")],
+    file: Annotated[Path, typer.Argument(help="The present cells: long, wide or Matrix Market.")],
     axes: Annotated[str, typer.Option(help="The columns that name a cell.", metavar="A,B[,C]")],
     out: Out,
     values: Annotated[str | None, typer.Option(help="The columns that hold its value.", metavar="V[,W]")] = None,
@@ -153,6 +166,7 @@ def cocluster(
     encoding: Encoding = None,
     header: Header = None,
     sheet: Sheet = None,
+    total_rows: TotalRows = None,
 ) -> None:
     """Cluster every axis of an incomplete matrix or tensor. Writes clusters.csv and blocks.csv.
 

@@ -15,14 +15,17 @@ from cobayes.cli.folder import ResultFolder
 from cobayes.data import FileFormat, InputError, read_aggregates, read_cells, read_margins
 from cobayes.data.core.errors import tails
 from cobayes.data.files.relation_files import read_shard
-from cobayes.data.files.tables import write_csv
+from cobayes.data.files.writing import write_csv
 
 _BLOCK_MODELS = {"corrected": "CorrectedIRM", "continuous": "ContinuousIRM", "binary": "IRM"}
 _PAIR_MODELS = {"copula": "CopulaCooccurrence", "dirichlet": "DirichletCooccurrence"}
+_INPUTS = ("totals", "margins", "file", "records", "features", "validation", "impossible", "unknown")
 
 
 def run(command: str, arguments: dict[str, Any]) -> None:
     """Run a command, with plain messages in place of tracebacks."""
+    if hasattr(sys.stdout, "reconfigure"):  # a label may have letters that the console lacks
+        sys.stdout.reconfigure(errors="backslashreplace")
     logger, handler = (
         logging.getLogger("cobayes"),
         logging.StreamHandler(sys.stderr if command == "predict" else sys.stdout),
@@ -49,6 +52,11 @@ def run(command: str, arguments: dict[str, Any]) -> None:
 
 def _form(args: Any) -> FileFormat:
     return FileFormat(args.separator, args.decimal, args.encoding, args.header, args.sheet)
+
+
+def _folder(args: Any, *names: str) -> ResultFolder:
+    given = [getattr(args, name, None) for name in _INPUTS]
+    return ResultFolder(args.out, args.force, names, filter(None, [*given, *(getattr(args, "joint", None) or [])]))
 
 
 def _names(text: str | None) -> list[str]:
@@ -78,7 +86,7 @@ def demo(args: Any) -> None:
     from cobayes.analysis import demo as jobs
     from cobayes.cli import outputs
 
-    with ResultFolder(args.out, args.force) as folder:
+    with _folder(args, "cooccurrence/fit.nc", "coclustering/fit.nc") as folder:
         pairs, report = jobs.cooccurrence(**_fit_options(args))
         typer.echo(report + "\n")
         outputs.write_pairs(pairs, folder.staging / "cooccurrence")
@@ -89,8 +97,9 @@ def demo(args: Any) -> None:
 
 def cooccur(args: Any) -> None:
     """Pairs from totals."""
-    with ResultFolder(args.out, args.force) as folder:
-        given = {name: getattr(args, name) for name in ("records", "features", "validation", "weights", "unit")}
+    with _folder(args, "pairs.csv", "fit.nc", "lift.png", "pairs.png") as folder:
+        names = ("records", "features", "validation", "weights", "unit", "person", "presence", "blanks", "total_rows")
+        given = {name: getattr(args, name) for name in names}
         data = read_aggregates(args.totals, args.population, layout=args.records_layout, form=_form(args), **given)
         from cobayes.cli import outputs
         from cobayes.inference.aggregates.results.pairs import require_room_for_pairs
@@ -105,8 +114,8 @@ def cooccur(args: Any) -> None:
 
 def crosstab(args: Any) -> None:
     """Two-way tables from margins."""
-    with ResultFolder(args.out, args.force) as folder:
-        names = ("records", "joint", "impossible", "features", "population", "rescale", "weights", "unit")
+    with _folder(args, "tables.csv", "fit.nc", "tables.png") as folder:
+        names = ("records", "joint", "impossible", "features", "population", "rescale", "weights", "unit", "total_rows")
         data = read_margins(args.margins, form=_form(args), **{name: getattr(args, name) for name in names})
         from cobayes.cli import outputs
 
@@ -122,8 +131,8 @@ def cocluster(args: Any) -> None:
 
             stack.enter_context(launch.ending_cleanly())
             stack.enter_context(sharding.joining_job())
-        folder = stack.enter_context(ResultFolder(args.out, args.force)) if rank == 0 else None
-        given = {name: getattr(args, name) for name in ("layout", "presence", "absences", "duplicates")}
+        folder = stack.enter_context(_folder(args, "clusters.csv", "blocks.csv", "fit.nc")) if rank == 0 else None
+        given = {name: getattr(args, name) for name in ("layout", "presence", "absences", "duplicates", "total_rows")}
         source = args.file, _names(args.axes), _names(args.values), args.unknown
         data, rows = read_shard(*source, (rank, count), shared=_names(args.shared), form=_form(args), **given)
         if count > 1:
@@ -142,7 +151,7 @@ def reproduce(args: Any) -> None:
     """A paper's experiments."""
     from cobayes.analysis.papers import Trials, cooccurrence, irm
 
-    with ResultFolder(args.out, args.force) as folder:
+    with _folder(args, "report.md") as folder:
         trials = Trials(folder.path / ".finished-trials.jsonl", args.jobs)
         report = {"cooccurrence": cooccurrence, "irm": irm}[args.paper].reproduce(
             trials, args.quick, args.repetitions, args.seed

@@ -6,7 +6,7 @@ import pandas as pd
 
 from cobayes import analysis
 from cobayes.analysis.drawing import save_plot
-from cobayes.data.files.tables import write_csv
+from cobayes.data.files.writing import write_csv
 from cobayes.inference import BlockFit, CrosstabFit, PairFit
 from cobayes.inference.blocks.results.outline import Outline
 

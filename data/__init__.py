@@ -5,9 +5,9 @@ from cobayes.data.core.errors import InputError, InputWarning
 from cobayes.data.core.moved import forward_moved_modules
 from cobayes.data.datasets import load_flights, load_movielens, load_sushi
 from cobayes.data.files.aggregate_files import read_aggregates
+from cobayes.data.files.grid import FileFormat
 from cobayes.data.files.margin_files import read_margins
 from cobayes.data.files.relation_files import read_cells, read_relation
-from cobayes.data.files.sheets import FileFormat
 from cobayes.data.margins import Margins
 from cobayes.data.relation import Relation
 

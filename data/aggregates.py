@@ -1,7 +1,6 @@
 """Per-item totals of a population, with a few of its records and features of the items."""
 
 import numbers as number_types
-import warnings
 from collections.abc import Mapping
 from functools import cached_property
 from typing import Any, Self
@@ -9,22 +8,27 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from cobayes.data.core.errors import InputError, InputWarning, listing, with_near_matches
+from cobayes.data.core.answers import answer_table
+from cobayes.data.core.errors import InputError
 from cobayes.data.core.features import align_features, encode_features
-from cobayes.data.core.labels import canonical, distinct, locate
-from cobayes.data.core.parsing import answers, people
-from cobayes.data.core.records import WithRecords, in_canonical_order
+from cobayes.data.core.frames import as_frame, is_index
+from cobayes.data.core.labels import canonical, distinct, fold, order_of
+from cobayes.data.core.parsing import people, to_number
+from cobayes.data.core.records import WithRecords, aligned_weights, in_canonical_order, split_weights
+from cobayes.data.core.totals import are_totals, is_plainly_named, set_aside
 
 
 class Aggregates(WithRecords):
     """What is known about who has which items.
 
-    Items are kept in natural order of their labels, so the order of the input changes nothing.
+    Items are kept in natural order of their labels, so the order of the input changes nothing. Any table may be
+    from pandas, polars or Arrow.
 
     Parameters
     ----------
     totals : pandas.Series
-        How many people have each item, indexed by item. ``"30%"`` is a share of the population.
+        How many people have each item, indexed by item; or a table with the columns ``item`` and ``count``. ``"30%"``
+        is a share of the population.
     population : int
         How many people there are.
     records : pandas.DataFrame, optional
@@ -33,10 +37,14 @@ class Aggregates(WithRecords):
         Numeric or categorical columns, indexed by item. Blanks are allowed.
     validation : pandas.DataFrame, optional
         Further records, for early stopping.
-    weights : pandas.Series or array, optional
-        A survey weight for each record. Unweighted records count as members of the population.
+    weights : pandas.Series or array or str, optional
+        A survey weight for each record, or the records' column of them. Unweighted records count as members of the population.
     unit : {"count", "share", "percent"}, optional
         What bare numbers in ``totals`` are.
+    blanks : {"unknown", "no"}, optional
+        What a blank in the records says. By default it is unknown, except in tick boxes, where no cell is a no.
+    total_rows : bool, optional
+        Whether a label such as "Total" or "All" is the table's own total. By default the numbers decide.
 
     Examples
     --------
@@ -54,12 +62,15 @@ class Aggregates(WithRecords):
         validation: pd.DataFrame | None = None,
         weights: Any = None,
         unit: str | None = None,
+        blanks: str | None = None,
+        total_rows: bool | None = None,
     ) -> None:
         self.population = check_population(population)
-        self.totals = _check_totals(totals, self.population, unit)
+        self.totals = _check_totals(totals, self.population, unit, total_rows)
         self.features = None if features is None else align_features(features, self.items)
-        self.records, self.weights = in_canonical_order(self._check_records(records, "records"), weights)
-        self.validation, _ = in_canonical_order(self._check_records(validation, "validation"), None)
+        records, weights = split_weights(as_frame(records), weights)
+        self.records, self.weights = self._check_records(records, weights, "records", blanks, total_rows)
+        self.validation, _ = self._check_records(as_frame(validation), None, "validation", blanks, total_rows)
 
     @classmethod
     def from_population(
@@ -72,13 +83,14 @@ class Aggregates(WithRecords):
         seed: int = 0,
     ) -> Self:
         """Reduce complete 0/1 data to its totals and a random sample, to try a method where the truth is known."""
+        everyone = as_frame(everyone)
         if records + validation > len(everyone):
             raise InputError(f"Cannot draw {records + validation} records from {len(everyone)} people.")
         if everyone.isna().any(axis=None):
             raise InputError("Complete data cannot have blanks. Drop the rows that have one.")
         chosen = np.random.default_rng(seed).choice(len(everyone), records + validation, replace=False)
         sample, held_out = everyone.iloc[chosen[:records]], everyone.iloc[chosen[records:]]
-        return cls(everyone.sum(), len(everyone), sample, features, validation=held_out)
+        return cls(everyone.sum(), len(everyone), sample, features, validation=held_out, total_rows=False)
 
     @property
     def items(self) -> pd.Index:
@@ -102,23 +114,15 @@ class Aggregates(WithRecords):
             f"{len(self.records):,} records, {features} features)"
         )
 
-    def _check_records(self, records: pd.DataFrame | None, what: str) -> pd.DataFrame:
-        if records is None:
-            return pd.DataFrame(np.zeros((0, len(self.items))), columns=self.items)
+    def _check_records(
+        self, records: Any, weights: Any, what: str, blanks: str | None, total_rows: bool | None
+    ) -> tuple[pd.DataFrame, pd.Series | None]:
+        records = pd.DataFrame(np.zeros((0, len(self.items))), columns=self.items) if records is None else records
         if not isinstance(records, pd.DataFrame):
             raise InputError(f"{what} must be a DataFrame with a column an item, not {type(records).__name__}.")
-        columns = distinct(records.columns, f"The columns of {what}")
-        found = locate(self.items, columns)
-        unasked = self.items[np.setdiff1d(np.arange(len(self.items)), found)]
-        if (found < 0).any():
-            raise InputError(
-                f"{what} has items with no total: {with_near_matches(columns[found < 0], self.items)}. "
-                "Correct their labels, give them totals, or drop them."
-            )
-        if len(unasked):
-            warnings.warn(f"{what} has no column for {listing(unasked)}: taken as blank.", InputWarning, stacklevel=3)
-        values = np.full((len(records), len(self.items)), np.nan)
-        values[:, found] = _answer_matrix(records, what)
+        weights = aligned_weights(records, weights)
+        records, kept = answer_table(records, self.items, what, blanks, total_rows)
+        values = records.to_numpy()
         if len(records) > self.population:
             raise InputError(f"{what} has {len(records):,} people, more than the population of {self.population:,.0f}.")
         totals = self.totals.to_numpy()
@@ -130,18 +134,7 @@ class Aggregates(WithRecords):
                     f"{seen[at]} people in {what} {verb} item {str(self.items[at])!r}, but by its total only "
                     f"{room[at]:,.10g} in the whole population do. Check that both describe the same people."
                 )
-        return pd.DataFrame(values, index=records.index, columns=self.items)
-
-
-def _answer_matrix(records: pd.DataFrame, what: str) -> np.ndarray:
-    width = records.shape[1]
-    numeric = all(pd.api.types.is_numeric_dtype(dtype) for dtype in records.dtypes)
-    flat = records.to_numpy(dtype=float if numeric else object, na_value=np.nan).ravel()
-
-    def place(at: int) -> str:
-        return f"{what}, row {str(records.index[at // width])!r}, item {str(records.columns[at % width])!r}"
-
-    return answers(pd.Series(flat), place).reshape(records.shape)
+        return in_canonical_order(records, None if weights is None else weights[kept])
 
 
 def check_population(population: Any) -> float:
@@ -152,20 +145,49 @@ def check_population(population: Any) -> float:
     return float(population)
 
 
-def _check_totals(totals: Any, population: float, unit: str | None) -> pd.Series:
-    if isinstance(totals, Mapping):
-        totals = pd.Series(totals)
+def _as_series(totals: Any) -> pd.Series:
+    totals = pd.Series(totals) if isinstance(totals, Mapping) else as_frame(totals)
+    if isinstance(totals, pd.DataFrame):
+        names = {fold(name): name for name in totals.columns if not is_index(name) or totals.shape[1] < 3}
+        used = [names["item"], names["count"]] if {"item", "count"} <= set(names) else list(names.values())
+        if len(used) in (1, 2):
+            totals = totals.set_index(used[0])[used[1]] if len(used) == 2 else totals[used[0]]
     if not isinstance(totals, pd.Series):
-        raise InputError(f"totals must be a Series of counts indexed by item, not {type(totals).__name__}.")
+        raise InputError(
+            "totals must be a Series of counts indexed by item, or have the columns item and count; this is a "
+            f"{type(totals).__name__}."
+        )
+    return totals
+
+
+def _without_total(totals: pd.Series, population: float, unit: str | None, total_rows: bool | None) -> pd.Series:
+    """A total is the sum of the items' counts, the population, or has no count."""
+    named = are_totals(totals.index, total_rows)
+    if named.any():
+        counts = np.array([to_number(cell) for cell in totals], dtype=float)
+        whole = {None: [population, 1], "share": [1], "percent": [100, 1]}.get(unit, [population])
+        others = counts[~named]
+        for at in np.flatnonzero(named):
+            is_total = np.isclose(counts[at], others.sum(), rtol=0.02) or np.isnan(counts[at])
+            is_largest = counts[at] >= others.max(initial=0)
+            is_open = is_largest and is_plainly_named(totals.index[at])
+            verdict = is_total or (is_largest and counts[at] in whole) or (None if is_open else False)
+            named[at] = set_aside(f"The item {totals.index[at]!r}", verdict if len(others) > 1 else False, total_rows)
+    return totals[~named]
+
+
+def _check_totals(totals: Any, population: float, unit: str | None, total_rows: bool | None) -> pd.Series:
+    totals = _without_total(_as_series(totals), population, unit, total_rows)
     given = distinct(totals.index, "totals")
     if len(given) < 2:
         raise InputError(f"totals has {len(given)} item(s); co-occurrence needs at least two.")
-    counts = people(totals, lambda at: f"Total of item {str(given[at])!r}", population, unit)
+    counts, are_shares = people(totals, lambda at: f"Total of item {str(given[at])!r}", population, unit)
+    counts = np.round(counts) if are_shares else counts
     if (counts > population).any():
         at = int(np.argmax(counts > population))
         raise InputError(
             f"Total of item {str(given[at])!r}: {counts[at]:,.10g} is above the population of {population:,.0f}. "
             "A total counts people, not purchases."
         )
-    items = canonical(given, "totals")
+    items = canonical(given, "totals", order_of(totals.index))
     return pd.Series(counts[given.get_indexer(items)], index=items, name="count")

@@ -1,6 +1,8 @@
 """Real data to try the models on: bundled flights, and MovieLens and sushi from their owners."""
 
 import os
+import shutil
+import tempfile
 from dataclasses import dataclass
 from importlib import resources
 from pathlib import Path
@@ -35,7 +37,7 @@ _SOURCES = {
         _GROUPLENS,
     ),
     "sushi3-2016": _Source(
-        "http://www.kamishima.net/asset/sushi3-2016.zip",
+        "https://www.kamishima.net/asset/sushi3-2016.zip",
         None,
         "sushi3a.5000.10.order",
         "Kamishima (2003). Research use only, with credit; no redistribution.",
@@ -202,8 +204,12 @@ def _locate(name: str, folder: str | Path | None, download: bool) -> Path:
         raise InputError(f"{name} was not found{f' in {folder}' if folder else ''}. {way_out}")
     pooch.get_logger().warning("Fetching %s. Terms: %s", name, source.terms)
     try:
-        unzip = pooch.Unzip(extract_dir=".")
-        pooch.retrieve(source.url, source.checksum, f"{name}.zip", cache, processor=unzip)
+        cache.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=cache) as spare:  # only a whole, unpacked data set enters the cache
+            pooch.retrieve(source.url, source.checksum, "download.zip", spare, pooch.Unzip(extract_dir="unpacked"))
+            (marker,) = Path(spare, "unpacked").rglob(source.marker)
+            shutil.rmtree(cache / name, ignore_errors=True)
+            marker.parent.replace(cache / name)
     except Exception as error:  # pooch passes on the errors of requests, zipfile and its own checksum
         raise InputError(f"{name} could not be downloaded ({error}). {way_out}") from error
-    return _locate(name, cache, download=False)
+    return cache / name

@@ -1,6 +1,5 @@
 """The margins of a table of categorical variables, with a few of its records."""
 
-import warnings
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Any, Self
@@ -10,17 +9,32 @@ import pandas as pd
 
 from cobayes.data.aggregates import check_population
 from cobayes.data.core import constraints
-from cobayes.data.core.errors import InputError, InputWarning, listing, with_near_matches
+from cobayes.data.core.errors import InputError, listing, warn, with_near_matches
 from cobayes.data.core.features import align_features, encode_features
-from cobayes.data.core.labels import as_index, as_text, canonical, distinct, locate, require_columns, require_known
-from cobayes.data.core.parsing import people
-from cobayes.data.core.records import WithRecords, in_canonical_order
+from cobayes.data.core.frames import as_frame, is_index, is_person
+from cobayes.data.core.labels import (
+    as_index,
+    as_text,
+    canonical,
+    distinct,
+    locate,
+    order_of,
+    require_columns,
+    require_known,
+)
+from cobayes.data.core.levels import in_order, without_totals
+from cobayes.data.core.parsing import is_blank, people, whole_people
+from cobayes.data.core.records import WithRecords, aligned_weights, in_canonical_order, is_weight, split_weights
+from cobayes.data.core.totals import are_totals
 
 _RESERVED = ("count", "count_low", "count_high")
 
 
 class Margins(WithRecords):
-    """What is known about a population's table. Variables and levels are kept in natural order of their labels.
+    """What is known about a population's table. Any table may be from pandas, polars or Arrow.
+
+    Variables and levels are kept in natural order of their labels, but ordered categories, and usual scales such as
+    low, medium and high, keep their own.
 
     Parameters
     ----------
@@ -34,13 +48,15 @@ class Margins(WithRecords):
         Combinations that cannot occur: a row each and a column a variable, blank for any level.
     features : pandas.DataFrame, optional
         Columns ``variable`` and ``level``, then features of that level.
-    weights : pandas.Series or array, optional
-        A survey weight for each record.
+    weights : pandas.Series or array or str, optional
+        A survey weight for each record, or the records' column of them.
     population : int, optional
         Needed if the counts are shares.
     unit : {"count", "share", "percent"}, optional
     rescale : bool
         Scale margins whose totals disagree to ``population``, or else to their mean total.
+    total_rows : bool, optional
+        Whether a level such as "Total" or "All" is its variable's total. By default the numbers decide.
 
     Examples
     --------
@@ -61,32 +77,41 @@ class Margins(WithRecords):
         population: float | None = None,
         unit: str | None = None,
         rescale: bool = False,
+        total_rows: bool | None = None,
     ) -> None:
+        counts, (records, weights) = as_frame(counts), split_weights(as_frame(records), weights)
         require_columns(counts, ["variable", "level", "count"], "counts")
         population = None if population is None else check_population(population)
+        counts = without_totals(counts, population, unit, total_rows)
         self.levels: dict[Any, pd.Index] = {}
         self.known: dict[tuple[int, ...], np.ndarray] = {}
         for at, variable in enumerate(canonical(counts["variable"], "The variables")):
             rows = counts[counts["variable"] == variable]
             given = distinct(rows["level"], f"Variable {variable!r}")
-            self.levels[variable] = canonical(given, f"Variable {variable!r}")
-            found = people(rows["count"], lambda row: f"Level {str(given[row])!r} of {variable!r}", population, unit)
-            self.known[(at,)] = found[given.get_indexer(self.levels[variable])]
+            order = order_of(records.get(variable)) if isinstance(records, pd.DataFrame) else None
+            self.levels[variable] = in_order(rows["level"], f"Variable {variable!r}", order)
+            found, are_shares = people(
+                rows["count"], lambda row: f"Level {str(given[row])!r} of {variable!r}", population, unit
+            )
+            found = found[given.get_indexer(self.levels[variable])]
+            self.known[(at,)] = whole_people(found) if are_shares else found
         if len(self.levels) < 2 or set(self.levels) & set(_RESERVED):
             raise InputError(
                 f"counts needs at least two variables, none called {listing(_RESERVED)}; it has {listing(self.levels)}."
             )
         self.population = self._common_total(population, rescale)
-        for table in [joint] if isinstance(joint, pd.DataFrame) else joint or []:
-            self._add_joint(table, population, unit, rescale)
-        self.impossible = self._patterns(impossible)
-        self.features = None if features is None else self._align(features)
-        self.records, self.weights = in_canonical_order(self._code(records), weights)
+        for table in [] if joint is None else joint if isinstance(joint, Sequence) else [joint]:
+            self._add_joint(as_frame(table), population, unit, rescale)
+        self.impossible = self._patterns(as_frame(impossible))
+        self.features = None if features is None else self._align(as_frame(features))
+        coded = self._code(records)
+        self.records, self.weights = in_canonical_order(coded, aligned_weights(coded, weights))
         self._check_records()
 
     @classmethod
     def from_population(cls, everyone: pd.DataFrame, records: int, *, seed: int = 0, **options: Any) -> Self:
         """Reduce complete data to its margins and a random sample, to try a method where the truth is known."""
+        everyone, options = as_frame(everyone), {"total_rows": False} | options
         counts = everyone.astype(object).melt(var_name="variable", value_name="level").value_counts().reset_index()
         return cls(
             counts, everyone.iloc[np.random.default_rng(seed).choice(len(everyone), records, replace=False)], **options
@@ -164,7 +189,7 @@ class Margins(WithRecords):
                     f"The margins disagree: {found}{wanted}. Correct them, or pass rescale=True (--rescale)."
                 )
             common = max(1.0, float(round(common)))
-            warnings.warn(f"The margins were rescaled to {common:,.0f} people: {found}.", InputWarning, stacklevel=3)
+            warn(f"The margins were rescaled to {common:,.0f} people: {found}.")
         self.known = {
             axes: table if table.sum() == common else table * common / table.sum() for axes, table in self.known.items()
         }
@@ -172,20 +197,29 @@ class Margins(WithRecords):
 
     def _add_joint(self, table: pd.DataFrame, population: float | None, unit: str | None, rescale: bool) -> None:
         require_columns(table, ["count"], "A joint table")
-        axes = tuple(sorted(self.axes_of([name for name in table if name != "count"])))
+        axes = tuple(sorted(self.axes_of([name for name in table if name != "count" and not is_index(name)])))
         names = self.variables[list(axes)]
+        is_total = np.any([are_totals(table[name]) & (locate(self.levels[name], table[name]) < 0) for name in names], 0)
+        if is_total.any():
+            warn(f"The joint table of {listing(names)} has {is_total.sum()} row(s) of totals, which were set aside.")
+            table = table[~is_total]
         if len(axes) < 2 or axes in self.known or table.duplicated(list(names)).any():
             raise InputError(
                 f"The joint table of {listing(names)} must be over two variables, and list each cell once."
             )
         cells = tuple(require_known(self.levels[name], table[name], f"level of {name!r}") for name in names)
         counts = np.zeros([self.shape[axis] for axis in axes])
-        counts[cells] = people(
+        counts[cells], are_shares = people(
             table["count"], lambda row: self.describe(axes, [at[row] for at in cells]), population, unit
         )
+        margins = [self.known[(axis,)] for axis in axes]
+        if are_shares and _gap(np.round(counts), margins) > 0 and _gap(counts, margins) < 1:
+            counts = constraints.rake(counts, margins)  # only our own rounding of the margins is in the way
+        elif are_shares:
+            counts = np.round(counts)
         if rescale and abs(counts.sum() - self.population) > 1e-9 * self.population and counts.any():
-            warnings.warn(f"The joint table of {listing(names)} was raked to the margins.", InputWarning, stacklevel=3)
-            counts = constraints.rake(counts, [self.known[(axis,)] for axis in axes])
+            warn(f"The joint table of {listing(names)} was raked to the margins.")
+            counts = constraints.rake(counts, margins)
         for at, axis in enumerate(axes):
             implied = counts.sum(axis=tuple(other for other in range(len(axes)) if other != at))
             wrong = np.flatnonzero(~np.isclose(implied, self.known[(axis,)], rtol=1e-8, atol=1e-8))
@@ -210,19 +244,25 @@ class Margins(WithRecords):
     def _code(self, records: pd.DataFrame | None, what: str = "records") -> pd.DataFrame:
         records = pd.DataFrame(columns=self.variables) if records is None else records
         require_columns(records, [], what)
+        records = records.loc[:, [name in self.levels or not is_index(name) for name in records.columns]]
         found = locate(self.variables, distinct(records.columns, f"The columns of {what}"))
-        if (found < 0).any():
+        others, missing = records.columns[found < 0], self.variables.delete(found[found >= 0])
+        unexplained = [name for name in others if is_weight(name) or (len(missing) and not is_person(name))]
+        if unexplained or (len(others) and what != "records"):
             raise InputError(
-                f"{what} has columns with no margin: {with_near_matches(records.columns[found < 0], self.variables)}. "
-                "Correct their names or drop them."
+                f"{what} has columns with no margin: {with_near_matches(unexplained or others, self.variables)}. "
+                "Correct their names or drop them; survey weights are named with weights= (--weights)."
             )
-        if what == "records" and len(found) < len(self.levels):
-            message = f"records has no column for {listing(self.variables.delete(found))}: taken as blank."
-            warnings.warn(message, InputWarning, stacklevel=3)
+        if len(others):
+            warn(f"records has columns with no margin, which were left out: {listing(others)}.")
+        if what == "records" and len(missing):
+            warn(f"records has no column for {listing(missing)}: taken as blank.")
+        records, found = records.loc[:, found >= 0], found[found >= 0]
         codes = np.full((len(records), len(self.levels)), np.nan)
         for at, axis in enumerate(found):
             name, column = self.variables[axis], records.iloc[:, at]
-            filled = column.notna().to_numpy() & ((column.astype(object) != "").to_numpy() | ("" in self.levels[name]))
+            blanks = [each for each in column.dropna().unique() if is_blank(each) and each not in self.levels[name]]
+            filled = (column.notna() & ~column.isin(blanks)).to_numpy()
             codes[filled, axis] = require_known(self.levels[name], column[filled], f"level of {name!r} in {what}")
         return pd.DataFrame(codes, index=records.index, columns=self.variables)
 
@@ -230,9 +270,7 @@ class Margins(WithRecords):
         if isinstance(features, pd.DataFrame) and features.index.nlevels == 2:
             features = features.rename_axis(["variable", "level"]).reset_index()
         require_columns(features, ["variable", "level"], "features")
-        keys = [
-            f"{name}: {as_text(level)}" for name, level in zip(features["variable"], features["level"], strict=True)
-        ]
+        keys = [f"{name}: {as_text(level)}" for name, level in features[["variable", "level"]].to_numpy()]
         labels = as_index(f"{name}: {as_text(level)}" for name, level in self.counts.index)
         require_known(labels, keys, "level in features")
         return align_features(
@@ -256,3 +294,9 @@ class Margins(WithRecords):
                     f"{seen[cell]:.0f} records have {self.describe(key, cell)}, but only {table[cell]:,.10g} people do."
                 )
         constraints.groups(self, self.members)
+
+
+def _gap(table: np.ndarray, margins: Sequence[np.ndarray]) -> float:
+    """By how many people, at most, a table misses its margins."""
+    sums = (np.moveaxis(table, at, 0).reshape(len(margin), -1).sum(axis=1) for at, margin in enumerate(margins))
+    return max(abs(found - margin).max() for found, margin in zip(sums, margins, strict=True))

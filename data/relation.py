@@ -11,9 +11,11 @@ import pandas as pd
 
 from cobayes.data.core import arrays, entries
 from cobayes.data.core.errors import InputError, require_choice
+from cobayes.data.core.frames import as_frame
 from cobayes.data.core.keys import cell_codes, cell_keys, contains
 from cobayes.data.core.labels import as_list, require_columns
 from cobayes.data.core.parsing import numbers
+from cobayes.data.core.totals import are_totals, summary_rows, total_cells
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -24,7 +26,7 @@ class Relation:
     ----------
     axes, value_names : tuple of str
     labels : dict of pandas.Index
-        Each axis's labels, in natural order.
+        Each axis's labels, in natural order, or in that of ordered categories.
     codes : numpy.ndarray
         Positions of the present cells, shape (axes, entries), sorted.
     values : numpy.ndarray
@@ -57,8 +59,9 @@ class Relation:
         absences: bool = True,
         duplicates: str = "error",
         labels: Mapping[str, Iterable[Any]] | None = None,
+        total_rows: bool | None = None,
     ) -> Self:
-        """Read a long DataFrame with a row for each present cell.
+        """Read a long pandas, polars or Arrow table with a row for each present cell.
 
         Parameters
         ----------
@@ -79,6 +82,8 @@ class Relation:
             What to do with a cell that is listed twice.
         labels : dict, optional
             Further labels of an axis, for rows or columns without any entry.
+        total_rows : bool, optional
+            Whether a label such as "Total" or "All" is the table's own total. By default the values decide.
 
         Examples
         --------
@@ -87,11 +92,14 @@ class Relation:
         Relation(2 user x 2 film, 3 present (75%), values: stars)
         """
         axes, names = tuple(as_list(axes)), tuple(as_list(values))
+        frame, unknown = as_frame(frame), as_frame(unknown)
         entries.check_names(axes, names)
         require_choice("duplicates", duplicates, ["error", "mean", "last", "sum"])
         require_columns(frame, axes + names, "The data")
         if unknown is not None:
             require_columns(unknown, axes, "unknown")
+        if any(frame[axis].hasnans for axis in axes):
+            frame = frame[~summary_rows(frame[list(axes)], total_rows)]
         if frame.empty:
             raise InputError("The data has no rows: at least one cell must be present.")
         if not absences and not names:
@@ -99,6 +107,14 @@ class Relation:
         pair = entries.shared_pair(shared, axes)
         frames = [frame] if unknown is None or unknown.empty else [frame, unknown]
         known, coded = entries.encode(frames, axes, pair, labels or {})
+        named = {
+            axis: list(each[are_totals(each, total_rows)]) if each.dtype.kind == "O" else []
+            for axis, each in known.items()
+        }
+        if any(named.values()) and (is_total := total_cells(frame, named, names, total_rows)).any():
+            frame = frames[0] = frame[~is_total]
+            declared = {axis: pd.Index(each)[~are_totals(each)] for axis, each in (labels or {}).items()}
+            known, coded = entries.encode(frames, axes, pair, declared)
         shape = [len(known[axis]) for axis in axes]
         if math.prod(shape) >= 2**63:
             raise InputError(f"A tensor of shape {shape} has more than 9e18 cells. Drop an axis or pool its labels.")
@@ -139,10 +155,12 @@ class Relation:
     ) -> Self:
         """Read a DataFrame with a row and a column for each label; a blank is an absent cell.
 
-        With ``value=None`` the table is binary: 1 is present, 0 absent and a blank unknown. Further options are
-        those of `from_frame`.
+        The rows' labels are its index or, where that only numbers them, a first column of text or the column that is
+        named as the first axis. With ``value=None`` the table is binary: 1 is present, 0 absent and a blank unknown,
+        unless no cell is 0. Further options are those of `from_frame`.
         """
-        return cls.from_frame(**(arrays.from_wide(frame, axes, value) | options))
+        listed = arrays.from_wide(frame, axes, value, options.pop("total_rows", None))
+        return cls.from_frame(**(listed | options))
 
     @classmethod
     def from_array(

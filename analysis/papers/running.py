@@ -12,7 +12,7 @@ from tqdm import tqdm
 
 from cobayes.analysis.drawing import save_plot
 from cobayes.analysis.workers import as_finished
-from cobayes.data.files.tables import write_csv
+from cobayes.data.files.writing import write_csv
 
 
 def _call(function: Callable[..., Any], *arguments: Any) -> Any:

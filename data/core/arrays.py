@@ -1,29 +1,101 @@
 """Wide tables and arrays, restated as the arguments of `Relation.from_frame`."""
 
-from collections.abc import Iterable, Mapping, Sequence
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from cobayes.data.core.errors import InputError
-from cobayes.data.core.labels import as_list, distinct
-from cobayes.data.core.parsing import answers, numbers
+from cobayes.data.core import parsing
+from cobayes.data.core.errors import InputError, listing, warn
+from cobayes.data.core.frames import are_row_numbers, as_frame, is_index, row_name
+from cobayes.data.core.labels import as_list, distinct, fold, order_of
+from cobayes.data.core.totals import are_totals, matrix_totals
+
+Numbers = Callable[[np.ndarray, parsing.Place], np.ndarray]
 
 
-def from_wide(frame: pd.DataFrame, axes: Sequence[str] | None, value: str | None) -> dict[str, Any]:
-    """A DataFrame with a row and a column for each label."""
-    if not isinstance(frame, pd.DataFrame):
+def labels_column(frame: pd.DataFrame, names: Sequence[str]) -> int | None:
+    """Where the rows' labels are, if they are not the index."""
+    folded = [fold(name) for name in frame.columns]
+    is_from_file = frame.index.name == "line"
+    if not len(folded) or not (is_from_file or (frame.index.name is None and frame.index.dtype.kind in "iu")):
+        return None
+    if fold(names[0]) in folded:
+        return folded.index(fold(names[0]))
+    at = int(is_index(folded[0]) and len(folded) > 2 and _is_text(frame.iloc[:, 1]) and frame.iloc[:, 1].is_unique)
+    if at and are_row_numbers(frame.iloc[:, 0]):
+        return 1
+    return (
+        0 if is_from_file or is_index(folded[0]) or folded[0] == fold(names[1]) or _is_text(frame.iloc[:, 0]) else None
+    )
+
+
+def _is_text(cells: Any) -> bool:
+    """Whether a column has words, and no number or answer."""
+    found = (parsing.to_answer(cell) for cell in cells if not parsing.is_blank(cell))
+    return next(found, 0) is None and all(each is None for each in found)
+
+
+def from_wide(
+    frame: Any,
+    axes: Sequence[str] | None,
+    value: str | None,
+    total_rows: bool | None,
+    numbers: Numbers = parsing.numbers,
+) -> dict[str, Any]:
+    """A table with a row and a column for each label."""
+    if not isinstance(frame := as_frame(frame), pd.DataFrame):
         raise InputError(f"Wide data must be a DataFrame, not {type(frame).__name__}.")
-    names = list(axes or [frame.index.name or "row", frame.columns.name or "column"])
+    names, index = list(axes or [frame.index.name or "row", frame.columns.name or "column"]), frame.index
+    if len(names) != 2:
+        raise InputError(f"A wide table has two axes, not {listing(names)}.")
+    rows, order = frame.index, names
+    if (at := labels_column(frame, names)) is not None:
+        rows, corner = pd.Index(frame.iloc[:, at]), frame.columns[at]
+        frame = frame.iloc[:, [each != at and not (each < at and is_index(name)) for each, name in enumerate(frame)]]
+        if fold(corner) == fold(names[1]) and axes:
+            order = names[::-1]
+    elif axes and [frame.index.name, frame.columns.name] == names[::-1]:
+        order = names[::-1]
+    if order != names:
+        warn(f"The table's rows are named {names[1]!r}, so its columns are taken as {names[0]!r}.")
+    is_plain = all(isinstance(dtype, np.dtype) and dtype.kind in "biuf" for dtype in frame.dtypes)
     if len(frame.columns) and all(pd.api.types.is_bool_dtype(dtype) for dtype in frame.dtypes):
         value = None
-    parse = answers if value is None else numbers
-    matrix = np.empty(frame.shape)
-    for at, label in enumerate(frame.columns):
-        matrix[:, at] = parse(frame.iloc[:, at], lambda row: f"Row {frame.index[row]}, column {label!r}")
-    return from_array(matrix, names, value, dict(zip(names, [frame.index, frame.columns], strict=False)))
+    cells, columns = frame.to_numpy(dtype=float if is_plain else object), frame.columns
+    if not is_plain and len(cells):
+        codes, uniques = parsing.distinct_cells(cells.ravel())
+        kinds = np.array([0 if parsing.is_blank(each) else 1 + (parsing.to_answer(each) is None) for each in uniques])
+        kinds = kinds[codes].reshape(cells.shape)
+        is_text = (kinds == 2).any(axis=0) & ~(kinds == 1).any(axis=0)
+        # A column whose one entry is mistyped is no column of notes.
+        is_text[is_text] = [
+            not any(re.fullmatch(r"[\W\d]*\d\S{0,2}|#.*", str(each)) for each in column) for column in cells.T[is_text]
+        ]
+        if is_text.any() and not is_text.all():
+            warn(f"Column {listing(columns[is_text])} holds text, not values, and was left out.")
+            cells, columns = cells[:, ~is_text], columns[~is_text]
+
+    def read(cells: np.ndarray, parse: Numbers) -> np.ndarray:
+        def place(at: int) -> str:
+            return f"{row_name(index, at // cells.shape[1])}, column {str(columns[at % cells.shape[1]])!r}"
+
+        return parse(cells.ravel(), place).reshape(cells.shape)
+
+    cells = cells if value is None else read(cells, numbers)
+    if are_totals([*rows, *columns], total_rows).any():
+        figures = cells if value is not None else np.frompyfunc(parsing.to_answer, 1, 1)(cells).astype(float)
+        down, across = (~each for each in matrix_totals(figures, [rows, columns], total_rows))
+        cells, rows, index, columns = cells[down][:, across], rows[down], index[down], columns[across]
+    try:
+        matrix = read(cells, parsing.answers) if value is None else cells
+    except InputError as error:
+        raise InputError(f"{error} If the cells hold values, name them with value= (--values).") from None
+    labels = dict(zip(order, [rows, columns], strict=True))
+    return from_array(matrix if order == names else matrix.T, names, value, labels) | {"total_rows": False}
 
 
 def from_array(
@@ -38,11 +110,12 @@ def from_array(
         axes = axes or [str(dim) for dim in dims]
         labels = {axis: array[dim].to_numpy() for axis, dim in zip(axes, dims, strict=False)} | dict(labels)
         value = str(array.name) if value == "value" and array.name is not None else value
+    is_boolean = getattr(array, "dtype", None) == np.bool_
     if not sparse.issparse(array):
         array = np.ma.filled(array.astype(float), np.nan) if np.ma.isMaskedArray(array) else np.asarray(array)
     if array.dtype.kind not in "biuf":
         raise InputError(f"The array must hold numbers, not {array.dtype}.")
-    names = [] if array.dtype.kind == "b" else as_list(value)
+    names = [] if is_boolean or array.dtype.kind == "b" else as_list(value)
     shape = array.shape[:-1] if vector else array.shape
     axes = list(axes or (["row", "column"] if len(shape) == 2 else [f"axis{at}" for at in range(len(shape))]))
     if len(axes) != len(shape) or (vector and array.shape[-1] != len(names)):
@@ -50,6 +123,8 @@ def from_array(
     known = {}
     for axis, size in zip(axes, shape, strict=True):
         known[axis] = distinct(labels.get(axis, range(size)), f"The labels of {axis!r}")
+        if (order := order_of(labels.get(axis))) is not None:
+            known[axis] = pd.CategoricalIndex(known[axis], order, ordered=True)
         if len(known[axis]) != size:
             raise InputError(f"Axis {axis!r} has {size} positions but {len(known[axis])} labels.")
 
@@ -60,7 +135,15 @@ def from_array(
         stored = sparse.coo_array(array)
         positions, found = stored.coords, stored.data.astype(float)[:, None]
     else:
-        dense = array.astype(float).reshape(*shape, -1)
+        dense = array.astype(float).reshape(*shape, len(names) if vector else 1)
+        if not names and parsing.are_ticks(dense):
+            warn("Every cell is 1 or blank, as tick boxes are, so a blank is absent. List unknown cells with unknown=.")
+            dense = np.nan_to_num(dense)
+        if len(names) == 1 and (dense == 0).any() and np.isin(dense[~np.isnan(dense)], (0, 1)).all():
+            warn(
+                "The cells are all 0 or 1, and a 0 counts as a present value. If it means absent, pass value=None "
+                "(leave out --values)."
+            )
         positions = np.nonzero(~np.isnan(dense).all(axis=-1) if names else dense[..., 0] != 0)
         found = dense[positions]
     frame = cells(positions)
@@ -71,5 +154,5 @@ def from_array(
             "values": names,
             "labels": known,
         }
-    flags = answers(pd.Series(found[:, 0]), lambda at: f"Cell {tuple(map(str, frame.iloc[at]))}")
+    flags = parsing.answers(found[:, 0], lambda at: f"Cell {tuple(map(str, frame.iloc[at]))}")
     return {"frame": frame[flags == 1], "axes": axes, "unknown": frame[np.isnan(flags)], "labels": known}

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from cobayes.data.core.errors import InputError
-from cobayes.data.core.labels import as_index, as_list, canonical, distinct, locate, require_columns
+from cobayes.data.core.labels import as_index, as_list, canonical, distinct, joined, locate, order_of, require_columns
 
 _RESERVED = ("presence", "new_label", "score", "entries", "chain", "draw")
 
@@ -47,7 +47,10 @@ def encode(
     factored: dict[str, list[tuple[np.ndarray, pd.Index]]] = {axis: [] for axis in axes}
     for axis in axes:
         for frame in frames:
-            codes, uniques = pd.factorize(frame[axis])
+            try:
+                codes, uniques = pd.factorize(frame[axis])
+            except TypeError:
+                raise InputError(f"Column {axis!r} holds lists. Give each label a row of its own.") from None
             if (codes < 0).any():
                 raise InputError(f"Row {frame.index[np.argmax(codes < 0)]} has no {axis!r}. Fill it in or drop it.")
             factored[axis].append((codes.astype(np.int32), as_index(uniques)))
@@ -56,10 +59,12 @@ def encode(
         group = pair if axis in pair else (axis,)
         sources = [uniques for name in group for _, uniques in factored[name]]
         sources += [as_index(declared[name]) for name in group if name in declared]
-        union = canonical(sources[0], f"Axis {axis!r}")
+        orders = [order_of(each) for name in group for each in (frames[0][name], declared.get(name))]
+        order = next((each for each in orders if each is not None), None)
+        union = canonical(sources[0], f"Axis {axis!r}", order)
         for source in sources[1:]:
             new = source[locate(union, source) < 0]
-            union = canonical(union.append(new), f"Axis {axis!r}") if len(new) else union
+            union = canonical(joined(union, new), f"Axis {axis!r}", order) if len(new) else union
         known[axis] = union
     coded = [
         [locate(known[axis], factored[axis][which][1]).astype(np.int32)[factored[axis][which][0]] for axis in axes]

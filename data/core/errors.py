@@ -2,6 +2,8 @@
 
 import difflib
 import os
+import sys
+import warnings
 from collections.abc import Iterable
 from typing import Any
 
@@ -12,6 +14,15 @@ class InputError(ValueError):
 
 class InputWarning(UserWarning):
     """Input that was used, though perhaps not as its owner expects."""
+
+
+def warn(message: str) -> None:
+    """Give an `InputWarning`, at the line that called into cobayes."""
+    frame: Any = sys._getframe()
+    level = 1
+    while frame.f_back and frame.f_globals.get("__name__", "").startswith("cobayes."):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, InputWarning, stacklevel=level)
 
 
 def listing(labels: Iterable[Any], most: int = 5) -> str:

@@ -1,19 +1,36 @@
 """Features of items or levels: aligning them by label and encoding them as numbers."""
 
-import warnings
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from cobayes.data.core.errors import InputError, InputWarning, listing, with_near_matches
-from cobayes.data.core.labels import as_text, canonical, distinct, locate
-from cobayes.data.core.parsing import numbers
+from cobayes.data.core import parsing
+from cobayes.data.core.errors import InputError, listing, warn, with_near_matches
+from cobayes.data.core.frames import as_frame, is_index, is_key
+from cobayes.data.core.labels import as_index, as_text, canonical, distinct, fold, locate
 
 
-def align_features(features: pd.DataFrame, labels: pd.Index) -> pd.DataFrame:
+def labels_column(features: pd.DataFrame, labels: pd.Index) -> int | None:
+    """The position of the column that names most labels, or None if the index does."""
+
+    def hits(column: Any) -> int:
+        is_rounded = column.dtype.kind == "f" and bool((abs(column.to_numpy()) > 2**24).any())
+        return 0 if is_rounded else int((locate(labels, as_index(parsing.distinct_cells(column)[1])) >= 0).sum())
+
+    ranks = [(-1 if features.index.name == "line" else hits(features.index), 0)]
+    ranks += [(hits(column), (fold(name) == "item") + is_key(name) - 0.5) for name, column in features.items()]
+    at = ranks.index(max(ranks))
+    return at - 1 if at and ranks[at][0] else None
+
+
+def align_features(features: Any, labels: pd.Index) -> pd.DataFrame:
     """A row for each label, blank where the features have none. Rows for other labels are dropped."""
-    if not isinstance(features, pd.DataFrame):
+    if not isinstance(features := as_frame(features), pd.DataFrame):
         raise InputError(f"features must be a DataFrame indexed by label, not {type(features).__name__}.")
+    is_numbered = features.index.name is None and features.index.dtype.kind in "iu"
+    if is_numbered and (at := labels_column(features, labels)) is not None:
+        features = features.iloc[:, np.arange(features.shape[1]) != at].set_axis(as_index(features.iloc[:, at]))
     given = distinct(features.index, "features")
     found = locate(given, labels)
     missing, spare = labels[found < 0], given[locate(labels, given) < 0]
@@ -23,11 +40,14 @@ def align_features(features: pd.DataFrame, labels: pd.Index) -> pd.DataFrame:
             "have no total. Index it by the totals' labels; a row may be blank."
         )
     if len(missing):
-        warnings.warn(f"features has no row for {listing(missing)}: taken as blank.", InputWarning, stacklevel=3)
+        warn(f"features has no row for {listing(missing)}: taken as blank.")
+    if len(spare):
+        warn(f"features has rows for {listing(spare)}, which have no total: left out.")
+    features = features.loc[:, [not is_index(name) for name in features.columns]]
     columns = canonical(distinct(features.columns, "The columns of features"), "features")
     aligned = features.reset_index(drop=True).reindex(found)[columns].set_axis(labels)
     for name in aligned.select_dtypes("number"):
-        numbers(aligned[name], lambda at: f"Feature {name!r} of {labels[at]!r}")
+        parsing.numbers(aligned[name], lambda at: f"Feature {name!r} of {labels[at]!r}")
     return aligned
 
 
@@ -36,6 +56,8 @@ def encode_features(features: pd.DataFrame | None, size: int) -> np.ndarray:
     columns = []
     for _, given in () if features is None else features.items():
         column = given.infer_objects()
+        if column.dtype.kind == "O" and all(str(each).casefold() in parsing.WORDS for each in column.dropna()):
+            column = column.astype(object).map(parsing.to_answer).astype(float)
         known = column.notna().to_numpy()
         if column.dtype.kind == "M":
             column = (column - column.min()).dt.total_seconds()

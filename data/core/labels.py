@@ -11,6 +11,8 @@ import pandas as pd
 from cobayes.data.core.errors import InputError, listing, with_near_matches
 
 _DIGITS = re.compile(r"([0-9]+)")
+_WHOLE = re.compile(r"(-?\d+)\.0+")
+_ROUNDED = re.compile(r"\d[.,]\d+[eE]\+(1[1-9]|2\d)|\d{16,}\.0")
 
 
 def as_text(label: Any) -> str:
@@ -18,6 +20,43 @@ def as_text(label: Any) -> str:
     if isinstance(label, float | np.floating) and float(label).is_integer():
         label = int(label)
     return unicodedata.normalize("NFC", str(label))
+
+
+def as_whole(text: str) -> str:
+    """The form in which the texts ``1`` and ``1.0`` match, where a label has no exact match."""
+    return found[1] if (found := _WHOLE.fullmatch(text)) else text
+
+
+def fold(name: Any) -> str:
+    """The form in which the names of columns are compared."""
+    return re.sub(r"[\s_-]+", " ", as_text(name).strip().casefold())
+
+
+def order_of(labels: Any) -> pd.Index | None:
+    """The categories of ordered labels."""
+    dtype = getattr(labels, "dtype", None)
+    return dtype.categories if isinstance(dtype, pd.CategoricalDtype) and dtype.ordered else None
+
+
+def require_exact(labels: pd.Index) -> None:
+    """Refuse long ids that have been through floating point, which may have made several of them one."""
+    if labels.dtype.kind == "f":
+        values = labels.to_numpy()
+        rounded = list(
+            values[np.isfinite(values) & (abs(values) >= min(1e15, 2.0 ** (np.finfo(values.dtype).nmant + 1)))]
+        )
+    else:
+        others = labels.tolist() if labels.dtype.kind == "O" else []
+        rounded = [
+            each
+            for each in others
+            if (_ROUNDED.fullmatch(each) if isinstance(each, str) else isinstance(each, float) and abs(each) >= 1e15)
+        ]
+    if rounded:
+        raise InputError(
+            f"The label {listing(rounded, 2)} is a long id that has been rounded to a float. Export or read the ids "
+            "as text or as integers."
+        )
 
 
 def as_index(labels: Iterable[Any]) -> pd.Index:
@@ -32,21 +71,31 @@ def _natural(text: str) -> tuple[list[Any], str]:
     return [int(part) if place % 2 else part for place, part in enumerate(_DIGITS.split(text))], text
 
 
-def canonical(labels: Iterable[Any], what: str) -> pd.Index:
-    """Distinct labels in natural order: ``item2`` before ``item10``."""
-    index = as_index(labels).unique()
+def canonical(labels: Iterable[Any], what: str, order: pd.Index | None = None) -> pd.Index:
+    """Distinct labels in natural order, ``item2`` before ``item10``, unless they are ordered categories."""
+    index, order = as_index(labels).unique(), order_of(labels) if order is None else order
     if index.hasnans:
         raise InputError(f"{what} has a blank label. Fill it in or drop its row.")
+    require_exact(index)
     if index.dtype.kind in "iufM":
-        return index.sort_values()
-    texts = pd.Index([as_text(label) for label in index])
-    if texts.has_duplicates:
-        raise InputError(
-            f"{what} spells {listing(texts[texts.duplicated()])} in two ways, such as a number and as text. "
-            "Give each label in one form, for instance with .astype(str)."
-        )
-    keys = [_natural(text) for text in texts]
-    return index[sorted(range(len(keys)), key=keys.__getitem__)]
+        index = index.sort_values()
+    else:
+        texts = pd.Index([as_text(label) for label in index])
+        if texts.has_duplicates:
+            raise InputError(
+                f"{what} spells {listing(texts[texts.duplicated()])} in two ways, such as a number and as text. "
+                "Give each label in one form, for instance with .astype(str)."
+            )
+        keys = [_natural(text) for text in texts]
+        index = index[sorted(range(len(keys)), key=keys.__getitem__)]
+    return index if order is None else index[np.argsort(locate(order, index) % (len(order) + 1), kind="stable")]
+
+
+def joined(first: pd.Index, second: pd.Index) -> pd.Index:
+    """Both lists of labels. Numbers of two types are not made floats, which would round long ids."""
+    if first.dtype == second.dtype or not {first.dtype.kind, second.dtype.kind} <= set("iuf"):
+        return first.append(second)
+    return as_index(int(each) if float(each).is_integer() else each for each in [*first.tolist(), *second.tolist()])
 
 
 def distinct(labels: Iterable[Any], what: str) -> pd.Index:
@@ -60,12 +109,17 @@ def distinct(labels: Iterable[Any], what: str) -> pd.Index:
 def locate(known: pd.Index, labels: Iterable[Any]) -> np.ndarray:
     """The position of each label among the known ones, or -1."""
     wanted = as_index(labels)
-    found = known.get_indexer(wanted)
+    if wanted.dtype.kind == "f":
+        require_exact(wanted)
+    is_mixed = {known.dtype.kind, wanted.dtype.kind} == {"i", "u"}  # pandas would compare them as floats
+    found = known.astype(object).get_indexer(wanted.astype(object)) if is_mixed else known.get_indexer(wanted)
     missed = np.flatnonzero(found < 0)
     if missed.size:
         codes, uniques = pd.factorize(wanted[missed], use_na_sentinel=False)
         by_text = {as_text(label): place for place, label in enumerate(known)}
-        found[missed] = np.array([by_text.get(as_text(label), -1) for label in uniques])[codes]
+        by_text = {as_whole(text): place for text, place in by_text.items() if text[-1:] == "0"} | by_text
+        texts = [as_text(label) for label in uniques]
+        found[missed] = np.array([by_text.get(text, by_text.get(as_whole(text), -1)) for text in texts])[codes]
     return found
 
 
@@ -81,7 +135,7 @@ def require_known(known: pd.Index, labels: Iterable[Any], what: str) -> np.ndarr
 def require_columns(frame: Any, names: Iterable[Any], what: str) -> None:
     """Check that a DataFrame has each named column, once."""
     if not isinstance(frame, pd.DataFrame):
-        raise InputError(f"{what} must be a pandas DataFrame, not {type(frame).__name__}.")
+        raise InputError(f"{what} must be a pandas, polars or Arrow table, not {type(frame).__name__}.")
     wanted = list(names)
     missing = [name for name in wanted if name not in frame.columns]
     if missing:

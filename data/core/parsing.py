@@ -1,6 +1,5 @@
-"""Turning a column as people type it into numbers, yes/no answers or counts of people."""
+"""What a cell says: a number, a yes or a no, a count of people, or nothing."""
 
-import itertools
 import re
 from collections.abc import Callable
 from contextlib import suppress
@@ -15,90 +14,72 @@ Place = Callable[[int], str]
 """Describes a position of a column for an error message."""
 
 BLANKS = frozenset({"", "na", "n/a", "#n/a", "nan", "null", "none", "<na>", "-", ".", "?"})
-_YES = frozenset({"1", "1.0", "1,0", "1.00", "1,00", "yes", "y", "true", "t"})
-_NO = frozenset({"0", "0.0", "0,0", "0.00", "0,00", "no", "n", "false", "f"})
-ANSWERS = _YES | _NO | BLANKS
-_GROUP_SPACES = " '\u00a0\u2009\u202f\u2019"
-
-
-class AmbiguousMarkError(InputError):
-    """A column reads differently with a decimal point and with a decimal comma."""
-
-
-def _pattern(decimal: str, thousands: str) -> re.Pattern[str]:
-    group = f"[{thousands}{_GROUP_SPACES}]"
-    grouped = rf"[1-9]\d{{0,2}}(?:{group}\d{{2,3}})*{group}\d{{3}}(?:[{decimal}]\d*)?"
-    plain = rf"(?:\d+(?:[{decimal}]\d*)?|[{decimal}]\d+)(?:[eE][+-]?\d+)?"
-    return re.compile(rf"[+\u2212-]?(?:{plain}|{grouped})", re.ASCII)
-
-
-_PATTERNS = {".": _pattern(".", ","), ",": _pattern(",", ".")}
-_CLEAN = {
-    ".": str.maketrans("", "", "," + _GROUP_SPACES),
-    ",": str.maketrans(",", ".", "." + _GROUP_SPACES),
+WORDS = dict.fromkeys(["yes", "y", "true", "t"], 1.0) | dict.fromkeys(["no", "n", "false", "f"], 0.0)
+_TICKS = dict.fromkeys(["x", "\u2713", "\u2714", "checked", "selected"], 1.0) | {"unchecked": 0.0, "not selected": 0.0}
+_SPACES = " '\u00a0\u2009\u202f\u2019"
+_NUMBER = {
+    mark: re.compile(
+        rf"[+-]?([1-9]\d?\d?([{other}{_SPACES}]\d\d\d?)*[{other}{_SPACES}]\d\d\d|\d*)([{mark}]\d*)?([eE][+-]?\d+)?"
+    )
+    for mark, other in (".,", ",.")
 }
+_PLAIN = {mark: str.maketrans(mark, ".", other + _SPACES) for mark, other in (".,", ",.")}
 
 
-def to_number(text: str, decimal: str) -> float | None:
-    """The number that a text spells with this decimal mark; NaN for a blank, None for anything else."""
-    text = text.strip().replace("\u2212", "-")
-    if text.casefold() in BLANKS:
-        return np.nan
-    return float(text.translate(_CLEAN[decimal])) if _PATTERNS[decimal].fullmatch(text) else None
+class Percent(float):
+    """A share that was given as a percentage."""
+
+    def __str__(self) -> str:
+        return f"{100 * self:.12g}%"
 
 
-def is_number(text: str) -> bool:
-    """Whether a text is a number, not a blank, with either decimal mark."""
-    return any(pattern.fullmatch(text.strip()) for pattern in _PATTERNS.values())
+def to_number(cell: Any, decimal: str = ".") -> float | None:
+    """The number that a cell holds or spells; NaN for a blank, None for anything else."""
+    with suppress(TypeError, ValueError):
+        if not isinstance(cell, str):
+            return cell if isinstance(cell, float) else np.nan if pd.isna(cell) is True else float(cell)
+        text = cell.strip().replace("\u2212", "-")
+        if text.casefold() in BLANKS:
+            return np.nan
+        if _NUMBER[decimal].fullmatch(bare := text.removesuffix("%").rstrip()):
+            value = float(bare.translate(_PLAIN[decimal]))
+            return value if bare == text else Percent(value / 100)
+    return None
 
 
-def _spellings(column: pd.Series) -> tuple[np.ndarray, list[str]]:
-    codes, uniques = pd.factorize(column, use_na_sentinel=False)
-    if isinstance(column.dtype, pd.StringDtype):
-        return codes, uniques.fillna("").to_numpy(dtype=object).tolist()
-    return codes, ["" if pd.isna(value) is True else str(value) for value in uniques]
+def is_number(cell: Any) -> bool:
+    """Whether a cell is a number, not a blank, with either decimal mark."""
+    return any(value is not None and value == value for value in (to_number(cell, mark) for mark in ".,"))
 
 
-def _reading(texts: list[str], decimal: str) -> np.ndarray | None:
-    """The numbers that texts spell with this decimal mark, unless one of them spells none."""
-    if not re.search(rf"[^0-9eE+{decimal}-]", joined := "".join(texts)):  # plain numbers need no pattern
-        with suppress(ValueError):
-            plain = [text.replace(",", ".") for text in texts] if "," in joined else texts
-            return np.array([float(text or "nan") for text in plain])
-    found = list(itertools.takewhile(lambda number: number is not None, (to_number(text, decimal) for text in texts)))
-    return np.array(found, dtype=float) if len(found) == len(texts) else None
+def is_blank(cell: Any) -> bool:
+    """Whether a cell is empty, or one of the usual words for that."""
+    return cell.strip().casefold() in BLANKS if isinstance(cell, str) else pd.isna(cell) is True
 
 
-def _first(codes: np.ndarray, spelling: int) -> int:
-    return int(np.argmax(codes == spelling))
+def to_answer(cell: Any) -> float | None:
+    """A number as it is, and a yes or a no as 1 or 0."""
+    word = cell.strip().casefold() if isinstance(cell, str) else ""
+    found = WORDS.get(word, _TICKS.get(word, to_number(cell)))
+    return to_number(cell, ",") if found is None else found
 
 
-def numbers(column: pd.Series, place: Place, decimal: str | None = ".") -> np.ndarray:
-    """A column as floats, NaN where blank. With ``decimal=None`` the mark must be evident from the column."""
-    if pd.api.types.is_numeric_dtype(column.dtype) and column.dtype.kind != "c":
-        values = column.to_numpy(dtype=float, na_value=np.nan)
-    else:
-        codes, texts = _spellings(column)
-        marks = decimal or ".,"
-        whole = [reading for mark in marks if (reading := _reading(texts, mark)) is not None]
-        if not whole:
-            readings = [[to_number(text, mark) for text in texts] for mark in marks]
-            bad = min(readings, key=lambda reading: reading.count(None)).index(None)
-            raise InputError(f"{place(_first(codes, bad))}: {_not_a_number(texts[bad])}")
-        differ = np.flatnonzero((whole[0] != whole[-1]) & ~np.isnan(whole[0]))
-        if differ.size:
-            at = differ[0]
-            raise AmbiguousMarkError(
-                f"{place(_first(codes, at))}: {texts[at]!r} could mean {whole[0][at]:g} or {whole[-1][at]:g}. "
-                "Say which mark is the decimal one with --decimal (decimal= in Python)."
-            )
-        values = whole[0][codes]
-    if np.isinf(values).any():
-        raise InputError(f"{place(int(np.argmax(np.isinf(values))))}: the value is infinite. Correct it or blank it.")
-    return values
+def is_answer(cell: Any) -> bool:
+    """Whether a cell is a yes, a no or a blank."""
+    return to_answer(cell) in (0, 1) or is_blank(cell)
 
 
-def _not_a_number(text: str) -> str:
+def distinct_cells(cells: Any) -> tuple[np.ndarray, list[Any]]:
+    """Each cell's position among the distinct ones, and those."""
+    try:
+        codes, uniques = pd.factorize(cells, use_na_sentinel=False)
+    except TypeError:  # lists and the like
+        return np.arange(len(cells)), list(map(repr, cells))
+    return codes, uniques.tolist()
+
+
+def _not_a_number(cell: Any) -> str:
+    text = str(cell)
     if text.strip().casefold().lstrip("+-") in ("inf", "infinity"):
         return "the value is infinite. Correct it or blank it."
     if text.strip()[:1] in "<>\u2264\u2265*":
@@ -108,43 +89,74 @@ def _not_a_number(text: str) -> str:
     return f"{text!r} is not a number. Correct it, without units or notes."
 
 
-def answers(column: pd.Series, place: Place) -> np.ndarray:
-    """A column of 0/1, yes/no or true/false as floats, NaN where blank."""
-    if pd.api.types.is_numeric_dtype(column.dtype):
-        values = column.to_numpy(dtype=float, na_value=np.nan)
-        if (np.isnan(values) | (values == 0) | (values == 1)).all():
-            return values
-    codes, texts = _spellings(column)
-    numeric = {1.0: "1", 0.0: "0", None: ""}
-    folded = [numeric.get(to_number(text, ".")) or text.strip().casefold() for text in texts]
-    for spelling, text in enumerate(folded):
-        if text not in ANSWERS:
+def numbers(cells: Any, place: Place, decimal: str = ".") -> np.ndarray:
+    """A column as floats, NaN where blank."""
+    if cells.dtype.kind in "biuf":
+        values = pd.Series(cells, copy=False).to_numpy(dtype=float, na_value=np.nan)
+    else:
+        codes, uniques = distinct_cells(cells)
+        found = [to_number(cell, decimal) for cell in uniques]
+        if None in found:
             raise InputError(
-                f"{place(_first(codes, spelling))}: {texts[spelling]!r} is not 0/1, yes/no, true/false or blank. "
+                f"{place(int(np.argmax(codes == found.index(None))))}: {_not_a_number(uniques[found.index(None)])}"
+            )
+        values = np.array(found, dtype=float)[codes]
+    if np.isinf(values).any():
+        raise InputError(f"{place(int(np.argmax(np.isinf(values))))}: {_not_a_number('inf')}")
+    return values
+
+
+def decimal_mark(cells: Any, place: Place, separator: str, are_counts: bool) -> str | None:
+    """The mark that some cell shows. If all read both ways, as 1,234 does, the file's separator must favour one."""
+    codes, uniques = distinct_cells(cells)
+    marked = (at for at, text in enumerate(uniques) if isinstance(text, str) and re.search(r"\d[.,]|[.,]\d", text))
+    first = None
+    for at in marked:
+        fitting = [mark for mark in ".," if to_number(uniques[at], mark) is not None]
+        if len(fitting) == 1:
+            return fitting[0]
+        first = at if fitting and first is None else first
+    if first is None:
+        return None
+    text, is_european = uniques[first], separator == ";"
+    if are_counts and "%" not in text:  # they are whole, unless all were padded to three decimals
+        is_padded = separator != "," and all(str(each).endswith("000") for each in uniques)
+        if ("," in text or is_european) and not is_padded:
+            return "." if "," in text else ","
+    elif ("," in text) == is_european:
+        return "," if is_european else "."
+    raise InputError(
+        f"{place(int(np.argmax(codes == first)))}: {text!r} could mean {to_number(text, '.'):g} or "
+        f"{to_number(text, ','):g}. Say which mark is the decimal one with --decimal (decimal= in Python)."
+    )
+
+
+def answers(cells: Any, place: Place) -> np.ndarray:
+    """A column of 0/1, yes/no or true/false as floats, NaN where blank."""
+    codes, uniques = distinct_cells(cells)
+    for at, cell in enumerate(uniques):
+        if not is_answer(cell):
+            raise InputError(
+                f"{place(int(np.argmax(codes == at)))}: {str(cell)!r} is not 0/1, yes/no, true/false or blank. "
                 "A record says whether a person has the item, not how many."
             )
-    return np.array([1.0 if text in _YES else 0.0 if text in _NO else np.nan for text in folded])[codes]
+    return np.array([to_answer(cell) for cell in uniques], dtype=float)[codes]
 
 
-def without_percent(column: pd.Series) -> tuple[pd.Series, np.ndarray]:
-    """A column with its percent signs taken off, and where they were."""
-    percent = np.array([isinstance(value, str) and value.strip().endswith("%") for value in column], dtype=bool)
-    if not percent.any():
-        return column, percent
-    bare = [value.strip()[:-1] if marked else value for value, marked in zip(column, percent, strict=True)]
-    return pd.Series(bare, dtype=object), percent
+def are_ticks(answered: np.ndarray) -> bool:
+    """Whether rows of answers are tick boxes: some are blank, and none is a no."""
+    return len(answered) > 1 and bool(np.isnan(answered).any() and (answered == 1).any() and not (answered == 0).any())
 
 
-def people(column: pd.Series, place: Place, population: float | None, unit: str | None) -> np.ndarray:
-    """Counts, shares or percentages as numbers of people. Shares are rounded to whole people."""
+def people(column: pd.Series, place: Place, population: float | None, unit: str | None) -> tuple[np.ndarray, bool]:
+    """Counts, shares or percentages as numbers of people, and whether any was a share, and so is to be rounded."""
     require_choice("unit", unit, [None, "count", "share", "percent"])
-    bare, percent = without_percent(column)
-    values = numbers(bare, place)
+    values, percent = numbers(column, place), np.array([isinstance(to_number(cell), Percent) for cell in column])
 
     def refuse(bad: Any, why: str) -> None:
         if np.any(bad):
             at = int(np.argmax(bad))
-            raise InputError(f"{place(at)}: " + why.format(column.iloc[at]))
+            raise InputError(f"{place(at)}: " + why.format(str(column.iloc[at])))
 
     refuse(np.isnan(values), "the count is blank or suppressed. Give a number, or drop its row.")
     refuse(values < 0, "the count {} is negative.")
@@ -154,7 +166,16 @@ def people(column: pd.Series, place: Place, population: float | None, unit: str 
         refuse(~percent & (values > 0) & (values < 1), "{} looks like a share, not a number of people. " + declare)
     relative = percent | (unit in ("share", "percent"))
     if not relative.any():
-        return values
+        return values, False
     if population is None:
         raise InputError(f"{place(int(np.argmax(relative)))}: shares need population= (--population).")
-    return np.where(relative, np.round(values * population / np.where(percent | (unit == "percent"), 100, 1)), values)
+    shares = values / np.where(~percent & (unit == "percent"), 100, 1)
+    return np.where(relative, np.round(shares * population, 6), values), True
+
+
+def whole_people(counts: np.ndarray) -> np.ndarray:
+    """Rounded, by largest remainders where the counts add up to a whole number that plain rounding would miss."""
+    rounded, total = np.round(counts), round(counts.sum())
+    if abs(counts.sum() - total) <= max(1e-3, 1e-6 * total) and (gap := int(total - rounded.sum())):
+        rounded[np.argsort(np.sign(gap) * (rounded - counts), kind="stable")[: abs(gap)]] += np.sign(gap)
+    return rounded

@@ -1,14 +1,17 @@
 """What the containers that hold individual records share: their order, their weights, and copies with fewer."""
 
 import copy
+import re
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 
 from cobayes.data.core.errors import InputError, listing
-from cobayes.data.core.labels import distinct, locate
+from cobayes.data.core.labels import distinct, locate, require_columns
 from cobayes.data.core.parsing import numbers
+
+_WEIGHT = re.compile(r"(?i)w|(.*[\W_])?(wt|wgt)([\W_].*)?|.*(weight|wgt).*")
 
 
 class WithRecords:
@@ -45,11 +48,23 @@ class WithRecords:
         return self.replace(records=self.records.iloc[rows], weights=weights)
 
 
-def in_canonical_order(records: pd.DataFrame, weights: Any) -> tuple[pd.DataFrame, pd.Series | None]:
-    """Numeric records and their checked weights, sorted by content so that their order changes no fit."""
-    keys = np.nan_to_num(records.to_numpy(dtype=float), nan=-1).T[::-1]
+def is_weight(name: Any) -> bool:
+    """Whether a column of this name may hold survey weights, so that leaving it out could bias everything."""
+    return bool(_WEIGHT.fullmatch(str(name)))
+
+
+def split_weights(records: Any, weights: Any) -> tuple[Any, Any]:
+    """The records and their weights, which may be named as one of their columns."""
+    if not isinstance(weights, str):
+        return records, weights
+    require_columns(records, [weights], "records")
+    return records.drop(columns=weights), records[weights]
+
+
+def aligned_weights(records: pd.DataFrame, weights: Any) -> np.ndarray | None:
+    """A weight for each record."""
     if weights is None:
-        return records.iloc[np.lexsort(keys)], None
+        return None
     if isinstance(weights, pd.Series) and not weights.index.equals(records.index):
         found = locate(distinct(weights.index, "weights"), records.index)
         if (found < 0).any():
@@ -57,7 +72,15 @@ def in_canonical_order(records: pd.DataFrame, weights: Any) -> tuple[pd.DataFram
         weights = weights.iloc[found]
     if np.ndim(weights) != 1 or len(weights) != len(records):
         raise InputError(f"weights must hold one number for each of the {len(records)} records.")
-    values = numbers(pd.Series(weights), lambda at: f"Weight of record {str(records.index[at])!r}")
+    given = weights if isinstance(weights, pd.Series) else pd.Series(np.asarray(weights))
+    return numbers(given, lambda at: f"Weight of record {str(records.index[at])!r}")
+
+
+def in_canonical_order(records: pd.DataFrame, values: np.ndarray | None) -> tuple[pd.DataFrame, pd.Series | None]:
+    """Numeric records and their aligned weights, sorted by content so that their order changes no fit."""
+    keys = np.nan_to_num(records.to_numpy(dtype=float), nan=-1).T[::-1]
+    if values is None:
+        return records.iloc[np.lexsort(keys)], None
     if not (values >= 0).all():
         raise InputError(f"The weight of record {listing(records.index[~(values >= 0)])} is blank or negative.")
     if not values.any():

@@ -1,136 +1,213 @@
 """Files of totals and of item features."""
 
-import warnings
-from collections.abc import Sequence
-from pathlib import Path
+import re
+from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from cobayes.data.aggregates import Aggregates, check_population
 from cobayes.data.core import parsing
-from cobayes.data.core.errors import InputError, InputWarning, listing
-from cobayes.data.core.labels import locate
+from cobayes.data.core.errors import InputError, listing
+from cobayes.data.core.features import align_features, labels_column
+from cobayes.data.core.frames import are_row_numbers, is_index, is_key
+from cobayes.data.core.labels import as_index, locate
+from cobayes.data.files.grid import FileFormat
 from cobayes.data.files.record_files import read_records
-from cobayes.data.files.sheets import FileFormat
-from cobayes.data.files.tables import Table, blaming
+from cobayes.data.files.sources import Source, blaming
+from cobayes.data.files.tables import Table, as_label
 
 
-def count_table(path: str | Path, names: Sequence[str], form: FileFormat | None) -> Table:
-    """A table with these columns, the last of which is a count: by name or, with no others present, by position."""
-    table = Table(path, form)
-    start = table.find_header(names)
-    if start is not None:
-        table.take_header(start)
-        table.ignore_others(names)
-        return table
-    start = table.first_full_row()
-    first = [text for text in table.top()[start] if text]
-    is_count = parsing.is_number(first[-1].strip("<>%* "))
-    table.take_header(start, named=not is_count if table.form.header is None else table.form.header)
-    if table.cells.shape[1] != len(names):
+def _is_count(cell: Any) -> bool:
+    return parsing.is_blank(cell) or bool(re.fullmatch(r"[\W\d]+(e[+-]?\d+)?", str(cell), re.IGNORECASE))
+
+
+def _has_header(table: Table, start: int, is_label: Callable[[str], bool], population: float) -> bool:
+    """A count's column can be named 0, as pandas leaves it, or by a year."""
+    first, *below = table.rows_from(start)
+    counted = [at for at in range(len(first)) if below and all(_is_count(row[at]) for row in below)]
+    label, count = first[0 if counted != [0] else -1], first[counted[-1] if counted else -1]
+    if not _is_count(count) or not first[0]:
+        return True
+    year = int(count) if re.fullmatch(r"(19|20)\d\d", count) else None
+    if (count not in ("0", "") and year is None) or is_label(label) or label in [row[0] for row in below]:
+        return False
+    if is_key(label) or (year or 0) > population:
+        return True
+    if count == "0" or 2000 < (year or 0) < 2040:
         raise InputError(
-            f"{table.path} needs the columns {', '.join(names)}, but has {listing(table.cells.columns, 10)}."
+            f"{table.name}: its first row, {listing(first)}, could be a header or a count. Say which with --header "
+            "or --no-header, or give the file a header of words."
         )
-    table.notes.append(f"columns {listing(table.cells.columns)} taken as {', '.join(names)}")
-    if any(table.has(name) and table.column(name).name != table.cells.columns[at] for at, name in enumerate(names)):
-        raise InputError(f"{table.path} needs the columns {', '.join(names)}, but has {listing(table.cells.columns)}.")
-    table.cells.columns = pd.Index(names)
-    return table
+    return False
 
 
-def read_features(table: Table, keys: int) -> pd.DataFrame:
-    """The columns after the first ``keys``: numeric where every cell is a number or blank, else categorical."""
+def _by_kind(table: Table, names: Sequence[str]) -> list[int]:
+    """The columns' positions: by name, or else the one column of numbers for the count, and the rest in order."""
+    cells, found = table.cells, {name: table.position(name) for name in names if table.has(name)}
+    free = [at for at in range(cells.shape[1]) if at not in found.values()]
+    if (
+        len(free) > len(names) - len(found)
+        and not free[0]
+        and (is_index(cells.columns[0]) or are_row_numbers(cells.iloc[:, 0]))
+    ):
+        free = free[1:]
+    numeric = [at for at in free if all(map(_is_count, cells.iloc[:, at])) and (cells.iloc[:, at] != "").any()]
+    if names[-1] not in found and (len(numeric) == 1 or len(free) == len(names) - len(found)):
+        is_plain = len(numeric) == 1 and (
+            len(free) > len(names) - len(found) or not any(map(_is_count, cells.iloc[:, free[-1]]))
+        )
+        free.remove(found.setdefault(names[-1], numeric[0] if is_plain else free[-1]))
+    missing = [name for name in names if name not in found]
+    free = [at for at in free if at not in numeric] if len(free) > len(missing) else free
+    if names[-1] in missing or (missing and len(free) != len(missing)):
+        raise InputError(f"{table.name} needs the columns {', '.join(names)}, but has {listing(cells.columns, 10)}.")
+    return [(found | dict(zip(missing, free, strict=False)))[name] for name in names]
+
+
+def read_counts(
+    table: Table, names: Sequence[str], unit: str | None, population: float, is_label: Callable[[str], bool]
+) -> pd.DataFrame:
+    """These columns, the last of which is a count. Labels may be blank. ``is_label`` asks the other files."""
+    start, named = table.find_header(names), True
+    if start is None:
+        start = table.first_row()
+        named = _has_header(table, start, is_label, population) if table.form.header is None else table.form.header
+        if not named and (title := table.padded_title(start)) and not is_key(title):
+            raise InputError(f"{table.name}: {title!r} has no count. Give it one or, if it is a title, delete it.")
+    table.take_header(start, named=named)
+    if len(names) == 2 and len(table.cells) == 1 and named and all(map(_is_count, table.cells.iloc[0, 1:])):
+        table.require_sound(with_header=True)
+        table.notes.append("a column an item")
+        row = table.cells.iloc[0, int(is_index(table.cells.columns[0]) or not _is_count(table.cells.iloc[0, 0])) :]
+        if len(row) > 1:
+            column = pd.Series(row.to_numpy(), table.cells.index.repeat(len(row)))
+            return pd.DataFrame({names[0]: row.index.astype(str), names[1]: table.counts(column, unit)})
+    *keys, count = positions = _by_kind(table, names)
+    table.ignore_others(positions)
+    taken = table.cells.columns[positions]
+    if named and not all(map(table.has, names)):
+        message = f"columns {listing(taken)} taken as {', '.join(names)}"
+        (table.notes.append if any(map(is_key, taken)) or not all(taken) else table.warn)(message)
+    labels = {name: table.labels(table.column(at), blanks=True) for name, at in zip(names, keys, strict=False)}
+    return pd.DataFrame(labels | {names[-1]: table.counts(table.column(count), unit)})
+
+
+def typed_features(table: Table, cells: pd.DataFrame) -> pd.DataFrame:
+    """Columns of a table, numeric where every cell is a number or blank, and else categorical."""
     features = {}
-    for at in range(keys, table.cells.shape[1]):
-        column = table.cells.iloc[:, at]
-        blank = column.str.casefold().isin(parsing.BLANKS)
-        numeric = column[~blank].map(parsing.is_number).astype(bool)
+    for at, (name, column) in enumerate(cells.items()):
+        given = [cell for cell in column if not parsing.is_blank(cell)]
         # A column that is nearly all numbers has a typing error in it, which `numbers` names.
-        if numeric.all() or numeric.mean() >= 0.75 or column.str.fullmatch(r"(?i)[+-]?inf(inity)?").any():
-            features[at] = pd.Series(table.numbers(column))
-        elif column.str.casefold().isin(parsing.ANSWERS).all():
-            features[at] = pd.Series(parsing.answers(column, table.place(column)))
+        if sum(map(parsing.is_number, given)) >= 0.75 * len(given) or any(
+            re.fullmatch(r"(?i)[+-]?inf(inity)?", str(cell)) for cell in given
+        ):
+            features[at] = table.numbers(column)
+        elif all(parsing.is_number(cell) or cell.casefold() in parsing.WORDS for cell in given) and all(
+            map(parsing.is_answer, given)
+        ):
+            features[at] = parsing.answers(column, table.place(column))
         else:
-            if column[~blank].str.fullmatch(r"[^\w\s]?\s?-?[\d.,]*\d\s?\D{0,6}").all():
-                message = (
-                    f"{table.path}: column {column.name!r} is taken as categories. If it holds numbers, drop their "
-                    "units."
-                )
-                warnings.warn(message, InputWarning, stacklevel=2)
-            features[at] = table.categories(column).astype(object).mask(column == "").reset_index(drop=True)
+            if all(re.fullmatch(r"[^\w\s]?\s?-?[\d.,]*\d\s?\D{0,6}", str(cell)) for cell in given):
+                table.warn(f"column {name!r} is taken as categories. If it holds numbers, drop their units.")
+            features[at] = table.labels(column.mask(column.isin(["NA", "NaN", "nan"]), ""), blanks=True).to_numpy(
+                dtype=object
+            )
     if not features:
-        raise InputError(f"{table.path} has no feature columns after its labels.")
-    frame = pd.DataFrame(features).set_axis(table.cells.columns[keys:], axis=1)
+        raise InputError(f"{table.name} has no feature columns after its labels.")
+    frame = pd.DataFrame(features).set_axis(cells.columns, axis=1)
     kinds = frame.select_dtypes("number").shape[1]
     table.report(f"{kinds} numeric and {frame.shape[1] - kinds} categorical feature(s) for {len(frame):,} rows")
     return frame
 
 
-def _item_features(path: str | Path, items: pd.Index, form: FileFormat | None) -> pd.DataFrame:
-    table = Table(path, form)
-    start = table.first_full_row()
-    named = locate(items, table.top()[start][:1])[0] < 0 if table.form.header is None else table.form.header
-    table.take_header(start, named=bool(named))
-    hits = [(locate(items, table.cells.iloc[:, at]) >= 0).sum() for at in range(table.cells.shape[1])]
-    if table.has("item") or not hits[0]:
-        key = list(table.cells.columns).index(table.column("item").name) if table.has("item") else hits.index(max(hits))
-        others = [at for at, name in enumerate(table.cells.columns) if at != key and (name or at)]
-        table.cells = table.cells.iloc[:, [key, *others]]
-    return read_features(table, 1).set_axis(table.labels(table.cells.iloc[:, 0]))
+def _item_features(table: Table, items: pd.Index) -> pd.DataFrame:
+    start = table.find_header(["item"])
+    start = table.first_row() if start is None else start
+    first, *below = table.rows_from(start)
+    key = int(np.argmax([(locate(items, column) >= 0).sum() for column in zip(*below or [first], strict=True)]))
+    # --header is for all the files, and an item is no header.
+    table.take_header(start, named=bool(locate(items, [first[key]])[0] < 0) and table.form.header is not False)
+    table.require_sound()
+    key = labels_column(table.cells.map(as_label), items) or 0
+    names = table.labels(table.column(key), blanks=True)
+    is_item = locate(items, names.astype(object).fillna("")) >= 0
+    others = [at != key and not is_index(name) for at, name in enumerate(table.cells.columns)]
+    features = typed_features(table, table.cells.loc[is_item, others]).set_axis(as_index(names[is_item]))
+    return pd.concat([features, pd.DataFrame(index=as_index(names[~is_item].dropna()))])
 
 
 def read_aggregates(
-    totals: str | Path,
+    totals: Source,
     population: float,
-    records: str | Path | None = None,
-    features: str | Path | None = None,
+    records: Source | None = None,
+    features: Source | None = None,
     *,
-    validation: str | Path | None = None,
+    validation: Source | None = None,
     layout: str | None = None,
     weights: str | None = None,
     unit: str | None = None,
     form: FileFormat | None = None,
+    person: str | None = None,
+    presence: str | None = None,
+    blanks: str | None = None,
+    total_rows: bool | None = None,
 ) -> Aggregates:
-    """Read an `Aggregates` from files. How each was read is logged at level INFO, under ``"cobayes"``.
+    """Read an `Aggregates` from files or tables. How each was read is logged at level INFO, under ``"cobayes"``.
 
     Parameters
     ----------
-    totals : path
+    totals : path or table
         Columns ``item`` and ``count``.
     population : int
-    records, validation : path, optional
+    records, validation : path or table, optional
         Wide, long (person, item), or one basket a line.
-    features : path, optional
-        The first column is the item.
+    features : path or table, optional
+        A column of items, and their features.
     layout : {"wide", "long", "baskets"}, optional
         Of the records, where it cannot be told.
     weights : str, optional
         The records' column of survey weights.
-    unit : {"count", "share", "percent"}, optional
+    person, presence : str, optional
+        In long records, the columns that name the person, and that say whether they have the item.
+    unit, blanks, total_rows
+        As for `Aggregates`.
     form : FileFormat, optional
     """
     check_population(population)
-    table = count_table(totals, ["item", "count"], form)
-    table.cells = pd.concat([table.column("item"), table.column("count")], axis=1)
-    table.drop_total_row()
-    counts = table.counts(table.column("count"), unit).set_axis(table.labels(table.column("item")))
-    with blaming(totals):
-        data = Aggregates(counts, population, unit=unit)
-    table.report(f"totals of {len(data.items):,} items, density {data.totals.mean() / population:.1%}")
-    given: dict[str, Any] = {}
-    for name, path in (("records", records), ("validation", validation), ("features", features)):
-        if path is None:
-            continue
-        part: dict[str, Any]
-        with blaming(path):
-            if name == "features":
-                part = {name: _item_features(path, data.items, form)}
-            else:
-                frame, weighted = read_records(path, data.items, layout, weights if name == "records" else None, form)
-                part = {name: frame} | ({} if weighted is None else {"weights": weighted})
-            checked = Aggregates(data.totals, population, unit="count", **part)
-        given |= {field: getattr(checked, field) for field in part}
     if weights and records is None:
         raise InputError("--weights names a column of the records, but no records were given.")
+    table, sources = Table(totals, form), {"records": records, "validation": validation, "features": features}
+    others = {name: Table(each, form, spaces=name == "features") for name, each in sources.items() if each is not None}
+    with blaming(totals):
+        listed = read_counts(
+            table,
+            ["item", "count"],
+            unit,
+            population,
+            lambda text: any(text in each.grid.cells for each in others.values()),
+        )
+        data = Aggregates(
+            listed["count"].set_axis(table.without_blanks(listed["item"])), population, unit=unit, total_rows=total_rows
+        )
+    table.report(f"totals of {len(data.items):,} items, density {data.totals.mean() / population:.1%}")
+    given: dict[str, Any] = {}
+    for name, other in others.items():
+        with blaming(sources[name]):
+            if name == "features":
+                given[name] = align_features(_item_features(other, data.items), data.items)
+                continue
+            frame, weighted, kind = read_records(
+                other, data.items, layout, weights if name == "records" else None, person, presence
+            )
+            given[name], weighted = data._check_records(
+                frame, weighted, name, blanks if kind == "wide" else "unknown", total_rows
+            )
+        given |= {"weights": weighted} if name == "records" else {}
+        size, blank = given[name].size, int(given[name].isna().sum().sum())
+        other.report(
+            f"{kind} records of {len(given[name]):,} people x {len(data.items):,} items, density "
+            f"{given[name].sum().sum() / max(1, size - blank):.1%}" + (f", {blank:,} blank(s)" if blank else "")
+        )
     return data.replace(**given)

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from cobayes.data.core.labels import as_text
+from cobayes.data.core.labels import as_text, locate, order_of
 
 
 class _Book:
@@ -14,6 +14,7 @@ class _Book:
 
     def __init__(self) -> None:
         self.labels: list[str] = []
+        self.order: pd.Index | None = None
         self._numbers: dict[str, int] = {}
 
     def _add(self, spelling: str) -> int:
@@ -22,9 +23,13 @@ class _Book:
             self.labels.append(spelling)
         return number
 
-    def numbers(self, labels: pd.Series) -> np.ndarray:
+    def numbers(self, labels: Any, is_other_file: bool = False) -> np.ndarray:
         codes, uniques = pd.factorize(labels)
-        known, spellings = self._numbers, uniques.to_numpy(dtype=object)
+        self.order = order_of(labels) if self.order is None else self.order
+        known, spellings = self._numbers, np.asarray(uniques, dtype=object)
+        if is_other_file:  # it may spell 1 as 1.0
+            found = locate(pd.Index(self.labels, dtype=object), spellings)
+            known |= {each: int(at) for each, at in zip(spellings, found, strict=True) if at >= 0}
         return np.array([known[each] if each in known else self._add(each) for each in spellings], np.int32)[codes]
 
 
@@ -41,9 +46,9 @@ class Collector:
         """Take labels that may have no cell."""
         self._books[axis].numbers(pd.Series(labels))
 
-    def add(self, cells: pd.DataFrame, flags: Any = 1.0) -> None:
+    def add(self, cells: pd.DataFrame, flags: Any = 1.0, *, is_other_file: bool = False) -> None:
         """Take cells, which ``flags`` say are present (1), absent (0) or unknown (NaN)."""
-        coded = {axis: book.numbers(cells[axis]) for axis, book in self._books.items()}
+        coded = {axis: book.numbers(cells[axis], is_other_file) for axis, book in self._books.items()}
         own = coded[self.axes[0]] % self._shards == self._shard
         for columns, kept in ((self._present, own & (flags == 1)), (self._unknown, own & np.isnan(flags))):
             for name in columns if kept.any() else ():
@@ -65,5 +70,9 @@ class Collector:
         """The shard, as the arguments of `Relation.from_frame`. The collector keeps only the labels."""
         labels = {axis: self.labels(axis) for axis in self.axes}
         labels[self.axes[0]] = labels[self.axes[0]][self._shard :: self._shards]
+        for axis, book in self._books.items():
+            labels[axis] = (
+                labels[axis] if book.order is None else pd.CategoricalIndex(labels[axis], book.order, ordered=True)
+            )
         frames = {"frame": self._frame(self._present), "unknown": self._frame(self._unknown)}
         return frames | {"axes": self.axes, "values": self.values, "labels": labels}

@@ -1,106 +1,116 @@
 """Files of margins, with their records, joint tables, impossible cells and features."""
 
+import math
 import warnings
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
-from cobayes.data.core import parsing
-from cobayes.data.core.errors import InputError, listing, with_near_matches
-from cobayes.data.files.aggregate_files import count_table, read_features
-from cobayes.data.files.sheets import FileFormat
-from cobayes.data.files.tables import Table, blaming, fold
+from cobayes.data.core.errors import InputError, InputWarning, listing, with_near_matches
+from cobayes.data.core.frames import is_index
+from cobayes.data.core.labels import fold
+from cobayes.data.core.totals import summary_rows
+from cobayes.data.files.aggregate_files import read_counts, typed_features
+from cobayes.data.files.grid import FileFormat
+from cobayes.data.files.sources import Source, blaming
+from cobayes.data.files.tables import Table
 from cobayes.data.margins import Margins
 
 _CELL = ["variable_a", "level_a", "variable_b", "level_b"]
 
 
-def _by_variable(
-    path: str | Path, data: Margins, form: FileFormat | None, extra: Sequence[str]
-) -> tuple[Table, pd.DataFrame]:
-    """A file with a column for each of some variables. A blank, or NA unless that is a level, is not known."""
-    table, names = Table(path, form), set(map(fold, data.variables))
-    start = table.find_row(
-        lambda row: len(names & set(map(fold, row))) >= min(2, sum(map(bool, row))) and sum(map(bool, row)) > 1
-    )
-    table.take_header(table.first_full_row() if start is None else start)
+def _by_variable(table: Table, data: Margins) -> pd.DataFrame:
+    """The columns that a file has for some of the variables."""
+    names = set(map(fold, data.variables))
+    start = table.find_row(lambda row: len(names & set(map(fold, row))) > 1)
+    table.take_header(table.first_row() if start is None else start)
     found = [name for name in data.variables if table.has(name)]
-    others = table.ignore_others([*found, *extra])
-    if not found or (others and len(found) < len(names) and not set(extra) & {"count"}):
-        missing = [name for name in data.variables if name not in found]
+    if not found:
         raise InputError(
-            f"{path} has no column {with_near_matches(missing, others)}. Its columns are "
+            f"{table.name} has no column {with_near_matches(data.variables, table.cells.columns)}. Its columns are "
             f"{listing(table.cells.columns, 10)}."
         )
-    columns = {name: table.column(name).astype(object) for name in found}
-    blank = {
-        name: column.str.casefold().isin(parsing.BLANKS) & ~column.isin(data.levels[name])
-        for name, column in columns.items()
+    table.report(f"{len(table.cells):,} rows of {len(found)} variables")
+    return pd.DataFrame({name: table.labels(table.column(name), blanks=True, alike=False) for name in found})
+
+
+def _records(table: Table, data: Margins, weights: str | None) -> dict[str, Any]:
+    frame = _by_variable(table, data)
+    used = [table.position(name) for name in [*frame, *filter(None, [weights])]]
+    others = table.cells.iloc[:, [at for at, name in enumerate(table.cells) if at not in used and not is_index(name)]]
+    return {
+        "records": pd.concat([frame, others], axis=1),
+        "weights": table.numbers(table.column(weights)) if weights else None,
     }
-    table.report(
-        f"{len(table.cells):,} rows of {len(found)} variables, {sum(int(each.sum()) for each in blank.values()):,} "
-        "blank(s)"
-    )
-    return table, pd.DataFrame({name: column.mask(blank[name]) for name, column in columns.items()})
 
 
-def _impossible(path: str | Path, data: Margins, form: FileFormat | None) -> pd.DataFrame:
-    table = Table(path, form)
+def _joint(table: Table, data: Margins, unit: str | None) -> pd.DataFrame:
+    frame = _by_variable(table, data)
+    used = [table.position(name) for name in frame]
+    others = [at for at, name in enumerate(table.cells) if at not in used and (at or not is_index(name))]
+    count = others[0] if len(others) == 1 else table.position("count")
+    table.ignore_others([*used, count])
+    return frame.assign(count=table.counts(table.column(count), unit))[~summary_rows(frame, None)]
+
+
+def _impossible(table: Table, data: Margins) -> pd.DataFrame:
     start = table.find_header(_CELL)
     if start is None:
-        return _by_variable(path, data, form, [])[1]
+        return _records(table, data, None)["records"]
     table.take_header(start)
+    table.ignore_others(_CELL)
     table.report(f"{len(table.cells):,} impossible cells")
     return pd.DataFrame({name: table.labels(table.column(name)) for name in _CELL})
 
 
-def _level_features(path: str | Path, form: FileFormat | None) -> pd.DataFrame:
-    table = Table(path, form)
-    table.take_header(table.find_header(["variable", "level"]) or table.first_full_row())
-    keys = {name: table.labels(table.column(name)) for name in ("variable", "level")}
-    table.cells = table.cells.loc[:, [fold(name) not in keys for name in table.cells.columns]]
-    return read_features(table, 0).assign(**{name: column.to_numpy() for name, column in keys.items()})
+def _level_features(table: Table) -> pd.DataFrame:
+    start = table.find_header(["variable", "level"])
+    table.take_header(table.first_row() if start is None else start)
+    table.require_sound()
+    keys = {name: table.labels(table.column(name)).to_numpy() for name in ("variable", "level")}
+    others = [fold(name) not in keys and not is_index(name) for name in table.cells.columns]
+    return typed_features(table, table.cells.loc[:, others]).assign(**keys)
 
 
 def read_margins(
-    margins: str | Path,
-    records: str | Path | None = None,
+    margins: Source,
+    records: Source | None = None,
     *,
-    joint: Sequence[str | Path] | None = None,
-    impossible: str | Path | None = None,
-    features: str | Path | None = None,
+    joint: Sequence[Source] | None = None,
+    impossible: Source | None = None,
+    features: Source | None = None,
     weights: str | None = None,
     form: FileFormat | None = None,
     **options: Any,
 ) -> Margins:
-    """Read a `Margins` from files with the columns that it describes. ``weights`` names a column of the records."""
-    table = count_table(margins, ["variable", "level", "count"], form)
-    counts = pd.DataFrame({name: table.labels(table.column(name)) for name in ("variable", "level")})
-    counts["count"] = table.counts(table.column("count"), options.get("unit")).to_numpy()
-    with blaming(margins):
-        data = Margins(counts, **options)
-    table.report(f"{len(counts):,} levels of {len(data.variables)} variables, population {data.population:,.10g}")
+    """Read a `Margins` from files or tables with the columns that it describes.
+
+    ``weights`` names a column of the records. Further options are those of `Margins`.
+    """
+    table, unit = Table(margins, form), options.get("unit")
     given: dict[str, Any] = {"joint": []}
 
-    def check(path: str | Path) -> Margins:
-        with blaming(path), warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "The margins were rescaled")
+    def check() -> Margins:
+        """After each file, so that an error names the right one."""
+        with warnings.catch_warnings(action="ignore", category=InputWarning):
             return Margins(counts, **given, **options)
 
-    for path in joint or []:
-        table, frame = _by_variable(path, data, form, ["count"])
-        given["joint"].append(frame.assign(count=table.counts(table.column("count"), options.get("unit")).to_numpy()))
-        data = check(path)
-    if impossible is not None:
-        given["impossible"] = _impossible(impossible, data, form)
-        data = check(impossible)
-    if features is not None:
-        given["features"] = _level_features(features, form)
-        data = check(features)
-    if records is not None:
-        table, given["records"] = _by_variable(records, data, form, [weights] if weights else [])
-        given["weights"] = table.numbers(table.column(weights)) if weights else None
-        data = check(records)
-    return data
+    with blaming(margins):
+        counts = read_counts(table, ["variable", "level", "count"], unit, math.inf, lambda _: False)
+        counts = counts[~summary_rows(counts[["variable", "level"]], options.get("total_rows"))]
+        counts = counts.assign(**{name: table.without_blanks(counts[name]) for name in ("variable", "level")})
+        data = check()
+    table.report(f"{sum(data.shape):,} levels of {len(data.variables)} variables, population {data.population:,.10g}")
+    readers = [
+        *((each, lambda table: {"joint": [*given["joint"], _joint(table, data, unit)]}) for each in joint or []),
+        (impossible, lambda table: {"impossible": _impossible(table, data)}),
+        (features, lambda table: {"features": _level_features(table)}),
+        (records, lambda table: _records(table, data, weights)),
+    ]
+    for source, read in readers:
+        if source is not None:
+            with blaming(source):
+                given |= read(Table(source, form))
+                check()
+    return Margins(counts, **given, **options)

@@ -1,176 +1,285 @@
 """Files of individual records: wide, long, or one basket a line."""
 
-from pathlib import Path
+import difflib
+import re
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from cobayes.data.core import parsing
-from cobayes.data.core.errors import InputError, listing, require_choice, with_near_matches
-from cobayes.data.core.labels import locate
-from cobayes.data.files.sheets import FileFormat
-from cobayes.data.files.tables import Table, fold
+from cobayes.data.core.errors import InputError, listing, require_choice, require_memory, with_near_matches
+from cobayes.data.core.frames import are_row_numbers, is_index, is_person
+from cobayes.data.core.labels import as_text, as_whole, fold, locate
+from cobayes.data.core.records import is_weight
+from cobayes.data.core.totals import are_totals, summary_rows
+from cobayes.data.files.tables import Table, as_label
 
 EMPTY_BASKET = "-"
-_ID_NAMES = ("", "id", "index", "person", "user", "record", "respondent", "customer", "unnamed: 0")
+Records = tuple[pd.DataFrame, np.ndarray | None]
 
 
-def _is_item(items: pd.Index, cells: Any) -> np.ndarray:
-    return locate(items, np.asarray(cells, dtype=object).ravel()).reshape(np.shape(cells)) >= 0
+class _Items:
+    """Finds the items that a cell names: one, or several with a comma, a semicolon or a bar between them."""
+
+    def __init__(self, labels: pd.Index) -> None:
+        self.labels, texts = labels, list(enumerate(map(as_text, labels)))
+        self._places = {as_whole(text): at for at, text in texts} | {text: at for at, text in texts}
+
+    def find(self, text: str) -> int | None:
+        return self._places.get(text := as_text(text.strip()), self._places.get(as_whole(text)))
+
+    def named_in(self, text: str) -> list[int] | None:
+        if (at := self.find(text)) is not None:
+            return [at]
+        if text == EMPTY_BASKET or parsing.is_blank(text) or text in ("[]", "{}"):
+            return []
+        found, part = [], ""
+        for piece in re.split(r"(?<=[,;|])", re.sub(r"^[\[{](.*)[\]}]$", r"\1", text) + ","):
+            part += piece  # an item's own name may hold a comma
+            names = (self.find(each) for each in (part[:-1], part[:-1].strip().strip("'\"")))
+            if (at := next((each for each in names if each is not None), None)) is not None:
+                found.append(at)
+            part = part if at is None and part[:-1].strip() else ""
+        return None if part or not found else found
+
+    def share(self, cells: Any) -> float:
+        """Of the cells that are filled, those that name items."""
+        named = [self.named_in(as_label(cell)) for cell in cells]
+        return sum(map(bool, named)) / max(1, sum(each != [] for each in named))
 
 
-def _wide_header(table: Table, items: pd.Index) -> int | None:
+def _wide_header(table: Table, items: _Items) -> int | None:
     """The first row of item names that has answers under it."""
-    folded, top = set(map(fold, items)), table.top()
-    for at, row in enumerate(top[:-1]):
-        named = [column for column, text in enumerate(row) if text and fold(text) in folded]
-        below = [other[column].casefold() for other in top[at + 1 :] for column in named if other[column]]
-        answered = [text in parsing.ANSWERS or (parsing.is_number(text) and fold(text) not in folded) for text in below]
-        if (
-            len(named) >= min(2, sum(map(bool, row)))
-            and below
-            and np.mean(answered) > 0.9
-            and len({row[c] for c in named}) > 1
-        ):
+    folded = set(map(fold, items.labels))
+    for at, row in enumerate(table.top[:-1][:40]):
+        if len(set(map(fold, row)) & folded) < 2 and sum(items.find(text) is not None for text in set(row)) < 2:
+            continue
+        header, *below = table.rows_from(at)
+        named = [column for column, text in enumerate(header) if fold(text) in folded or items.find(text) is not None]
+        cells = [(other[column], header[column]) for other in below for column in named if other[column]]
+        answered = [
+            parsing.is_answer(text) or (parsing.is_number(text) and items.find(text) is None) for text, _ in cells
+        ]
+        has_gaps = any(not other[named[0]] and any(other[column] for column in named) for other in below)
+        if cells and (np.mean(answered) > 0.9 or (has_gaps and all(text == name for text, name in cells))):
             return at
     return None
 
 
-def _guess_layout(table: Table, items: pd.Index, weights: str | None) -> str:
+def _is_numbered(names: list[str]) -> bool:
+    """Whether a header is like item1, item2 or 0, 1."""
+    return len({re.sub(r"\d+$", "", name) for name in names if name}) == 1 and all(
+        name[-1:].isdigit() for name in names if name
+    )
+
+
+def _layout(table: Table, items: _Items, weights: str | None) -> str:
     if _wide_header(table, items) is not None:
         return "wide"
-    body = table.cells.iloc[table.first_full_row() :].fillna("")
-    body = body.loc[:, (body != "").any()]
-    known, filled = _is_item(items, body), (body != "").to_numpy()
-    shares = known[1:].sum(axis=0) / filled[1:].sum(axis=0).clip(min=1) if len(body) > 1 else known[0]
-    if not known.any():
+    start = table.first_row()
+    rows = table.rows_from(start)
+    first = rows[0]
+    if not any(items.share(row) for row in table.top):
         raise InputError(
-            f"{table.path} names none of the items of the totals ({listing(items, 3)}); it begins with "
-            f"{with_near_matches(filter(None, body.iloc[0]), items, 3)}. Records need the totals' labels."
+            f"{table.name} names none of the items of the totals ({listing(items.labels, 3)}); it begins with "
+            f"{with_near_matches(filter(None, first), items.labels, 3)}. Records need the totals' labels."
         )
-    if len(body) == 1 and known.sum() == len(items):
-        raise InputError(f"{table.path} has a header but no rows. If it is one basket, pass --records-layout baskets.")
-    even = table.cells.iloc[table.first_full_row() :, : body.shape[1]].notna().all(axis=None)
-    if body.shape[1] == 2 + bool(weights) and even and filled[:, 0].all():
-        if (shares > 0.5).sum() == 1 or not known[0].any():
-            return "long"
-        if filled.all() and (body.iloc[:, 0].map(parsing.is_number).all() or not known.all()):
-            raise InputError(
-                f"{table.path} could be (person, item) rows or baskets of two. Say which with --records-layout."
-            )
-    elif table.find_header(["item"]) is not None and "item" not in map(fold, items):
+    if len(table.top) == 1 and sum(items.find(text) is not None for text in first) == len(items.labels):
+        raise InputError(f"{table.name} has a header but no rows. If it is one basket, pass --records-layout baskets.")
+    has_header = not items.share(first) or (_is_numbered(first) and first[:2] == ["0", "1"])
+    columns = [column[has_header:] for column in zip(*rows, strict=True) if not (has_header and is_index(column[0]))]
+    shares = np.array([items.share(column) for column in columns])
+    widths = [len(row) for row in table.top[start + 1 :] if len(row) > 1 or items.share(row)]
+    if len(set(widths)) > 1 or len(columns) < 2 or (has_header and _is_numbered(first)):
+        return "baskets"
+    if weights or (shares > 0.5).sum() == 1 or (has_header and "item" in map(fold, first)):
         return "long"
+    are_numbers = all(parsing.is_number(text) for column in columns[:2] for text in column if text)
+    if has_header and are_numbers:
+        return "long"
+    if len(columns) == 2 and all(map(all, columns)) and (are_numbers or shares.min() < 1):
+        raise InputError(
+            f"{table.name} could be (person, item) rows or baskets of two. Say which with --records-layout."
+        )
     return "baskets"
 
 
-def _wide(table: Table, items: pd.Index, weights: str | None) -> tuple[pd.DataFrame, np.ndarray | None]:
+def _wide(table: Table, items: _Items, weights: str | None) -> Records:
     found = _wide_header(table, items)
-    table.take_header(table.first_full_row() if found is None else found)
-    table.drop_total_row()
-    by_fold = pd.Series(items, index=map(fold, items))
+    table.take_header(table.first_row() if found is None else found, keep_blank_rows=True)
+    by_fold = pd.Series(items.labels, index=map(fold, items.labels))
     by_fold = by_fold[~by_fold.index.duplicated(keep=False)]
-    names, columns, index = [], [], table.cells.index
-    for at, name in enumerate(table.cells.columns):
-        column = table.cells.iloc[:, at]
-        name = name if _is_item(items, [name])[0] else by_fold.get(fold(name), name)
-        if weights and fold(name) == fold(weights):
-            continue
-        is_id = fold(name) in _ID_NAMES or (at == 0 and not column.str.casefold().isin(parsing.ANSWERS).all())
-        if is_id and not _is_item(items, [name])[0]:
-            table.notes.append(f"column {name!r} names the people")
-            index = pd.Index(column)
-        elif not _is_item(items, [name])[0]:
-            if not any(
-                parsing.is_number(text) or text.casefold() in parsing.ANSWERS - parsing.BLANKS for text in column
-            ):
-                table.notes.append(f"ignored column {name!r}, which holds text")
-                continue
-            raise InputError(
-                f"{table.path} has a column with no total: {with_near_matches([name], items)}. Correct or drop it, or "
-                "name it with --weights if it holds survey weights."
-            )
-        else:
-            names.append(name)
-            columns.append(parsing.answers(column, table.place(column)))
-    records = pd.DataFrame(np.array(columns).reshape(len(names), len(index)).T, index=index, columns=names)
-    return records, table.numbers(table.column(weights)) if weights else None
+    names = [name if items.find(name) is not None else by_fold.get(fold(name), name) for name in table.cells.columns]
+    table.require_sound(locate(items.labels, names) >= 0, with_header=True)
+    kept = np.arange(len(names)) != (table.position(weights) if weights else -1)
+    return table.cells.set_axis(names, axis=1).loc[:, kept], table.numbers(table.column(weights)) if weights else None
 
 
-def _long(table: Table, items: pd.Index, weights: str | None) -> tuple[pd.DataFrame, np.ndarray | None]:
-    start = table.find_header(["item"]) or table.first_full_row()
-    named = (
-        table.form.header
-        if table.form.header is not None
-        else not _is_item(items, table.top()[start]).any() and all(table.top()[start][:2])
-    )
-    table.take_header(start, named=named)
-    columns = [
-        table.cells.iloc[:, at]
-        for at, name in enumerate(table.cells.columns)
-        if not weights or fold(name) != fold(weights)
+def _item_column(table: Table, items: _Items, free: list[int]) -> int:
+    def rank(at: int) -> tuple[float, int]:
+        name, column = table.cells.columns[at], table.cells.iloc[:, at]
+        cells, is_flag = parsing.distinct_cells(column)[1], all(map(parsing.is_answer, column[:200]))
+        by_name = 2 * bool(re.search("item|product", fold(name))) - is_person(name) - is_index(name) - is_flag
+        return (share := items.share(cells[:5000])) + (share > 0) * by_name / 4, -abs(at - free[0] - 1)
+
+    return max(free, key=rank)
+
+
+def _person_column(table: Table, free: list[int], item: int) -> int:
+    names = table.cells.columns
+    free = [at for at in free if not is_index(names[at])] or free
+    if len(free) > 1 and "no header" in table.notes and are_row_numbers(table.cells.iloc[:, free[0]]):
+        free = free[1:]
+    likely = [at for at in free if is_person(names[at]) and not are_row_numbers(table.cells.iloc[:, at])] or free
+    groups = {at: pd.factorize(table.cells.iloc[:, at])[0] for at in likely}
+    # A column that follows from the first, as a receipt's weekday does, or that comes after the item, is no rival.
+    rivals = [
+        at
+        for at in likely[1:]
+        if (is_person(names[at]) and not np.array_equal(groups[at], groups[likely[0]]))
+        or ((at < item or likely[0] > item) and pd.Series(groups[at]).groupby(groups[likely[0]]).nunique().max() > 1)
     ]
-    if len(columns) != 2:
+    if rivals or not likely:
         raise InputError(
-            f"{table.path}: long records have two columns, person and item, not {listing(table.cells.columns)}."
+            f"{table.name}: long records need one column for the person, and {listing(names[likely[:1] + rivals]) or 'none'}"
+            " could be it. Name it with --person."
         )
-    hits = [
-        _is_item(items, column).sum() / max(1, (column != "").sum()) + (fold(column.name) == "item")
-        for column in columns
-    ]
-    person, item = columns[::-1] if hits[0] > hits[1] else columns
-    who, people = pd.factorize(table.labels(person))
-    records = _indicators(table, items, who, item, len(people)).set_axis(people)
+    return likely[0]
+
+
+def _presence_column(table: Table, others: list[int], pairs: pd.DataFrame, is_declared: bool) -> int | None:
+    """A further column of yes and no. It is the answer where every person is listed with every item."""
+    seen = {at: parsing.distinct_cells(table.cells.iloc[:, at])[1] for at in others}
+    flags = [at for at, cells in seen.items() if len(cells) > 1 and all(map(parsing.is_answer, cells))]
+    if len(flags) == 1 and not pairs.duplicated().any() and len(pairs) == pairs.nunique().prod():
+        table.warn(
+            f"every person is listed with every item, so column {table.cells.columns[flags[0]]!r} says who has it."
+        )
+        return flags[0]
+    varied = [at for at in flags if table.cells.iloc[:, at].groupby(pairs.iloc[:, 0]).nunique().max() > 1]
+    if varied and not is_declared:
+        raise InputError(
+            f"{table.name}: column {table.cells.columns[varied[0]]!r} could say whether the person has the item "
+            "(name it with --presence), or every row could count (pass --records-layout long)."
+        )
+    return None
+
+
+def _long(
+    table: Table, items: _Items, weights: str | None, person: str | None, presence: str | None, is_declared: bool
+) -> Records:
+    start = table.find_header([name for name in (weights, person, presence) if name] or ["item"])
+    first = table.rows_from(table.first_row() if start is None else start)[0]
+    is_data = items.share(first) > 0 or (not all(first[1:]) and start is None)
+    named = (
+        start is not None
+        or not (is_data or table.form.header is False)
+        or (table.form.header and all(map(parsing.is_number, first)))
+    )
+    table.take_header(table.first_row() if start is None else start, named=bool(named))
+    declared = {name: table.position(name) for name in (weights, person, presence) if name}
+    free = [at for at in range(table.cells.shape[1]) if at not in declared.values()]
+    if not free:
+        raise InputError(f"{table.name}: long records need a column of items. It has {listing(table.cells.columns)}.")
+    free.remove(item_at := _item_column(table, items, free))
+    person_at = declared[person] if person else _person_column(table, free, item_at)
+    pairs = pd.concat(
+        [table.labels(table.column(at), blanks=True, alike=at == person_at) for at in (person_at, item_at)], axis=1
+    )
+    table.cells = table.cells[kept := ~summary_rows(pairs, None)]
+    pairs, others = pairs[kept], [at for at in free if at != person_at]
+    flag_at = declared[presence] if presence else _presence_column(table, others, pairs, is_declared)
+    if heavy := [name for name in table.cells.columns[others] if is_weight(name) and not (weights or is_declared)]:
+        raise InputError(
+            f"{table.name}: column {heavy[0]!r} could hold survey weights (name it with --weights), or be of no use "
+            "(pass --records-layout long)."
+        )
+    table.ignore_others([item_at, person_at, *declared.values(), *([] if flag_at is None else [flag_at])])
+    who, people = pd.factorize(table.without_blanks(pairs.iloc[:, 0]).astype(str))
+    flags = 1.0 if flag_at is None else parsing.answers(table.column(flag_at), table.place(table.column(flag_at)))
+    records = _indicators(table, items, who, table.column(item_at), len(people), flags).set_axis(people)
     if not weights:
         return records, None
     by_person = pd.Series(table.numbers(table.column(weights))).groupby(who)
     if (by_person.nunique(dropna=False) > 1).any():
         raise InputError(
-            f"{table.path}: person {listing(people[by_person.nunique(dropna=False) > 1])} has more than one weight."
+            f"{table.name}: person {listing(people[by_person.nunique(dropna=False) > 1])} has more than one weight."
         )
     return records, by_person.first().to_numpy()
 
 
-def _baskets(table: Table, items: pd.Index, weights: str | None) -> tuple[pd.DataFrame, None]:
+def _baskets(table: Table, items: _Items, weights: str | None) -> Records:
     if weights:
-        raise InputError(f"{table.path}: baskets have no column for weights. Use wide or long records.")
-    cells = table.cells.iloc[1 if table.form.header else 0 :].fillna("")
-    listed = cells.stack().droplevel(1)
-    return _indicators(table, items, cells.index.get_indexer(listed.index), listed, len(cells)).set_axis(
-        cells.index
-    ), None
-
-
-def _indicators(table: Table, items: pd.Index, who: np.ndarray, item: pd.Series, people: int) -> pd.DataFrame:
-    found = locate(items, item)
-    unknown = (found < 0) & ~item.isin(["", EMPTY_BASKET]).to_numpy()
-    if unknown.any():
-        raise InputError(
-            f"{table.path}, line {item.index[unknown][0]}: items with no total: "
-            f"{with_near_matches(item[unknown].unique(), items)}. Correct them or give them totals; if the file's "
-            "layout was misjudged, name it with --records-layout."
+        raise InputError(f"{table.name}: baskets have no column for weights. Use wide or long records.")
+    grid = table.grid
+    for why in grid.faults.values():
+        if "merged" not in why:
+            raise InputError(f"{table.name}: {why}")
+    kept, names = grid.filled > 0, [fold(label) for label in items.labels]
+    for at in np.flatnonzero(kept):
+        row = list(map(as_label, grid.row(at)))
+        is_numbering = len(row) > 1 and are_row_numbers(row[not row[0] :]) and (table.form.header or not grid.separator)
+        is_mistyped = any(
+            difflib.get_close_matches(fold(text), names, 1, 0.8) for text in row[:20] if not parsing.is_number(text)
         )
-    matrix = np.zeros((people, len(items)))
-    matrix[who[found >= 0], found[found >= 0]] = 1
-    table.skip(int((found >= 0).sum() - matrix.sum()), "repeat(s) of a person's item")
-    return pd.DataFrame(matrix, columns=items)
+        if not is_numbering and (
+            items.share(row)
+            or is_mistyped
+            or set(row) <= {EMPTY_BASKET, ""}
+            or (len(row) == 1 < table.width and is_person(row[0]))
+        ):
+            break
+        kept[at] = False
+        table.skip(1, "line(s) above the baskets")
+    grid = grid.keep(kept)
+    who = np.arange(len(grid.lines)).repeat(grid.widths)
+    cells = pd.Series(grid.cells, grid.lines[who], dtype=object)
+    ids = [as_label(cell) for cell in grid.cells[grid.starts]]
+    is_id = np.zeros(len(cells), dtype=bool)
+    if len(set(ids)) == len(ids) > 1 and (
+        not items.share(ids) or (len(ids) > 2 and table.top[0][0] == "" and are_row_numbers(ids))
+    ):
+        is_id[grid.starts] = True
+        table.notes.append("the first column names the people")
+    records = _indicators(table, items, who[~is_id], cells[~is_id], len(grid.lines), 1.0)
+    return records.set_axis(pd.Index(grid.lines, name="line")), None
+
+
+def _indicators(
+    table: Table, items: _Items, who: np.ndarray, cells: pd.Series, people: int, flags: Any
+) -> pd.DataFrame:
+    codes, uniques = parsing.distinct_cells(cells)
+    named = [items.named_in(as_label(cell)) for cell in uniques]
+    are_left = are_totals(uniques) & np.array([each is None for each in named], dtype=bool)
+    if unknown := [at for at, each in enumerate(named) if each is None and not are_left[at]]:
+        parts = (part.strip() for at in unknown[:50] for part in re.split("[,;|]", as_label(uniques[at])))
+        raise InputError(
+            f"{table.name}, line {cells.index[np.argmax(codes == unknown[0])]}: items with no total: "
+            f"{with_near_matches(dict.fromkeys(part for part in parts if items.find(part) is None), items.labels)}. "
+            "Correct them or give them totals; if the file's layout was misjudged, name it with --records-layout."
+        )
+    table.skip(int(are_left[codes].sum()), "total(s)")
+    require_memory(24.0 * people * len(items.labels), f"{people:,} records", "Use fewer")
+    listed = pd.Series([each or [] for each in named], dtype=object)[codes].reset_index(drop=True).explode().dropna()
+    rows, columns, matrix = who[listed.index], listed.to_numpy(dtype=int), np.zeros((people, len(items.labels)))
+    flags = np.broadcast_to(flags, len(cells))
+    flags = np.nan_to_num(flags) if parsing.are_ticks(flags) else flags
+    for flag, places in ((np.nan, np.isnan(flags[listed.index])), (1, flags[listed.index] == 1)):
+        matrix[rows[places], columns[places]] = flag
+    table.skip(int((flags[listed.index] == 1).sum() - np.nansum(matrix)), "repeat(s) of a person's item")
+    has_only_totals = np.bincount(who, ~are_left[codes], people) == 0
+    matrix[has_only_totals & (np.bincount(who, minlength=people) > 0)] = np.nan
+    return pd.DataFrame(matrix, columns=items.labels)
 
 
 def read_records(
-    path: str | Path, items: pd.Index, layout: str | None, weights: str | None, form: FileFormat | None
-) -> tuple[pd.DataFrame, np.ndarray | None]:
-    """A 0/1 DataFrame with a column an item, and the survey weights if a column of them is named."""
-    readers = {"wide": _wide, "long": _long, "baskets": _baskets}
-    require_choice("The records' layout", layout, [None, *readers])
-    table = Table(path, form, spaces=False)
-    layout = layout or _guess_layout(table, items, weights)
-    records, weighted = readers[layout](table, items, weights)
-    answered = records.notna().any(axis=1).to_numpy()
-    table.skip(int((~answered).sum()), "record(s) without any answer")
-    records, weighted = records[answered], None if weighted is None else weighted[answered]
-    blanks = int(records.isna().sum().sum())
-    density = f"density {records.sum().sum() / max(1, records.size - blanks):.1%}" + (
-        f", {blanks:,} blank(s)" if blanks else ""
-    )
-    table.report(f"{layout} records of {len(records):,} people x {records.shape[1]:,} items, {density}")
-    return records, weighted
+    table: Table, labels: pd.Index, layout: str | None, weights: str | None, person: str | None, presence: str | None
+) -> tuple[pd.DataFrame, np.ndarray | None, str]:
+    """A table with a column an item, the survey weights if a column of them is named, and the file's layout."""
+    require_choice("The records' layout", layout, [None, "wide", "long", "baskets"])
+    items = _Items(labels)
+    found = layout or ("long" if presence else _layout(table, items, weights))
+    if found == "long":
+        return *_long(table, items, weights, person, presence, layout is not None), found
+    return *(_wide if found == "wide" else _baskets)(table, items, weights), found

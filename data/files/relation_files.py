@@ -1,7 +1,10 @@
-"""Files of ratings and other relations, long or wide, and files that list cells."""
+"""Files of ratings and other relations: long, wide or Matrix Market, and files that list cells."""
 
-import warnings
+import difflib
+import io
+import re
 from collections.abc import Sequence
+from os import PathLike
 from pathlib import Path
 from typing import Any
 
@@ -9,38 +12,77 @@ import numpy as np
 import pandas as pd
 
 from cobayes.data.core import arrays, entries, parsing
-from cobayes.data.core.errors import InputError, InputWarning, listing, require_choice
-from cobayes.data.core.labels import as_list, as_text, distinct, locate
+from cobayes.data.core.errors import InputError, listing, require_choice, require_memory
+from cobayes.data.core.frames import are_row_numbers, is_index
+from cobayes.data.core.labels import as_list, as_text, distinct, fold, locate
+from cobayes.data.core.totals import are_totals, set_aside, summary_rows
 from cobayes.data.files.collector import Collector
-from cobayes.data.files.sheets import FileFormat
-from cobayes.data.files.tables import Table, blaming, fold
+from cobayes.data.files.grid import FileFormat
+from cobayes.data.files.sources import Source, blaming, name_of, opened, survey
+from cobayes.data.files.tables import Table, log
 from cobayes.data.relation import Relation
+
+_FIELD = re.compile(
+    r"(user|item|movie|film|product|customer|node|row|col|column|rating|score|star|value|count|weight|source|target|"
+    r"src|dst|from|to|time|timestamp|date)s? ?(node)? ?(id)?|.* id"
+)
+
+
+def _names_fields(header: Sequence[str], names: Sequence[str]) -> bool:
+    """Whether a row has what reads as the name of a long table's column, and not as a label."""
+    texts = [fold(text) for text in header[:12] if not re.search(r"\d", text)]
+    near = [fold(name) for name in names if len(name) > 3]
+    return any(_FIELD.fullmatch(text) or difflib.get_close_matches(text, near, 1, 0.8) for text in texts)
 
 
 def _looks_wide(table: Table, axes: Sequence[str], values: Sequence[str]) -> bool:
-    header, *body = table.top()[table.first_full_row() :]
-    if len(axes) != 2 or len(values) > 1 or not body or set(map(fold, header[1:])) & set(map(fold, [*axes, *values])):
+    header, *body = table.rows_from(_wide_start(table, axes))
+    if len(axes) != 2 or len(values) > 1 or not body or table.form.header is False:
         return False
-    cells = [text for row in body for text in row[1:]]
-    numeric = (
-        np.mean([text.casefold() in parsing.ANSWERS or parsing.is_number(text) for text in cells] or [False]) > 0.9
-    )
-    return bool(numeric) and fold(header[0]) in ("", fold(axes[0])) and len({row[0] for row in body}) == len(body)
+    folded, corners = list(map(fold, header)), [*map(fold, axes), "row labels"]
+    at = folded.index(corners[0]) if corners[0] in folded else 0
+    if not (
+        is_index(header[at]) or folded[at] in corners or set(re.split(r" ?[/\\] ?", folded[at])) == set(corners[:2])
+    ):
+        return False
+    others = [*header[:at], *header[at + 1 :]]
+    if set(map(fold, others)) & set(map(fold, [*axes, *values])) or (
+        len(others) < 12 and _names_fields(others, [*axes, *values])
+    ):
+        return False
+    columns = [set(column) for column in list(zip(*body, strict=True))[at + 1 : at + 200]]
+    numeric = [np.mean([parsing.to_answer(text) is not None for text in column]) > 0.5 for column in columns]
+    if is_index(header[at]) and are_row_numbers(row[at] for row in body) and len(others) < 8:
+        # A long table under pandas' index has labels that repeat, or ids, where a matrix has values.
+        has_ids = any(len(column) > 11 and all(map(str.isdecimal, column)) for column in columns[:2])
+        if (has_ids and not are_row_numbers(others)) or (not numeric[0] and len(columns[0]) < len(body)):
+            return False
+    return (all(numeric) or sum(numeric) >= max(2, len(numeric) / 2)) and len({row[at] for row in body}) == len(body)
+
+
+def _wide_start(table: Table, axes: Sequence[str]) -> int:
+    start = table.first_row()
+    if start == 1 and table.has_heading and fold(table.top[0][0]) in map(fold, axes):
+        return 0
+    is_over = "column labels" in map(fold, table.top[start])  # as in Excel's pivot tables
+    return start + (is_over and start + 1 < len(table.top))
 
 
 def _begins_with_data(
-    table: Table, start: int, axes: Sequence[str], values: Sequence[str], known: Relation | None
+    rows: list[list[str]], axes: Sequence[str], values: Sequence[str], known: Relation | None
 ) -> bool:
     """Whether the first row is plainly a cell and not a header."""
-    first = table.top()[start]
-    if len(first) < len(axes) + len(values) or set(map(fold, first)) & set(map(fold, [*axes, *values])):
+    first, *below = rows
+    if len(first) < len(axes) + len(values) or set(map(fold, first)) & set(map(fold, [*axes, *values])) or not first[0]:
         return False
     if known is not None:
         return any(locate(known.labels[axis], [text])[0] >= 0 for axis, text in zip(axes, first, strict=False))
-    if values:
-        return any(map(parsing.is_number, first[len(axes) : len(axes) + len(values)]))
-    rest = table.cells.iloc[start + 1 :, : len(axes)]
-    return any(parsing.is_number(text) or (rest == text).any(axis=None) for text in first[: len(axes)])
+    if any(
+        parsing.is_number(text) or parsing.is_blank(text)
+        for text in first[len(axes) :][: len(values) + 1] * bool(values)
+    ):
+        return any(map(parsing.is_number, first)) or not _names_fields(first, axes)
+    return any(parsing.is_number(text) or any(text in row[: len(axes)] for row in below) for text in first[: len(axes)])
 
 
 def _take_columns(table: Table, axes: Sequence[str], values: Sequence[str], known: Relation | None = None) -> None:
@@ -48,111 +90,171 @@ def _take_columns(table: Table, axes: Sequence[str], values: Sequence[str], know
     names, start = [*axes, *values], table.find_header(axes)
     if start is not None:
         return table.take_header(start)
-    start = table.first_full_row()
-    if table.form.header or (table.form.header is None and not _begins_with_data(table, start, axes, values, known)):
+    start = table.first_row()
+    first, *below = rows = table.rows_from(start)
+    # pandas numbers the columns that have no names.
+    is_numbered = (
+        first[0] == "0" and are_row_numbers(first) and below and not any(parsing.is_number(row[0]) for row in below)
+    )
+    if table.form.header or (
+        table.form.header is None and not is_numbered and not _begins_with_data(rows, axes, values, known)
+    ):
         table.take_header(start)
+        advice = (
+            "" if _names_fields(first, names) or not first[0] else " If its first row is no header, pass --no-header."
+        )
+        advice += (
+            ""
+            if _names_fields(first[1:], names) or len(first) < 3
+            else " If its header holds labels, as a matrix's does, pass --layout wide."
+        )
         try:
             for name in names:
-                table.column(name)
+                table.position(name)
         except InputError as error:
-            raise InputError(
-                f"{error} If it has no header pass --no-header; if it is a matrix, --layout wide."
-            ) from None
+            raise InputError(f"{error}{advice}") from None
         return None
-    table.take_header(start, named=False)
+    table.take_header(start, named=bool(is_numbered) and table.form.header is None)
     extra = table.cells.shape[1] - len(names)
-    if extra < 0 or (extra > 1 and table.form.header is None):
+    is_counted = extra > 0 and len(rows) > 1 and are_row_numbers(table.cells.iloc[:, 0])
+    is_text = bool(values) and not any(
+        map(parsing.is_number, table.cells.iloc[:20, min(len(axes), table.cells.shape[1] - 1)])
+    )
+    skipped = int(is_counted and (is_text or len(rows) >= (3 if first[0] == "0" else 10)))
+    if extra < 0 or (extra - skipped > 1 and table.form.header is None):
         raise InputError(
-            f"{table.path} has no header and {table.cells.shape[1]} columns, where {listing(names)} are expected. Pass "
+            f"{table.name} has no header and {table.cells.shape[1]} columns, where {listing(names)} are expected. Pass "
             "--no-header to take its first columns as those, or --layout wide if it is a matrix."
         )
-    table.cells.columns = pd.Index([*names, *table.cells.columns[len(names) :]])
+    if skipped:
+        table.warn("its first column counts the rows, and is taken as row numbers. If it holds labels, add a header.")
+    table.cells.columns = pd.Index(
+        [*[""] * skipped, *names, *table.cells.columns[len(names) + skipped :]], dtype=object
+    )
     table.notes.append(f"columns taken as {', '.join(names)}")
     return None
 
 
-def _cells(table: Table, axes: Sequence[str], values: Sequence[str]) -> pd.DataFrame:
-    frame = pd.DataFrame({axis: table.without_blanks(table.column(axis)).astype(str) for axis in axes})
+def _cells(table: Table, axes: Sequence[str], values: Sequence[str], total_rows: bool | None = False) -> pd.DataFrame:
+    frame = pd.DataFrame({axis: table.labels(table.column(axis), blanks=True, alike=False) for axis in axes})
+    if frame.isna().any(axis=None):
+        table.cells = table.cells[kept := ~summary_rows(frame, total_rows)]
+        frame = frame[kept].apply(table.without_blanks)
     return frame.assign(**{name: table.numbers(table.column(name)) for name in values})
 
 
-def _long(table: Table, found: Collector, presence: str | None) -> None:
+def _long(table: Table, found: Collector, presence: str | None, total_rows: bool | None) -> None:
     axes, values = found.axes, found.values
     _take_columns(table, axes, [*values, *as_list(presence)])
-    for name in table.ignore_others([*axes, *values, *as_list(presence)]):
-        column = table.cells.loc[:, table.cells.columns == name].iloc[:, 0]
-        if not values and not presence and column.str.casefold().isin(parsing.ANSWERS).all() and column.nunique() > 1:
-            message = (
-                f"{table.path}: every listed cell is taken as present. If column {name!r} says which are, pass "
-                "--presence."
-            )
-            warnings.warn(message, InputWarning, stacklevel=3)
+    for at in table.ignore_others([*axes, *values, *as_list(presence)]):
+        cells = parsing.distinct_cells(table.cells.iloc[:, at])[1]
+        if not values and not presence and len(cells) > 1 and all(map(parsing.is_answer, cells)):
+            name = table.cells.columns[at]
+            table.warn(f"every listed cell is taken as present. If column {name!r} says which are, pass --presence.")
     for _ in table.parts():
+        cells = _cells(table, axes, values, total_rows)
         column = None if presence is None else table.column(presence)
-        found.add(_cells(table, axes, values), 1.0 if column is None else parsing.answers(column, table.place(column)))
+        flags = np.ones(len(cells)) if column is None else parsing.answers(column, table.place(column))
+        named = (
+            [[each for each in cells[axis].cat.categories if are_totals([each])[0]] for axis in axes]
+            if total_rows
+            else []
+        )
+        for axis, labels in zip(axes, named, strict=False):
+            if labels and set_aside(f"The {axis} {labels[0]!r}", True, True):
+                cells, flags = cells[kept := ~cells[axis].isin(labels).to_numpy()], flags[kept]
+        found.add(cells, flags)
 
 
-def _wide(table: Table, found: Collector) -> None:
-    axes, values = found.axes, found.values
+def _wide(table: Table, found: Collector, total_rows: bool | None) -> None:
+    axes, values, named = found.axes, found.values, table.form.header is not False
     if len(axes) != 2 or len(values) > 1:
-        raise InputError(f"{table.path}: a wide file has two axes and at most one value.")
-    named = table.form.header is not False
+        raise InputError("A wide file has two axes and at most one value.")
     table.read_rest()
-    table.take_header(table.first_full_row(), named=named)
-    table.drop_total_row()
-    rows = table.without_blanks(table.cells.iloc[:, 0]) if named else pd.RangeIndex(len(table.cells)) + 1
-    body = table.cells.iloc[:, int(named) :]
-    if "" in body.columns:
-        raise InputError(f"{table.path}: a column of the matrix has no label.")
-    # One decimal mark holds for the whole matrix.
-    flat = pd.Series(body.to_numpy().ravel(), index=body.index.repeat(body.shape[1]), dtype="string")
+    table.take_header(
+        _wide_start(table, axes) if named else int(table.has_heading), named=named, keep_blank_rows=not named
+    )
+    table.require_sound(with_header=True)
+    cells = table.cells
+    if not named:
+        cells = cells.copy()
+        cells.insert(0, "", np.arange(len(cells)).astype(object) + 1)
+    elif fold(cells.iloc[0, 0]) == fold(axes[0]) and not any(cells.iloc[0, 1:]):  # pandas' row for the index's name
+        cells = cells.iloc[1:].set_axis([axes[0], *cells.columns[1:]], axis=1)
+    if "" in cells.columns[1:]:
+        raise InputError("A column of the matrix has no label.")
+    at = arrays.labels_column(cells, axes) or 0
+    cells = cells.copy()
+    cells.iloc[:, at] = table.labels(cells.iloc[:, at], alike=False).to_numpy(dtype=object)
+    _add(found, arrays.from_wide(cells, axes, values[0] if values else None, total_rows, table.numbers))
 
-    def place(at: int) -> str:
-        return f"{table.path}, line {flat.index[at]}, column {body.columns[at % body.shape[1]]!r}"
 
-    try:
-        matrix = table.numbers(flat, place=place) if values else parsing.answers(flat, place)
-    except InputError as error:
-        raise InputError(f"{error}{'' if values else ' If the cells hold values, name them with --values.'}") from None
-    labels = {axes[0]: rows.astype(str), axes[1]: body.columns}
-    listed = arrays.from_array(matrix.reshape(body.shape), axes, values[0] if values else None, labels)
-    for axis in axes:
-        distinct(map(as_text, labels[axis]), f"The labels of {axis!r}")
-        found.declare(axis, labels[axis])
+def _add(found: Collector, listed: dict[str, Any]) -> None:
+    for axis, labels in listed["labels"].items():
+        distinct(map(as_text, labels), f"The labels of {axis!r}")
+        found.declare(axis, labels)
     found.add(listed["frame"])
     if listed.get("unknown") is not None:
         found.add(listed["unknown"], np.nan)
 
 
-def read_cells(path: str | Path, like: Relation, form: FileFormat | None = None) -> pd.DataFrame:
+def _matrix_market(path: Source, found: Collector) -> bool:
+    """Read a file if it is one. Its labels are its own positions, from 1."""
+    from scipy.io import mminfo, mmread
+
+    with opened(path) as (file, start, require_size):
+        if not start.lstrip(b"\xef\xbb\xbf").lower().startswith(b"%%matrixmarket"):
+            return False
+        survey(file, require_size)
+        text = file.read().lstrip(b"\xef\xbb\xbf")
+        try:
+            rows, columns, cells, _, kind, _ = mminfo(io.BytesIO(text))
+            require_memory(40.0 * cells + 400.0 * (rows + columns), "The matrix", "Check its line of sizes")
+            if kind == "pattern" and found.values:
+                raise InputError("It is a pattern, which has no values. Leave out --values.")
+            matrix = mmread(io.BytesIO(text))
+        except (ValueError, OverflowError) as error:
+            raise InputError(f"It cannot be read as Matrix Market: {error}") from None
+        if not found.values and hasattr(matrix, "nnz"):
+            matrix = matrix.astype(bool)
+        labels = {
+            axis: np.arange(1, size + 1).astype(str) for axis, size in zip(found.axes, matrix.shape, strict=False)
+        }
+        _add(found, arrays.from_array(matrix, found.axes, found.values[0] if found.values else None, labels))
+    return True
+
+
+def read_cells(path: Source, like: Relation, form: FileFormat | None = None) -> pd.DataFrame:
     """Read a list of cells to predict, with any of the values of ``like`` that it has."""
     table = Table(path, form)
-    _take_columns(table, like.axes, [], like)
-    values = [name for name in like.value_names if table.has(name)]
-    table.ignore_others([*like.axes, *values])
-    frame = _cells(table, like.axes, values)
-    frame = frame.assign(**{axis: table.categories(frame[axis]) for axis in like.axes})
+    with blaming(path):
+        _take_columns(table, like.axes, [], like)
+        values = [name for name in like.value_names if table.has(name)]
+        table.ignore_others([*like.axes, *values])
+        frame = _cells(table, like.axes, values)
+    for axis in like.axes:
+        table.warn_of_look_alikes(frame[axis].cat.categories.to_series())
     table.report(f"{len(frame):,} cells")
-    return frame
+    return frame.astype(dict.fromkeys(like.axes, str)).rename_axis(None)
 
 
 def read_relation(
-    path: str | Path,
+    path: Source,
     axes: Sequence[str],
     values: Sequence[str] | None = None,
-    unknown: str | Path | None = None,
+    unknown: Source | None = None,
     *,
     layout: str | None = None,
     presence: str | None = None,
     form: FileFormat | None = None,
     **options: Any,
 ) -> Relation:
-    """Read a `Relation` from a file. How it was read is logged at level INFO, under ``"cobayes"``.
+    """Read a `Relation` from a file or a table. How it was read is logged at level INFO, under ``"cobayes"``.
 
     Parameters
     ----------
-    path
-        Long, with a row a cell, or wide, with a row and a column a label.
+    path : path or table
+        Long, with a row a cell; wide, with a row and a column a label; or Matrix Market.
     axes, values : list of str
         The columns' names; without a header, the names to give the first columns.
     unknown : path, optional
@@ -169,10 +271,10 @@ def read_relation(
 
 
 def read_shard(
-    path: str | Path,
+    path: Source,
     axes: Sequence[str],
     values: Sequence[str] | None,
-    unknown: str | Path | None,
+    unknown: Source | None,
     shard: tuple[int, int],
     *,
     layout: str | None,
@@ -182,28 +284,39 @@ def read_shard(
 ) -> tuple[Relation, pd.Index]:
     """As `read_relation`, for shard ``shard[0]`` of ``shard[1]``: its rows' relation, and the labels of all rows."""
     require_choice("The layout", layout, [None, "long", "wide"])
-    table, axes, values = Table(path, form, in_parts=True), as_list(axes), as_list(values)
-    layout = layout or ("wide" if table.find_header(axes) is None and _looks_wide(table, axes, values) else "long")
+    axes, values, total_rows = as_list(axes), as_list(values), options.pop("total_rows", None)
+    found, table = Collector(axes, values, *shard), None
     with blaming(path):
         entries.check_names(tuple(axes), tuple(values))
-        found = Collector(axes, values, *shard)
-        if layout == "wide":
-            _wide(table, found)
-        else:
-            _long(table, found, presence)
-        del table.cells
+        if not (isinstance(path, str | PathLike) and Path(path).is_file() and _matrix_market(path, found)):
+            table = Table(path, form, in_parts=True)
+            is_wide = not presence and table.find_header(axes) is None and _looks_wide(table, axes, values)
+            layout = layout or ("wide" if is_wide else "long")
+            _wide(table, found, total_rows) if layout == "wide" else _long(table, found, presence, total_rows)
+            del table.cells
+        total_rows = None if total_rows is None and table and layout == "long" else False
+        if shard[1] > 1 and total_rows is None and any(are_totals(found.labels(axis)).any() for axis in axes):
+            raise InputError(
+                "A label is named as a total, which one shard cannot check. Pass --total-rows to set it aside, or "
+                "--no-total-rows to keep it."
+            )
     if unknown is not None:
         hidden, count = Table(unknown, form, in_parts=True), 0
-        _take_columns(hidden, axes, [])
-        hidden.ignore_others(axes)
-        for _ in hidden.parts():
-            found.add(_cells(hidden, axes, []), np.nan)
-            count += len(hidden.cells)
+        with blaming(unknown):
+            _take_columns(hidden, axes, [])
+            hidden.ignore_others(axes)
+            for _ in hidden.parts():
+                found.add(_cells(hidden, axes, []), np.nan, is_other_file=True)
+                count += len(hidden.cells)
         hidden.report(f"{count:,} unknown cells")
-    for axis in axes:
-        table.warn_of_look_alikes(found.labels(axis).to_series())
     part = f"shard {shard[0] + 1} of {shard[1]}" if shard[1] > 1 else ""
-    with blaming(f"{path}, {part}" if part else path):
-        relation = Relation.from_frame(**(found.hand_over() | options))
-    table.report(", ".join(filter(None, [layout, part, repr(relation).removeprefix("Relation(").removesuffix(")")])))
+    with blaming(f"{name_of(path)}, {part}" if part else path):
+        relation = Relation.from_frame(**(found.hand_over() | options), total_rows=total_rows)
+    summary = ", ".join(filter(None, [table and layout, part, repr(relation).removeprefix("Relation(")[:-1]]))
+    if table is None:
+        log.info("%s: %s (Matrix Market)", path, summary)
+    else:
+        for axis in axes:
+            table.warn_of_look_alikes(found.labels(axis).to_series())
+        table.report(summary)
     return relation, found.labels(axes[0])

@@ -14,6 +14,7 @@ from torch import Tensor
 
 from cobayes.data import InputError
 from cobayes.data.core.errors import listing, require_choice, require_count, require_memory, tails
+from cobayes.data.core.frames import as_frame
 from cobayes.inference.core import export, storage
 from cobayes.inference.core.diagnosis import Diagnosis, Finding
 from cobayes.inference.core.driver import Driver, Run
@@ -33,12 +34,13 @@ _R_HAT, _EFFECTIVE_DRAWS = 1.05, 100
 
 
 def question(method: Callable[Concatenate[Any, Arguments], Answer]) -> Callable[Concatenate[Any, Arguments], Answer]:
-    """Makes a fit's method safe from any thread, and gives it the same answer each time."""
+    """Makes a fit's method safe from any thread, gives it the same answer each time, and any table as a DataFrame."""
 
     @functools.wraps(method)
     def ask(fit: Any, /, *args: Arguments.args, **kwargs: Arguments.kwargs) -> Answer:
         with isolated(fit.seed), torch.no_grad():
-            return method(fit, *args, **kwargs)
+            tables: Any = {name: as_frame(value) for name, value in kwargs.items()}
+            return method(fit, *map(as_frame, args), **tables)
 
     return ask
 

@@ -9,6 +9,7 @@ from typer.testing import CliRunner
 
 from cobayes.cli import outputs
 from cobayes.cli.app import app
+from cobayes.cli.folder import LIST
 from cobayes.data import Margins
 from cobayes.inference import load
 
@@ -31,7 +32,7 @@ def run(tmp_path, monkeypatch):
 
 
 def contents(folder):
-    return {path.name: path.read_bytes() for path in folder.iterdir()}
+    return {path.name: path.read_bytes() for path in folder.iterdir() if path.name != LIST}
 
 
 @pytest.mark.parametrize("options", ["--no-check", "--model dirichlet --method map"])
@@ -110,6 +111,37 @@ def test_bad_input_exits_2_with_one_message(run, tmp_path, line, message):
     assert (done.exit_code, len(done.stderr.splitlines())) == (2, 1)
     assert message in done.stderr
     assert not (tmp_path / "out").exists()
+
+
+def test_an_input_in_the_folder_is_never_replaced(run, tmp_path):
+    (tmp_path / "out").mkdir()
+    ratings = (tmp_path / "ratings.csv").read_bytes()
+    for name in ("pairs.csv", "clusters.csv"):
+        (tmp_path / "out" / name).write_bytes(ratings)
+    refused = run(COCLUSTER.replace("ratings.csv", "out/clusters.csv") + " --force")
+    assert (refused.exit_code, "is an input" in refused.stderr) == (2, True)
+    (tmp_path / "out" / "clusters.csv").unlink()
+    for _ in range(2):
+        assert run(COCLUSTER.replace("ratings.csv", "out/pairs.csv") + " --force").exit_code == 0
+    assert (tmp_path / "out" / "pairs.csv").read_bytes() == ratings
+
+
+def test_a_folder_from_the_first_release_is_replaced_with_force(run, tmp_path):
+    run(COCLUSTER)
+    (tmp_path / "out" / LIST).unlink()
+    for name in ("report.md", "pairs.csv"):
+        (tmp_path / "out" / name).write_text("mine")
+    assert "--force" in run("crosstab margins.csv --out out").stderr
+    assert run("crosstab margins.csv --out out --force").exit_code == 0
+    assert set(contents(tmp_path / "out")) == {"tables.csv", "tables.png", "fit.nc", "report.md", "pairs.csv"}
+
+
+def test_a_console_without_a_labels_letters(run, tmp_path):
+    (tmp_path / "totals.csv").write_text("item,count\n\u0141\xf3d\u017a,60\njam,30\nTotal,90\n", encoding="utf-8")
+    done = CliRunner(charset="cp1252").invoke(app, ["cooccur", "totals.csv", "--population", "100", "--no-check", "--out", "out"])
+    assert done.exit_code == 0, done.output
+    assert "Warning: The item 'Total' is a total" in done.stderr
+    assert "\u0141\xf3d\u017a" in (tmp_path / "out" / "pairs.csv").read_text(encoding="utf-8")
 
 
 def test_help_imports_nothing_heavy():

@@ -52,6 +52,21 @@ def test_a_damaged_download_is_refused_with_the_way_out(served):
         load_movielens("1m")
 
 
+def test_an_error_page_is_not_cached(served, tmp_path):
+    datasets._SOURCES["ml-1m"] = dataclasses.replace(datasets._SOURCES["ml-1m"], checksum=None)
+    archive = served.read_bytes()
+    served.write_text("<html>Try again later</html>")
+    with pytest.raises(InputError, match="could not be downloaded"):
+        load_movielens("1m")
+    assert not list((tmp_path / "cache").iterdir())
+    served.write_bytes(archive)
+    assert len(load_movielens("1m").ratings) == 3
+
+
+def test_every_download_is_over_https():
+    assert all(source.url.startswith("https://") for source in datasets._SOURCES.values())
+
+
 def test_a_named_folder_is_never_replaced_by_a_download(served, tmp_path):
     with pytest.raises(InputError, match="not found"):
         load_movielens("1m", tmp_path / "nowhere")

@@ -1,6 +1,5 @@
 """A fitted block model."""
 
-import warnings
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, fields
 from functools import cached_property, partial
@@ -10,10 +9,10 @@ import numpy as np
 import pandas as pd
 import torch
 
-from cobayes.data import InputError, InputWarning, Relation
-from cobayes.data.core.errors import listing, require_choice, require_count, require_memory
+from cobayes.data import InputError, Relation
+from cobayes.data.core.errors import listing, require_choice, require_count, require_memory, warn
 from cobayes.data.core.labels import locate, require_columns, require_known
-from cobayes.data.core.parsing import numbers
+from cobayes.data.core.parsing import is_number, numbers
 from cobayes.inference.blocks.fit import Fitter
 from cobayes.inference.blocks.program.program import Program
 from cobayes.inference.blocks.restart import Restart
@@ -152,9 +151,11 @@ class BlockFit(Fit):
 
     def _find(self, label: Any, axis: str | None) -> tuple[str, int]:
         """A label's axis, by default the first that has it, and its position there."""
-        axis = axis or next(
-            (name for name in self.data.axes if locate(self.data.labels[name], [label])[0] >= 0), self.data.axes[0]
-        )
+        if axis is None:
+            labels, first = self.data.labels, self.data.axes[0]
+            axis = next((name for name in self.data.axes if locate(labels[name], [label])[0] >= 0), first)
+            if axis != first and (is_number(label) or (locate(labels[first], labels[axis]) >= 0).any()):
+                warn(f"There is no {first} {label!r}, so this is for the {axis} of that name. Say which with axis=.")
         return axis, int(require_known(self.data.labels[self._owner(axis)], [label], axis)[0])
 
     @question
@@ -251,7 +252,7 @@ class BlockFit(Fit):
         ]
         if new:
             message = f"New labels ({'; '.join(new)}) get the prior prediction, for a typical member of their axis."
-            warnings.warn(message, InputWarning, stacklevel=4)
+            warn(message)
         return codes
 
     def _values_of(self, cells: pd.DataFrame) -> np.ndarray:

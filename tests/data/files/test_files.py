@@ -11,20 +11,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from cobayes.data import FileFormat, InputError, InputWarning, read_aggregates, read_margins, read_relation
-from cobayes.data.files.tables import write_csv
+from cobayes.data.files.writing import write_csv
 
 RATINGS = 'user,film,stars\n007,Am\xe9lie,4.5\nNA,"Up, up",3\n7,Am\xe9lie,1234.5\n'
 EXPECTED = {("007", "Am\xe9lie"): 4.5, ("NA", "Up, up"): 3, ("7", "Am\xe9lie"): 1234.5}
 TOTALS = "item,count\ntea,60\njam,30\nrye bread,20\n"
-
-
-@pytest.fixture
-def file(tmp_path):
-    def write(content, name="input.csv"):
-        (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
-        return tmp_path / name
-
-    return write
 
 
 def ratings(path, **options):
@@ -188,6 +179,11 @@ LABELS = st.one_of(
             "user",
             "a::b",
             "Total",
+            "a;=1+1",
+            "\uff1d1",
+            "\n=1",
+            "\rx",
+            "# x",
         ]
     ),
     st.text("ab1 ,;'\"=-\xe9\n", min_size=1, max_size=5).filter(lambda text: text == text.strip()),
@@ -205,7 +201,10 @@ def test_written_labels_are_no_formulas_and_come_back_unchanged(tmp_path, cells)
         tmp_path / "out.csv",
     )
     with (tmp_path / "out.csv").open(encoding="utf-8", newline="") as written:
-        assert not any(text[0] in "=@" or text[:2] in ("-x", "-a") for row in csv.reader(written) for text in row)
+        lines = list(written)
+    for separator in ",;\t":  # a spreadsheet cuts the lines by its own
+        texts = [text.strip() for row in csv.reader(lines, delimiter=separator) for text in row]
+        assert not any(text.startswith(("=", "@", "\uff1d", "-x", "-a")) for text in texts)
     assert ratings(tmp_path / "out.csv") == cells
 
 
@@ -228,11 +227,11 @@ def test_a_file_is_read_rightly_or_refused(tmp_path, cells, separator, decimal, 
     csv.writer(text, delimiter=separator, lineterminator=end).writerows(rows)
     (tmp_path / "in.csv").write_bytes(text.getvalue().encode(encoding))
     try:
-        found = ratings(tmp_path / "in.csv")
+        found = ratings(tmp_path / "in.csv", total_rows=False)
     except InputError:
         return
     # A ' in front of a formula is the spreadsheet's way to mark text, and is not part of the label.
-    assert {tuple(label.lstrip("'") for label in cell) for cell in found} == {
-        tuple(label.lstrip("'") for label in cell) for cell in cells
+    assert {tuple(label.replace("'", "").strip() for label in cell) for cell in found} == {
+        tuple(label.replace("'", "").strip() for label in cell) for cell in cells
     }
     assert sorted(found.values()) == sorted(cells.values())

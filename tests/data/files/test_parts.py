@@ -30,8 +30,8 @@ FORMS = {
 
 @pytest.fixture(autouse=True)
 def small_parts(monkeypatch):
-    monkeypatch.setattr("cobayes.data.files.sheets._PART_BYTES", 601)
-    monkeypatch.setattr("cobayes.data.files.sheets._PART_ROWS", 70)
+    monkeypatch.setattr("cobayes.data.files.sources._BLOCK", 600)
+    monkeypatch.setattr("cobayes.data.files.grid.PART_CELLS", 210)
 
 
 def read(tmp_path, content):
@@ -51,7 +51,7 @@ def test_notes_in_later_parts_are_skipped_and_counted(tmp_path, caplog):
     text = TEXT.replace("\nu5,f7,", "\n\n# a note\nuser,film,stars\nu5,f7,").replace("\nu5,f5,", "\n\nu5,f5,")
     with caplog.at_level(logging.INFO, "cobayes"):
         pd.testing.assert_frame_equal(read(tmp_path, text.encode()), EXPECTED)
-    assert "2 blank line(s); skipped 1 comment line(s); skipped 1 repeated header(s)" in caplog.text
+    assert "skipped 1 comment line(s); skipped 1 repeated header(s)" in caplog.text
 
 
 @pytest.mark.parametrize(
