@@ -74,11 +74,12 @@ def matrix_totals(matrix: np.ndarray, labels: Sequence[Any], total_rows: bool | 
 
 def summary_rows(cells: pd.DataFrame, total_rows: bool | None) -> np.ndarray:
     """Among rows of labels, those that name a total in one column and leave another blank."""
-    blank = (cells.isna() | (cells.astype(object) == "")).any(axis=1).to_numpy()
+    blank = (cells.isna() | cells.isin(["", "NA"])).any(axis=1).to_numpy()
     found = np.zeros(len(cells), dtype=bool)
     if total_rows is not False:
         names = cells[blank].astype(str).fillna("").to_numpy()
-        found[blank] = [are_totals(row).any() or any(map(is_plainly_named, row)) for row in names]
+        # NA is R's blank, and also a label.
+        found[blank] = [are_totals(row).any() or ("NA" not in row and any(map(is_plainly_named, row))) for row in names]
     if found.any():
         warn(f"{found.sum():,} row(s) of totals, such as {listing(cells[found].iloc[0].dropna())}, were set aside.")
     return found

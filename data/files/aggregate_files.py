@@ -1,7 +1,8 @@
 """Files of totals and of item features."""
 
+import math
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -23,7 +24,13 @@ def _is_count(cell: Any) -> bool:
     return parsing.is_blank(cell) or bool(re.fullmatch(r"[\W\d]+(e[+-]?\d+)?", str(cell), re.IGNORECASE))
 
 
-def _has_header(table: Table, start: int, is_label: Callable[[str], bool], population: float) -> bool:
+def _is_label_in(table: Table, text: str, labels: set[str]) -> bool:
+    """Whether another file has a text as a label, and not merely as the name of its column of labels."""
+    first = table.top[table.first_row()]
+    return bool(labels & set(first)) if text in first else text in table.grid.cells
+
+
+def _has_header(table: Table, start: int, others: Sequence[Table], population: float) -> bool:
     """A count's column can be named 0, as pandas leaves it, or by a year."""
     first, *below = table.rows_from(start)
     counted = [at for at in range(len(first)) if below and all(_is_count(row[at]) for row in below)]
@@ -31,7 +38,10 @@ def _has_header(table: Table, start: int, is_label: Callable[[str], bool], popul
     if not _is_count(count) or not first[0]:
         return True
     year = int(count) if re.fullmatch(r"(19|20)\d\d", count) else None
-    if (count not in ("0", "") and year is None) or is_label(label) or label in [row[0] for row in below]:
+    labels = {row[0] for row in below}
+    if (count not in ("0", "") and year is None) or label in labels:
+        return False
+    if any(_is_label_in(other, label, labels) for other in others):
         return False
     if is_key(label) or (year or 0) > population:
         return True
@@ -61,19 +71,21 @@ def _by_kind(table: Table, names: Sequence[str]) -> list[int]:
         free.remove(found.setdefault(names[-1], numeric[0] if is_plain else free[-1]))
     missing = [name for name in names if name not in found]
     free = [at for at in free if at not in numeric] if len(free) > len(missing) else free
+    if len(free) > len(missing):
+        free = [at for at in free if is_key(cells.columns[at])]
     if names[-1] in missing or (missing and len(free) != len(missing)):
         raise InputError(f"{table.name} needs the columns {', '.join(names)}, but has {listing(cells.columns, 10)}.")
     return [(found | dict(zip(missing, free, strict=False)))[name] for name in names]
 
 
 def read_counts(
-    table: Table, names: Sequence[str], unit: str | None, population: float, is_label: Callable[[str], bool]
+    table: Table, names: Sequence[str], unit: str | None, population: float = math.inf, others: Sequence[Table] = ()
 ) -> pd.DataFrame:
-    """These columns, the last of which is a count. Labels may be blank. ``is_label`` asks the other files."""
+    """These columns, the last of which is a count. Labels may be blank. ``others`` may hold the same labels."""
     start, named = table.find_header(names), True
     if start is None:
         start = table.first_row()
-        named = _has_header(table, start, is_label, population) if table.form.header is None else table.form.header
+        named = _has_header(table, start, others, population) if table.form.header is None else table.form.header
         if not named and (title := table.padded_title(start)) and not is_key(title):
             raise InputError(f"{table.name}: {title!r} has no count. Give it one or, if it is a title, delete it.")
     table.take_header(start, named=named)
@@ -85,7 +97,7 @@ def read_counts(
             column = pd.Series(row.to_numpy(), table.cells.index.repeat(len(row)))
             return pd.DataFrame({names[0]: row.index.astype(str), names[1]: table.counts(column, unit)})
     *keys, count = positions = _by_kind(table, names)
-    table.ignore_others(positions)
+    table.ignore_others([*positions, *[0] * (not named and are_row_numbers(table.cells.iloc[:, 0]))])
     taken = table.cells.columns[positions]
     if named and not all(map(table.has, names)):
         message = f"columns {listing(taken)} taken as {', '.join(names)}"
@@ -181,13 +193,7 @@ def read_aggregates(
     table, sources = Table(totals, form), {"records": records, "validation": validation, "features": features}
     others = {name: Table(each, form, spaces=name == "features") for name, each in sources.items() if each is not None}
     with blaming(totals):
-        listed = read_counts(
-            table,
-            ["item", "count"],
-            unit,
-            population,
-            lambda text: any(text in each.grid.cells for each in others.values()),
-        )
+        listed = read_counts(table, ["item", "count"], unit, population, list(others.values()))
         data = Aggregates(
             listed["count"].set_axis(table.without_blanks(listed["item"])), population, unit=unit, total_rows=total_rows
         )

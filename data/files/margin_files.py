@@ -1,6 +1,5 @@
 """Files of margins, with their records, joint tables, impossible cells and features."""
 
-import math
 import warnings
 from collections.abc import Sequence
 from typing import Any
@@ -97,7 +96,7 @@ def read_margins(
             return Margins(counts, **given, **options)
 
     with blaming(margins):
-        counts = read_counts(table, ["variable", "level", "count"], unit, math.inf, lambda _: False)
+        counts = read_counts(table, ["variable", "level", "count"], unit)
         counts = counts[~summary_rows(counts[["variable", "level"]], options.get("total_rows"))]
         counts = counts.assign(**{name: table.without_blanks(counts[name]) for name in ("variable", "level")})
         data = check()

@@ -137,7 +137,7 @@ def _take_columns(table: Table, axes: Sequence[str], values: Sequence[str], know
 
 def _cells(table: Table, axes: Sequence[str], values: Sequence[str], total_rows: bool | None = False) -> pd.DataFrame:
     frame = pd.DataFrame({axis: table.labels(table.column(axis), blanks=True, alike=False) for axis in axes})
-    if frame.isna().any(axis=None):
+    if frame.isna().any(axis=None) or any("NA" in frame[axis].cat.categories for axis in axes):
         table.cells = table.cells[kept := ~summary_rows(frame, total_rows)]
         frame = frame[kept].apply(table.without_blanks)
     return frame.assign(**{name: table.numbers(table.column(name)) for name in values})

@@ -109,6 +109,8 @@ class Table:
     def _is_title(self, at: int) -> bool:
         row, below = self.top[at], self.top[at + 1 :]
         filled, following = sum(map(bool, row)), sum(map(bool, below[0]))
+        if self.grid.is_quoted and self.grid.separator == " " and self._lacks_corner(at):
+            return self._lines[at + 1] > self._lines[at] + 1 or (len(row) == 1 and " " in row[0])
         if re.match(r"[#%].", row[0]) and not any(other[0][:1] == row[0][0] for other in below[3:] or below):
             return len(row) != self.width or not any(map(parsing.is_number, row))
         if filled == 1:  # as in ",count", which heads an unnamed index

@@ -20,6 +20,8 @@ _UNIT = "\x1f"
 """Stands for a separator of several characters, which the csv module does not take."""
 _SEPARATORS = {"::": "'::'", "\t": "tab", ";": "semicolon", "|": "'|'", ",": "comma", " ": "space"}
 _COMMENT = re.compile(r" *(?:[#%]{2}|[#%](?: (?!of )|\s*$))")
+_FIELD = r'(?:"(?:[^"]|"")*"|[-+]?[\d.]+(?:[eE][-+]?\d+)?|NA|TRUE|FALSE)'
+_SPACED = re.compile(rf" *{_FIELD}(?: +{_FIELD})+\s*")
 _PROSE = re.compile(r" *[#%] ?[^\W\d].*, ")
 
 
@@ -43,6 +45,8 @@ def split(line: str, separator: str) -> list[str]:
 
 def _separator(lines: list[str], spaces: bool) -> str:
     """The one under which most lines have one width. Commas and spaces are common in cells too, so they yield."""
+    if sum(map(bool, map(_SPACED.fullmatch, lines))) >= max(2, len(lines) / 2):  # as R's write.table leaves them
+        return " "
     scores = {}
     for separator in _SEPARATORS:
         widths = Counter(len(row) for row in _rows((line.strip(" \r\n") for line in lines), separator) if len(row) > 1)
@@ -56,7 +60,8 @@ def text_grids(file: IO[bytes], sample: bytes, form: FileFormat, spaces: bool) -
     encoding = form.encoding or _encoding(sample)
     csv.field_size_limit(max(csv.field_size_limit(), LINE_BYTES))
     try:
-        yield from _grids(io.TextIOWrapper(file, encoding, newline=""), form.separator, spaces)
+        with io.TextIOWrapper(file, encoding, newline="") as text:
+            yield from _grids(text, form.separator, spaces)
     except LookupError:
         raise InputError(f"{encoding!r} is not a known encoding.") from None
     except UnicodeError:
@@ -71,6 +76,7 @@ def _grids(text: io.TextIOWrapper, named: str | None, spaces: bool) -> Iterator[
     plain = [line for line in top if line.strip() and not _COMMENT.match(line)][:200]
     separator = {"tab": "\t", "\\t": "\t", "space": " "}.get(named or "", named) or _separator(plain, spaces)
     is_spaced = separator == "," and sum(", " in line for line in plain) > len(plain) / 2
+    is_quoted = sum(line.startswith('"') for line in plain) > 0.6 * len(plain)
     mark = re.escape(separator)
     padding = re.compile(rf'((?:^|{mark}) *"(?:[^"]|"")*") +(?={mark}|\s*$)')
     comments: dict[int, str] = {}
@@ -82,19 +88,20 @@ def _grids(text: io.TextIOWrapper, named: str | None, spaces: bool) -> Iterator[
                 line = line.strip("\ufeff\x1a\0")
                 is_prose = not is_spaced and separator == "," and _PROSE.match(line)
                 # Below the top, "% fat,3" is far more often a label.
-                if is_prose or (_COMMENT.match(line) and not (last and line[:2] == "% " and separator in line[2:])):
+                is_label = last and line[:2] == "% " and separator != " " and separator in line[2:]
+                if is_prose or (_COMMENT.match(line) and not is_label):
                     comments[before + 1], line = line, "\n"
             if "\0" in line:
                 raise UnicodeError
-            if separator == " ":
-                line = line.rstrip() + "\n" if before == ended and line.count('"') % 2 == 0 else line
+            if separator == " " and before == ended and line.count('"') % 2 == 0:
+                is_title = is_quoted and '"' not in line and not _SPACED.fullmatch(line)
+                line = f'"{line.strip()}"\n' if is_title and line.strip() else line.rstrip() + "\n"
             elif '" ' in line:
                 line = padding.sub(r"\1", line)
             yield line
 
     rows = _rows(prepared(), separator, strict=True)
     description = f"{text.encoding.replace('_', '-').upper()}, {_SEPARATORS.get(separator, repr(separator))}-separated"
-    is_quoted = all(line.startswith('"') for line in plain[-3:])
     while True:
         cells: list[str] = []
         widths, lines = [], []

@@ -1,5 +1,6 @@
 """CSV in which a label is text to every spreadsheet, and comes back unchanged."""
 
+import csv
 import re
 from pathlib import Path
 from typing import Any, TextIO
@@ -25,8 +26,10 @@ def unguarded(text: str) -> str:
 
 def write_csv(frame: pd.DataFrame, target: Path | TextIO) -> None:
     """Write a table, with a ' wherever a spreadsheet could begin a formula, or a reader a comment."""
-    safe = frame.copy()
+    safe, quoting = frame.copy(), csv.QUOTE_MINIMAL
     for name in frame.select_dtypes(exclude=["number", "bool"]):
         codes, uniques = pd.factorize(frame[name], use_na_sentinel=False)
         safe[name] = np.array([_guarded(value) for value in uniques], dtype=object)[codes]
-    safe.rename(columns=_guarded).to_csv(target, index=False, encoding="utf-8", lineterminator="\n")
+        if any("\r" in str(value) for value in uniques):  # before Python 3.13, it would not be quoted
+            quoting = csv.QUOTE_NONNUMERIC
+    safe.rename(columns=_guarded).to_csv(target, index=False, encoding="utf-8", lineterminator="\n", quoting=quoting)
