@@ -38,7 +38,8 @@ class Aggregates(WithRecords):
     validation : pandas.DataFrame, optional
         Further records, for early stopping.
     weights : pandas.Series or array or str, optional
-        A survey weight for each record, or the records' column of them. Unweighted records count as members of the population.
+        A survey weight for each record, or the records' column of them. Unweighted records count as members of the
+        population.
     unit : {"count", "share", "percent"}, optional
         What bare numbers in ``totals`` are.
     blanks : {"unknown", "no"}, optional

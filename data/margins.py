@@ -112,7 +112,8 @@ class Margins(WithRecords):
     def from_population(cls, everyone: pd.DataFrame, records: int, *, seed: int = 0, **options: Any) -> Self:
         """Reduce complete data to its margins and a random sample, to try a method where the truth is known."""
         everyone, options = as_frame(everyone), {"total_rows": False} | options
-        counts = everyone.astype(object).melt(var_name="variable", value_name="level").value_counts().reset_index()
+        tallies = {name: column.astype(object).value_counts() for name, column in everyone.items()}
+        counts = pd.concat(tallies, names=["variable", "level"]).reset_index()
         return cls(
             counts, everyone.iloc[np.random.default_rng(seed).choice(len(everyone), records, replace=False)], **options
         )

@@ -16,10 +16,11 @@ def check_names(axes: tuple[Any, ...], values: tuple[Any, ...]) -> None:
     """Check the names of the axes and the values."""
     if len(axes) < 2:
         raise InputError(f"axes must name at least two columns, such as ['user', 'movie'], not {list(axes)}.")
+    derived = [f"{value}_{suffix}" for value in values for suffix in ("mean", "low", "high")]
     for name in distinct(axes + values, "axes and values"):
         if not isinstance(name, str):
             raise InputError(f"Axes and values need names that are text, not {name!r}. Rename the column.")
-        if name in (_RESERVED if name in axes else ["present"]):
+        if name in ([*_RESERVED, *derived] if name in axes else ["present", "presence"]):
             raise InputError(f"A column cannot be called {name!r}: results use that name. Rename the column.")
 
 

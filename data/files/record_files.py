@@ -141,9 +141,9 @@ def _person_column(table: Table, free: list[int], item: int) -> int:
         or ((at < item or likely[0] > item) and pd.Series(groups[at]).groupby(groups[likely[0]]).nunique().max() > 1)
     ]
     if rivals or not likely:
+        found = listing(names[likely[:1] + rivals]) or "none"
         raise InputError(
-            f"{table.name}: long records need one column for the person, and {listing(names[likely[:1] + rivals]) or 'none'}"
-            " could be it. Name it with --person."
+            f"{table.name}: long records need one column for the person, and {found} could be it. Pass --person."
         )
     return likely[0]
 

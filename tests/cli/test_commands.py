@@ -138,7 +138,9 @@ def test_a_folder_from_the_first_release_is_replaced_with_force(run, tmp_path):
 
 def test_a_console_without_a_labels_letters(run, tmp_path):
     (tmp_path / "totals.csv").write_text("item,count\n\u0141\xf3d\u017a,60\njam,30\nTotal,90\n", encoding="utf-8")
-    done = CliRunner(charset="cp1252").invoke(app, ["cooccur", "totals.csv", "--population", "100", "--no-check", "--out", "out"])
+    done = CliRunner(charset="cp1252").invoke(
+        app, ["cooccur", "totals.csv", "--population", "100", "--no-check", "--out", "out"]
+    )
     assert done.exit_code == 0, done.output
     assert "Warning: The item 'Total' is a total" in done.stderr
     assert "\u0141\xf3d\u017a" in (tmp_path / "out" / "pairs.csv").read_text(encoding="utf-8")

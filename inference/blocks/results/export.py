@@ -74,8 +74,9 @@ class Export:
     def _cells(self, present: Any, values: Any) -> Variables:
         """From arrays of shape (..., cells) and (..., cells, components)."""
         variables: Variables = {"present": (["cell"], present)} if self._program.relation.absences else {}
+        dims = {"chain", "draw", "cell", *(f"{name}_cell" for name in self.names)}
         return variables | {
-            name: ([f"{name}_cell"], values[..., rows, at])
+            f"{name}_value" if name in dims else name: ([f"{name}_cell"], values[..., rows, at])
             for at, (name, rows) in enumerate(self._filled.items())
             if rows.any()
         }
@@ -139,6 +140,8 @@ class _Selection:
             axis: pd.unique(at)[:_LABELS].astype(np.int64) for axis, at in zip(relation.axes, codes, strict=True)
         }
         taken = {"cell", "component", "component_2", *program.sites}
+        taken |= {f"{axis}_{part}" for axis in relation.axes for part in ("cluster", "weights", "assignment")}
+        taken |= {f"{name}_cell" for name in relation.value_names}
         self.dims = {axis: f"{axis}_label" if axis in taken else axis for axis in relation.axes}
         self.coords = {self.dims[axis]: relation.labels[axis][at] for axis, at in self.labels.items()}
 

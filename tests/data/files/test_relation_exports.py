@@ -91,7 +91,8 @@ def test_an_index_changes_nothing(file, content):
             id="merged title, unused error",
         ),
         (
-            "Sum of stars,Column Labels,,\nRow Labels,It,Up,Grand Total\nal,2,4,6\nbo,,3,3\ncy,5,,5\nGrand Total,7,7,14\n",
+            "Sum of stars,Column Labels,,\nRow Labels,It,Up,Grand Total\n"
+            "al,2,4,6\nbo,,3,3\ncy,5,,5\nGrand Total,7,7,14\n",
             "Grand",
         ),
     ],
