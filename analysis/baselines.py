@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -75,10 +76,8 @@ def with_absent(present: pd.DataFrame, absent: pd.DataFrame) -> pd.DataFrame:
 def rebuild(relation: Relation, frame: pd.DataFrame, unknown: Sequence[pd.DataFrame] = ()) -> Relation:
     """A relation like this one, with all its labels, but with other entries and further unknown cells."""
     hidden = pd.concat([relation.cell_frame(relation.unknown), *unknown])
-    options = {"shared": relation.shared, "self_links": relation.self_links, "absences": relation.absences}
-    return Relation.from_frame(
-        frame, relation.axes, relation.value_names, hidden, labels=relation.labels, total_rows=False, **options
-    )  # type: ignore[arg-type]
+    options: dict[str, Any] = {name: getattr(relation, name) for name in ("labels", "shared", "self_links", "absences")}
+    return Relation.from_frame(frame, relation.axes, relation.value_names, hidden, total_rows=False, **options)
 
 
 def hide_entries(relation: Relation, share: float = 0.2, seed: int = 0) -> tuple[Relation, pd.DataFrame]:

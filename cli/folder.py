@@ -72,18 +72,11 @@ class ResultFolder:
             own = [name for name, digest in _listed(self.path).items() if _digest(self.path / name) == digest]
         else:
             own = unlisted_results(self.path)
-        read = [
-            name
-            for name in {*own, *names}
-            if (self.path / name).exists() and any(map((self.path / name).samefile, self._inputs))
-        ]
+        there = [name for name in {*own, *names} if (self.path / name).exists()]
+        read = [name for name in there if any(map((self.path / name).samefile, self._inputs))]
         for name in names:
-            if name in read or (name not in own and ((self.path / name).exists() or (self.path / name).is_symlink())):
-                why = (
-                    "is an input of this command"
-                    if name in read
-                    else "was not written by cobayes, or was changed since"
-                )
+            if name in read or (name not in own and (name in there or (self.path / name).is_symlink())):
+                why = "is an input of this command" if name in read else "was not written by cobayes, or was changed"
                 raise InputError(f"{self.path / name} {why}, so it is not replaced. Move it, or choose another --out.")
         own = [name for name in own if name not in read]
         if own and not self.force:
@@ -125,9 +118,8 @@ class ResultFolder:
             flush(self.staging / name)
         old.mkdir()
         # Until the new list is in place, `_clear` undoes these moves.
-        moves = [(name, self.path, old) for name in earlier] + [
-            (name, self.staging, self.path) for name in [*names, LIST]
-        ]
+        moves = [(name, self.path, old) for name in earlier]
+        moves += [(name, self.staging, self.path) for name in [*names, LIST]]
         for name, source, target in moves:
             try:
                 _move(name, source, target)

@@ -166,7 +166,7 @@ def _without_total(totals: pd.Series, population: float, unit: str | None, total
     named = are_totals(totals.index, total_rows)
     if named.any():
         counts = np.array([to_number(cell) for cell in totals], dtype=float)
-        whole = {None: [population, 1], "share": [1], "percent": [100, 1]}.get(unit, [population])
+        whole: Any = {None: [population, 1], "share": [1], "percent": [100, 1]}.get(unit, [population])
         others = counts[~named]
         for at in np.flatnonzero(named):
             is_total = np.isclose(counts[at], others.sum(), rtol=0.02) or np.isnan(counts[at])

@@ -16,10 +16,8 @@ def _people(others: pd.DataFrame, is_first: bool, unasked: pd.Index, items: pd.I
     names, spare = others.index, []
     for at, (name, column) in enumerate(others.items()):
         cells = [cell for cell in parsing.distinct_cells(column)[1] if not parsing.is_blank(cell)]
-        are_answers, is_text = (
-            all(map(parsing.is_answer, cells)),
-            all(parsing.to_answer(each) is None for each in cells),
-        )
+        are_answers = all(map(parsing.is_answer, cells))
+        is_text = all(parsing.to_answer(each) is None for each in cells)
         if is_index(name) or is_person(name) or (not at and is_first and not are_answers and not is_weight(name)):
             names = as_index(column)
         elif are_totals([name])[0] or is_text or not (are_answers or len(unasked) or is_weight(name)):

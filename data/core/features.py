@@ -18,7 +18,7 @@ def labels_column(features: pd.DataFrame, labels: pd.Index) -> int | None:
         is_rounded = column.dtype.kind == "f" and bool((abs(column.to_numpy()) > 2**24).any())
         return 0 if is_rounded else int((locate(labels, as_index(parsing.distinct_cells(column)[1])) >= 0).sum())
 
-    ranks = [(-1 if features.index.name == "line" else hits(features.index), 0)]
+    ranks = [(-1 if features.index.name == "line" else hits(features.index), 0.0)]
     ranks += [(hits(column), (fold(name) == "item") + is_key(name) - 0.5) for name, column in features.items()]
     at = ranks.index(max(ranks))
     return at - 1 if at and ranks[at][0] else None

@@ -42,16 +42,12 @@ def require_exact(labels: pd.Index) -> None:
     """Refuse long ids that have been through floating point, which may have made several of them one."""
     if labels.dtype.kind == "f":
         values = labels.to_numpy()
-        rounded = list(
-            values[np.isfinite(values) & (abs(values) >= min(1e15, 2.0 ** (np.finfo(values.dtype).nmant + 1)))]
-        )
+        limit = min(1e15, 2.0 ** (np.finfo(values.dtype).nmant + 1))
+        rounded = list(values[np.isfinite(values) & (abs(values) >= limit)])
     else:
         others = labels.tolist() if labels.dtype.kind == "O" else []
-        rounded = [
-            each
-            for each in others
-            if (_ROUNDED.fullmatch(each) if isinstance(each, str) else isinstance(each, float) and abs(each) >= 1e15)
-        ]
+        rounded = [each for each in others if isinstance(each, str) and _ROUNDED.fullmatch(each)]
+        rounded += [each for each in others if isinstance(each, float) and abs(each) >= 1e15]
     if rounded:
         raise InputError(
             f"The label {listing(rounded, 2)} is a long id that has been rounded to a float. Export or read the ids "

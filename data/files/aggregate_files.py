@@ -57,17 +57,12 @@ def _by_kind(table: Table, names: Sequence[str]) -> list[int]:
     """The columns' positions: by name, or else the one column of numbers for the count, and the rest in order."""
     cells, found = table.cells, {name: table.position(name) for name in names if table.has(name)}
     free = [at for at in range(cells.shape[1]) if at not in found.values()]
-    if (
-        len(free) > len(names) - len(found)
-        and not free[0]
-        and (is_index(cells.columns[0]) or are_row_numbers(cells.iloc[:, 0]))
-    ):
-        free = free[1:]
+    spare = len(free) - (len(names) - len(found))
+    if spare > 0 and free[0] == 0 and (is_index(cells.columns[0]) or are_row_numbers(cells.iloc[:, 0])):
+        free, spare = free[1:], spare - 1
     numeric = [at for at in free if all(map(_is_count, cells.iloc[:, at])) and (cells.iloc[:, at] != "").any()]
-    if names[-1] not in found and (len(numeric) == 1 or len(free) == len(names) - len(found)):
-        is_plain = len(numeric) == 1 and (
-            len(free) > len(names) - len(found) or not any(map(_is_count, cells.iloc[:, free[-1]]))
-        )
+    if names[-1] not in found and (len(numeric) == 1 or not spare):
+        is_plain = len(numeric) == 1 and (spare > 0 or not any(map(_is_count, cells.iloc[:, free[-1]])))
         free.remove(found.setdefault(names[-1], numeric[0] if is_plain else free[-1]))
     missing = [name for name in names if name not in found]
     free = [at for at in free if at not in numeric] if len(free) > len(missing) else free
@@ -110,22 +105,18 @@ def typed_features(table: Table, cells: pd.DataFrame) -> pd.DataFrame:
     """Columns of a table, numeric where every cell is a number or blank, and else categorical."""
     features = {}
     for at, (name, column) in enumerate(cells.items()):
-        given = [cell for cell in column if not parsing.is_blank(cell)]
+        given = [str(cell) for cell in column if not parsing.is_blank(cell)]
+        is_infinite = any(re.fullmatch(r"(?i)[+-]?inf(inity)?", text) for text in given)
         # A column that is nearly all numbers has a typing error in it, which `numbers` names.
-        if sum(map(parsing.is_number, given)) >= 0.75 * len(given) or any(
-            re.fullmatch(r"(?i)[+-]?inf(inity)?", str(cell)) for cell in given
-        ):
+        if is_infinite or sum(map(parsing.is_number, given)) >= 0.75 * len(given):
             features[at] = table.numbers(column)
-        elif all(parsing.is_number(cell) or cell.casefold() in parsing.WORDS for cell in given) and all(
-            map(parsing.is_answer, given)
-        ):
+        elif all(text.casefold() in parsing.WORDS or parsing.to_number(text) in (0, 1) for text in given):
             features[at] = parsing.answers(column, table.place(column))
         else:
-            if all(re.fullmatch(r"[^\w\s]?\s?-?[\d.,]*\d\s?\D{0,6}", str(cell)) for cell in given):
+            if all(re.fullmatch(r"[^\w\s]?\s?-?[\d.,]*\d\s?\D{0,6}", text) for text in given):
                 table.warn(f"column {name!r} is taken as categories. If it holds numbers, drop their units.")
-            features[at] = table.labels(column.mask(column.isin(["NA", "NaN", "nan"]), ""), blanks=True).to_numpy(
-                dtype=object
-            )
+            filled = column.mask(column.isin(["NA", "NaN", "nan"]), "")
+            features[at] = table.labels(filled, blanks=True).to_numpy(dtype=object)
     if not features:
         raise InputError(f"{table.name} has no feature columns after its labels.")
     frame = pd.DataFrame(features).set_axis(cells.columns, axis=1)

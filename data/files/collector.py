@@ -71,8 +71,7 @@ class Collector:
         labels = {axis: self.labels(axis) for axis in self.axes}
         labels[self.axes[0]] = labels[self.axes[0]][self._shard :: self._shards]
         for axis, book in self._books.items():
-            labels[axis] = (
-                labels[axis] if book.order is None else pd.CategoricalIndex(labels[axis], book.order, ordered=True)
-            )
+            if book.order is not None:
+                labels[axis] = pd.CategoricalIndex(labels[axis], book.order, ordered=True)
         frames = {"frame": self._frame(self._present), "unknown": self._frame(self._unknown)}
         return frames | {"axes": self.axes, "values": self.values, "labels": labels}

@@ -75,7 +75,7 @@ class Grid:
         counts = np.r_[0, (self.cells != "").cumsum()]
         return counts[self.starts + self.widths] - counts[self.starts]
 
-    def row(self, at: int) -> list[Any]:
+    def row(self, at: int | np.integer) -> list[Any]:
         """The cells of one row."""
         return self.cells[self.starts[at] : self.starts[at] + self.widths[at]].tolist()
 
@@ -89,8 +89,11 @@ class Grid:
 
     def joined(self, *others: Self) -> Self:
         """With further rows at the end."""
-        parts = {name: [getattr(each, name) for each in (self, *others)] for name in ("cells", "widths", "lines")}
-        return replace(self, **{name: np.concatenate(each) for name, each in parts.items()}) if others else self
+        if not others:
+            return self
+        parts = ((each.cells, each.widths, each.lines) for each in (self, *others))
+        cells, widths, lines = map(np.concatenate, zip(*parts, strict=True))
+        return replace(self, cells=cells, widths=widths, lines=lines)
 
     def matrix(self, width: int) -> np.ndarray:
         """Every row, cut or padded with blanks to one width."""

@@ -172,12 +172,9 @@ def _long(
     start = table.find_header([name for name in (weights, person, presence) if name] or ["item"])
     first = table.rows_from(table.first_row() if start is None else start)[0]
     is_data = items.share(first) > 0 or (not all(first[1:]) and start is None)
-    named = (
-        start is not None
-        or not (is_data or table.form.header is False)
-        or (table.form.header and all(map(parsing.is_number, first)))
-    )
-    table.take_header(table.first_row() if start is None else start, named=bool(named))
+    is_numbered = table.form.header is True and all(map(parsing.is_number, first))
+    named = start is not None or is_numbered or not (is_data or table.form.header is False)
+    table.take_header(table.first_row() if start is None else start, named=named)
     declared = {name: table.position(name) for name in (weights, person, presence) if name}
     free = [at for at in range(table.cells.shape[1]) if at not in declared.values()]
     if not free:

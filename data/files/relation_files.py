@@ -51,7 +51,7 @@ def _looks_wide(table: Table, axes: Sequence[str], values: Sequence[str]) -> boo
     ):
         return False
     columns = [set(column) for column in list(zip(*body, strict=True))[at + 1 : at + 200]]
-    numeric = [np.mean([parsing.to_answer(text) is not None for text in column]) > 0.5 for column in columns]
+    numeric = [2 * sum(parsing.to_answer(text) is not None for text in column) > len(column) for column in columns]
     if is_index(header[at]) and are_row_numbers(row[at] for row in body) and len(others) < 8:
         # A long table under pandas' index has labels that repeat, or ids, where a matrix has values.
         has_ids = any(len(column) > 11 and all(map(str.isdecimal, column)) for column in columns[:2])
@@ -77,62 +77,59 @@ def _begins_with_data(
         return False
     if known is not None:
         return any(locate(known.labels[axis], [text])[0] >= 0 for axis, text in zip(axes, first, strict=False))
-    if any(
-        parsing.is_number(text) or parsing.is_blank(text)
-        for text in first[len(axes) :][: len(values) + 1] * bool(values)
-    ):
+    figures = first[len(axes) : len(axes) + len(values) + 1] if values else []
+    if any(parsing.is_number(text) or parsing.is_blank(text) for text in figures):
         return any(map(parsing.is_number, first)) or not _names_fields(first, axes)
     return any(parsing.is_number(text) or any(text in row[: len(axes)] for row in below) for text in first[: len(axes)])
 
 
-def _take_columns(table: Table, axes: Sequence[str], values: Sequence[str], known: Relation | None = None) -> None:
-    """Find the header or, if there plainly is none, name the columns by position."""
-    names, start = [*axes, *values], table.find_header(axes)
-    if start is not None:
-        return table.take_header(start)
-    start = table.first_row()
-    first, *below = rows = table.rows_from(start)
-    # pandas numbers the columns that have no names.
-    is_numbered = (
-        first[0] == "0" and are_row_numbers(first) and below and not any(parsing.is_number(row[0]) for row in below)
-    )
-    if table.form.header or (
-        table.form.header is None and not is_numbered and not _begins_with_data(rows, axes, values, known)
-    ):
-        table.take_header(start)
-        advice = (
-            "" if _names_fields(first, names) or not first[0] else " If its first row is no header, pass --no-header."
-        )
-        advice += (
-            ""
-            if _names_fields(first[1:], names) or len(first) < 3
-            else " If its header holds labels, as a matrix's does, pass --layout wide."
-        )
-        try:
-            for name in names:
-                table.position(name)
-        except InputError as error:
-            raise InputError(f"{error}{advice}") from None
-        return None
-    table.take_header(start, named=bool(is_numbered) and table.form.header is None)
-    extra = table.cells.shape[1] - len(names)
-    is_counted = extra > 0 and len(rows) > 1 and are_row_numbers(table.cells.iloc[:, 0])
-    is_text = bool(values) and not any(
-        map(parsing.is_number, table.cells.iloc[:20, min(len(axes), table.cells.shape[1] - 1)])
-    )
-    skipped = int(is_counted and (is_text or len(rows) >= (3 if first[0] == "0" else 10)))
+def _require_columns(table: Table, names: Sequence[str], first: list[str]) -> None:
+    """With advice only where the first row could be something other than the columns' names."""
+    advice = ""
+    if first[0] and not _names_fields(first, names):
+        advice += " If its first row is no header, pass --no-header."
+    if len(first) > 2 and not _names_fields(first[1:], names):
+        advice += " If its header holds labels, as a matrix's does, pass --layout wide."
+    try:
+        for name in names:
+            table.position(name)
+    except InputError as error:
+        raise InputError(f"{error}{advice}") from None
+
+
+def _name_by_position(table: Table, axes: Sequence[str], values: Sequence[str], rows: list[list[str]]) -> None:
+    names, cells = [*axes, *values], table.cells
+    extra = cells.shape[1] - len(names)
+    is_counted = extra > 0 and len(rows) > 1 and are_row_numbers(cells.iloc[:, 0])
+    first_values = cells.iloc[:20, min(len(axes), cells.shape[1] - 1)]
+    is_text = bool(values) and not any(map(parsing.is_number, first_values))
+    skipped = int(is_counted and (is_text or len(rows) >= (3 if rows[0][0] == "0" else 10)))
     if extra < 0 or (extra - skipped > 1 and table.form.header is None):
         raise InputError(
-            f"{table.name} has no header and {table.cells.shape[1]} columns, where {listing(names)} are expected. Pass "
+            f"{table.name} has no header and {cells.shape[1]} columns, where {listing(names)} are expected. Pass "
             "--no-header to take its first columns as those, or --layout wide if it is a matrix."
         )
     if skipped:
         table.warn("its first column counts the rows, and is taken as row numbers. If it holds labels, add a header.")
-    table.cells.columns = pd.Index(
-        [*[""] * skipped, *names, *table.cells.columns[len(names) + skipped :]], dtype=object
-    )
+    cells.columns = pd.Index([*[""] * skipped, *names, *cells.columns[len(names) + skipped :]], dtype=object)
     table.notes.append(f"columns taken as {', '.join(names)}")
-    return None
+
+
+def _take_columns(table: Table, axes: Sequence[str], values: Sequence[str], known: Relation | None = None) -> None:
+    """Find the header or, if there plainly is none, name the columns by position."""
+    if (start := table.find_header(axes)) is not None:
+        table.take_header(start)
+        return
+    first, *below = rows = table.rows_from(start := table.first_row())
+    is_open = table.form.header is None
+    is_numbered = first[0] == "0" and are_row_numbers(first)  # as pandas heads columns that have no names
+    is_numbered &= bool(below) and not any(parsing.is_number(row[0]) for row in below)
+    if table.form.header or (is_open and not is_numbered and not _begins_with_data(rows, axes, values, known)):
+        table.take_header(start)
+        _require_columns(table, [*axes, *values], first)
+    else:
+        table.take_header(start, named=is_numbered and is_open)
+        _name_by_position(table, axes, values, rows)
 
 
 def _cells(table: Table, axes: Sequence[str], values: Sequence[str], total_rows: bool | None = False) -> pd.DataFrame:
@@ -155,13 +152,9 @@ def _long(table: Table, found: Collector, presence: str | None, total_rows: bool
         cells = _cells(table, axes, values, total_rows)
         column = None if presence is None else table.column(presence)
         flags = np.ones(len(cells)) if column is None else parsing.answers(column, table.place(column))
-        named = (
-            [[each for each in cells[axis].cat.categories if are_totals([each])[0]] for axis in axes]
-            if total_rows
-            else []
-        )
-        for axis, labels in zip(axes, named, strict=False):
-            if labels and set_aside(f"The {axis} {labels[0]!r}", True, True):
+        for axis in axes if total_rows else ():
+            labels = cells[axis].cat.categories[are_totals(cells[axis].cat.categories)]
+            if len(labels) and set_aside(f"The {axis} {labels[0]!r}", True, True):
                 cells, flags = cells[kept := ~cells[axis].isin(labels).to_numpy()], flags[kept]
         found.add(cells, flags)
 
@@ -292,7 +285,10 @@ def read_shard(
             table = Table(path, form, in_parts=True)
             is_wide = not presence and table.find_header(axes) is None and _looks_wide(table, axes, values)
             layout = layout or ("wide" if is_wide else "long")
-            _wide(table, found, total_rows) if layout == "wide" else _long(table, found, presence, total_rows)
+            if layout == "wide":
+                _wide(table, found, total_rows)
+            else:
+                _long(table, found, presence, total_rows)
             del table.cells
         total_rows = None if total_rows is None and table and layout == "long" else False
         if shard[1] > 1 and total_rows is None and any(are_totals(found.labels(axis)).any() for axis in axes):
@@ -312,7 +308,7 @@ def read_shard(
     part = f"shard {shard[0] + 1} of {shard[1]}" if shard[1] > 1 else ""
     with blaming(f"{name_of(path)}, {part}" if part else path):
         relation = Relation.from_frame(**(found.hand_over() | options), total_rows=total_rows)
-    summary = ", ".join(filter(None, [table and layout, part, repr(relation).removeprefix("Relation(")[:-1]]))
+    summary = ", ".join(filter(None, [layout if table else None, part, repr(relation).removeprefix("Relation(")[:-1]]))
     if table is None:
         log.info("%s: %s (Matrix Market)", path, summary)
     else:

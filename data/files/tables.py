@@ -34,6 +34,8 @@ class Table:
     With ``in_parts``, only the beginning of a large file is held at first. `read_rest` or `parts` goes on.
     """
 
+    cells: pd.DataFrame
+
     def __init__(self, source: Source, form: FileFormat | None, *, spaces: bool = True, in_parts: bool = False) -> None:
         self.name, self.form = name_of(source), form or FileFormat()
         self.notes: list[str] = []
@@ -59,9 +61,8 @@ class Table:
         self.top, self._lines = [list(map(as_label, grid.row(at))) for at in rows], grid.lines[rows].tolist()
         # A comment just above the table may name its columns, as NumPy's files and edge lists do.
         comment = grid.comments.get(self._lines[0] - 1, "").lstrip("#% ")
-        names = next(
-            (each for each in (split(comment, grid.separator or ","), comment.split()) if len(each) == self.width), []
-        )
+        readings = split(comment, grid.separator or ","), comment.split()
+        names = next((each for each in readings if len(each) == self.width), [])
         self.has_heading = bool(names)
         if names:
             self.top, self._lines = [[name.strip() for name in names], *self.top], [self._lines[0] - 1, *self._lines]
@@ -116,22 +117,17 @@ class Table:
         if filled == 1:  # as in ",count", which heads an unnamed index
             last = max(column for other in below for column, text in enumerate(other) if text)
             return last > 0 and not (last < len(row) and row[last] and following > 1)
-        is_apart = self._lines[at + 1] > self._lines[at] + 1 and (
-            len(below) < 2 or self._lines[at + 2] == self._lines[at + 1] + 1
-        )
-        is_short = len(row) < self.width - 1 or (len(row) < self.width and not any(map(parsing.is_number, below[0])))
-        return (
-            is_short
-            or (is_apart and filled < following - (not row[0] or len(row) < self.width))
-            or (is_apart and filled == 2 and row[0].endswith(":"))
-        )
+        gaps = np.diff(self._lines[at : at + 3]) > 1
+        if len(row) < self.width - 1 or (len(row) < self.width and not any(map(parsing.is_number, below[0]))):
+            return True
+        is_sparse = filled < following - (not row[0] or len(row) < self.width)
+        return bool(gaps[0] and not gaps[1:].any()) and (is_sparse or (filled == 2 and row[0].endswith(":")))
 
     def first_row(self) -> int:
         """The position of the first row that is no title and no comment."""
         rows = range(self.has_heading, min(_TITLE_ROWS, len(self.top) - 1))
-        return next(
-            (at for at in rows if not self._is_title(at)), len(self.top) - 1 if len(self.top) <= _TITLE_ROWS else 0
-        )
+        last = len(self.top) - 1 if len(self.top) <= _TITLE_ROWS else 0
+        return next((at for at in rows if not self._is_title(at)), last)
 
     def rows_from(self, start: int) -> list[list[str]]:
         """The top rows from one on, evened out, without empty columns, and with a blank over R's row names."""
@@ -158,15 +154,11 @@ class Table:
 
     def take_header(self, at: int, *, named: bool = True, keep_blank_rows: bool = False) -> None:
         """Start the table at this row, which holds the columns' names unless ``named`` is false."""
-        self.skip(
-            at - (at > 0 and self.has_heading),
-            f"line(s) above the table, from {next(filter(None, self.top[self.has_heading]))!r}",
-        )
+        title = next(filter(None, self.top[self.has_heading]))
+        self.skip(at - (at > 0 and self.has_heading), f"line(s) above the table, from {title!r}")
         header = self._header = self.top[at]
-        self._header_may_repeat, self._keeps_blank_rows = (
-            named and not all(map(parsing.is_number, header)),
-            keep_blank_rows,
-        )
+        self._header_may_repeat = named and not all(map(parsing.is_number, header))
+        self._keeps_blank_rows = keep_blank_rows
         self._header_line, self._last_line = self._lines[at], self._lines[at] - (not named)
         header = [""] * (named and self._lacks_corner(at)) + header
         self._fields = len(header)
@@ -295,11 +287,8 @@ class Table:
     def _mark(self, cells: Any, place: parsing.Place, *, counts: bool = False) -> str:
         """The mark that one part of a column shows holds for its later parts."""
         name = getattr(cells, "name", None)
-        mark = (
-            self.form.decimal
-            or self._marks.get(name)
-            or parsing.decimal_mark(cells, place, self.grid.separator, counts)
-        )
+        known = self.form.decimal or self._marks.get(name)
+        mark = known or parsing.decimal_mark(cells, place, self.grid.separator, counts)
         self._marks[name] = mark
         return mark or "."
 

@@ -40,7 +40,7 @@ def test_only_listed_and_unchanged_files_are_replaced(tmp_path):
     write(tmp_path, NEW)
     assert contents(tmp_path) == NEW | {"report.md": "mine", "gone.png": "edited"}
     (tmp_path / "a.csv").write_text("edited")
-    with pytest.raises(InputError, match=r"a.csv .* changed since"):
+    with pytest.raises(InputError, match=r"a.csv .* was changed"):
         write(tmp_path, NEW)
 
 
