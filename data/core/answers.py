@@ -17,7 +17,9 @@ def _people(others: pd.DataFrame, is_first: bool, unasked: pd.Index, items: pd.I
     for at, (name, column) in enumerate(others.items()):
         cells = [cell for cell in parsing.distinct_cells(column)[1] if not parsing.is_blank(cell)]
         are_answers = all(map(parsing.is_answer, cells))
-        is_text = all(parsing.to_answer(each) is None for each in cells)
+        # "checked" could be a tick or a remark. It is a remark if no item lacks its column.
+        is_remark = not len(unasked) and all(str(each).casefold() in parsing.TICKS for each in cells)
+        is_text = is_remark or all(parsing.to_answer(each) is None for each in cells)
         if is_index(name) or is_person(name) or (not at and is_first and not are_answers and not is_weight(name)):
             names = as_index(column)
         elif are_totals([name])[0] or is_text or not (are_answers or len(unasked) or is_weight(name)):

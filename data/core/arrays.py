@@ -28,15 +28,28 @@ def labels_column(frame: pd.DataFrame, names: Sequence[str]) -> int | None:
     at = int(is_index(folded[0]) and len(folded) > 2 and _is_text(frame.iloc[:, 1]) and frame.iloc[:, 1].is_unique)
     if at and are_row_numbers(frame.iloc[:, 0]):
         return 1
-    return (
-        0 if is_from_file or is_index(folded[0]) or folded[0] == fold(names[1]) or _is_text(frame.iloc[:, 0]) else None
-    )
+    is_first = is_from_file or is_index(folded[0]) or folded[0] == fold(names[1]) or _is_text(frame.iloc[:, 0])
+    return 0 if is_first else None
 
 
 def _is_text(cells: Any) -> bool:
     """Whether a column has words, and no number or answer."""
     found = (parsing.to_answer(cell) for cell in cells if not parsing.is_blank(cell))
     return next(found, 0) is None and all(each is None for each in found)
+
+
+def _text_columns(cells: np.ndarray) -> np.ndarray:
+    """Which columns hold notes. Among numbers, a word such as "checked" is a note and not a tick."""
+    codes, uniques = parsing.distinct_cells(cells.ravel())
+    is_number = np.array([parsing.is_number(each) for each in uniques])
+    is_answer = np.array([parsing.is_answer(each) and not parsing.is_blank(each) for each in uniques])
+    if is_number.any():
+        is_answer &= [str(each).casefold() not in parsing.TICKS for each in uniques]
+    is_filled = np.array([not parsing.is_blank(each) for each in uniques])
+    # A column whose one entry is mistyped is no column of notes.
+    is_mistyped = np.array([bool(re.fullmatch(r"[\W\d]*\d\S{0,2}|#.*", str(each))) for each in uniques])
+    codes = codes.reshape(cells.shape)
+    return is_filled[codes].any(axis=0) & ~(is_number | is_answer | is_mistyped)[codes].any(axis=0)
 
 
 def from_wide(
@@ -66,18 +79,9 @@ def from_wide(
     if len(frame.columns) and all(pd.api.types.is_bool_dtype(dtype) for dtype in frame.dtypes):
         value = None
     cells, columns = frame.to_numpy(dtype=float if is_plain else object), frame.columns
-    if not is_plain and len(cells):
-        codes, uniques = parsing.distinct_cells(cells.ravel())
-        kinds = np.array([0 if parsing.is_blank(each) else 1 + (parsing.to_answer(each) is None) for each in uniques])
-        kinds = kinds[codes].reshape(cells.shape)
-        is_text = (kinds == 2).any(axis=0) & ~(kinds == 1).any(axis=0)
-        # A column whose one entry is mistyped is no column of notes.
-        is_text[is_text] = [
-            not any(re.fullmatch(r"[\W\d]*\d\S{0,2}|#.*", str(each)) for each in column) for column in cells.T[is_text]
-        ]
-        if is_text.any() and not is_text.all():
-            warn(f"Column {listing(columns[is_text])} holds text, not values, and was left out.")
-            cells, columns = cells[:, ~is_text], columns[~is_text]
+    if not is_plain and len(cells) and (is_text := _text_columns(cells)).any() and not is_text.all():
+        warn(f"Column {listing(columns[is_text])} holds text, not values, and was left out.")
+        cells, columns = cells[:, ~is_text], columns[~is_text]
 
     def read(cells: np.ndarray, parse: Numbers) -> np.ndarray:
         def place(at: int) -> str:
@@ -148,11 +152,7 @@ def from_array(
         found = dense[positions]
     frame = cells(positions)
     if names:
-        return {
-            "frame": frame.assign(**dict(zip(names, found.T, strict=True))),
-            "axes": axes,
-            "values": names,
-            "labels": known,
-        }
+        frame = frame.assign(**dict(zip(names, found.T, strict=True)))
+        return {"frame": frame, "axes": axes, "values": names, "labels": known}
     flags = parsing.answers(found[:, 0], lambda at: f"Cell {tuple(map(str, frame.iloc[at]))}")
     return {"frame": frame[flags == 1], "axes": axes, "unknown": frame[np.isnan(flags)], "labels": known}

@@ -15,7 +15,7 @@ Place = Callable[[int], str]
 
 BLANKS = frozenset({"", "na", "n/a", "#n/a", "nan", "null", "none", "<na>", "-", ".", "?"})
 WORDS = dict.fromkeys(["yes", "y", "true", "t"], 1.0) | dict.fromkeys(["no", "n", "false", "f"], 0.0)
-_TICKS = dict.fromkeys(["x", "\u2713", "\u2714", "checked", "selected"], 1.0) | {"unchecked": 0.0, "not selected": 0.0}
+TICKS = dict.fromkeys(["x", "\u2713", "\u2714", "checked", "selected"], 1.0) | {"unchecked": 0.0, "not selected": 0.0}
 _SPACES = " '\u00a0\u2009\u202f\u2019"
 _NUMBER = {
     mark: re.compile(
@@ -60,7 +60,7 @@ def is_blank(cell: Any) -> bool:
 def to_answer(cell: Any) -> float | None:
     """A number as it is, and a yes or a no as 1 or 0."""
     word = cell.strip().casefold() if isinstance(cell, str) else ""
-    found = WORDS.get(word, _TICKS.get(word, to_number(cell)))
+    found = WORDS.get(word, TICKS.get(word, to_number(cell)))
     return to_number(cell, ",") if found is None else found
 
 

@@ -26,7 +26,7 @@ _PROSE = re.compile(r" *[#%] ?[^\W\d].*, ")
 
 
 def _encoding(sample: bytes) -> str:
-    is_wide = b"\0" in sample[:200].rstrip(b"\0")
+    is_wide = sample[:200].rstrip(b"\0").count(0) > 3
     allowed = ["utf_16", "utf_32", *(["utf_16_le", "utf_16_be"] if is_wide else ["utf_8", "cp1252"])]
     found = from_bytes(sample, cp_isolation=allowed, threshold=np.inf, preemptive_behaviour=False)
     return min((each.encoding for each in found), key="utf_8".__ne__, default="utf_8")

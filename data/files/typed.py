@@ -61,6 +61,11 @@ def parquet_grids(source: IO[bytes], require_size: Callable[[float], None]) -> I
         before += len(part)
 
 
+def _has_table(sheet: Any) -> bool:
+    """Whether a sheet is more than a column of notes."""
+    return any(sum(value is not None for value in row) > 1 for row in sheet.values)
+
+
 def _chosen(book: Any, sheet: str | None) -> Any:
     for each in book.worksheets:
         each.reset_dimensions()  # what a file says of its size is often wrong
@@ -68,6 +73,10 @@ def _chosen(book: Any, sheet: str | None) -> Any:
     shown = [each for each in filled if each.sheet_state == "visible"] or filled or book.worksheets[:1]
     if sheet in [each.title for each in filled]:
         return book[sheet]
+    tables = [each for each in shown if _has_table(each)] if len(shown) > 1 and sheet is None else []
+    if len(tables) == 1:
+        warn(f"Of a workbook's sheets, only {tables[0].title!r} holds a table, so it was read. --sheet names another.")
+        return tables[0]
     if len(shown) > 1:
         raise InputError(f"It has the sheets {listing(each.title for each in shown)}. Choose one with --sheet.")
     if sheet is not None:

@@ -258,3 +258,24 @@ def test_typed_numbers_are_not_parsed_again(file):
 def test_tables_of_any_library(convert):
     assert cells(Relation.from_frame(convert(LONG), AXES, "stars")) == ratings(convert(LONG)) == CELLS
     assert cells(Relation.from_wide(convert(WIDE.reset_index()), AXES)) == ratings(convert(WIDE.reset_index())) == CELLS
+
+
+def test_a_sheet_of_notes_and_a_column_of_remarks(file):
+    rows = [["user", "It", "Up", "Remarks"], ["al", 2, 4, "checked"], ["bo", None, 3], ["cy", 5]]
+    content = workbook(rows, lambda sheet: sheet.parent.create_sheet("Read me", 0).append(["Ratings of May"]))
+    with pytest.warns(InputWarning) as caught:
+        assert read_relation(file(content), AXES, ["stars"]).to_frame()["stars"].tolist() == [2, 4, 3, 5]
+    assert "only 'Sheet' holds a table" in str(caught[0].message)
+    assert "'Remarks' holds text" in str(caught[1].message)
+
+
+def test_two_sheets_of_tables_need_a_choice(file):
+    def add(sheet):
+        other = sheet.parent.create_sheet("June")
+        for row in ([*AXES, "stars"], ["al", "It", 1]):
+            other.append(row)
+
+    path = file(workbook([[*AXES, "stars"], ["al", "It", 2]], add))
+    with pytest.raises(InputError, match=r"'Sheet', 'June'.*--sheet"):
+        read_relation(path, AXES, ["stars"])
+    assert read_relation(path, AXES, ["stars"], form=FileFormat(sheet="June")).values.tolist() == [[1]]
