@@ -1,5 +1,6 @@
 """Per-item totals of a population, with a few of its records and features of the items."""
 
+import itertools
 import numbers as number_types
 from collections.abc import Mapping
 from functools import cached_property
@@ -15,7 +16,7 @@ from cobayes.data.core.frames import as_frame, is_index
 from cobayes.data.core.labels import canonical, distinct, fold, order_of
 from cobayes.data.core.parsing import people, to_number
 from cobayes.data.core.records import WithRecords, aligned_weights, in_canonical_order, split_weights
-from cobayes.data.core.totals import are_totals, is_plainly_named, set_aside
+from cobayes.data.core.totals import are_totals, is_plainly_named, may_be_totals, set_aside
 
 
 class Aggregates(WithRecords):
@@ -162,18 +163,21 @@ def _as_series(totals: Any) -> pd.Series:
 
 
 def _without_total(totals: pd.Series, population: float, unit: str | None, total_rows: bool | None) -> pd.Series:
-    """A total is the sum of the items' counts, the population, or has no count."""
-    named = are_totals(totals.index, total_rows)
-    if named.any():
-        counts = np.array([to_number(cell) for cell in totals], dtype=float)
-        whole: Any = {None: [population, 1], "share": [1], "percent": [100, 1]}.get(unit, [population])
-        others = counts[~named]
-        for at in np.flatnonzero(named):
-            is_total = np.isclose(counts[at], others.sum(), rtol=0.02) or np.isnan(counts[at])
-            is_largest = counts[at] >= others.max(initial=0)
-            is_open = is_largest and is_plainly_named(totals.index[at])
-            verdict = is_total or (is_largest and counts[at] in whole) or (None if is_open else False)
-            named[at] = set_aside(f"The item {totals.index[at]!r}", verdict if len(others) > 1 else False, total_rows)
+    """A total is the population, has no count, or is the sum of all the items or of those since the last total."""
+    named = may_be_totals(totals.index, total_rows)
+    if not named.any():
+        return totals
+    counts, is_sure = np.array([to_number(cell) for cell in totals], dtype=float), are_totals(totals.index)
+    whole: Any = {None: [population, 1], "share": [1], "percent": [100, 1]}.get(unit, [population])
+    others, marks = counts[~named], np.flatnonzero(named)
+    for before, at in itertools.pairwise([-1, *marks]):
+        label, is_largest = totals.index[at], counts[at] >= others.max(initial=0)
+        is_subtotal = is_plainly_named(label) and at > before + 1 and counts[at] == counts[before + 1 : at].sum()
+        is_sum = np.isclose(counts[at], others.sum(), rtol=0.02 if is_sure[at] else 1e-9)
+        is_total = len(others) > 1 and (is_sum or is_subtotal or (is_largest and counts[at] in whole))
+        is_open = len(others) > 1 and is_largest and is_plainly_named(label)
+        verdict = is_total or np.isnan(counts[at]) or (None if is_open else False)
+        named[at] = (is_sure[at] or is_total) and set_aside(f"The item {label!r}", verdict, total_rows)
     return totals[~named]
 
 

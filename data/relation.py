@@ -93,6 +93,8 @@ class Relation:
         """
         axes, names = tuple(as_list(axes)), tuple(as_list(values))
         frame, unknown = as_frame(frame), as_frame(unknown)
+        if isinstance(frame, pd.DataFrame) and (indexed := set(axes) & set(frame.index.names) - set(frame.columns)):
+            frame = frame.reset_index(list(indexed))
         entries.check_names(axes, names)
         require_choice("duplicates", duplicates, ["error", "mean", "last", "sum"])
         require_columns(frame, axes + names, "The data")

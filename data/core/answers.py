@@ -68,13 +68,14 @@ def answer_table(
     answered = parsing.answers(cells[kept].ravel(), place).reshape(len(lines), len(columns))
     if blanks is None and parsing.are_ticks(answered):
         warn(
-            f"Every answer in {what} is a yes or blank, as in tick boxes, so a blank is a no for all {len(lines):,} "
-            "people. If it means not known, pass blanks='unknown' (--blanks unknown)."
+            f"Every answer in {what} is a yes or blank, as in tick boxes, so a blank is a no. If it means not known, "
+            "pass blanks='unknown' (--blanks unknown)."
         )
         blanks = "no"
     values = np.full((len(lines), len(items)), np.nan)
     values[:, found[found >= 0]] = np.nan_to_num(answered) if blanks == "no" else answered
-    is_empty = np.isnan(values).all(axis=1)
+    is_nameless = np.array([pd.isna(name) is True or name == "" for name in names[kept]], dtype=bool)
+    is_empty = np.isnan(values).all(axis=1) | (is_nameless & np.isnan(answered).all(axis=1) & ~is_nameless.all())
     if is_empty.any():
         warn(f"{is_empty.sum():,} row(s) of {what} have no answer at all, and were left out.")
         kept[kept] = ~is_empty

@@ -12,7 +12,7 @@ from cobayes.data.core import parsing
 from cobayes.data.core.errors import InputError, listing, warn
 from cobayes.data.core.frames import are_row_numbers, as_frame, is_index, row_name
 from cobayes.data.core.labels import as_list, distinct, fold, order_of
-from cobayes.data.core.totals import are_totals, matrix_totals
+from cobayes.data.core.totals import matrix_totals, may_be_totals
 
 Numbers = Callable[[np.ndarray, parsing.Place], np.ndarray]
 
@@ -28,8 +28,18 @@ def labels_column(frame: pd.DataFrame, names: Sequence[str]) -> int | None:
     at = int(is_index(folded[0]) and len(folded) > 2 and _is_text(frame.iloc[:, 1]) and frame.iloc[:, 1].is_unique)
     if at and are_row_numbers(frame.iloc[:, 0]):
         return 1
-    is_first = is_from_file or is_index(folded[0]) or folded[0] == fold(names[1]) or _is_text(frame.iloc[:, 0])
-    return 0 if is_first else None
+    return 0 if is_from_file or is_corner(folded[0], names) or _is_text(frame.iloc[:, 0]) else None
+
+
+def is_corner(name: Any, axes: Sequence[str]) -> bool:
+    """Whether a matrix's first column, so named, surely holds its rows' labels."""
+    named = "|".join(re.escape(fold(axis)) for axis in axes)
+    return is_index(name) or bool(re.fullmatch(rf"id|name|row labels|({named})s? ?(id|name|[/\\].*)?", fold(name)))
+
+
+def is_lead(name: Any) -> bool:
+    """Whether a column of this name, to the left of a matrix's labels, is no part of the matrix."""
+    return is_index(name) or fold(name) in ("id", "timestamp", "date", "time")
 
 
 def _is_text(cells: Any) -> bool:
@@ -62,14 +72,21 @@ def from_wide(
     """A table with a row and a column for each label."""
     if not isinstance(frame := as_frame(frame), pd.DataFrame):
         raise InputError(f"Wide data must be a DataFrame, not {type(frame).__name__}.")
+    if frame.columns.nlevels == 2 and len(frame.columns.unique(0)) == 1:  # as unstack() leaves it
+        frame = frame.droplevel(0, axis=1)
     names, index = list(axes or [frame.index.name or "row", frame.columns.name or "column"]), frame.index
     if len(names) != 2:
         raise InputError(f"A wide table has two axes, not {listing(names)}.")
     rows, order = frame.index, names
     if (at := labels_column(frame, names)) is not None:
         rows, corner = pd.Index(frame.iloc[:, at]), frame.columns[at]
-        frame = frame.iloc[:, [each != at and not (each < at and is_index(name)) for each, name in enumerate(frame)]]
-        if fold(corner) == fold(names[1]) and axes:
+        leads = [each for each in range(at) if is_lead(frame.columns[each])]
+        if lost := [name for name in frame.columns[leads] if not is_index(name)]:
+            warn(f"Column {listing(lost)} stands before the rows' labels, and was left out.")
+        if not is_corner(corner, names) and not _is_text(rows):
+            warn(f"Column {corner!r} is taken as the rows' labels. If the table has no labels, pass --no-header.")
+        frame = frame.iloc[:, np.delete(np.arange(frame.shape[1]), [*leads, at])]
+        if re.split(r" ?[/\\]", fold(corner))[0] == fold(names[1]) and axes:
             order = names[::-1]
     elif axes and [frame.index.name, frame.columns.name] == names[::-1]:
         order = names[::-1]
@@ -90,7 +107,7 @@ def from_wide(
         return parse(cells.ravel(), place).reshape(cells.shape)
 
     cells = cells if value is None else read(cells, numbers)
-    if are_totals([*rows, *columns], total_rows).any():
+    if may_be_totals([*rows, *columns], total_rows).any():
         figures = cells if value is not None else np.frompyfunc(parsing.to_answer, 1, 1)(cells).astype(float)
         down, across = (~each for each in matrix_totals(figures, [rows, columns], total_rows))
         cells, rows, index, columns = cells[down][:, across], rows[down], index[down], columns[across]
@@ -114,6 +131,8 @@ def from_array(
         axes = axes or [str(dim) for dim in dims]
         labels = {axis: array[dim].to_numpy() for axis, dim in zip(axes, dims, strict=False)} | dict(labels)
         value = str(array.name) if value == "value" and array.name is not None else value
+    if isinstance(array, pd.DataFrame) and not labels and not isinstance(array.columns, pd.RangeIndex):
+        warn("An array is labelled by position. To keep a DataFrame's own labels, use Relation.from_wide.")
     is_boolean = getattr(array, "dtype", None) == np.bool_
     if not sparse.issparse(array):
         array = np.ma.filled(array.astype(float), np.nan) if np.ma.isMaskedArray(array) else np.asarray(array)

@@ -7,7 +7,7 @@ import pandas as pd
 
 from cobayes.data.core import parsing
 from cobayes.data.core.errors import InputError, listing, warn, with_near_matches
-from cobayes.data.core.frames import as_frame, is_index, is_key
+from cobayes.data.core.frames import are_row_numbers, as_frame, is_index, is_key
 from cobayes.data.core.labels import as_index, as_text, canonical, distinct, fold, locate
 
 
@@ -19,7 +19,9 @@ def labels_column(features: pd.DataFrame, labels: pd.Index) -> int | None:
         return 0 if is_rounded else int((locate(labels, as_index(parsing.distinct_cells(column)[1])) >= 0).sum())
 
     ranks = [(-1 if features.index.name == "line" else hits(features.index), 0.0)]
-    ranks += [(hits(column), (fold(name) == "item") + is_key(name) - 0.5) for name, column in features.items()]
+    for name, column in features.items():
+        is_numbering = is_index(name) and are_row_numbers(column)
+        ranks.append((hits(column), (fold(name) == "item") + is_key(name) - is_numbering - 0.5))
     at = ranks.index(max(ranks))
     return at - 1 if at and ranks[at][0] else None
 

@@ -10,8 +10,11 @@ from cobayes.data.core.labels import fold
 
 _INDEX = re.compile(r"|#|unnamed: \d+|\.\.\.1| ?index level \d+ ?")
 _KEY = re.compile(
-    r"(.* )?(id|key|code|name|label|index|item|product|brand|category|variable|level|option|answer)s?|[a-z]+id|level \d"
+    r"(.* )?(id|key|code|sku|name|label|index|item|product|brand|category|variable|level|option|answer)s?|"
+    r"[a-z]+id|level \d"
 )
+_COUNT = re.compile(r"n|(.* )?(count|freq|frequency|number|buyers|people|responses)(\W.*)?|[#n] of .*")
+_SHARE = re.compile(r".*(%|\b(percent|percentage|pct|share|prop|proportion)\b).*")
 _PERSON = re.compile(
     r"(.* )?(id|index|person|user|record|respondent|response|customer|household|patient|participant|member|receipt|"
     r"order|invoice|transaction|basket|visit|session) ?(id|no|number)?"
@@ -42,6 +45,16 @@ def is_index(name: Any) -> bool:
 def is_key(name: Any) -> bool:
     """Whether a column of this name would hold labels."""
     return bool(_KEY.fullmatch(fold(name)))
+
+
+def is_count(name: Any) -> bool:
+    """Whether a column of this name would hold numbers of people."""
+    return bool(_COUNT.fullmatch(fold(name))) and not is_share(name) and not is_key(name)
+
+
+def is_share(name: Any) -> bool:
+    """Whether a column of this name would hold shares or percentages."""
+    return bool(_SHARE.fullmatch(fold(name)))
 
 
 def is_person(name: Any) -> bool:

@@ -11,7 +11,7 @@ import pandas as pd
 from cobayes.data.core.errors import InputError, listing, with_near_matches
 
 _DIGITS = re.compile(r"([0-9]+)")
-_WHOLE = re.compile(r"(-?\d+)\.0+")
+_WHOLE = re.compile(r"-?\d{1,15}\.0+|\d(\.\d+)?e\+0\d")
 _ROUNDED = re.compile(r"\d[.,]\d+[eE]\+(1[1-9]|2\d)|\d{16,}\.0")
 
 
@@ -23,8 +23,10 @@ def as_text(label: Any) -> str:
 
 
 def as_whole(text: str) -> str:
-    """The form in which the texts ``1`` and ``1.0`` match, where a label has no exact match."""
-    return found[1] if (found := _WHOLE.fullmatch(text)) else text
+    """The form in which ``100000``, ``100000.0`` and R's ``1e+05`` match, and so do ``TRUE`` and ``True``."""
+    if _WHOLE.fullmatch(text) and float(text).is_integer():
+        return str(int(float(text)))
+    return text.title() if text.casefold() in ("true", "false") else text
 
 
 def fold(name: Any) -> str:
@@ -113,7 +115,7 @@ def locate(known: pd.Index, labels: Iterable[Any]) -> np.ndarray:
     if missed.size:
         codes, uniques = pd.factorize(wanted[missed], use_na_sentinel=False)
         by_text = {as_text(label): place for place, label in enumerate(known)}
-        by_text = {as_whole(text): place for text, place in by_text.items() if text[-1:] == "0"} | by_text
+        by_text = {as_whole(text): place for text, place in by_text.items()} | by_text
         texts = [as_text(label) for label in uniques]
         found[missed] = np.array([by_text.get(text, by_text.get(as_whole(text), -1)) for text in texts])[codes]
     return found

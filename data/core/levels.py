@@ -7,7 +7,7 @@ import pandas as pd
 
 from cobayes.data.core.labels import as_index, canonical, fold, order_of
 from cobayes.data.core.parsing import to_number
-from cobayes.data.core.totals import are_totals, set_aside, summary_rows
+from cobayes.data.core.totals import are_totals, may_be_totals, set_aside, summary_rows
 
 _SCALES = [
     "none, very low, low, medium, middle, moderate, high, very high",
@@ -31,19 +31,22 @@ def in_order(levels: pd.Series, what: str, order: pd.Index | None) -> pd.Index:
 def without_totals(counts: pd.DataFrame, population: float | None, unit: str | None, total_rows: bool | None) -> Any:
     """The rows of ``variable``, ``level`` and ``count`` that are no totals."""
     counts = counts[~summary_rows(counts[["variable", "level"]], total_rows)]
-    named = are_totals(counts["level"], total_rows)
+    named = may_be_totals(counts["level"], total_rows)
     if not named.any():
         return counts
     figures = pd.Series([to_number(cell) for cell in counts["count"]], dtype=float)
     variables = pd.factorize(counts["variable"], use_na_sentinel=False)[0]
+    is_sure = are_totals(counts["level"])
+    named &= is_sure | np.isclose(2 * figures, figures.groupby(variables).transform("sum"), rtol=1e-3)
+    named &= is_sure | (np.bincount(variables)[variables] > 2)
     sums, rest = figures.groupby(variables).sum(), figures.mask(named, 0).groupby(variables).sum()
     # "All" can be an answer that half the people gave. It is one where the margins agree only with it.
     references = [*sums[np.setdiff1d(variables, variables[named])], *([population] if population and not unit else [])]
     for at in np.flatnonzero(named):
         own = variables[at]
-        is_sum = np.isclose(figures[at], rest[own], rtol=0.02) or (variables == own).sum() == 1
+        is_sum = bool(np.isclose(figures[at], rest[own], rtol=0.02) or (variables == own).sum() == 1)
         is_level = np.isclose(sums[own], references, rtol=0.02).any() and (variables == own).sum() > 1
         verdict = False if is_level else is_sum or (None if figures[at] > rest[own] / 2 else False)
         what = f"The level {counts['level'].iloc[at]!r} of {str(counts['variable'].iloc[at])!r}"
-        named[at] = set_aside(what, verdict, total_rows)
+        named[at] = (is_sure[at] or verdict is True) and set_aside(what, verdict, total_rows)
     return counts[~named]

@@ -9,12 +9,14 @@ import numpy as np
 import pandas as pd
 
 from cobayes.data.core.errors import InputError, require_choice
+from cobayes.data.core.frames import is_share
 
 Place = Callable[[int], str]
 """Describes a position of a column for an error message."""
 
-BLANKS = frozenset({"", "na", "n/a", "#n/a", "nan", "null", "none", "<na>", "-", ".", "?"})
-WORDS = dict.fromkeys(["yes", "y", "true", "t"], 1.0) | dict.fromkeys(["no", "n", "false", "f"], 0.0)
+BLANKS = frozenset({"", "na", "n/a", "#n/a", "nan", "null", "none", "<na>", "-", "\u2013", ".", "..", ":", "?", "\\n"})
+_YES, _NO = "yes y true t ja wahr oui vrai verdadero", "no n false f nein falsch non faux falso"
+WORDS = dict.fromkeys(_YES.split(), 1.0) | dict.fromkeys(_NO.split(), 0.0)
 TICKS = dict.fromkeys(["x", "\u2713", "\u2714", "checked", "selected"], 1.0) | {"unchecked": 0.0, "not selected": 0.0}
 _SPACES = " '\u00a0\u2009\u202f\u2019"
 _NUMBER = {
@@ -138,7 +140,7 @@ def answers(cells: Any, place: Place) -> np.ndarray:
         if not is_answer(cell):
             raise InputError(
                 f"{place(int(np.argmax(codes == at)))}: {str(cell)!r} is not 0/1, yes/no, true/false or blank. "
-                "A record says whether a person has the item, not how many."
+                "It must say whether, not how many."
             )
     return np.array([to_answer(cell) for cell in uniques], dtype=float)[codes]
 
@@ -146,6 +148,15 @@ def answers(cells: Any, place: Place) -> np.ndarray:
 def are_ticks(answered: np.ndarray) -> bool:
     """Whether rows of answers are tick boxes: some are blank, and none is a no."""
     return len(answered) > 1 and bool(np.isnan(answered).any() and (answered == 1).any() and not (answered == 0).any())
+
+
+def require_people(name: Any) -> None:
+    """Refuse bare numbers under a name that says that they are no counts."""
+    if is_share(name) or re.search(r"(?i)\b(thousands|millions|000s?)\b", str(name)):
+        raise InputError(
+            f"The column {name!r} may not hold numbers of people. Say what it holds with unit= (--unit): count, share "
+            "or percent."
+        )
 
 
 def people(column: pd.Series, place: Place, population: float | None, unit: str | None) -> tuple[np.ndarray, bool]:
@@ -164,6 +175,8 @@ def people(column: pd.Series, place: Place, population: float | None, unit: str 
         declare = "Declare what bare numbers are with unit= (--unit): count, share or percent."
         refuse(~percent & percent.any() & (values != 0), "{} stands among percentages. " + declare)
         refuse(~percent & (values > 0) & (values < 1), "{} looks like a share, not a number of people. " + declare)
+        if not percent.any():
+            require_people(column.name)
     relative = percent | (unit in ("share", "percent"))
     if not relative.any():
         return values, False

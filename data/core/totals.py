@@ -15,6 +15,11 @@ _TOTAL = re.compile(
     r"( \(.*\))?\W*",
     re.IGNORECASE,
 )
+_PERHAPS = re.compile(
+    r".*(\b(total|all|both|sum|mean|avg|average)\b|gesamt|sums\b|means\b|\u5408\u8a08).*|base\b.*|"
+    r"n|count|median|sd|std|sample size|persons|null|_t",
+    re.IGNORECASE,
+)
 _GROUP_TOTAL = re.compile(r".*\btotals?\b.*", re.IGNORECASE)
 _FLAGS = "total_rows=True (--total-rows) sets it aside, and total_rows=False (--no-total-rows) keeps it"
 
@@ -26,12 +31,24 @@ def are_totals(labels: Iterable[Any], total_rows: bool | None = None) -> np.ndar
     return np.array(found, dtype=bool)
 
 
+def may_be_totals(labels: Iterable[Any], total_rows: bool | None) -> np.ndarray:
+    """With those such as "All persons" and "Total Recall", which pass without a word unless the numbers agree."""
+    texts = [each if isinstance(each, str) and total_rows is not False else "" for each in labels]
+    return are_totals(texts) | np.array([bool(_PERHAPS.fullmatch(text)) for text in texts], dtype=bool)
+
+
 def sums_up(given: Any, parts: pd.DataFrame | Any) -> bool:
-    """Whether figures are the sums, means, medians or counts of a table's columns, or of its groups, as rounded."""
+    """Whether figures are the sums, means or the like of a table's columns, or of its groups, as rounded."""
     known = ~np.isnan(given := np.asarray(given, dtype=float))
     if not known.any() or not np.nanmax(np.asarray(parts.count()), initial=0) > 1:
         return False
-    for kind, rtol, atol in (("sum", 0.02, 0), ("mean", 0, 0.0501), ("median", 0, 0), ("count", 0, 0)):
+    for kind, rtol, atol in (
+        ("sum", 0.02, 0),
+        ("mean", 0, 0.0501),
+        ("median", 0, 0),
+        ("count", 0, 0),
+        ("std", 0, 0.01),
+    ):
         expected = np.nan_to_num(np.asarray(parts.agg(kind), dtype=float))
         atol = min(atol, 0.02 * abs(expected).max())
         if expected.any() and np.allclose(np.where(known, given, 0), expected, rtol=rtol, atol=atol + 1e-9):
@@ -55,14 +72,21 @@ def is_plainly_named(label: Any) -> bool:
     return bool(_GROUP_TOTAL.fullmatch(label))
 
 
+def _at_the_ends(marks: np.ndarray) -> np.ndarray:
+    return np.logical_and.accumulate(marks) | np.logical_and.accumulate(marks[::-1])[::-1]
+
+
 def matrix_totals(matrix: np.ndarray, labels: Sequence[Any], total_rows: bool | None) -> list[np.ndarray]:
     """Which rows, and which columns, of a matrix are its margins."""
-    named = [are_totals(each, total_rows) for each in labels]
+    named = [are_totals(each, total_rows) | _at_the_ends(may_be_totals(each, total_rows)) for each in labels]
     found = [each.copy() for each in named]
     for axis, (word, table) in enumerate([("Row", matrix), ("Column", matrix.T)]):
         for at in np.flatnonzero(named[axis]):
             label, given = labels[axis][at], table[at, ~named[1 - axis]]
             parts = pd.DataFrame(table[~named[axis]][:, ~named[1 - axis]])
+            if not are_totals([label])[0]:
+                found[axis][at] = sums_up(given, parts) and set_aside(f"{word} {label!r}", True, total_rows)
+                continue
             is_outer = at in (0, len(table) - 1) and len(table) > 2
             # The margins of a pivot table come in pairs, and may be means of rows that it does not show.
             is_paired = at == len(table) - 1 and label == labels[1 - axis][-1] and set(labels[0]) != set(labels[1])
@@ -72,16 +96,21 @@ def matrix_totals(matrix: np.ndarray, labels: Sequence[Any], total_rows: bool | 
     return found
 
 
-def summary_rows(cells: pd.DataFrame, total_rows: bool | None) -> np.ndarray:
-    """Among rows of labels, those that name a total in one column and leave another blank."""
-    blank = (cells.isna() | cells.isin(["", "NA"])).any(axis=1).to_numpy()
-    found = np.zeros(len(cells), dtype=bool)
+def summary_rows(cells: pd.DataFrame, total_rows: bool | None, *, rolled_up: bool = True) -> np.ndarray:
+    """Among rows of labels, those that name a total in one column and leave another blank.
+
+    A table that is ``rolled_up``, as by SQL, ends its totals with a row that has no label at all.
+    """
+    blanks = (cells.isna() | cells.isin(["", "NA", "NULL"])).to_numpy()
+    blank, found = blanks.any(axis=1), np.zeros(len(cells), dtype=bool)
     if total_rows is not False:
         names = cells[blank].astype(str).fillna("").to_numpy()
         # NA is R's blank, and also a label.
         found[blank] = [are_totals(row).any() or ("NA" not in row and any(map(is_plainly_named, row))) for row in names]
+        found |= blank & (rolled_up and len(cells) > 2 and blanks[[0, -1]].all(axis=1).any() and "NA" not in names)
     if found.any():
-        warn(f"{found.sum():,} row(s) of totals, such as {listing(cells[found].iloc[0].dropna())}, were set aside.")
+        example = listing(cells[found].iloc[0].astype(object).fillna(""))
+        warn(f"{found.sum():,} row(s) of totals, such as {example}, were set aside.")
     return found
 
 

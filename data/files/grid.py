@@ -52,6 +52,8 @@ class Grid:
         The categories of an ordered column, by its name.
     is_quoted : bool
         Whether the lines begin with quotes, as R writes them.
+    is_named : bool
+        Whether the first row is sure to hold the columns' names.
     """
 
     cells: np.ndarray
@@ -63,6 +65,7 @@ class Grid:
     faults: dict[tuple[int, int], str] = field(default_factory=dict)
     orders: dict[str, list[Any]] = field(default_factory=dict)
     is_quoted: bool = False
+    is_named: bool = False
 
     @cached_property
     def starts(self) -> np.ndarray:

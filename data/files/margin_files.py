@@ -10,7 +10,7 @@ from cobayes.data.core.errors import InputError, InputWarning, listing, with_nea
 from cobayes.data.core.frames import is_index
 from cobayes.data.core.labels import fold
 from cobayes.data.core.totals import summary_rows
-from cobayes.data.files.aggregate_files import read_counts, typed_features
+from cobayes.data.files.aggregate_files import count_column, read_counts, typed_features
 from cobayes.data.files.grid import FileFormat
 from cobayes.data.files.sources import Source, blaming
 from cobayes.data.files.tables import Table
@@ -48,7 +48,7 @@ def _joint(table: Table, data: Margins, unit: str | None) -> pd.DataFrame:
     frame = _by_variable(table, data)
     used = [table.position(name) for name in frame]
     others = [at for at, name in enumerate(table.cells) if at not in used and (at or not is_index(name))]
-    count = others[0] if len(others) == 1 else table.position("count")
+    count = count_column(table, others)
     table.ignore_others([*used, count])
     return frame.assign(count=table.counts(table.column(count), unit))[~summary_rows(frame, None)]
 
@@ -76,7 +76,7 @@ def read_margins(
     margins: Source,
     records: Source | None = None,
     *,
-    joint: Sequence[Source] | None = None,
+    joint: Source | Sequence[Source] | None = None,
     impossible: Source | None = None,
     features: Source | None = None,
     weights: str | None = None,
@@ -98,11 +98,15 @@ def read_margins(
     with blaming(margins):
         counts = read_counts(table, ["variable", "level", "count"], unit)
         counts = counts[~summary_rows(counts[["variable", "level"]], options.get("total_rows"))]
+        if counts["variable"].hasnans and counts["variable"].iloc[:1].notna().all():
+            table.warn("a blank variable is taken as the one above it.")
+            counts = counts.assign(variable=counts["variable"].ffill())
         counts = counts.assign(**{name: table.without_blanks(counts[name]) for name in ("variable", "level")})
         data = check()
     table.report(f"{sum(data.shape):,} levels of {len(data.variables)} variables, population {data.population:,.10g}")
+    joints = joint if isinstance(joint, list | tuple) else [] if joint is None else [joint]
     readers = [
-        *((each, lambda table: {"joint": [*given["joint"], _joint(table, data, unit)]}) for each in joint or []),
+        *((each, lambda table: {"joint": [*given["joint"], _joint(table, data, unit)]}) for each in joints),
         (impossible, lambda table: {"impossible": _impossible(table, data)}),
         (features, lambda table: {"features": _level_features(table)}),
         (records, lambda table: _records(table, data, weights)),

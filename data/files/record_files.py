@@ -13,7 +13,7 @@ from cobayes.data.core.frames import are_row_numbers, is_index, is_person
 from cobayes.data.core.labels import as_text, as_whole, fold, locate
 from cobayes.data.core.records import is_weight
 from cobayes.data.core.totals import are_totals, summary_rows
-from cobayes.data.files.tables import Table, as_label
+from cobayes.data.files.tables import FOOTNOTE, Table, as_label
 
 EMPTY_BASKET = "-"
 Records = tuple[pd.DataFrame, np.ndarray | None]
@@ -62,6 +62,11 @@ def _wide_header(table: Table, items: _Items) -> int | None:
             parsing.is_answer(text) or (parsing.is_number(text) and items.find(text) is None) for text, _ in cells
         ]
         has_gaps = any(not other[named[0]] and any(other[column] for column in named) for other in below)
+        # Where cells name their own item, the header names every such column, and has no id under another header.
+        is_whole = not any(
+            items.share([other[column] for other in below]) for column in {*range(len(header))} - {*named}
+        )
+        has_gaps &= is_whole and (at <= table.first_row() or not header[0])
         if cells and (np.mean(answered) > 0.9 or (has_gaps and all(text == name for text, name in cells))):
             return at
     return None
@@ -87,6 +92,13 @@ def _layout(table: Table, items: _Items, weights: str | None) -> str:
         )
     if len(table.top) == 1 and sum(items.find(text) is not None for text in first) == len(items.labels):
         raise InputError(f"{table.name} has a header but no rows. If it is one basket, pass --records-layout baskets.")
+    cells = [text for row in rows[1:] for text in row[1:]]
+    if (
+        len(first) > 3
+        and all(items.share(row[:1]) for row in rows[1:])
+        and all(map(parsing.is_answer, cells or ["?!"]))
+    ):
+        raise InputError(f"{table.name} has a row an item. Transpose it: wide records have a row a person.")
     has_header = not items.share(first) or (_is_numbered(first) and first[:2] == ["0", "1"])
     columns = [column[has_header:] for column in zip(*rows, strict=True) if not (has_header and is_index(column[0]))]
     shares = np.array([items.share(column) for column in columns])
@@ -139,6 +151,7 @@ def _person_column(table: Table, free: list[int], item: int) -> int:
         for at in likely[1:]
         if (is_person(names[at]) and not np.array_equal(groups[at], groups[likely[0]]))
         or ((at < item or likely[0] > item) and pd.Series(groups[at]).groupby(groups[likely[0]]).nunique().max() > 1)
+        or (at < item and groups[at].max() < groups[likely[0]].max() == len(table.cells) - 1)
     ]
     if rivals or not likely:
         found = listing(names[likely[:1] + rivals]) or "none"
@@ -152,16 +165,25 @@ def _presence_column(table: Table, others: list[int], pairs: pd.DataFrame, is_de
     """A further column of yes and no. It is the answer where every person is listed with every item."""
     seen = {at: parsing.distinct_cells(table.cells.iloc[:, at])[1] for at in others}
     flags = [at for at, cells in seen.items() if len(cells) > 1 and all(map(parsing.is_answer, cells))]
-    if len(flags) == 1 and not pairs.duplicated().any() and len(pairs) == pairs.nunique().prod():
+    is_full = not pairs.duplicated().any() and len(pairs) == pairs.nunique().prod()
+    if len(flags) == 1 and is_full:
         table.warn(
             f"every person is listed with every item, so column {table.cells.columns[flags[0]]!r} says who has it."
         )
         return flags[0]
+    for at, cells in seen.items():  # answers coded 1 and 2, or quantities with a 0 among them
+        found = set(map(parsing.to_number, cells))
+        if (
+            None not in found
+            and (0 in found or (is_full and len(found) == 2))
+            and not is_index(table.cells.columns[at])
+        ):
+            flags.append(at)
     varied = [at for at in flags if table.cells.iloc[:, at].groupby(pairs.iloc[:, 0]).nunique().max() > 1]
     if varied and not is_declared:
         raise InputError(
             f"{table.name}: column {table.cells.columns[varied[0]]!r} could say whether the person has the item "
-            "(name it with --presence), or every row could count (pass --records-layout long)."
+            "(code it 0/1, and name it with --presence), or every row could count (pass --records-layout long)."
         )
     return None
 
@@ -180,11 +202,17 @@ def _long(
     if not free:
         raise InputError(f"{table.name}: long records need a column of items. It has {listing(table.cells.columns)}.")
     free.remove(item_at := _item_column(table, items, free))
-    person_at = declared[person] if person else _person_column(table, free, item_at)
-    pairs = pd.concat(
-        [table.labels(table.column(at), blanks=True, alike=at == person_at) for at in (person_at, item_at)], axis=1
-    )
-    table.cells = table.cells[kept := ~summary_rows(pairs, None)]
+    has_lists = any(len(items.named_in(as_label(cell)) or []) > 1 for cell in set(table.cells.iloc[:, item_at]))
+    ids = [at for at in free if is_person(table.cells.columns[at])]
+    if has_lists and not person and ids and table.cells.iloc[:, ids[0]].is_unique:
+        person_at, names = ids[0], table.labels(table.column(ids[0]), blanks=True)
+    elif has_lists and not person and not ids:
+        person_at, names = None, table.cells.index.to_series()  # a row is a person, whatever its timestamp or age
+    else:
+        person_at = declared[person] if person else _person_column(table, free, item_at)
+        names = table.labels(table.column(person_at), blanks=True)
+    pairs = pd.concat([names, table.labels(table.column(item_at), blanks=True, alike=False)], axis=1)
+    table.cells = table.cells[kept := ~summary_rows(pairs, None, rolled_up=False)]
     pairs, others = pairs[kept], [at for at in free if at != person_at]
     flag_at = declared[presence] if presence else _presence_column(table, others, pairs, is_declared)
     if heavy := [name for name in table.cells.columns[others] if is_weight(name) and not (weights or is_declared)]:
@@ -192,7 +220,8 @@ def _long(
             f"{table.name}: column {heavy[0]!r} could hold survey weights (name it with --weights), or be of no use "
             "(pass --records-layout long)."
         )
-    table.ignore_others([item_at, person_at, *declared.values(), *([] if flag_at is None else [flag_at])])
+    used = [item_at, person_at, flag_at, *declared.values(), 0 if person_at is None else None]
+    table.ignore_others([at for at in used if at is not None])
     who, people = pd.factorize(table.without_blanks(pairs.iloc[:, 0]).astype(str))
     flags = 1.0 if flag_at is None else parsing.answers(table.column(flag_at), table.place(table.column(flag_at)))
     records = _indicators(table, items, who, table.column(item_at), len(people), flags).set_axis(people)
@@ -229,6 +258,10 @@ def _baskets(table: Table, items: _Items, weights: str | None) -> Records:
             break
         kept[at] = False
         table.skip(1, "line(s) above the baskets")
+    for at in np.flatnonzero(kept)[-5:]:
+        if FOOTNOTE.match(str(grid.row(at)[0])) and not items.share(grid.row(at)):
+            kept[at] = False
+            table.skip(1, "note(s)")
     grid = grid.keep(kept)
     who = np.arange(len(grid.lines)).repeat(grid.widths)
     cells = pd.Series(grid.cells, grid.lines[who], dtype=object)

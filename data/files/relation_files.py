@@ -39,16 +39,14 @@ def _looks_wide(table: Table, axes: Sequence[str], values: Sequence[str]) -> boo
     header, *body = table.rows_from(_wide_start(table, axes))
     if len(axes) != 2 or len(values) > 1 or not body or table.form.header is False:
         return False
-    folded, corners = list(map(fold, header)), [*map(fold, axes), "row labels"]
-    at = folded.index(corners[0]) if corners[0] in folded else 0
-    if not (
-        is_index(header[at]) or folded[at] in corners or set(re.split(r" ?[/\\] ?", folded[at])) == set(corners[:2])
-    ):
+    folded = list(map(fold, header))
+    at = folded.index(fold(axes[0])) if fold(axes[0]) in folded else 0
+    others = [*(name for name in header[:at] if not arrays.is_lead(name)), *header[at + 1 :]]
+    is_named = is_index(header[at]) or set(re.split(r" ?[/\\] ?", folded[at])) <= {*map(fold, axes), "row labels"}
+    if not (is_named or (arrays.is_corner(header[at], axes) and len(others) > 1 and all(map(str.isdecimal, others)))):
         return False
-    others = [*header[:at], *header[at + 1 :]]
-    if set(map(fold, others)) & set(map(fold, [*axes, *values])) or (
-        len(others) < 12 and _names_fields(others, [*axes, *values])
-    ):
+    names = [*axes, *values]
+    if set(map(fold, others)) & set(map(fold, names)) or (len(others) < 12 and _names_fields(others, names)):
         return False
     columns = [set(column) for column in list(zip(*body, strict=True))[at + 1 : at + 200]]
     numeric = [2 * sum(parsing.to_answer(text) is not None for text in column) > len(column) for column in columns]
@@ -64,8 +62,23 @@ def _wide_start(table: Table, axes: Sequence[str]) -> int:
     start = table.first_row()
     if start == 1 and table.has_heading and fold(table.top[0][0]) in map(fold, axes):
         return 0
-    is_over = "column labels" in map(fold, table.top[start])  # as in Excel's pivot tables
+    # A pivot table from Excel or pandas has a row over its header, which names the value.
+    corner, *rest = map(fold, table.top[start])
+    is_over = "column labels" in rest or bool(re.match("(sum|average|count|min|max) of ", corner) and not rest[-1])
+    is_over |= not corner and len(rest) > 1 and len(set(rest)) == 1
     return start + (is_over and start + 1 < len(table.top))
+
+
+def _may_head_matrix(rows: list[list[str]]) -> bool:
+    """Whether a first row is a name and rising whole numbers, such as years or ids, unlike all that is under it."""
+    (corner, *labels), *below = rows
+    if len(labels) < 2 or len(below) < 2 or not all(map(str.isdecimal, labels)) or parsing.is_number(corner):
+        return False
+    numbers, firsts = list(map(int, labels)), [row[0] for row in rows]
+    under = [parsing.to_number(text) or 0 for row in below for text in row[1:]]
+    is_apart = all(map(parsing.is_number, firsts[1:])) or not any(each >= numbers[0] for each in under)
+    is_years = all(1900 < each < 2100 for each in numbers)
+    return len(set(firsts)) == len(rows) and (is_years or (is_apart and numbers == sorted(set(numbers))))
 
 
 def _begins_with_data(
@@ -77,18 +90,21 @@ def _begins_with_data(
         return False
     if known is not None:
         return any(locate(known.labels[axis], [text])[0] >= 0 for axis, text in zip(axes, first, strict=False))
+    if _may_head_matrix(rows):
+        return False
     figures = first[len(axes) : len(axes) + len(values) + 1] if values else []
     if any(parsing.is_number(text) or parsing.is_blank(text) for text in figures):
         return any(map(parsing.is_number, first)) or not _names_fields(first, axes)
     return any(parsing.is_number(text) or any(text in row[: len(axes)] for row in below) for text in first[: len(axes)])
 
 
-def _require_columns(table: Table, names: Sequence[str], first: list[str]) -> None:
+def _require_columns(table: Table, names: Sequence[str], first: list[str], may_be_wide: bool) -> None:
     """With advice only where the first row could be something other than the columns' names."""
     advice = ""
     if first[0] and not _names_fields(first, names):
+        advice += " Call the axes and the values by those names." * may_be_wide
         advice += " If its first row is no header, pass --no-header."
-    if len(first) > 2 and not _names_fields(first[1:], names):
+    if may_be_wide and len(first) > 2 and not _names_fields(first[1:], names):
         advice += " If its header holds labels, as a matrix's does, pass --layout wide."
     try:
         for name in names:
@@ -122,19 +138,25 @@ def _take_columns(table: Table, axes: Sequence[str], values: Sequence[str], know
         return
     first, *below = rows = table.rows_from(start := table.first_row())
     is_open = table.form.header is None
-    is_numbered = first[0] == "0" and are_row_numbers(first)  # as pandas heads columns that have no names
-    is_numbered &= bool(below) and not any(parsing.is_number(row[0]) for row in below)
-    if table.form.header or (is_open and not is_numbered and not _begins_with_data(rows, axes, values, known)):
+    is_numbered = first[0] == "0" and are_row_numbers(first) and bool(below) and table.form.header is not False
+    # pandas heads columns that have no names with 0, 1, 2. Over numbers, that could also be a cell.
+    if is_numbered and is_open and not table.grid.is_named and any(parsing.is_number(row[0]) for row in below):
+        if len(first) > 2:
+            raise InputError(
+                f"{table.name}: its first row, {listing(first)}, could be a --header or a cell (--no-header)."
+            )
+        is_numbered = False
+    if not is_numbered and (table.form.header or (is_open and not _begins_with_data(rows, axes, values, known))):
         table.take_header(start)
-        _require_columns(table, [*axes, *values], first)
+        _require_columns(table, [*axes, *values], first, may_be_wide=known is None)
     else:
-        table.take_header(start, named=is_numbered and is_open)
+        table.take_header(start, named=is_numbered)
         _name_by_position(table, axes, values, rows)
 
 
 def _cells(table: Table, axes: Sequence[str], values: Sequence[str], total_rows: bool | None = False) -> pd.DataFrame:
     frame = pd.DataFrame({axis: table.labels(table.column(axis), blanks=True, alike=False) for axis in axes})
-    if frame.isna().any(axis=None) or any("NA" in frame[axis].cat.categories for axis in axes):
+    if frame.isna().any(axis=None) or any(frame[axis].cat.categories.isin(["NA", "NULL"]).any() for axis in axes):
         table.cells = table.cells[kept := ~summary_rows(frame, total_rows)]
         frame = frame[kept].apply(table.without_blanks)
     return frame.assign(**{name: table.numbers(table.column(name)) for name in values})

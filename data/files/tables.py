@@ -20,7 +20,8 @@ from cobayes.data.files.writing import unguarded
 
 log = logging.getLogger("cobayes")
 _TITLE_ROWS, _TOP_ROWS, _TOP_CELLS = 40, 200, 400_000
-_FOOTNOTE = re.compile(r"(?i)(sources?|notes?|n\.?b\.?|base|quelle)\s*:|[*\u00a9\u2020]|\(\d+ rows?\b|[#%].* ")
+_SOURCE = re.compile(r"(?i)(sources?|notes?|n\.?b\.?|base|quelle)\s*:")
+FOOTNOTE = re.compile(_SOURCE.pattern + r"|[*\u00a9\u2020]|\(\d+ rows?\b|[#%].* |\d\. ")
 
 
 def as_label(cell: Any) -> str:
@@ -51,6 +52,9 @@ class Table:
     def _grids(self, source: Source, spaces: bool) -> Iterator[Grid]:
         for grid in grids(source, self.form, spaces):
             self.skip(len(grid.comments), "comment line(s)")
+            if len(grid.lines) > 2 and str(grid.row(2)[0]).startswith('{"ImportId"'):
+                self.skip(2, "row(s) of Qualtrics' question texts and ids")
+                grid = grid.keep(~np.isin(np.arange(len(grid.lines)), (1, 2)))
             yield grid
 
     def _take_top(self) -> None:
@@ -111,8 +115,8 @@ class Table:
         row, below = self.top[at], self.top[at + 1 :]
         filled, following = sum(map(bool, row)), sum(map(bool, below[0]))
         if self.grid.is_quoted and self.grid.separator == " " and self._lacks_corner(at):
-            return self._lines[at + 1] > self._lines[at] + 1 or (len(row) == 1 and " " in row[0])
-        if re.match(r"[#%].", row[0]) and not any(other[0][:1] == row[0][0] for other in below[3:] or below):
+            return len(row) == 1 and (" " in row[0] or self._lines[at + 1] > self._lines[at] + 1)
+        if re.match(r"[#%](?! of ).", row[0]) and not any(other[0][:1] == row[0][0] for other in below[3:] or below):
             return len(row) != self.width or not any(map(parsing.is_number, row))
         if filled == 1:  # as in ",count", which heads an unnamed index
             last = max(column for other in below for column, text in enumerate(other) if text)
@@ -184,10 +188,11 @@ class Table:
             is_odd = grid.widths[at] != self._fields
             is_last = grid.filled[at] == 1 and (grid.filled[at:][:50] <= 1).all() and (is_apart[at] or is_note[at - 1])
             is_note[at] = isinstance(text, str) and bool(
-                _FOOTNOTE.match(text)
+                FOOTNOTE.match(text)
                 or (is_odd and text[:1] in ("#", "%"))
                 or (is_last and text.count(" ") >= 2 - is_odd)
             )
+        is_note[-5:] |= np.array([bool(_SOURCE.match(str(cell))) for cell in first[-5:]], dtype=bool)
         for at in np.flatnonzero(first == self._header[0]) if self._header_may_repeat else ():
             is_repeat[at] = grid.filled[at] and list(map(as_label, grid.row(at))) == self._header
         for what, rows in (("blank line(s)", is_blank), ("note(s)", is_note), ("repeated header(s)", is_repeat)):

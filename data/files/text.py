@@ -19,9 +19,10 @@ LINE_BYTES = 2**24
 _UNIT = "\x1f"
 """Stands for a separator of several characters, which the csv module does not take."""
 _SEPARATORS = {"::": "'::'", "\t": "tab", ";": "semicolon", "|": "'|'", ",": "comma", " ": "space"}
-_COMMENT = re.compile(r" *(?:[#%]{2}|[#%](?: (?!of )|\s*$))")
-_FIELD = r'(?:"(?:[^"]|"")*"|[-+]?[\d.]+(?:[eE][-+]?\d+)?|NA|TRUE|FALSE)'
+_COMMENT = re.compile(r" *(?:[#%]{2}|[#%](?: (?!of )|\s*$)|```|[-+|:,; \t]*---[-+|:,;\s]*$)")
+_FIELD = r'(?:"(?:\\"|""|[^"])*+"|[-+]?[\d.]+(?:[eE][-+]?\d+)?|NA|TRUE|FALSE)'
 _SPACED = re.compile(rf" *{_FIELD}(?: +{_FIELD})+\s*")
+_BARE_QUOTES = re.compile(r'(?:^|(?<=\t))"[^"\t]+" *[^\s"][^\t\r\n]*(?=\t)|(?<=\t)"[^"\t]+" *[^\s"][^\t\r\n]*')
 _PROSE = re.compile(r" *[#%] ?[^\W\d].*, ")
 
 
@@ -36,6 +37,10 @@ def _rows(lines: Iterable[str], separator: str, strict: bool = False) -> Any:
     if len(separator) > 1:
         lines = (line.replace(separator, _UNIT) for line in lines)
     return csv.reader(lines, delimiter=_UNIT if len(separator) > 1 else separator, skipinitialspace=True, strict=strict)
+
+
+def _quoted(found: re.Match[str]) -> str:
+    return '"' + found[0].replace('"', '""') + '"'
 
 
 def split(line: str, separator: str) -> list[str]:
@@ -84,7 +89,7 @@ def _grids(text: io.TextIOWrapper, named: str | None, spaces: bool) -> Iterator[
 
     def prepared() -> Iterator[str]:
         for before, line in enumerate(itertools.chain(top, text)):
-            if line[:1] in "#% \ufeff\x1a\0" and before == ended:
+            if line[:1] in "#%-+|` \ufeff\x1a\0" and before == ended:
                 line = line.strip("\ufeff\x1a\0")
                 is_prose = not is_spaced and separator == "," and _PROSE.match(line)
                 # Below the top, "% fat,3" is far more often a label.
@@ -93,6 +98,9 @@ def _grids(text: io.TextIOWrapper, named: str | None, spaces: bool) -> Iterator[
                     comments[before + 1], line = line, "\n"
             if "\0" in line:
                 raise UnicodeError
+            if '"' in line and separator in " \t":
+                # R's write.table escapes a quote with a backslash, and tab-separated text often not at all.
+                line = line.replace('\\"', '""') if is_quoted else _BARE_QUOTES.sub(_quoted, line)
             if separator == " " and before == ended and line.count('"') % 2 == 0:
                 is_title = is_quoted and '"' not in line and not _SPACED.fullmatch(line)
                 line = f'"{line.strip()}"\n' if is_title and line.strip() else line.rstrip() + "\n"

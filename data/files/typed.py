@@ -23,7 +23,7 @@ def _cells(column: pd.Series) -> np.ndarray:
     try:
         codes, uniques = pd.factorize(column)
     except TypeError:  # lists and the like
-        codes, uniques = pd.factorize(column.map(repr, na_action="ignore"))
+        codes, uniques = pd.factorize(column.map(lambda cell: str(np.asarray(cell).tolist()), na_action="ignore"))
     return np.array([*map(as_cell, uniques.tolist()), ""], dtype=object)[codes]
 
 
@@ -39,7 +39,7 @@ def frame_grid(frame: pd.DataFrame | pd.Series, description: str, before: int = 
         cells[:has_header, at] = str(as_cell(name))
     orders = {str(name): list(order) for name, column in frame.items() if (order := order_of(column)) is not None}
     lines = before + np.arange(not has_header, len(frame) + 1)
-    return Grid(cells.ravel(), np.full(len(cells), frame.shape[1]), lines, description, orders=orders)
+    return Grid(cells.ravel(), np.full(len(cells), frame.shape[1]), lines, description, orders=orders, is_named=True)
 
 
 def parquet_grids(source: IO[bytes], require_size: Callable[[float], None]) -> Iterator[Grid]:
