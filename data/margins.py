@@ -249,13 +249,17 @@ class Margins(WithRecords):
         found = locate(self.variables, distinct(records.columns, f"The columns of {what}"))
         others, missing = records.columns[found < 0], self.variables.delete(found[found >= 0])
         unexplained = [name for name in others if is_weight(name) or (len(missing) and not is_person(name))]
-        if unexplained or (len(others) and what != "records"):
+        if what != "records" and (found >= 0).sum() > 1:  # a column of reasons holds no level
+            levels = as_index(level for each in self.levels.values() for level in map(as_text, each)).unique()
+            unexplained = [name for name in others if (locate(levels, records[name].dropna()) >= 0).any()]
+        if unexplained:
+            advice = "; survey weights are named with weights= (--weights)" * (what == "records")
             raise InputError(
-                f"{what} has columns with no margin: {with_near_matches(unexplained or others, self.variables)}. "
-                "Correct their names or drop them; survey weights are named with weights= (--weights)."
+                f"{what} has columns with no margin: {with_near_matches(unexplained, self.variables)}. "
+                f"Correct their names or drop them{advice}."
             )
         if len(others):
-            warn(f"records has columns with no margin, which were left out: {listing(others)}.")
+            warn(f"{what} has columns with no margin, which were left out: {listing(others)}.")
         if what == "records" and len(missing):
             warn(f"records has no column for {listing(missing)}: taken as blank.")
         records, found = records.loc[:, found >= 0], found[found >= 0]

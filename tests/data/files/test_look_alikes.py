@@ -169,3 +169,11 @@ def test_quotes_inside_a_label(file, content):
 def test_an_id_that_r_wrote_with_an_exponent(file):
     data = read_aggregates(file("item,count\n100000,40\n7,30\n"), 100, file("person,item\nal,1e+05\n", "records"))
     assert data.records.to_numpy().tolist() == [[0, 1]]
+
+
+def test_impossible_cells_with_their_reasons(file):
+    margins = file("variable,level,count\n" + MARGINS + "age,old,50\nage,young,50\n")
+    with pytest.warns(InputWarning, match="'reason'"):
+        assert len(read_margins(margins, impossible=file("heat,sex,reason\noil,f,law\n", "cells")).impossible) == 1
+    with pytest.raises(InputError, match="'years'"):
+        read_margins(margins, impossible=file("heat,sex,years\noil,f,old\n", "cells"))
