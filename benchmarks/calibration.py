@@ -17,7 +17,7 @@ from cobayes.data import Aggregates, Margins
 from cobayes.inference import ConvergenceWarning, fit
 from cobayes.models import CopulaCooccurrence, Crosstab
 
-SIMULATIONS = {10: 20, 30: 12, 100: 8}
+SIMULATIONS = {10: 60, 30: 12, 100: 8}
 
 
 def quietly(model: Any, data: Any, **options: Any) -> Any:

@@ -75,7 +75,7 @@ def _fit(model: str, data: Any, args: Any, **settings: Any) -> Any:
     result = fit(getattr(models, model)(**settings), data, **_fit_options(args))
     if any(run.interrupted for run in result.runs):
         raise KeyboardInterrupt  # Ctrl-C ends a command, and leaves earlier results as they are
-    for finding in getattr(result, "_against_records", list)():
+    for finding in getattr(result, "_doubts", list)():
         if not finding.ok:
             warnings.warn(finding.message, stacklevel=1)
     return result

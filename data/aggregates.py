@@ -169,6 +169,7 @@ def _without_total(totals: pd.Series, population: float, unit: str | None, total
         return totals
     counts, is_sure = np.array([to_number(cell) for cell in totals], dtype=float), are_totals(totals.index)
     whole: Any = {None: [population, 1], "share": [1], "percent": [100, 1]}.get(unit, [population])
+    named &= ~((totals.index == "all") & np.isin(counts, whole))  # an item that everyone has; tools write "All"
     others, marks = counts[~named], np.flatnonzero(named)
     for before, at in itertools.pairwise([-1, *marks]):
         label, is_largest = totals.index[at], counts[at] >= others.max(initial=0)

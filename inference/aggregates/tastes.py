@@ -1,7 +1,7 @@
 """Fitting a model of hidden tastes by SVI or by sampling."""
 
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -19,13 +19,24 @@ from cobayes.inference.core.posterior import Posterior
 from cobayes.inference.core.svi import Stepper, continued
 from cobayes.models.core.distributions import is_real
 from cobayes.models.core.mean_field import Rows
-from cobayes.models.core.tracing import find_coordinates, require_fixed_supports, trace_of
+from cobayes.models.core.tracing import Coordinates, find_coordinates, require_fixed_supports, trace_of
 from cobayes.models.families.taste_model import TasteModel, is_personal, with_weights
 
+Values = dict[str, torch.Tensor]
 _TOLERANCE = 0.01
 _FURTHEST_START = 5.5
 _MANY_COLUMNS = 500
 """Beyond this many items or levels, a chain costs so much that the default is two."""
+
+
+def _adjusted(model: TasteModel, data: Any, sites: Mapping[str, Coordinates], start: Values) -> Values:
+    """The model's own changes to a start, except any that its prior all but rules out, which would never be undone."""
+    model._adjust_start(moved := {name: value.clone() for name, value in start.items()}, data)
+    distances = {name: (site.transform.inv(moved[name]) - site.centre) / site.unit for name, site in sites.items()}
+    is_near = {
+        name: sites[name].can_be(moved[name]) and each.abs().max() < _FURTHEST_START for name, each in distances.items()
+    }
+    return {name: moved[name] if is_near[name] else start[name] for name in sites}
 
 
 def _start(model: TasteModel, data: Any, driver: Driver, earlier: Posterior) -> tuple[Posterior, Run]:
@@ -35,11 +46,13 @@ def _start(model: TasteModel, data: Any, driver: Driver, earlier: Posterior) -> 
         require_fixed_supports(lambda: model.model(data))
         sites = find_coordinates(lambda: model.model(data))
         centred, scales = continued(sites, earlier)
+        personal, start = [name for name, site in sites.items() if site.is_in(rows.plate)], {}
         for name, site in sites.items():
+            centre = site.centre.expand(rows.count, *site.centre.shape[1:]) if name in personal else site.centre
             # Tastes and loadings can swap signs together, so their prior mean is a saddle point.
-            if is_real(site.support):
-                sites[name] = replace(site, centre=site.centre + 0.4 * site.unit * torch.randn_like(site.centre))
-        personal = [name for name, site in sites.items() if site.is_in(rows.plate)]
+            start[name] = site.transform(centre + 0.4 * is_real(site.support) * site.unit * torch.randn_like(centre))
+        for name, value in _adjusted(model, data, sites, start).items():
+            sites[name] = replace(sites[name], centre=sites[name].transform.inv(value))
         stepper = Stepper(
             model.model,
             data,
@@ -135,11 +148,5 @@ def sample_tastes(
             for start, posterior in zip(starts, itertools.cycle(earlier)):
                 last = posterior.to(torch.get_default_device()).each_draw(16)[-1]
                 start.update({name: last[name] for name in kept if name in last and sites[name].can_be(last[name])})
-            for start in starts:
-                own._adjust_start(moved := {name: value.clone() for name, value in start.items()}, used)
-                # A start that its prior all but rules out would hold a short chain for good.
-                for name, site in sites.items():
-                    distance = (site.transform.inv(moved[name]) - site.centre) / site.unit
-                    if site.can_be(moved[name]) and distance.abs().max() < _FURTHEST_START:
-                        start[name] = moved[name]
+            starts = [_adjusted(own, used, sites, start) for start in starts]
             return sample(density, kept, params, driver, starts, has_mixed)

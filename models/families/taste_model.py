@@ -119,7 +119,7 @@ class TasteModel(Configurable):
         require_prior("misfit", self.misfit, constraints.nonnegative, number=True)
 
     def _adjust_start(self, values: dict[str, Tensor], data: Any) -> None:
-        """Move a sampler's starting values towards a mode that it would be slow to find."""
+        """Move a fit's starting values towards a mode that it would be slow to find."""
 
     def _prior_draw(self, data: Any, given: Mapping[str, Any] | None) -> tuple[dict[str, Tensor], dict[str, Any]]:
         """The sites that all people share; and those with the globals, as `simulate` reports them."""

@@ -40,7 +40,7 @@ def _closest_pairs(records: np.ndarray, count: int) -> list[tuple[int, int, floa
 
 
 def start_tied(values: dict[str, Tensor], records: np.ndarray, shares: np.ndarray, strength: float) -> None:
-    """Start a sampler's ``ties``, and the last of its tastes, at the closest pairs in the records.
+    """Start the ``ties``, and the last of its tastes, at the closest pairs in the records.
 
     The posterior has a separate mode for each pair that a tie could take, and no gradient leads to it.
     """

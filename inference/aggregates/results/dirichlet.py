@@ -188,12 +188,12 @@ class DirichletFit(PairFit):
 
     def _findings(self) -> list[Finding]:
         if self.method in SAMPLERS:
-            return [*chains.divergences(self.runs), *self._against_records()]
+            return [*chains.divergences(self.runs), *self._doubts()]
         text = "The answers are those of the best start. Fit with another seed to see how far the networks vary."
         restarts = Finding("restarts", None, text)
         if self.knots is None:
             text = "A MAP fit has no posterior to check. method='svi' gives intervals."
-            return [restarts, Finding("Pareto k", None, text), *self._against_records()]
+            return [restarts, Finding("Pareto k", None, text), *self._doubts()]
         batch, values = torch.as_tensor(self._where(*self._exported_pairs(None))[0]), self.posterior.means()
         with self._restored() as program:
             # Within each gap between two quantiles the stored posterior is taken as flat.
@@ -213,4 +213,4 @@ class DirichletFit(PairFit):
         )
         text = f"Its median over {len(batch)} pairs is {shape:.2f}: {advice}."
         text += " Intervals leave out doubt about the networks."
-        return [restarts, Finding("Pareto k", shape < 0.7, text, {"pareto_k": shape}), *self._against_records()]
+        return [restarts, Finding("Pareto k", shape < 0.7, text, {"pareto_k": shape}), *self._doubts()]

@@ -175,7 +175,7 @@ class PairFit(RecordsFit):
         self._require_records("check()")
         require_count("folds", folds, 2)
         found = cross_validation.check(self.data, self._estimate_all, folds, self.seed).findings
-        return Diagnosis([*found, *self._against_records()])
+        return Diagnosis([*found, *self._doubts()])
 
     def _contradictions(self) -> Finding:
         data, population = self.data, self.data.population

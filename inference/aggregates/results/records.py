@@ -68,7 +68,7 @@ class RecordsFit(Fit):
     def _contradictions(self) -> Finding:
         """Whether any pair in the records is far from what the fit allows."""
 
-    def _against_records(self) -> list[Finding]:
+    def _doubts(self) -> list[Finding]:
         return [self._contradictions()] if len(self.data.records) else []
 
     def _require_records(self, method: str) -> None:

@@ -162,7 +162,7 @@ class TasteFit(RecordsFit):
 
     def _findings(self) -> list[Finding]:
         if self.method in SAMPLERS:
-            return [*chains.divergences(self.runs), *self._against_records()]
+            return [*chains.divergences(self.runs), *self._doubts()]
         restarts = Finding(
             "restarts", None, "There was one start, so agreement is unknown. Fit with restarts=4 to see it."
         )
@@ -180,9 +180,15 @@ class TasteFit(RecordsFit):
             "It is not reported for the whole posterior: tastes can rotate, so no mean-field guide can match it. "
             "az.loo gives one for each record."
         )
-        if self.method == "svi" and not self._is_format_1:
-            pareto += " A guide also drops weak dependence, so expect narrower intervals than a sampler's."
-        return [restarts, Finding("Pareto k", None, pareto), *self._against_records()]
+        return [restarts, Finding("Pareto k", None, pareto), *self._doubts()]
+
+    def _doubts(self) -> list[Finding]:
+        text = (
+            "SVI drops the dependence that the records show only weakly, so its intervals are too narrow, often by "
+            "half. The default method, hmc, gives intervals that hold."
+        )
+        is_narrow = self.method == "svi" and self.evidence > 0 and not self._is_format_1
+        return [*super()._doubts(), *[Finding("intervals", False, text)] * is_narrow]
 
     def _pack(self, include_data: bool) -> dict[str, Any]:
         packed, kept = super()._pack(include_data), self._kept

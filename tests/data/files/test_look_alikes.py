@@ -49,6 +49,8 @@ def test_totals(file, content):
 @pytest.mark.filterwarnings("error")
 def test_a_label_that_only_sounds_like_a_total_passes_without_a_word(file):
     assert len(read_aggregates(file("item,count\n" + ROWS + "All Bran,7\nTotal Recall,9\n"), 100).items) == 5
+    everyone = pd.DataFrame({"all": [1, 1], "a": [1, 0], "b": [0, 1]})
+    assert Aggregates({"all": 100, "a": 60, "b": 40}, 100, everyone).records.shape == (2, 3)
     assert len(stars(file("user,It,Up,Mean Girls\nal,1,2,5\nbo,4,4,1\n"))) == 6
 
 

@@ -67,6 +67,14 @@ def test_single_pairs_follow_the_records():
     assert result.diagnose()["contradictions"] == 0
 
 
+def test_svi_follows_them_too_and_warns_of_its_intervals():
+    result = fit(CopulaCooccurrence(), extremes(10, 200), method="svi")
+    both = result.pairs().set_index(["item_a", "item_b"])["both"]
+    assert both[0, 1] < 4500 < 6000 < both[2, 3]  # independence: 9,000 and 3,000
+    assert not result.diagnose().ok
+    assert "too narrow" in " ".join(str(result.diagnose()).split())
+
+
 def test_a_fit_that_cannot_follow_the_records_says_so():
     result = fit(CopulaCooccurrence(general_prior=0.0, **ONLY_GENERAL), extremes(5, 300), method="map")
     for report in (result.diagnose(), result.check(folds=2)):
