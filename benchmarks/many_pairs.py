@@ -41,7 +41,8 @@ def films_200(method: str, count: int) -> list[dict[str, float]]:
     movielens, runs = load_movielens(), []
     for seed in range(count):
         everyone = movielens.records.sample(200, axis=1, random_state=seed)
-        data = Aggregates.from_population(everyone, 20, movielens.features, validation=10, seed=seed)
+        features = movielens.features.loc[everyone.columns]
+        data = Aggregates.from_population(everyone, 20, features, validation=10, seed=seed)
         if method in METHODS:
             model, how = METHODS[method]
             table, seconds = timed(lambda: fit(model(), data, method=how, seed=seed, progress=False).pairs())
