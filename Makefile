@@ -3,18 +3,20 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 SOURCES := analysis cli data inference models
-INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
+INSTALL := $(BIN)/python -m pip install --quiet --no-compile --constraint constraints.txt
 # The strict editable install links file by file, so it is redone whenever the list of files changes.
 FILES := $(shell (pwd; find $(SOURCES) -type f -not -name '*.pyc' | sort) | cksum | cut -d ' ' -f 1)
 LINKED := $(VENV)/.linked-$(FILES)
 
-.PHONY: demo test test-arviz1 lint check-wheel notebooks bench
+.PHONY: demo dev test test-arviz1 lint check-wheel notebooks bench
 
 demo: $(LINKED)
 	$(BIN)/cobayes demo --out results/demo --force
 
-test: $(LINKED) $(VENV)/.dev
-	OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses 2 $(ARGS)
+dev: $(LINKED) $(VENV)/.dev
+
+test: dev
+	OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses 2 --dist worksteal $(ARGS)
 
 # ArviZ 1.x needs Python 3.12 or later, so it gets an environment of its own.
 NEW_PYTHON ?= python3.12
@@ -22,19 +24,19 @@ test-arviz1:
 	$(MAKE) test PYTHON=$(NEW_PYTHON) VENV=.venv-3.12 ARGS='$(ARGS)'
 
 # Runs the notebooks, and stores their outputs in them.
-notebooks: $(LINKED) $(VENV)/.dev
+notebooks: dev
 	$(BIN)/jupyter execute --inplace notebooks/*.ipynb
 
 # Speed and memory, beside the peers. ARGS= names parts.
 bench: $(LINKED) $(VENV)/.bench
 	$(BIN)/python benchmarks/speed.py $(ARGS)
 
-lint: $(LINKED) $(VENV)/.dev
+lint: dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy $(addprefix -p cobayes.,$(SOURCES))
 
-check-wheel: $(LINKED) $(VENV)/.dev
+check-wheel: dev
 	$(BIN)/python scripts/check_wheel.py
 
 $(BIN)/python:
