@@ -3,6 +3,8 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 SOURCES := analysis cli data inference models
+# Python compiles only the modules that are used, and must be free to keep them.
+unexport PYTHONDONTWRITEBYTECODE
 INSTALL := $(BIN)/python -m pip install --quiet --no-compile --constraint constraints.txt
 # The strict editable install links file by file, so it is redone whenever the list of files changes.
 FILES := $(shell (pwd; find $(SOURCES) -type f -not -name '*.pyc' | sort) | cksum | cut -d ' ' -f 1)
