@@ -8,6 +8,9 @@ from typing import Annotated
 
 import typer
 
+from cobayes.cli import ask
+from cobayes.cli.ask import Level
+
 app = typer.Typer(
     help="Bayesian models of what goes together: co-occurrence from aggregates, and co-clustering.",
     no_args_is_help=True,
@@ -21,7 +24,7 @@ Out = Annotated[Path, typer.Option(help="The folder for the results.", metavar="
 Force = Annotated[bool, typer.Option("--force", help="Replace the results that the folder already holds.")]
 Seed = Annotated[int, typer.Option(help="The same seed gives the same result.", min=0)]
 Device = Annotated[str, typer.Option(help="cpu, or cuda for a GPU.")]
-Level = Annotated[float, typer.Option(help="The probability that an interval holds.")]
+Outside = Annotated[bool, typer.Option("--outside", help="The records are of other people: another year or region.")]
 Separator = Annotated[str | None, typer.Option(help="The files' separator, if it is misjudged.")]
 Decimal = Annotated[str | None, typer.Option(help="The decimal mark, '.' or ',', if it cannot be told.")]
 Encoding = Annotated[str | None, typer.Option(help="If not UTF-8, UTF-16 or Windows-1252.")]
@@ -73,12 +76,21 @@ def demo(context: typer.Context, out: Out, seed: Seed = 0, device: Device = "cpu
 @app.command()
 def cooccur(
     context: typer.Context,
-    totals: Annotated[Path, typer.Argument(help="A file with the columns item and count.")],
-    population: Annotated[float, typer.Option(help="How many people there are.", metavar="N")],
+    totals: Annotated[
+        Path, typer.Argument(help="A file with the columns item and count, and any of se, low and high.")
+    ],
     out: Out,
+    population: Annotated[
+        str | None, typer.Option(help="How many people there are, or a file of segments and their sizes.", metavar="N")
+    ] = None,
     records: Annotated[Path | None, typer.Option(help="Some people's items: wide, long, or a basket a line.")] = None,
     features: Annotated[Path | None, typer.Option(help="Features of the items; the first column is the item.")] = None,
     validation: Annotated[Path | None, typer.Option(help="Further records, for early stopping.")] = None,
+    known: Annotated[Path | None, typer.Option(help="Known overlaps: item_a, item_b and both.")] = None,
+    outside: Outside = False,
+    segment: Annotated[
+        str | None, typer.Option(help="The totals' and the records' column of segments.", metavar="COLUMN")
+    ] = None,
     model: PairChoice = PairChoice.copula,
     method: Annotated[str | None, typer.Option(help=_METHODS)] = None,
     records_layout: Annotated[str | None, typer.Option(help="wide, long or baskets, if it cannot be told.")] = None,
@@ -101,7 +113,7 @@ def cooccur(
     presence: Annotated[str | None, typer.Option(help="In long records, a column of yes and no.")] = None,
     blanks: Annotated[str | None, typer.Option(help="What a blank in wide records says: unknown or no.")] = None,
 ) -> None:
-    """Estimate how many people have both items, for each pair. Writes pairs.csv."""
+    """Estimate how many people have both items, for each pair. Writes pairs.csv, and for segments segments.csv."""
     _run("cooccur", context)
 
 
@@ -117,6 +129,7 @@ def crosstab(
     impossible: Annotated[Path | None, typer.Option(help="Cells that cannot occur, a column a variable.")] = None,
     features: Annotated[Path | None, typer.Option(help="Features of the levels, after variable and level.")] = None,
     population: Annotated[float | None, typer.Option(help="Needed if the margins are shares.", metavar="N")] = None,
+    outside: Outside = False,
     rescale: Annotated[bool, typer.Option("--rescale", help="Scale margins that disagree to one total.")] = False,
     method: Annotated[str | None, typer.Option(help=_METHODS)] = None,
     weights: Weights = None,
@@ -189,6 +202,9 @@ def predict(
 ) -> None:
     """Predict the presence and the values of cells, as CSV on standard output."""
     _run("predict", context)
+
+
+app.add_typer(ask.app, name="ask")
 
 
 @app.command()

@@ -19,7 +19,7 @@ from cobayes.data.files.writing import write_csv
 
 _BLOCK_MODELS = {"corrected": "CorrectedIRM", "continuous": "ContinuousIRM", "binary": "IRM"}
 _PAIR_MODELS = {"copula": "CopulaCooccurrence", "dirichlet": "DirichletCooccurrence"}
-_INPUTS = ("totals", "margins", "file", "records", "features", "validation", "impossible", "unknown")
+_INPUTS = ("totals", "margins", "file", "records", "features", "validation", "impossible", "unknown", "known", "sizes")
 
 
 def run(command: str, arguments: dict[str, Any]) -> None:
@@ -28,7 +28,7 @@ def run(command: str, arguments: dict[str, Any]) -> None:
         sys.stdout.reconfigure(errors="backslashreplace")
     logger, handler = (
         logging.getLogger("cobayes"),
-        logging.StreamHandler(sys.stderr if command == "predict" else sys.stdout),
+        logging.StreamHandler(sys.stderr if command in ("predict", "ask") else sys.stdout),
     )
     handler.setFormatter(logging.Formatter("Read %(message)s"))
     logger.addHandler(handler)
@@ -97,15 +97,21 @@ def demo(args: Any) -> None:
 
 def cooccur(args: Any) -> None:
     """Pairs from totals."""
+    try:
+        population = args.population and float(args.population)
+    except ValueError:
+        population = args.sizes = Path(args.population)
+        if not population.exists():
+            raise InputError(f"--population {population} is neither a number, such as 25000, nor a file.") from None
     with _folder(args, "pairs.csv", "fit.nc", "lift.png", "pairs.png") as folder:
         names = ("records", "features", "validation", "weights", "unit", "person", "presence", "blanks", "total_rows")
-        given = {name: getattr(args, name) for name in names}
-        data = read_aggregates(args.totals, args.population, layout=args.records_layout, form=_form(args), **given)
+        given = {name: getattr(args, name) for name in (*names, "known", "outside", "segment")}
+        data = read_aggregates(args.totals, population, layout=args.records_layout, form=_form(args), **given)
         from cobayes.cli import outputs
         from cobayes.inference.aggregates.results.pairs import require_room_for_pairs
 
         if args.top is None:
-            require_room_for_pairs(len(data.items))
+            require_room_for_pairs(len(data.items), len(data.published.sizes))
         result = _fit(_PAIR_MODELS[args.model], data, args)
         typer.echo(outputs.write_pairs(result, folder.staging, args.level, args.top, args.include_data))
         if args.check:
@@ -116,7 +122,9 @@ def crosstab(args: Any) -> None:
     """Two-way tables from margins."""
     with _folder(args, "tables.csv", "fit.nc", "tables.png") as folder:
         names = ("records", "joint", "impossible", "features", "population", "rescale", "weights", "unit", "total_rows")
-        data = read_margins(args.margins, form=_form(args), **{name: getattr(args, name) for name in names})
+        data = read_margins(
+            args.margins, form=_form(args), **{name: getattr(args, name) for name in (*names, "outside")}
+        )
         from cobayes.cli import outputs
 
         typer.echo(outputs.write_tables(_fit("Crosstab", data, args), folder.staging, args.level, args.include_data))
@@ -160,15 +168,32 @@ def reproduce(args: Any) -> None:
     trials.forget()
 
 
-def predict(args: Any) -> None:
-    """Predictions from a saved block model."""
-    from cobayes.inference import BlockFit, load
+def _saved(args: Any) -> Any:
+    from cobayes.inference import load
 
     folder = Path(args.folder)
-    result = load(folder / "fit.nc" if folder.is_dir() else folder)
-    if not isinstance(result, BlockFit):
-        raise InputError(f"{folder} holds a fit of {type(result.model).__name__}; predict needs one from cocluster.")
-    table = result.predict(read_cells(args.cells, result.data, _form(args)), args.level)
+    return load(folder / "fit.nc" if folder.is_dir() else folder)
+
+
+def _print(table: Any) -> None:
     if hasattr(sys.stdout, "reconfigure"):
         sys.stdout.reconfigure(encoding="utf-8")
     write_csv(table, sys.stdout)
+
+
+def predict(args: Any) -> None:
+    """Predictions from a saved block model."""
+    from cobayes.inference import BlockFit
+
+    if not isinstance(result := _saved(args), BlockFit):
+        raise InputError(
+            f"{args.folder} holds a fit of {type(result.model).__name__}; predict needs one from cocluster."
+        )
+    _print(result.predict(read_cells(args.cells, result.data, _form(args)), args.level))
+
+
+def ask(args: Any) -> None:
+    """A saved fit's answer to one question."""
+    from cobayes.cli.answers import answer
+
+    _print(answer(_saved(args), args))

@@ -18,6 +18,9 @@ def write_pairs(
     folder.mkdir(exist_ok=True)
     table = result.pairs(top=top, level=level)
     write_csv(table, folder / "pairs.csv")
+    if result.data.segments is not None:
+        each = {label: result.pairs(top=top, level=level, segment=label) for label in result.data.segments.index}
+        write_csv(pd.concat(each, names=["segment"]).reset_index("segment"), folder / "segments.csv")
     result.save(folder / "fit.nc", include_data=include_data)
     save_plot(folder / "lift.png", lambda ax: analysis.plot_lift(result, ax=ax))
     save_plot(folder / "pairs.png", lambda ax: analysis.plot_pairs(result, table.nlargest(20, "both"), ax=ax))

@@ -1,7 +1,5 @@
-"""Per-item totals of a population, with a few of its records and features of the items."""
+"""Per-item totals of a population, with a few of its records, features of the items, and known overlaps."""
 
-import itertools
-import numbers as number_types
 from collections.abc import Mapping
 from functools import cached_property
 from typing import Any, Self
@@ -10,13 +8,17 @@ import numpy as np
 import pandas as pd
 
 from cobayes.data.core.answers import answer_table
-from cobayes.data.core.errors import InputError
+from cobayes.data.core.errors import InputError, warn
 from cobayes.data.core.features import align_features, encode_features
-from cobayes.data.core.frames import as_frame, is_index
-from cobayes.data.core.labels import canonical, distinct, fold, order_of
-from cobayes.data.core.parsing import people, to_number
-from cobayes.data.core.records import WithRecords, aligned_weights, in_canonical_order, split_weights
-from cobayes.data.core.totals import are_totals, is_plainly_named, may_be_totals, set_aside
+from cobayes.data.core.frames import as_frame
+from cobayes.data.core.labels import fold, locate, require_columns, require_known
+from cobayes.data.core.overlaps import Overlaps, check_known, overlaps_of, require_possible
+from cobayes.data.core.parsing import is_blank
+from cobayes.data.core.published import Published, check_population, check_totals, segment_sizes
+from cobayes.data.core.records import WithRecords, aligned_weights, in_canonical_order, require_flag, split_weights
+
+_FEWEST_MEMBERS = 5
+"""With fewer in a segment, the pair counts that a saved fit keeps would give their records away."""
 
 
 class Aggregates(WithRecords):
@@ -29,9 +31,10 @@ class Aggregates(WithRecords):
     ----------
     totals : pandas.Series
         How many people have each item, indexed by item; or a table with the columns ``item`` and ``count``. ``"30%"``
-        is a share of the population.
-    population : int
-        How many people there are.
+        is a share of the population. An uncertain total is a text such as ``"<5"`` or ``"10-20"``, or has a ``low``
+        and a ``high``, or an ``se``, in further columns. With segments, one more column names the segment.
+    population : int or pandas.Series
+        How many people there are, or how many in each segment.
     records : pandas.DataFrame, optional
         A row a person and a column an item: 0/1, yes/no or true/false, blank where not known.
     features : pandas.DataFrame, optional
@@ -47,6 +50,19 @@ class Aggregates(WithRecords):
         What a blank in the records says. By default it is unknown, except in tick boxes, where no cell is a no.
     total_rows : bool, optional
         Whether a label such as "Total" or "All" is the table's own total. By default the numbers decide.
+    known : pandas.DataFrame, optional
+        Overlaps that are known exactly: ``item_a``, ``item_b`` and ``both``. A further column may name a segment.
+    outside : bool
+        The records are of other people. They teach what goes together, and need not agree with the totals.
+    segment : str, optional
+        The column, in the totals and the records, that names the segment.
+
+    Attributes
+    ----------
+    totals : pandas.Series
+        Over all segments. A range stands as its middle.
+    segments : pandas.Series or None
+        Their sizes.
 
     Examples
     --------
@@ -54,10 +70,16 @@ class Aggregates(WithRecords):
     {'jam': 30.0, 'tea': 60.0}
     """
 
+    known: pd.DataFrame | None = None
+    segments: pd.Series | None = None
+    has_outsiders: bool = False
+    _published: tuple[np.ndarray, ...] | None = None
+    _record_segments: np.ndarray | None = None
+
     def __init__(
         self,
         totals: pd.Series | Mapping[Any, Any],
-        population: float,
+        population: float | pd.Series,
         records: pd.DataFrame | None = None,
         features: pd.DataFrame | None = None,
         *,
@@ -66,33 +88,64 @@ class Aggregates(WithRecords):
         unit: str | None = None,
         blanks: str | None = None,
         total_rows: bool | None = None,
+        known: pd.DataFrame | None = None,
+        outside: bool = False,
+        segment: Any = None,
     ) -> None:
-        self.population = check_population(population)
-        self.totals = _check_totals(totals, self.population, unit, total_rows)
+        self.outside, self.segments = require_flag("outside", outside), segment_sizes(population, segment, total_rows)
+        self.population = check_population(population if self.segments is None else self.segments.sum())
+        items, published = check_totals(totals, self.population, self.segments, unit, total_rows)
+        if self.segments is not None and locate(items, [self.segments.name])[0] >= 0:
+            raise InputError(f"{self.segments.name!r} is both an item and the column of segments. Rename one.")
+        self._publish(items, published)
         self.features = None if features is None else align_features(features, self.items)
-        records, weights = split_weights(as_frame(records), weights)
-        self.records, self.weights = self._check_records(records, weights, "records", blanks, total_rows)
-        self.validation, _ = self._check_records(as_frame(validation), None, "validation", blanks, total_rows)
+        self._take_records(*split_weights(as_frame(records), weights), blanks, total_rows)
+        self.validation, _, _ = self._check_records(as_frame(validation), None, "validation", blanks, total_rows)
+        self._take_known(known, unit)
 
     @classmethod
     def from_population(
         cls,
         everyone: pd.DataFrame,
-        records: int,
+        records: int | pd.DataFrame,
         features: pd.DataFrame | None = None,
         *,
         validation: int = 0,
         seed: int = 0,
+        known: pd.DataFrame | None = None,
+        segment: Any = None,
     ) -> Self:
-        """Reduce complete 0/1 data to its totals and a random sample, to try a method where the truth is known."""
-        everyone = as_frame(everyone)
-        if records + validation > len(everyone):
-            raise InputError(f"Cannot draw {records + validation} records from {len(everyone)} people.")
+        """Reduce complete 0/1 data to its totals and a random sample, to try a method where the truth is known.
+
+        ``records`` is the sample's size, or outside records. ``known`` lists the ``item_a`` and ``item_b`` whose
+        overlaps are to be counted. ``segment`` names a column of ``everyone``.
+        """
+        everyone, others = as_frame(everyone), as_frame(records)
+        size = 0 if (outside := isinstance(others, pd.DataFrame)) else others
+        if size + validation > len(everyone):
+            raise InputError(f"Cannot draw {size + validation} records from {len(everyone)} people.")
         if everyone.isna().any(axis=None):
             raise InputError("Complete data cannot have blanks. Drop the rows that have one.")
-        chosen = np.random.default_rng(seed).choice(len(everyone), records + validation, replace=False)
-        sample, held_out = everyone.iloc[chosen[:records]], everyone.iloc[chosen[records:]]
-        return cls(everyone.sum(), len(everyone), sample, features, validation=held_out, total_rows=False)
+        chosen = np.random.default_rng(seed).choice(len(everyone), size + validation, replace=False)
+        sample, held_out = others if outside else everyone.iloc[chosen[:size]], everyone.iloc[chosen[size:]]
+        if known is not None:
+            require_columns(known := as_frame(known), ["item_a", "item_b"], "known")
+            a, b = (
+                everyone.iloc[:, require_known(everyone.columns, known[name], "item in known")].to_numpy()
+                for name in ("item_a", "item_b")
+            )
+            within = known["segment"].to_numpy() if segment is not None and "segment" in known else None
+            known = known.assign(
+                both=(a * b * (within is None or pd.isna(within) | (everyone[[segment]].to_numpy() == within))).sum(
+                    axis=0
+                )
+            )
+        totals, sizes = (
+            (everyone.sum(), len(everyone))
+            if segment is None
+            else ((parts := everyone.groupby(segment, observed=True)).sum(), parts.size())
+        )
+        return cls(totals, sizes, sample, features, validation=held_out, total_rows=False, known=known, outside=outside)
 
     @property
     def items(self) -> pd.Index:
@@ -104,6 +157,64 @@ class Aggregates(WithRecords):
         """The share of the population that has each item."""
         return self.totals.to_numpy() / self.population
 
+    @property
+    def published(self) -> Published:
+        """The totals of each segment, with their doubts."""
+        counts = self.totals.to_numpy()[None]
+        return Published(*self._published or (np.array([self.population]), counts, counts, counts, 0 * counts))
+
+    @property
+    def overlaps(self) -> Overlaps:
+        """``known`` as positions."""
+        return overlaps_of(self.known, self.items, self.segments)
+
+    @property
+    def record_segments(self) -> np.ndarray:
+        """The position of each record's segment, or -1 where it is not known."""
+        return np.zeros(len(self.records), dtype=int) if self._record_segments is None else self._record_segments
+
+    @property
+    def _is_member(self) -> np.ndarray:
+        found, segments = super()._is_member & (self.record_segments >= 0), self.record_segments
+        if self.segments is None:
+            return found
+        return found & (np.bincount(segments[found], minlength=len(self.segments))[segments] >= _FEWEST_MEMBERS)
+
+    @property
+    def member_segments(self) -> np.ndarray:
+        """The position of each member's segment."""
+        return self.record_segments[self._is_member]
+
+    @property
+    def extras(self) -> list[str]:
+        found = {
+            "known overlaps": self.known is not None,
+            "uncertain totals": self.published.is_uncertain.any(),
+            "segments": len(self.published.sizes) > 1,
+        }
+        return [*(name for name, is_there in found.items() if is_there), *super().extras]
+
+    def with_records(self, values: np.ndarray) -> Self:
+        """They take turns among the segments."""
+        turns = None if self.segments is None else np.arange(len(values)) % len(self.segments)
+        return super().with_records(values).replace(_record_segments=turns)
+
+    def keep_records(self, rows: np.ndarray) -> Self:
+        kept = None if self.segments is None else self.record_segments[rows]
+        return super().keep_records(rows).replace(_record_segments=kept)
+
+    def keep_items(self, kept: np.ndarray) -> Self:
+        """A copy with only the items at these positions, which are in order."""
+        known, overlaps, (sizes, *figures) = self.known, self.overlaps, self.published
+        among = np.isin(overlaps.a, kept) & np.isin(overlaps.b, kept)
+        return self.replace(
+            totals=self.totals.iloc[kept],
+            features=None if self.features is None else self.features.iloc[kept],
+            known=known[among] if known is not None and among.any() else None,
+            _published=self._published and (sizes, *(each[:, kept] for each in figures)),
+            **{name: getattr(self, name).iloc[:, kept] for name in ("records", "validation")},
+        )
+
     @cached_property
     def feature_matrix(self) -> np.ndarray:
         """The features as numbers in [0, 1], shape (items, D); D is 0 without features."""
@@ -111,89 +222,92 @@ class Aggregates(WithRecords):
 
     def __repr__(self) -> str:
         features = 0 if self.features is None else self.features.shape[1]
+        counts = {
+            "segments": 0 if self.segments is None else len(self.segments),
+            "known overlaps": len(self.overlaps.both),
+            "uncertain totals": self.published.is_uncertain.sum(),
+        }
         return (
             f"Aggregates({len(self.items):,} items, population {self.population:,.0f}, "
-            f"{len(self.records):,} records, {features} features)"
+            f"{len(self.records):,} {'outside ' * self.outside}records, {features} features"
+            f"{''.join(f', {count:,} {name}' for name, count in counts.items() if count)})"
         )
+
+    def _publish(self, items: pd.Index, published: Published) -> None:
+        self.totals = pd.Series(
+            published.total.clip(published.low, published.high).sum(axis=0), index=items, name="count"
+        )
+        is_plain = self.segments is None and not published.is_uncertain.any()
+        self._published = None if is_plain else tuple(published)
+
+    def _take_known(self, known: Any, unit: str | None) -> None:
+        self.known = check_known(known, self.items, self.segments, self.published.sizes, unit)
+        if self.known is not None:
+            self._publish(self.items, require_possible(self))
+
+    def _take_records(self, records: Any, weights: Any, blanks: str | None, total_rows: bool | None) -> None:
+        self.records, self.weights, codes = self._check_records(records, weights, "records", blanks, total_rows)
+        self._record_segments = None if self.segments is None else codes
+        self.has_outsiders = self.outside and len(codes) > 0
+        if not self.outside:
+            having, lacking = (self._seen(self.records.to_numpy() == answer, codes)[:-1] for answer in (1, 0))
+            self._publish(self.items, self.published.within(having, self.published.sizes[:, None] - lacking))
+
+    def _seen(self, answers: np.ndarray, codes: np.ndarray) -> np.ndarray:
+        """How many give each answer, in each segment and last in all."""
+        return np.stack(
+            [*(answers[codes == at].sum(axis=0) for at in range(len(self.published.sizes))), answers.sum(0)]
+        )
+
+    def _split_segments(self, records: pd.DataFrame, what: str) -> tuple[pd.DataFrame, np.ndarray]:
+        if self.segments is None:
+            return records, np.zeros(len(records), dtype=int)
+        codes, name = np.full(len(records), -1), self.segments.name
+        found = [each for key in (name, "segment") for each in records.columns if fold(each) == fold(key)]
+        others = records.loc[:, locate(self.items, records.columns) < 0]
+        found += [
+            each
+            for each, column in others.items()
+            if column.notna().any() and (locate(self.segments.index, column.dropna()) >= 0).all()
+        ]
+        if not (found := [each for each in found if each in others]):
+            if len(records):
+                warn(f"{what} has no column {name!r}, so each person may be of any segment.")
+            return records, codes
+        column = records[found[0]].astype(object)
+        is_named = (locate(self.segments.index, column) >= 0) | ~column.map(is_blank).to_numpy(dtype=bool)
+        codes[is_named] = require_known(self.segments.index, column[is_named], f"segment in {what}")
+        return records.drop(columns=found[0]), codes
 
     def _check_records(
         self, records: Any, weights: Any, what: str, blanks: str | None, total_rows: bool | None
-    ) -> tuple[pd.DataFrame, pd.Series | None]:
+    ) -> tuple[pd.DataFrame, pd.Series | None, np.ndarray]:
+        """The answers, the weights and the segments' positions, in an order that their own does not change."""
         records = pd.DataFrame(np.zeros((0, len(self.items))), columns=self.items) if records is None else records
         if not isinstance(records, pd.DataFrame):
             raise InputError(f"{what} must be a DataFrame with a column an item, not {type(records).__name__}.")
-        weights = aligned_weights(records, weights)
+        weights, (records, codes) = aligned_weights(records, weights), self._split_segments(records, what)
         records, kept = answer_table(records, self.items, what, blanks, total_rows)
-        values = records.to_numpy()
-        if len(records) > self.population:
-            raise InputError(f"{what} has {len(records):,} people, more than the population of {self.population:,.0f}.")
-        totals = self.totals.to_numpy()
-        for answer, room, verb in ((1, totals, "have"), (0, self.population - totals, "lack")):
-            seen = (values == answer).sum(axis=0)
-            if (seen > room).any():
-                at = int(np.argmax(seen > room))
+        if not self.outside:
+            self._require_room(records.to_numpy(), codes[kept], what)
+        joined = pd.DataFrame(np.c_[records.to_numpy(), codes[kept]], records.index)
+        joined, weights = in_canonical_order(joined, None if weights is None else weights[kept])
+        return joined.iloc[:, :-1].set_axis(self.items, axis=1), weights, joined.iloc[:, -1].to_numpy(dtype=int)
+
+    def _require_room(self, values: np.ndarray, codes: np.ndarray, what: str) -> None:
+        advice = "If they are other people, pass outside=True (--outside)."
+        labels = [] if self.segments is None else self.segments.index
+        places = [f"segment {str(label)!r}" for label in labels] or ["the whole population"]
+        sizes, low, high = (
+            np.r_[each, each.sum(0, keepdims=True)] for each in (self.published.sizes, *self.published.plausible)
+        )
+        places, people = [*places, "the whole population"], self._seen(np.ones(len(values)), codes)
+        for at in np.flatnonzero(people > sizes):
+            where = "the population" if places[at] == places[-1] else places[at]
+            raise InputError(f"{what} has {people[at]:,.0f} people, more than {where} of {sizes[at]:,.0f}. {advice}")
+        for answer, room, verb in ((1, high, "have"), (0, sizes[:, None] - low, "lack")):
+            for at, item in np.argwhere((seen := self._seen(values == answer, codes)) > room):
                 raise InputError(
-                    f"{seen[at]} people in {what} {verb} item {str(self.items[at])!r}, but by its total only "
-                    f"{room[at]:,.10g} in the whole population do. Check that both describe the same people."
+                    f"{seen[at, item]} people in {what} {verb} item {str(self.items[item])!r}, but by its total only "
+                    f"{room[at, item]:,.10g} in {places[at]} do. Check that both describe the same people. {advice}"
                 )
-        return in_canonical_order(records, None if weights is None else weights[kept])
-
-
-def check_population(population: Any) -> float:
-    """The size of a population as a float."""
-    valid = isinstance(population, number_types.Real) and not isinstance(population, bool)
-    if not valid or not 1 <= population <= 1e12 or population != int(population):
-        raise InputError(f"population must be a whole number of people, from 1 to 1e12, not {population!r}.")
-    return float(population)
-
-
-def _as_series(totals: Any) -> pd.Series:
-    totals = pd.Series(totals) if isinstance(totals, Mapping) else as_frame(totals)
-    if isinstance(totals, pd.DataFrame):
-        names = {fold(name): name for name in totals.columns if not is_index(name) or totals.shape[1] < 3}
-        used = [names["item"], names["count"]] if {"item", "count"} <= set(names) else list(names.values())
-        if len(used) in (1, 2):
-            totals = totals.set_index(used[0])[used[1]] if len(used) == 2 else totals[used[0]]
-    if not isinstance(totals, pd.Series):
-        raise InputError(
-            "totals must be a Series of counts indexed by item, or have the columns item and count; this is a "
-            f"{type(totals).__name__}."
-        )
-    return totals
-
-
-def _without_total(totals: pd.Series, population: float, unit: str | None, total_rows: bool | None) -> pd.Series:
-    """A total is the population, has no count, or is the sum of all the items or of those since the last total."""
-    named = may_be_totals(totals.index, total_rows)
-    if not named.any():
-        return totals
-    counts, is_sure = np.array([to_number(cell) for cell in totals], dtype=float), are_totals(totals.index)
-    whole: Any = {None: [population, 1], "share": [1], "percent": [100, 1]}.get(unit, [population])
-    named &= ~((totals.index == "all") & np.isin(counts, whole))  # an item that everyone has; tools write "All"
-    others, marks = counts[~named], np.flatnonzero(named)
-    for before, at in itertools.pairwise([-1, *marks]):
-        label, is_largest = totals.index[at], counts[at] >= others.max(initial=0)
-        is_subtotal = is_plainly_named(label) and at > before + 1 and counts[at] == counts[before + 1 : at].sum()
-        is_sum = np.isclose(counts[at], others.sum(), rtol=0.02 if is_sure[at] else 1e-9)
-        is_total = len(others) > 1 and (is_sum or is_subtotal or (is_largest and counts[at] in whole))
-        is_open = len(others) > 1 and is_largest and is_plainly_named(label)
-        verdict = is_total or np.isnan(counts[at]) or (None if is_open else False)
-        named[at] = (is_sure[at] or is_total) and set_aside(f"The item {label!r}", verdict, total_rows)
-    return totals[~named]
-
-
-def _check_totals(totals: Any, population: float, unit: str | None, total_rows: bool | None) -> pd.Series:
-    totals = _without_total(_as_series(totals), population, unit, total_rows)
-    given = distinct(totals.index, "totals")
-    if len(given) < 2:
-        raise InputError(f"totals has {len(given)} item(s); co-occurrence needs at least two.")
-    counts, are_shares = people(totals, lambda at: f"Total of item {str(given[at])!r}", population, unit)
-    counts = np.round(counts) if are_shares else counts
-    if (counts > population).any():
-        at = int(np.argmax(counts > population))
-        raise InputError(
-            f"Total of item {str(given[at])!r}: {counts[at]:,.10g} is above the population of {population:,.0f}. "
-            "A total counts people, not purchases."
-        )
-    items = canonical(given, "totals", order_of(totals.index))
-    return pd.Series(counts[given.get_indexer(items)], index=items, name="count")

@@ -7,7 +7,6 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from cobayes.data.aggregates import check_population
 from cobayes.data.core import constraints
 from cobayes.data.core.errors import InputError, listing, warn, with_near_matches
 from cobayes.data.core.features import align_features, encode_features
@@ -24,7 +23,15 @@ from cobayes.data.core.labels import (
 )
 from cobayes.data.core.levels import in_order, without_totals
 from cobayes.data.core.parsing import is_blank, people, whole_people
-from cobayes.data.core.records import WithRecords, aligned_weights, in_canonical_order, is_weight, split_weights
+from cobayes.data.core.published import check_population
+from cobayes.data.core.records import (
+    WithRecords,
+    aligned_weights,
+    in_canonical_order,
+    is_weight,
+    require_flag,
+    split_weights,
+)
 from cobayes.data.core.totals import are_totals
 
 _RESERVED = ("count", "count_low", "count_high")
@@ -57,6 +64,8 @@ class Margins(WithRecords):
         Scale margins whose totals disagree to ``population``, or else to their mean total.
     total_rows : bool, optional
         Whether a level such as "Total" or "All" is its variable's total. By default the numbers decide.
+    outside : bool
+        The records are of other people. They teach how the variables go together, and need not agree with the margins.
 
     Examples
     --------
@@ -78,7 +87,9 @@ class Margins(WithRecords):
         unit: str | None = None,
         rescale: bool = False,
         total_rows: bool | None = None,
+        outside: bool = False,
     ) -> None:
+        self.outside = require_flag("outside", outside)
         counts, (records, weights) = as_frame(counts), split_weights(as_frame(records), weights)
         require_columns(counts, ["variable", "level", "count"], "counts")
         population = None if population is None else check_population(population)
@@ -109,14 +120,24 @@ class Margins(WithRecords):
         self._check_records()
 
     @classmethod
-    def from_population(cls, everyone: pd.DataFrame, records: int, *, seed: int = 0, **options: Any) -> Self:
-        """Reduce complete data to its margins and a random sample, to try a method where the truth is known."""
-        everyone, options = as_frame(everyone), {"total_rows": False} | options
+    def from_population(
+        cls, everyone: pd.DataFrame, records: int | pd.DataFrame, *, seed: int = 0, **options: Any
+    ) -> Self:
+        """Reduce complete data to its margins and a random sample, to try a method where the truth is known.
+
+        ``records`` is the sample's size, or outside records.
+        """
+        everyone, others, options = as_frame(everyone), as_frame(records), {"total_rows": False} | options
         tallies = {name: column.astype(object).value_counts() for name, column in everyone.items()}
-        counts = pd.concat(tallies, names=["variable", "level"]).reset_index()
-        return cls(
-            counts, everyone.iloc[np.random.default_rng(seed).choice(len(everyone), records, replace=False)], **options
-        )
+        if isinstance(others, pd.DataFrame):
+            tallies = {
+                name: tally.add(0 * others.get(name, tally[:0]).astype(object).value_counts(), fill_value=0)
+                for name, tally in tallies.items()
+            }
+            options |= {"outside": True}
+        else:
+            others = everyone.iloc[np.random.default_rng(seed).choice(len(everyone), records, replace=False)]
+        return cls(pd.concat(tallies, names=["variable", "level"]).reset_index(), others, **options)
 
     @property
     def variables(self) -> pd.Index:
@@ -175,7 +196,8 @@ class Margins(WithRecords):
 
     def __repr__(self) -> str:
         shape = " x ".join(f"{len(levels)} {name}" for name, levels in self.levels.items())
-        return f"Margins({shape}, population {self.population:,.10g}, {len(self.records):,} records)"
+        records = f"{len(self.records):,} {'outside ' * self.outside}records"
+        return f"Margins({shape}, population {self.population:,.10g}, {records})"
 
     def _common_total(self, population: float | None, rescale: bool) -> float:
         totals = {f"{name!r}": float(self.known[(at,)].sum()) for at, name in enumerate(self.levels)}
@@ -291,14 +313,33 @@ class Margins(WithRecords):
                     f"Record {listing(self.records.index[found])} has {self.describe(axes.tolist(), pattern[axes])}, "
                     "which is declared impossible."
                 )
-        for key, table in self.known.items():
+        for key, table in {} if self.outside else self.known.items():
             seen = self.tally(key, records)
             if (seen > table + 1e-9).any():
                 cell = np.unravel_index(np.argmax(seen - table), table.shape)
                 raise InputError(
-                    f"{seen[cell]:.0f} records have {self.describe(key, cell)}, but only {table[cell]:,.10g} people do."
+                    f"{seen[cell]:.0f} records have {self.describe(key, cell)}, but only {table[cell]:,.10g} people "
+                    "do. If they are of other people, pass outside=True (--outside)."
                 )
-        constraints.groups(self, self.members)
+        groups = constraints.groups(self, self.members)
+        if self.outside:
+            self._blank_the_unmatched(groups)
+
+    def _blank_the_unmatched(self, groups: Sequence[constraints.Group]) -> None:
+        """Outsiders' answers in a cell that is empty here say nothing of the cells that are not."""
+        codes = self.records.to_numpy(copy=True)
+        for group in groups:
+            patterns, which = np.unique(
+                np.nan_to_num(codes[:, group.axes], nan=-1).astype(int), axis=0, return_inverse=True
+            )
+            is_open = np.array(
+                [group.allowed[tuple(at if at >= 0 else slice(None) for at in cell)].any() for cell in patterns],
+                dtype=bool,
+            )
+            codes[np.ix_(~is_open[which.ravel()], np.array(group.axes))] = np.nan
+        if count := (np.isnan(codes) > self.records.isna().to_numpy()).any(axis=1).sum():
+            warn(f"{count:,} outside record(s) have levels that nobody here has. Their other answers are used.")
+            self.records = pd.DataFrame(codes, self.records.index, self.variables)
 
 
 def _gap(table: np.ndarray, margins: Sequence[np.ndarray]) -> float:

@@ -16,6 +16,8 @@ from cobayes.models.core.distributions import number_or_site, require_prior, ten
 from cobayes.models.families.baskets import Basket, towards_size
 from cobayes.models.families.crowd import ItemModel
 from cobayes.models.families.groups import Groups
+from cobayes.models.families.overlaps import Known
+from cobayes.models.families.segments import Population, Segments, plus
 from cobayes.models.families.taste_model import heavy_tailed, spread_around_1, standard_normals, view
 from cobayes.models.families.ties import rarely_large
 from cobayes.models.families.traits import traits_of
@@ -36,6 +38,12 @@ class CopulaCooccurrence(ItemModel):
         Below 1, items compete for room: it is the spread of a person's basket size, as a ratio to that of chance.
     separation_prior : float or Distribution
         The share of the tastes' variance that lies between groups of people.
+    tolerance_prior : float or Distribution
+        With known overlaps: how far a pair's log odds ratio may be from what the tastes explain.
+    contrast_prior : float or Distribution
+        With segments: how much their loadings differ.
+    distance_prior, departure_prior : float or Distribution
+        With outside records: how far those people's shares are from the population's, and how far their loadings.
     taste_prior : Distribution
         Of a taste within a group.
     factors, ties, groups : int
@@ -54,6 +62,10 @@ class CopulaCooccurrence(ItemModel):
     similarity_prior: Any = dist.LogNormal(math.log(1.15), 0.5)
     dispersion_prior: Any = dist.LogNormal(0.8, 1.0)
     separation_prior: Any = dist.Beta(2.5, 2.5)
+    tolerance_prior: Any = 0.1
+    contrast_prior: Any = dist.LogNormal(math.log(0.45), 0.4)
+    distance_prior: Any = dist.LogNormal(math.log(0.2), 0.7)
+    departure_prior: Any = dist.LogNormal(0.0, 0.5)
     ties: int = 6
     groups: int = 12
 
@@ -99,20 +111,77 @@ class CopulaCooccurrence(ItemModel):
         """The probability of having an item: the probit link."""
         return torch.special.ndtr(score)
 
+    def sample_shares(self, segments: Segments) -> Tensor:
+        """Each segment's share with each item. An uncertain total lies somewhere within what was published."""
+        if not segments.uncertain:
+            return segments.shares
+        return segments.shares_at(standard_normals("totals", segments.uncertain))
+
+    def sample_segments(self, segments: Segments, loadings: Tensor) -> Tensor:
+        """Each segment's loadings. The more their totals differ, the more may what goes together within them."""
+        if len(segments) == 1:
+            return loadings.unsqueeze(0)
+        contrast = number_or_site("contrast", self.contrast_prior) * (0.2 + segments.apart**2)
+        contrast = contrast * spread_around_1("segment_contrasts", 1.0, len(segments), 1, 1)
+        own = standard_normals("segment_loadings", len(segments), len(loadings), min(self.factors, 2))
+        general = standard_normals("segment_generals", len(segments), 1, 1) + spread_around_1("general_within", 1.2) / 3
+        return plus(loadings, contrast * plus(own, general))
+
+    def sample_outsiders(self, segments: Segments, here: Population) -> tuple[Population, Population]:
+        """The population, and the people whom outside records are of. Those have each item's probit shifted."""
+        level = pyro.sample("outside_level", dist.Normal(tensor(0.0), 0.5))
+        distance, (_, items, size) = number_or_site("distance", self.distance_prior), here.loadings.shape
+        shifts = pyro.sample("outside_shifts", dist.StudentT(tensor(4.0), level, distance).expand([items]).to_event(1))
+        apart, width = (shifts.square().mean() + 0.001).sqrt(), (1 + here.loadings.square().sum(-1, True)).sqrt()
+
+        # The further apart the shares, the more the population's tastes may be mixed, turned up or down, and added to.
+        departure = apart * number_or_site("departure", self.departure_prior)
+        mixed = here.loadings @ standard_normals("mixing", size, self.factors) * 1.2 / self.factors**0.5
+        added = width * standard_normals("drift", items, min(self.factors, 3)) * 0.15
+        loadings = plus(here.loadings, departure * plus(mixed, added))
+        loadings = loadings * (departure * standard_normals("volume") / 2).exp()
+
+        # Picking people for having more of everything hides that taste, and makes items seem to compete. Shifts of
+        # both signs can instead mean that the population is the picked part. Each side gets a taste along the shifts.
+        hidden, gained = pyro.sample("picked", dist.Uniform(tensor([0.0, 0.0]), tensor([1.4, 0.7])).to_event(1))
+        heavier, along = shifts.mean() / apart, width * shifts.unsqueeze(1)
+        hidden = hidden * heavier * (along + 0.4 * departure * width * standard_normals("hidden_loadings", items, 1))
+        return (
+            Population(
+                here.shares, torch.cat([loadings, hidden], -1), here.crowding / (1 + (shifts.mean() / 0.07) ** 4)
+            ),
+            Population(
+                segments.shifted(here.shares, shifts),
+                torch.cat([here.loadings, gained * (1 - heavier**2) * along], -1),
+                here.crowding,
+            ),
+        )
+
     def model(self, data: Aggregates) -> None:
-        shares, _, records, weights = view(data)
-        drawn = self.sample_globals(data)
-        loadings, size = drawn["loadings"], drawn["loadings"].shape[1]
-        groups = self.sample_groups(size)
+        (_, _, records, weights), segments, drawn = view(data), Segments.of(data), self.sample_globals(data)
+        shares, loadings = self.sample_shares(segments), self.sample_segments(segments, drawn["loadings"])
+        here = there = Population(shares, loadings, drawn["crowding"])
+        if data.has_outsiders:
+            here, there = self.sample_outsiders(segments, here)
+        groups = self.sample_groups(size := here.loadings.shape[-1])
+
+        if data.known is not None:
+            known, thresholds = Known.of(data), groups.thresholds(shares, here.loadings, self.sample_taste, self.chance)
+            products = groups.overlaps(known.a, known.b, thresholds, here.loadings, self.sample_taste, self.chance)
+            tolerance = number_or_site("tolerance", self.tolerance_prior)
+            pyro.sample("known", known.distribution(products, shares, here.crowding, tolerance), obs=known.both)
         if not len(records):
             return
-        thresholds = groups.thresholds(shares, loadings, self.sample_taste, self.chance)
+
+        shares, loadings, crowding = there if data.outside else here
+        if data.outside or data.known is None:
+            thresholds = groups.thresholds(shares, loadings, self.sample_taste, self.chance)
         with pyro.plate("records", len(records)) as rows, poutine.scale(scale=weights[rows]):
             with groups:
                 taste = self.sample_taste(size)
-            chances = self.chance(thresholds + taste @ loadings.T)
-            chances = towards_size(chances, shares.sum(), drawn["crowding"])
-            pyro.sample("has", Basket(chances, drawn["crowding"]), obs=records[rows])
+            chances = self.chance(segments.pick(thresholds, rows) + segments.scores(taste, loadings, rows))
+            chances = towards_size(chances, segments.pick(shares.sum(1, keepdim=True), rows), crowding)
+            pyro.sample("has", segments.summed_out(Basket(chances, crowding), rows), obs=records[rows])
 
     def validate(self) -> None:
         super().validate()
@@ -120,5 +189,6 @@ class CopulaCooccurrence(ItemModel):
         require_count("groups", self.groups)
         require_prior("general_prior", self.general_prior, number=True)
         require_prior("separation_prior", self.separation_prior, constraints.half_open_interval(0, 1), number=True)
-        for name in ("strength_prior", "similarity_prior", "dispersion_prior"):
-            require_prior(name, getattr(self, name), constraints.nonnegative, number=True)
+        for name in ("strength", "similarity", "dispersion", "tolerance", "contrast", "departure"):
+            require_prior(f"{name}_prior", getattr(self, f"{name}_prior"), constraints.nonnegative, number=True)
+        require_prior("distance_prior", self.distance_prior, constraints.positive, number=True)

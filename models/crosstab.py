@@ -12,7 +12,7 @@ from torch.distributions import constraints
 
 from cobayes.data import Margins
 from cobayes.data.core.errors import require_count
-from cobayes.models.core.distributions import number_or_site, require_prior
+from cobayes.models.core.distributions import number_or_site, require_prior, tensor
 from cobayes.models.families.tables import Raked, TableModel, margins_of, variable_of_level
 from cobayes.models.families.taste_model import heavy_tailed, spread_around_1, standard_normals, view
 from cobayes.models.families.traits import traits_of
@@ -27,6 +27,8 @@ class Crosstab(TableModel):
         The size of the loadings.
     variable_prior : float or Distribution
         How strongly a variable follows a taste. Its heavy tail lets a few variables be tied closely.
+    distance_prior : float or Distribution
+        With outside records: how far their levels' log shares are from the population's.
     taste_prior : Distribution
     factors, classes : int
         The numbers of tastes and of classes.
@@ -41,6 +43,7 @@ class Crosstab(TableModel):
 
     strength_prior: Any = dist.LogNormal(math.log(0.4), 1.0)
     variable_prior: Any = dist.LogNormal(0.0, 0.7)
+    distance_prior: Any = dist.LogNormal(math.log(0.5), 0.7)
     classes: int = 48
 
     def sample_globals(self, data: Margins) -> dict[str, Tensor]:
@@ -72,11 +75,22 @@ class Crosstab(TableModel):
             return
         # Each level, and each cell of a joint table, gets the factor at which the population meets its margin.
         population = Raked(class_shares, self.appeal(taste, loadings), margins_of(data))
+        if data.outside:  # other people have each level more often or less, and nearly the same odds ratios
+            distance = number_or_site("distance", self.distance_prior)
+            shifts = dist.StudentT(tensor(4.0), 0.0, distance).expand([len(loadings)]).to_event(1)
+            drift = 0.1 * distance * standard_normals("drift", *loadings.shape)
+            population = Raked(
+                class_shares,
+                self.appeal(taste, loadings + drift),
+                margins_of(data),
+                shifts=pyro.sample("outside_shifts", shifts),
+            )
         with pyro.plate("records", len(records)) as rows, poutine.scale(scale=weights[rows]):
             pyro.sample("levels", population, obs=records[rows])
 
     def validate(self) -> None:
         super().validate()
         require_count("classes", self.classes)
+        require_prior("distance_prior", self.distance_prior, constraints.positive, number=True)
         for name in ("strength_prior", "variable_prior"):
             require_prior(name, getattr(self, name), constraints.nonnegative, number=True)

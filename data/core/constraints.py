@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,13 +19,14 @@ class Group(NamedTuple):
     margins: dict[tuple[int, ...], np.ndarray]
 
 
-def rake(table: np.ndarray, margins: Sequence[np.ndarray]) -> np.ndarray:
-    """Scale a table to its one-way margins by iterative proportional fitting."""
+def rake(table: np.ndarray, margins: Sequence[np.ndarray] | Mapping[Any, np.ndarray]) -> np.ndarray:
+    """Scale a table to its one-way margins, or to margins by their axes, by iterative proportional fitting."""
+    by_axes = margins if isinstance(margins, Mapping) else {(axis,): margin for axis, margin in enumerate(margins)}
     for _ in range(2000):
         before = table
-        for axis, margin in enumerate(margins):
-            sums = np.moveaxis(table, axis, 0).reshape(len(margin), -1).sum(axis=1)
-            table = np.moveaxis(np.moveaxis(table, axis, -1) * margin / sums.clip(min=1e-300), -1, axis)
+        for axes, margin in by_axes.items():
+            sums = table.sum(tuple(axis for axis in range(table.ndim) if axis not in axes), keepdims=True)
+            table = table / sums.clip(min=1e-300) * margin.reshape(sums.shape)
         if np.abs(table - before).max() <= 1e-13 * table.sum():
             break
     return table

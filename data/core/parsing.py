@@ -25,6 +25,7 @@ _NUMBER = {
     )
     for mark, other in (".,", ",.")
 }
+_SPAN = re.compile(r"([<>]=?|[\u2264\u2265])\s*(.+)|(.*\d%?)\s*\+|(.*?\d\s?%?)\s*(?:-|\u2013|to)\s*(\d.*)")
 _PLAIN = {mark: str.maketrans(mark, ".", other + _SPACES) for mark, other in (".,", ",.")}
 
 
@@ -47,6 +48,32 @@ def to_number(cell: Any, decimal: str = ".") -> float | None:
             value = float(bare.translate(_PLAIN[decimal]))
             return value if bare == text else Percent(value / 100)
     return None
+
+
+def span_ends(cell: Any) -> tuple[str, str, bool] | None:
+    """Of a text such as "<5", "100+" or "10-20%": its two ends, blank where open, and whether the one is left out."""
+    found = _SPAN.fullmatch(cell.strip()) if isinstance(cell, str) and not is_number(cell) else None
+    if found is None:
+        return None
+    sign, end, least, low, high = found.groups("")
+    low, high = (end, "") if sign[:1] in (">", "\u2265") else (least or low, end or high)
+    low += "%" * (high.endswith("%") and low[-1:].isdigit())
+    return (low, high, sign in ("<", ">")) if all(map(is_number, filter(None, (low, high)))) else None
+
+
+def plain(text: str, decimal: str) -> str:
+    """The numbers in a text with decimal points, and their digits ungrouped."""
+    return re.sub(rf"\d[\d.,{_SPACES}]*\d", lambda found: found[0].translate(_PLAIN[decimal]), text)
+
+
+def rough_number(cell: Any) -> float | None:
+    """As `to_number`, but a range is its lower end."""
+    return to_number((ends[0] or "0") if (ends := span_ends(cell)) else cell)
+
+
+def are_percent(cells: Any) -> np.ndarray:
+    """Which cells are percentages."""
+    return np.array([isinstance(to_number(cell), Percent) for cell in cells], dtype=bool)
 
 
 def is_number(cell: Any) -> bool:
@@ -162,7 +189,7 @@ def require_people(name: Any) -> None:
 def people(column: pd.Series, place: Place, population: float | None, unit: str | None) -> tuple[np.ndarray, bool]:
     """Counts, shares or percentages as numbers of people, and whether any was a share, and so is to be rounded."""
     require_choice("unit", unit, [None, "count", "share", "percent"])
-    values, percent = numbers(column, place), np.array([isinstance(to_number(cell), Percent) for cell in column])
+    values, percent = numbers(column, place), are_percent(column)
 
     def refuse(bad: Any, why: str) -> None:
         if np.any(bad):

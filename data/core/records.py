@@ -20,6 +20,7 @@ class WithRecords:
     population: float
     records: pd.DataFrame
     weights: pd.Series | None
+    outside: bool = False
 
     @property
     def record_weights(self) -> np.ndarray:
@@ -30,10 +31,18 @@ class WithRecords:
         return values * values.sum() / (values**2).sum()
 
     @property
+    def _is_member(self) -> np.ndarray:
+        return ~np.isnan(self.records.to_numpy(dtype=float)).any(axis=1) & (self.weights is None and not self.outside)
+
+    @property
     def members(self) -> np.ndarray:
-        """The records that are known members of the population: the complete ones, unless they are weighted."""
-        values = self.records.to_numpy(dtype=float)
-        return values[~np.isnan(values).any(axis=1) & (self.weights is None)]
+        """The records that are known members of the population: the complete ones, unless weighted or outside."""
+        return self.records.to_numpy(dtype=float)[self._is_member]
+
+    @property
+    def extras(self) -> list[str]:
+        """What it holds besides exact counts, features and records of the population, in words."""
+        return ["outside records"] * bool(self.outside and len(self.records))
 
     def replace(self, **fields: Any) -> Self:
         """A copy with some attributes replaced by values that are already aligned and checked."""
@@ -42,10 +51,21 @@ class WithRecords:
         vars(other).update(fields)
         return other
 
+    def with_records(self, values: np.ndarray) -> Self:
+        """A copy with these unweighted, coded records."""
+        return self.replace(records=pd.DataFrame(values, columns=self.records.columns, dtype=float), weights=None)
+
     def keep_records(self, rows: np.ndarray) -> Self:
         """A copy with only the records at these positions."""
         weights = None if self.weights is None else self.weights.iloc[rows]
         return self.replace(records=self.records.iloc[rows], weights=weights)
+
+
+def require_flag(name: str, value: Any) -> bool:
+    """Check that an argument is true or false."""
+    if not isinstance(value, bool | np.bool_):
+        raise InputError(f"{name} must be True or False, not a {type(value).__name__}.")
+    return bool(value)
 
 
 def is_weight(name: Any) -> bool:

@@ -1,141 +1,123 @@
-"""Files of totals and of item features."""
+"""The files of an `Aggregates`: totals, segments' sizes, item features and known overlaps."""
 
-import math
+import numbers
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from cobayes.data.aggregates import Aggregates, check_population
-from cobayes.data.core import parsing
+from cobayes.data.aggregates import Aggregates
+from cobayes.data.core import overlaps, parsing
 from cobayes.data.core.errors import InputError, listing
 from cobayes.data.core.features import align_features, labels_column
-from cobayes.data.core.frames import are_row_numbers, is_count, is_index, is_key, is_share
-from cobayes.data.core.labels import as_index, locate
+from cobayes.data.core.frames import is_index, is_key
+from cobayes.data.core.labels import as_index, as_text, fold, locate
+from cobayes.data.core.published import DOUBTS, check_population, segment_sizes
+from cobayes.data.files.count_files import count_column, read_counts
 from cobayes.data.files.grid import FileFormat
 from cobayes.data.files.record_files import read_records
 from cobayes.data.files.sources import Source, blaming
 from cobayes.data.files.tables import Table, as_label
 
 
-def _is_figure(cell: Any) -> bool:
-    return parsing.is_blank(cell) or bool(re.fullmatch(r"\W*\d[\W\d]*(e[+-]?\d+)?", str(cell), re.IGNORECASE))
-
-
-def _is_label_in(table: Table, text: str, labels: set[str]) -> bool:
-    """Whether another file has a text as a label, and not merely as the name of its column of labels."""
-    first = table.top[table.first_row()]
-    return bool(labels & set(first)) if text in first else text in table.grid.cells
-
-
-def _header_or_first_row(table: Table) -> int:
-    """A row of columns' names goes before what stands above it, such as "Population,100"."""
-
-    def is_header(row: list[str]) -> bool:
-        has_words = sum(map(bool, row)) > 1 and not any(map(parsing.is_number, row))
-        return has_words and any(is_key(text) or is_count(text) for text in row)
-
-    found = table.find_row(is_header) if table.form.header is not False else None
-    return found if found is not None and table.first_row() < found < min(6, len(table.top) - 2) else table.first_row()
-
-
-def _has_header(table: Table, start: int, others: Sequence[Table], population: float) -> bool:
-    """A count's column can be named 0, as pandas leaves it, or by a year."""
-    first, *below = table.rows_from(start)
-    counted = [at for at in range(len(first)) if below and all(_is_figure(row[at]) for row in below)]
-    label, count = first[0 if counted != [0] else -1], first[counted[-1] if counted else -1]
-    if not _is_figure(count) or not first[0]:
-        return True
-    year = int(count) if re.fullmatch(r"(19|20)\d\d", count) else None
-    labels = {row[0] for row in below}
-    if (count not in ("0", "") and year is None) or label in labels:
-        return False
-    if any(_is_label_in(other, label, labels) for other in others):
-        return False
-    if is_key(label) or (year or 0) > population:
-        return True
-    if count == "0" or 2000 < (year or 0) < 2040:
-        raise InputError(
-            f"{table.name}: its first row, {listing(first)}, could be a header or a count. Say which with --header "
-            "or --no-header, or give the file a header of words."
-        )
-    return False
-
-
-def _counts_among(cells: pd.DataFrame, numeric: list[int]) -> list[int]:
-    """The columns of numbers that are no ids and no shares, or those of them that are named as counts."""
-    plain = [at for at in numeric if not is_key(cells.columns[at]) and not is_share(cells.columns[at])]
-    plain = [at for at in plain if not any("%" in str(cell) for cell in cells.iloc[:, at])]
-    return [at for at in plain if is_count(cells.columns[at])] or plain
-
-
-def count_column(table: Table, free: list[int]) -> int:
-    """The position of the counts, among these."""
-    counted = free if len(free) == 1 else _counts_among(table.cells, free)
-    return counted[0] if len(counted) == 1 else table.position("count")
-
-
-def _by_kind(table: Table, names: Sequence[str]) -> list[int]:
-    """The columns' positions: by name, or else the one column of numbers for the count, and the rest in order."""
-    cells, found = table.cells, {name: table.position(name) for name in names if table.has(name)}
-    free = [at for at in range(cells.shape[1]) if at not in found.values()]
-    spare = len(free) - (len(names) - len(found))
-    if spare > 0 and free[0] == 0 and (is_index(cells.columns[0]) or are_row_numbers(cells.iloc[:, 0])):
-        free, spare = free[1:], spare - 1
-    numeric = [at for at in free if all(map(_is_figure, cells.iloc[:, at])) and (cells.iloc[:, at] != "").any()]
-    if names[-1] not in found and len(numeric) > 1 and len(counted := _counts_among(cells, numeric)) == 1:
-        free.remove(found.setdefault(names[-1], counted[0]))
-    elif names[-1] not in found and (len(numeric) == 1 or not spare):
-        is_plain = len(numeric) == 1 and (spare > 0 or not any(map(_is_figure, cells.iloc[:, free[-1]])))
-        free.remove(found.setdefault(names[-1], numeric[0] if is_plain else free[-1]))
-    missing = [name for name in names if name not in found]
-    free = [at for at in free if at not in numeric] if len(free) > len(missing) else free
-    if len(free) != len(missing):
-        free = [at for at in range(cells.shape[1]) if is_key(cells.columns[at]) and at not in found.values()]
-    if names[-1] in missing or (missing and len(free) != len(missing)):
-        raise InputError(f"{table.name} needs the columns {', '.join(names)}, but has {listing(cells.columns, 10)}.")
-    return [(found | dict(zip(missing, free, strict=False)))[name] for name in names]
-
-
-def read_counts(
-    table: Table, names: Sequence[str], unit: str | None, population: float = math.inf, others: Sequence[Table] = ()
-) -> pd.DataFrame:
-    """These columns, the last of which is a count. Labels may be blank. ``others`` may hold the same labels."""
-    start, named = table.find_header(names), True
-    if start is None:
-        start = _header_or_first_row(table)
-        named = _has_header(table, start, others, population) if table.form.header is None else table.form.header
-        if not named and (title := table.padded_title(start)) and not is_key(title):
-            raise InputError(f"{table.name}: {title!r} has no count. Give it one or, if it is a title, delete it.")
-    table.take_header(start, named=named)
-    if len(names) == 2 and len(table.cells) == 1 and named and all(map(_is_figure, table.cells.iloc[0, 1:])):
-        table.require_sound(with_header=True)
-        table.notes.append("a column an item")
-        row = table.cells.iloc[0, int(is_index(table.cells.columns[0]) or not _is_figure(table.cells.iloc[0, 0])) :]
-        if len(row) > 1:
-            column = pd.Series(row.to_numpy(), table.cells.index.repeat(len(row)))
-            return pd.DataFrame({names[0]: row.index.astype(str), names[1]: table.counts(column, unit)})
-    *keys, count = positions = _by_kind(table, names)
-    table.ignore_others([*positions, *[0] * (not named and are_row_numbers(table.cells.iloc[:, 0]))])
-    taken = table.cells.columns[positions]
-    if named and not all(map(table.has, names)):
-        message = f"columns {listing(taken)} taken as {', '.join(names)}"
-        (table.notes.append if any(map(is_key, taken)) or not all(taken) else table.warn)(message)
-    if unit is None and not any("%" in str(cell) for cell in table.column(count)):
-        parsing.require_people(taken[-1])
-    labels = {name: table.labels(table.column(at), blanks=True) for name, at in zip(names, keys, strict=False)}
-    return pd.DataFrame(labels | {names[-1]: table.counts(table.column(count), unit)})
-
-
 def _without_leftovers(table: Table, listed: pd.DataFrame) -> pd.DataFrame:
     """A pivot table's empty "(blank)" row, and a last row that is the sum and has no label."""
-    counts = listed["count"].to_numpy(dtype=float)
+    counts = np.array([parsing.rough_number(cell) for cell in listed.get("count", listed.get("low"))], dtype=float)
     is_left = (listed["item"] == "(blank)").to_numpy() & np.isnan(counts)
     is_left[-1] |= pd.isna(listed["item"].iloc[-1]) and np.isclose(counts[-1], np.nansum(counts[:-1]))
     table.skip(int(is_left.sum()), "row(s) that name no item")
     return listed[~is_left]
+
+
+def _sizes(source: Source, form: FileFormat | None, segment: str | None, total_rows: bool | None) -> Any:
+    with blaming(source):
+        table = Table(source, form)
+        listed = read_counts(table, ["segment", "count"], "count")
+        named = [
+            name
+            for name in table.cells.columns
+            if table.labels(table.column(name), blanks=True, alike=False).equals(listed["segment"])
+        ]
+        name = named[0] if named and "no header" not in table.notes and not is_index(named[0]) else None
+        sizes = segment_sizes(
+            listed["count"].set_axis(as_index(table.without_blanks(listed["segment"])).rename(name)),
+            segment,
+            total_rows,
+        )
+    table.report(f"the sizes of {len(listed):,} segments")
+    return sizes
+
+
+def _totals(
+    table: Table, population: Any, segment: str | None, unit: str | None, others: Sequence[Table]
+) -> tuple[pd.DataFrame, Any]:
+    """The totals by item, and the population, which a column of them may give."""
+    if (
+        isinstance(population, pd.Series)
+        and (start := table.find_header(list(map(as_text, population.index)))) is not None
+    ):
+        table.take_header(start)
+        columns = [table.position(as_text(label)) for label in population.index]
+        key = next((at for at, name in enumerate(table.cells) if at not in columns and is_key(name)), 0)
+        table.ignore_others([key, *columns])
+        counts = np.stack([table.counts(table.column(at), unit, True) for at in columns], 1)
+        return pd.DataFrame(counts, as_index(table.labels(table.column(key))), population.index), population
+    name = population.name if isinstance(population, pd.Series) else segment
+    labels = list({fold(each): each for each in ("segment", name)}.values()) if name else []
+    has_sizes = population is None or (segment and not isinstance(population, pd.Series))
+    most = np.inf if population is None else np.sum(population)
+    figures = [*DOUBTS, *["population"] * bool(has_sizes)]
+    listed = _without_leftovers(
+        table, read_counts(table, ["item", "count"], unit, most, others, labels=labels, figures=figures)
+    )
+    listed["item"] = table.without_blanks(listed["item"])
+    if "population" in listed:
+        keys = next((listed[each] for each in labels[::-1] if each in listed), pd.Series("", listed.index))
+        sizes = listed.pop("population").astype(float).groupby(keys.astype(object)).agg(["min", "max"])
+        if (sizes["min"] != sizes["max"]).any() or population not in (None, sizes["min"].sum()):
+            raise InputError(
+                f"{table.name}: its column 'population' must give one size for each segment, and these must add up "
+                "to any --population."
+            )
+        population = sizes["min"] if segment else sizes["min"].iloc[0]
+    if population is None:
+        raise InputError("Say how many people there are, with --population or in a column 'population' of the totals.")
+    return listed, population
+
+
+def _known(table: Table, data: Aggregates, unit: str | None) -> pd.DataFrame:
+    names = overlaps.COLUMNS
+    start = table.find_header(names[:2])
+    start = table.first_row() if start is None else start
+    table.take_header(start, named=bool((locate(data.items, table.rows_from(start)[0]) >= 0).sum() < 2))
+    keys = [name for name in (getattr(data.segments, "name", None), "segment") if name and table.has(name)][:1]
+    free = [
+        at for at, name in enumerate(table.cells) if (at or not is_index(name)) and at not in map(table.position, keys)
+    ]
+    if len(free) < 3 or (len(free) > 3 and not all(map(table.has, names[:2]))):
+        raise InputError(
+            f"{table.name} needs the columns {', '.join(names)}, but has {listing(table.cells.columns, 10)}."
+        )
+    pair = list(map(table.position, names[:2])) if all(map(table.has, names[:2])) else free[:2]
+    count = table.position("both") if table.has("both") else count_column(table, [at for at in free if at not in pair])
+    table.ignore_others([*pair, count, *keys])
+    if unit is None and not parsing.are_percent(table.column(count)).any():
+        parsing.require_people(table.cells.columns[count])
+    found = {name: table.labels(table.column(at), alike=False) for name, at in zip(names, pair, strict=False)}
+    if keys:
+        found["segment"] = table.labels(table.column(keys[0]), blanks=True)
+    table.report(f"{len(table.cells):,} known overlaps")
+    return pd.DataFrame(found).assign(both=table.counts(table.column(count), unit))
+
+
+def read_costs(source: Source) -> pd.Series:
+    """Each item's cost, from the columns ``item`` and ``cost``."""
+    with blaming(source):
+        listed = read_counts(table := Table(source, None), ["item", "cost"], "share")
+        table.report(f"the costs of {len(listed):,} items")
+        return listed["cost"].set_axis(table.without_blanks(listed["item"]))
 
 
 def typed_features(table: Table, cells: pd.DataFrame) -> pd.DataFrame:
@@ -182,7 +164,7 @@ def _item_features(table: Table, items: pd.Index) -> pd.DataFrame:
 
 def read_aggregates(
     totals: Source,
-    population: float,
+    population: float | pd.Series | Source | None,
     records: Source | None = None,
     features: Source | None = None,
     *,
@@ -195,56 +177,71 @@ def read_aggregates(
     presence: str | None = None,
     blanks: str | None = None,
     total_rows: bool | None = None,
+    known: Source | None = None,
+    outside: bool = False,
+    segment: str | None = None,
 ) -> Aggregates:
     """Read an `Aggregates` from files or tables. How each was read is logged at level INFO, under ``"cobayes"``.
 
     Parameters
     ----------
     totals : path or table
-        Columns ``item`` and ``count``.
-    population : int
+        Columns ``item`` and ``count``, and those of `Aggregates` for uncertain totals and segments.
+    population : int, pandas.Series, path or table
+        A number, or each segment's size. None takes it from a column ``population`` of the totals.
     records, validation : path or table, optional
         Wide, long (person, item), or one basket a line.
     features : path or table, optional
         A column of items, and their features.
+    known : path or table, optional
+        Columns ``item_a``, ``item_b`` and ``both``.
     layout : {"wide", "long", "baskets"}, optional
         Of the records, where it cannot be told.
     weights : str, optional
         The records' column of survey weights.
     person, presence : str, optional
         In long records, the columns that name the person, and that say whether they have the item.
-    unit, blanks, total_rows
+    unit, blanks, total_rows, outside, segment
         As for `Aggregates`.
     form : FileFormat, optional
     """
-    check_population(population)
+    if isinstance(population, numbers.Number):
+        check_population(population)
+    elif isinstance(population, pd.Series | Mapping):
+        population = segment_sizes(population, segment, total_rows)
+    elif population is not None:
+        population = _sizes(population, form, segment, total_rows)
     if weights and records is None:
         raise InputError("--weights names a column of the records, but no records were given.")
     table, sources = Table(totals, form), {"records": records, "validation": validation, "features": features}
     others = {name: Table(each, form, spaces=name == "features") for name, each in sources.items() if each is not None}
     with blaming(totals):
-        listed = read_counts(table, ["item", "count"], unit, population, list(others.values()))
-        listed = _without_leftovers(table, listed)
-        data = Aggregates(
-            listed["count"].set_axis(table.without_blanks(listed["item"])), population, unit=unit, total_rows=total_rows
-        )
-    table.report(f"totals of {len(data.items):,} items, density {data.totals.mean() / population:.1%}")
-    given: dict[str, Any] = {}
+        listed, population = _totals(table, population, segment, unit, list(others.values()))
+        data = Aggregates(listed, population, unit=unit, total_rows=total_rows, outside=outside, segment=segment)
+    summary = f"totals of {len(data.items):,} items, density {data.totals.mean() / data.population:.1%}"
+    table.report(summary + "".join(f", with {name}" for name in data.extras))
     for name, other in others.items():
         with blaming(sources[name]):
             if name == "features":
-                given[name] = align_features(_item_features(other, data.items), data.items)
+                data.features = align_features(_item_features(other, data.items), data.items)
                 continue
-            frame, weighted, kind = read_records(
-                other, data.items, layout, weights if name == "records" else None, person, presence
-            )
-            given[name], weighted = data._check_records(
-                frame, weighted, name, blanks if kind == "wide" else "unknown", total_rows
-            )
-        given |= {"weights": weighted} if name == "records" else {}
-        size, blank = given[name].size, int(given[name].isna().sum().sum())
+            columns = {
+                "weights": weights if name == "records" else None,
+                "segment": getattr(data.segments, "name", None),
+            }
+            frame, weighted, kind = read_records(other, data.items, layout, person=person, presence=presence, **columns)
+            reading = blanks if kind == "wide" else "unknown", total_rows
+            if name == "records":
+                data._take_records(frame, weighted, *reading)
+            else:
+                data.validation = data._check_records(frame, None, name, *reading)[0]
+        read = getattr(data, name)
+        blank = int(read.isna().sum().sum())
         other.report(
-            f"{kind} records of {len(given[name]):,} people x {len(data.items):,} items, density "
-            f"{given[name].sum().sum() / max(1, size - blank):.1%}" + (f", {blank:,} blank(s)" if blank else "")
+            f"{kind} records of {len(read):,} people x {len(data.items):,} items, density "
+            f"{read.sum().sum() / max(1, read.size - blank):.1%}" + (f", {blank:,} blank(s)" if blank else "")
         )
-    return data.replace(**given)
+    if known is not None:
+        with blaming(known):
+            data._take_known(_known(Table(known, form), data, unit), unit)
+    return data

@@ -79,7 +79,7 @@ def _is_numbered(names: list[str]) -> bool:
     )
 
 
-def _layout(table: Table, items: _Items, weights: str | None) -> str:
+def _layout(table: Table, items: _Items, has_columns: bool) -> str:
     if _wide_header(table, items) is not None:
         return "wide"
     start = table.first_row()
@@ -105,7 +105,7 @@ def _layout(table: Table, items: _Items, weights: str | None) -> str:
     widths = [len(row) for row in table.top[start + 1 :] if len(row) > 1 or items.share(row)]
     if len(set(widths)) > 1 or len(columns) < 2 or (has_header and _is_numbered(first)):
         return "baskets"
-    if weights or (shares > 0.5).sum() == 1 or (has_header and "item" in map(fold, first)):
+    if has_columns or (shares > 0.5).sum() == 1 or (has_header and "item" in map(fold, first)):
         return "long"
     are_numbers = all(parsing.is_number(text) for column in columns[:2] for text in column if text)
     if has_header and are_numbers:
@@ -117,13 +117,15 @@ def _layout(table: Table, items: _Items, weights: str | None) -> str:
     return "baskets"
 
 
-def _wide(table: Table, items: _Items, weights: str | None) -> Records:
+def _wide(table: Table, items: _Items, weights: str | None, segment: str | None) -> Records:
     found = _wide_header(table, items)
     table.take_header(table.first_row() if found is None else found, keep_blank_rows=True)
     by_fold = pd.Series(items.labels, index=map(fold, items.labels))
     by_fold = by_fold[~by_fold.index.duplicated(keep=False)]
     names = [name if items.find(name) is not None else by_fold.get(fold(name), name) for name in table.cells.columns]
     table.require_sound(locate(items.labels, names) >= 0, with_header=True)
+    if segment:
+        table.cells.iloc[:, table.position(segment)] = table.column(segment).map(as_label)
     kept = np.arange(len(names)) != (table.position(weights) if weights else -1)
     return table.cells.set_axis(names, axis=1).loc[:, kept], table.numbers(table.column(weights)) if weights else None
 
@@ -189,15 +191,22 @@ def _presence_column(table: Table, others: list[int], pairs: pd.DataFrame, is_de
 
 
 def _long(
-    table: Table, items: _Items, weights: str | None, person: str | None, presence: str | None, is_declared: bool
+    table: Table,
+    items: _Items,
+    weights: str | None,
+    segment: str | None,
+    person: str | None,
+    presence: str | None,
+    is_declared: bool,
 ) -> Records:
-    start = table.find_header([name for name in (weights, person, presence) if name] or ["item"])
+    columns = [name for name in (weights, segment, person, presence) if name]
+    start = table.find_header(columns or ["item"])
     first = table.rows_from(table.first_row() if start is None else start)[0]
     is_data = items.share(first) > 0 or (not all(first[1:]) and start is None)
     is_numbered = table.form.header is True and all(map(parsing.is_number, first))
     named = start is not None or is_numbered or not (is_data or table.form.header is False)
     table.take_header(table.first_row() if start is None else start, named=named)
-    declared = {name: table.position(name) for name in (weights, person, presence) if name}
+    declared = {name: table.position(name) for name in columns}
     free = [at for at in range(table.cells.shape[1]) if at not in declared.values()]
     if not free:
         raise InputError(f"{table.name}: long records need a column of items. It has {listing(table.cells.columns)}.")
@@ -225,14 +234,16 @@ def _long(
     who, people = pd.factorize(table.without_blanks(pairs.iloc[:, 0]).astype(str))
     flags = 1.0 if flag_at is None else parsing.answers(table.column(flag_at), table.place(table.column(flag_at)))
     records = _indicators(table, items, who, table.column(item_at), len(people), flags).set_axis(people)
-    if not weights:
-        return records, None
-    by_person = pd.Series(table.numbers(table.column(weights))).groupby(who)
-    if (by_person.nunique(dropna=False) > 1).any():
-        raise InputError(
-            f"{table.name}: person {listing(people[by_person.nunique(dropna=False) > 1])} has more than one weight."
-        )
-    return records, by_person.first().to_numpy()
+
+    def by_person(column: Any, what: str) -> np.ndarray:
+        groups = pd.Series(np.asarray(column)).groupby(who)
+        if (differs := groups.nunique(dropna=False) > 1).any():
+            raise InputError(f"{table.name}: person {listing(people[differs])} has more than one {what}.")
+        return groups.first().to_numpy()
+
+    if segment:
+        records[segment] = by_person(table.column(segment).map(as_label), "segment")
+    return records, by_person(table.numbers(table.column(weights)), "weight") if weights else None
 
 
 def _baskets(table: Table, items: _Items, weights: str | None) -> Records:
@@ -304,12 +315,20 @@ def _indicators(
 
 
 def read_records(
-    table: Table, labels: pd.Index, layout: str | None, weights: str | None, person: str | None, presence: str | None
+    table: Table,
+    labels: pd.Index,
+    layout: str | None,
+    *,
+    weights: str | None,
+    segment: str | None,
+    person: str | None,
+    presence: str | None,
 ) -> tuple[pd.DataFrame, np.ndarray | None, str]:
-    """A table with a column an item, the survey weights if a column of them is named, and the file's layout."""
+    """A table with a column an item and any of segments, the survey weights if they are named, and the layout."""
     require_choice("The records' layout", layout, [None, "wide", "long", "baskets"])
     items = _Items(labels)
-    found = layout or ("long" if presence else _layout(table, items, weights))
+    segment = segment and next((name for name in (segment, "segment") if table.find_header([name]) is not None), None)
+    found = layout or ("long" if presence else _layout(table, items, bool(weights or segment)))
     if found == "long":
-        return *_long(table, items, weights, person, presence, layout is not None), found
-    return *(_wide if found == "wide" else _baskets)(table, items, weights), found
+        return *_long(table, items, weights, segment, person, presence, layout is not None), found
+    return *(_wide(table, items, weights, segment) if found == "wide" else _baskets(table, items, weights)), found

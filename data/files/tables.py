@@ -302,8 +302,14 @@ class Table:
         place = place or self.place(cells)
         return parsing.numbers(cells, place, self._mark(cells, place))
 
-    def counts(self, column: pd.Series, unit: str | None) -> np.ndarray:
-        """Counts or shares as numbers, of which percentages stay marked."""
-        mark = self._mark(column, self.place(column), counts=unit in (None, "count"))
-        parsing.numbers(column, self.place(column), mark)
-        return np.array([parsing.to_number(cell, mark) for cell in column], dtype=object)
+    def counts(self, column: pd.Series, unit: str | None, ranges: bool = False) -> np.ndarray:
+        """Counts or shares as numbers, of which percentages stay marked. A range stays text, with decimal points."""
+        ends = column.map(lambda cell: list(found[:2]) if ranges and (found := parsing.span_ends(cell)) else cell)
+        cells = ends.explode().astype(object)
+        mark = self._mark(cells, self.place(cells), counts=unit in (None, "count"))
+        parsing.numbers(cells, self.place(cells), mark)
+        plain = [
+            parsing.plain(cell, mark) if isinstance(own, list) else parsing.to_number(cell, mark)
+            for cell, own in zip(column, ends, strict=True)
+        ]
+        return np.array(plain, dtype=object)

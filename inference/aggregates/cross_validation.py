@@ -1,5 +1,6 @@
 """Should a co-occurrence fit be trusted? Cross-validation on the records, and the records against the totals."""
 
+import itertools
 from collections.abc import Callable
 
 import numpy as np
@@ -8,13 +9,14 @@ from scipy import stats
 from cobayes.data import Aggregates
 from cobayes.data.core.errors import listing
 from cobayes.inference.core.diagnosis import Diagnosis, Finding
+from cobayes.models.families.pairs import both_at
 
 _ITEMS = 100
 _FEWEST = 4
 
 
 def check(data: Aggregates, estimate: Callable[[Aggregates], np.ndarray], folds: int, seed: int) -> Diagnosis:
-    """``estimate`` refits the model, and gives its matrix of counts with both."""
+    """``estimate`` refits the model, and gives each segment's matrix of counts with both."""
     if len(data.records) < _FEWEST:
         text = (
             f"With {len(data.records)} record(s) nothing can be checked: the estimates rest on the priors. {_FEWEST} "
@@ -23,27 +25,34 @@ def check(data: Aggregates, estimate: Callable[[Aggregates], np.ndarray], folds:
         return Diagnosis(
             [Finding("records", None, text, {"beats_independence": None, "features_help": None, "sample_agrees": None})]
         )
-    return Diagnosis([*_cross_validate(_most_varied(data), estimate, folds, seed), _against_totals(data)])
+    varied = np.sort(np.argsort(-data.shares * (1 - data.shares), kind="stable")[:_ITEMS])
+    return Diagnosis([*_cross_validate(data.keep_items(varied), estimate, folds, seed), _against_totals(data)])
 
 
-def _most_varied(data: Aggregates) -> Aggregates:
-    kept = np.sort(np.argsort(-data.shares * (1 - data.shares), kind="stable")[:_ITEMS])
-    features = None if data.features is None else data.features.iloc[kept]
-    tables = {name: getattr(data, name).iloc[:, kept] for name in ("records", "validation")}
-    return data.replace(totals=data.totals.iloc[kept], features=features, **tables)
+def _scores(data: Aggregates, tables: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """Each record's log probability under its segment's counts, averaged over its pairs."""
+    sizes, scores = [*data.published.sizes, data.population], np.zeros(len(data.records))
+    for segment in np.unique(data.record_segments[rows]):
+        both, own = [*tables, tables.sum(axis=0)][segment], data.record_segments == segment
+        cells = _cells(both, both.diagonal(), sizes[segment])
+        records = data.records.to_numpy()
+        if data.outside:  # other people have the same odds ratios, and the shares of the records that were fitted
+            shares = (np.nansum(records[own & ~rows], axis=0) + 0.5) / (
+                np.isfinite(records[own & ~rows]).sum(axis=0) + 1
+            )
+            odds_ratios = cells[0] * cells[3] / (cells[1] * cells[2])
+            cells = _cells(1e6 * both_at(odds_ratios, shares[:, None], shares, 1.0), 1e6 * shares, 1e6)
+        answers, apart = [1.0 * (records[own & rows] == answer) for answer in (1, 0)], 1 - np.eye(len(both))
+        pairs = zip(itertools.product(answers, repeat=2), cells, strict=True)
+        logs = [((left @ (np.log(cell) * apart)) * right).sum(axis=1) for (left, right), cell in pairs]
+        scores[own & rows] = np.sum(logs, axis=0) / apart.sum()
+    return scores[rows]
 
 
-def _scores(data: Aggregates, both: np.ndarray, rows: np.ndarray) -> np.ndarray:
-    """Each record's log probability, averaged over its pairs. Half a person is added to each cell."""
-    totals, records = data.totals.to_numpy(), data.records.to_numpy()[rows]
-    has, lacks, apart = 1.0 * (records == 1), 1.0 * (records == 0), 1 - np.eye(len(totals))
-    cells = [(has, has, both), (has, lacks, totals[:, None] - both), (lacks, has, totals - both)]
-    cells.append((lacks, lacks, data.population - totals[:, None] - totals + both))
-    logs = sum(
-        ((left @ (np.log((cell.clip(min=0) + 0.5) / (data.population + 2)) * apart)) * right).sum(axis=1)
-        for left, right, cell in cells
-    )
-    return logs / apart.sum()
+def _cells(both: np.ndarray, totals: np.ndarray, size: float) -> np.ndarray:
+    """The shares with both, only the first, only the second and neither. Half a person is added to each."""
+    counts = [both, totals[:, None] - both, totals - both, size - totals[:, None] - totals + both]
+    return (np.clip(counts, 0, None) + 0.5) / (size + 2)
 
 
 def _mean_and_error(values: np.ndarray, weights: np.ndarray) -> tuple[float, float]:
@@ -60,14 +69,15 @@ def _verdict(gains: np.ndarray, weights: np.ndarray) -> tuple[bool | None, float
 def _cross_validate(
     data: Aggregates, estimate: Callable[[Aggregates], np.ndarray], folds: int, seed: int
 ) -> list[Finding]:
-    size, totals = len(data.records), data.totals.to_numpy()
+    size, (sizes, totals, *_) = len(data.records), data.published
     variants = [data, data.replace(features=None)] if data.feature_matrix.size else [data]
     scores, fold_of = np.zeros((len(variants), size)), np.random.default_rng(seed).permutation(size) % folds
-    for fold in np.unique(fold_of):
+    independent, is_total = np.zeros(size), np.eye(len(data.items), dtype=bool)
+    apart = np.where(is_total, totals[:, None], totals[:, None] * totals[..., None] / sizes[:, None, None])
+    for rows in (fold_of == fold for fold in np.unique(fold_of)):
+        independent[rows] = _scores(data, apart, rows)
         for at, variant in enumerate(variants):
-            both = estimate(variant.keep_records(np.flatnonzero(fold_of != fold)))
-            scores[at, fold_of == fold] = _scores(data, both, fold_of == fold)
-    independent = _scores(data, np.outer(totals, totals) / data.population, np.arange(size))
+            scores[at, rows] = _scores(data, estimate(variant.keep_records(np.flatnonzero(~rows))), rows)
     verdict, gain, figures = _verdict(scores[0] - independent, data.record_weights)
     text = {
         True: "The model beats independence on held-out records {}.",
@@ -90,17 +100,21 @@ def _cross_validate(
 
 
 def _against_totals(data: Aggregates) -> Finding:
-    records, weights, shares = data.records.to_numpy(), data.record_weights, data.shares
-    known = ~np.isnan(records)
+    records, weights, (sizes, totals, low, high, _) = data.records.to_numpy(), data.record_weights, data.published
+    known, shares = ~np.isnan(records), np.vstack([totals / sizes[:, None], data.shares])[data.record_segments]
+    known &= ~(low < high).any(axis=0)  # an uncertain total is no measure of the records
+    records = np.where(known, records, np.nan)
     excess, error = _mean_and_error(np.nansum(records - shares, axis=1), weights)
-    expected = float(np.average(known @ shares, weights=weights))
+    expected = float(np.average((known * shares).sum(axis=1), weights=weights))
     # A sample can miss the few large baskets, and so understate its own error; chance alone sets a floor.
-    error = max(error, float(np.sqrt(np.average(known @ (shares * (1 - shares)), weights=weights) / weights.sum())))
+    error = max(error, float(np.sqrt(weights @ (known * shares * (1 - shares)).sum(axis=1)) / weights.sum()))
     skewed = abs(excess) > stats.t.ppf(0.995, max(1.0, weights.sum() - 1)) * error + 1e-9
-    counted = stats.binom(np.ceil(weights @ known - 1e-9), shares)
+    counted = stats.binom(
+        np.ceil(weights @ known - 1e-9), (weights @ (known * shares) / (weights @ known).clip(min=1e-9)).clip(0, 1)
+    )
     held = weights @ np.nan_to_num(records)
     odd = data.items[
-        np.minimum(counted.cdf(np.ceil(held - 1e-9)), counted.sf(np.floor(held + 1e-9) - 1)) < 0.005 / len(shares)
+        np.minimum(counted.cdf(np.ceil(held - 1e-9)), counted.sf(np.floor(held + 1e-9) - 1)) < 0.005 / len(held)
     ]
     text = f"The records hold {expected + excess:.3g} items each, where the totals imply {expected:.3g}."
     if skewed:
@@ -108,10 +122,15 @@ def _against_totals(data: Aggregates) -> Finding:
     if len(odd):
         text += f" It disagrees with the totals of {listing(odd)}."
     agrees = not skewed and not len(odd)
-    text += " That is within chance." if agrees else " Give it survey weights, or expect biased lifts."
+    advice = (
+        " The fit allows for that."
+        if data.outside
+        else " Give it survey weights or outside=True, or expect biased lifts."
+    )
+    text += " That is within chance." if agrees else advice
     return Finding(
         "sample",
-        agrees,
+        agrees or (None if data.outside else False),
         text,
         {"sample_agrees": agrees, "basket_size": expected + excess, "expected_basket_size": expected},
     )

@@ -29,6 +29,21 @@ def measure(name: str, both: np.ndarray, a: np.ndarray, b: np.ndarray, populatio
     return both
 
 
+def drawn_ends(
+    both: np.ndarray, a: np.ndarray, b: np.ndarray, population: float, ends: tuple[float, float]
+) -> dict[str, np.ndarray]:
+    """Every measure's interval, from draws (draws, pairs) of the counts. Undefined draws are left out."""
+    found = {}
+    for name in MEASURES:
+        values = np.sort(measure(name, both, a, b, population), axis=0)
+        last = np.isfinite(values).sum(axis=0) - 1
+        for side, level, rounded in zip(("low", "high"), ends, (np.floor, np.ceil), strict=True):
+            found[f"{name}_{side}"] = values[rounded(level * last).astype(int), np.arange(len(last))]
+        if name == "lift":
+            found["p_lift_above_1"] = _ratio((values > 1 + 1e-9).sum(axis=0), last + 1)
+    return found
+
+
 KNOTS = np.linspace(-3.2, 3.2, 33)
 """A distribution is kept as its quantiles at these standard normal scores."""
 KNOT_LEVELS = special.ndtr(KNOTS)

@@ -115,13 +115,18 @@ def _for_sampling(model: TasteModel, data: Any) -> Any:
     """
     sites, weights = find_coordinates(lambda: model.model(data)), data.record_weights
     if not any(site.is_in("records") for site in sites.values()):
-        _, rows, same = np.unique(np.nan_to_num(data.records.to_numpy(), nan=-1), True, True, axis=0)
+        _, rows, same = np.unique(
+            np.nan_to_num(np.c_[data.records, getattr(data, "record_segments", weights * 0)], nan=-1),
+            True,
+            True,
+            axis=0,
+        )
         return with_weights(data.keep_records(rows), np.bincount(same.ravel(), weights))
     if data.weights is None:
         return data
     count = max(1, round(weights.sum()))
     rows = np.searchsorted(weights.cumsum(), (np.arange(count) + 0.5) * weights.sum() / count)
-    return data.keep_records(rows).replace(weights=None)
+    return with_weights(data.keep_records(rows), np.ones(count))
 
 
 def sample_tastes(

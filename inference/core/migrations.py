@@ -19,7 +19,7 @@ def _from_1(state: State) -> State:
     if state["kind"] != "dirichlet":
         return state | {
             "posteriors": [posterior(each) for each in state["posteriors"]],
-            "_kept": state["members"],
+            "_kept": state["members"] and [state["members"]],
             "_is_format_1": True,
         }
     # The default guide's parameters were saved among the program's.

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 import pyro.distributions as dist
 import torch
 from pyro import poutine
@@ -18,6 +19,7 @@ from cobayes.models.families.taste_model import balanced_draws
 
 _PEOPLE_A_GROUP = 96
 _NEWTON_STEPS = 3
+_NODES = 6
 _STEP = 1e-4
 _EDGE = 1e-9
 _fixed: dict[Any, Tensor] = {}
@@ -45,20 +47,55 @@ class Groups(Messenger):
     def thresholds(
         self, shares: Tensor, loadings: Tensor, sample_taste: Callable[[int], Tensor], link: Callable[[Tensor], Tensor]
     ) -> Tensor:
-        """The t, shape (items,), at which the population's mean of link(t + taste . loadings) is each item's share.
+        """The t at which the population's mean of link(t + taste . loadings) is each of the ``shares`` (..., items).
 
         That mean has a closed form for normal tastes and the probit link. Otherwise it is taken over fixed people.
         """
-        size, grid = loadings.shape[1], tensor(torch.linspace(-8, 8, 65))
+        flat, loadings = shares.flatten(), loadings.flatten(0, -2)
+        if (people := self._fixed_people(sample_taste, link)) is not None:
+            return _solve(flat, people[0] @ loadings.T, people[1], link).view(shares.shape)
+        width = (1 + loadings.square() @ self.spread.square()).sqrt()
+        return (width * _solve(flat, self.centres @ loadings.T / width, self.shares, ndtr)).view(shares.shape)
+
+    def overlaps(
+        self,
+        a: Tensor,
+        b: Tensor,
+        thresholds: Tensor,
+        loadings: Tensor,
+        sample_taste: Callable[[int], Tensor],
+        link: Callable[[Tensor], Tensor],
+    ) -> Tensor:
+        """The population's mean product of the chances of the items at ``a`` and at ``b``: (segments, pairs)."""
+        if (people := self._fixed_people(sample_taste, link)) is not None:
+            chances = link(thresholds.unsqueeze(1) + people[0] @ loadings.mT)
+            return people[1] @ (chances[..., a] * chances[..., b])
+        width = (1 + loadings.square() @ self.spread.square()).sqrt()
+        scores = (thresholds.unsqueeze(1) + self.centres @ loadings.mT) / width.unsqueeze(1)
+        within = loadings * self.spread / width.unsqueeze(-1)
+        correlations = (within[:, a] * within[:, b]).sum(-1).unsqueeze(1)
+        return self.shares @ both_below(scores[..., a], scores[..., b], correlations)
+
+    def _fixed_people(self, sample_taste: Callable[[int], Tensor], link: Callable[[Tensor], Tensor]) -> Any:
+        """Tastes, and the share of the population that each stands for. None where the closed forms hold."""
+        size, grid = len(self.spread), tensor(torch.linspace(-8, 8, 65))
         with poutine.block(), _Given(lambda _: grid.new_zeros(size)) as given:
             is_plain = sample_taste(size) is given.value and _is_standard_normal(given.prior)
         if is_plain and torch.equal(link(grid), ndtr(grid)):
-            width = (1 + loadings.square() @ self.spread.square()).sqrt()
-            return width * _solve(shares, self.centres @ loadings.T / width, self.shares, ndtr)
+            return None
         group = torch.arange(len(self.shares)).repeat_interleave(_PEOPLE_A_GROUP)
         with poutine.block(), _Given(lambda prior: self.centres[group] + self.spread * _fixed_draws(prior, len(group))):
-            scores = sample_taste(size) @ loadings.T
-        return _solve(shares, scores, self.shares[group] / _PEOPLE_A_GROUP, link)
+            return sample_taste(size), self.shares[group] / _PEOPLE_A_GROUP
+
+
+def both_below(first: Tensor, second: Tensor, correlation: Tensor) -> Tensor:
+    """The standard bivariate normal's distribution function, by Sheppard's (1900) integral over the angle."""
+    nodes, weights = (tensor(each) / 2 for each in np.polynomial.legendre.leggauss(_NODES))
+    angle = correlation.asin()
+    sines = (angle.unsqueeze(-1) * (nodes + 0.5)).sin()
+    product, squares = (first * second).unsqueeze(-1), (first.square() + second.square()).unsqueeze(-1) / 2
+    heights = ((product * sines - squares) / (1 - sines.square())).exp()
+    return ndtr(first) * ndtr(second) + angle * (heights @ weights) / math.tau
 
 
 class _Given(Messenger):

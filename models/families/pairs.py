@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from torch.distributions import constraints
 
-from cobayes.data import Aggregates
+from cobayes.data import Aggregates, InputError
 from cobayes.models.core.distributions import tensor
 
 
@@ -19,9 +19,17 @@ def frechet_bounds(first: Tensor, second: Tensor, population: float) -> tuple[Te
     return (first + second - population).clamp(min=0), torch.minimum(first, second)
 
 
-def table_of(both: Tensor, first: Tensor, second: Tensor, population: float) -> Tensor:
+def table_of(both: Tensor, first: Tensor, second: Tensor, population: Tensor | float) -> Tensor:
     """The four cells that the count of both implies (Eq. 1), in the last dimension."""
     return torch.stack([population - first - second + both, second - both, first - both, both], -1).clamp(min=0)
+
+
+def both_at(odds_ratio: Any, first: Any, second: Any, population: Any) -> Any:
+    """The count of both at which a table with these totals has this odds ratio (Plackett 1965). Arrays or tensors."""
+    rest = population - first - second
+    square = (odds_ratio * (first - second)) ** 2 + rest**2
+    square = square + 2 * odds_ratio * (first * (population - first) + second * (population - second))
+    return 2 * odds_ratio * first * second / (rest + odds_ratio * (first + second) + (abs(square) + 1e-24) ** 0.5)
 
 
 class Answers:
@@ -42,6 +50,11 @@ class Pairs:
     _cache: "weakref.WeakKeyDictionary[Aggregates, Pairs]" = weakref.WeakKeyDictionary()
 
     def __init__(self, data: Aggregates) -> None:
+        if data.extras:
+            raise InputError(
+                f"The paper's model has a separate table for each pair, and cannot use {' or '.join(data.extras)}. "
+                "CopulaCooccurrence (--model copula) can."
+            )
         self.population, self.totals = data.population, tensor(data.totals.to_numpy())
         self.features = tensor(data.feature_matrix)
         self.records = Answers(data.records, data.record_weights)

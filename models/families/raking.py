@@ -93,6 +93,15 @@ class Constraints:
             found.append(own.transpose(-2, -3).flatten(-2))
         return torch.cat(found, -1)
 
+    def shifted(self, weights: Tensor, logs: Tensor, shifts: Tensor) -> tuple[Tensor, Tensor]:
+        """The classes' weights and `log_chances`, once each level's chance is multiplied by exp(shift)."""
+        parts, found, gains = logs.split([batch.barred.numel() for batch in self._batches], -1), [], weights.log()
+        for batch, part in zip(self._batches, parts, strict=True):
+            own = part.unflatten(-1, batch.barred.shape) + shifts[batch.levels].sum(0)
+            found.append(own.log_softmax(-1).flatten(-2))
+            gains = gains + own.logsumexp(-1).sum(-1)
+        return gains.softmax(-1), torch.cat(found, -1)
+
     def tables(self, logs: Tensor) -> list[Tensor]:
         """`log_chances` as a table of chances for each group."""
         return [

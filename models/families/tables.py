@@ -47,9 +47,18 @@ class TableModel(TasteModel):
         with isolated(seed), torch.no_grad():
             model = self.fresh()
             sites, truth = model._prior_draw(like, given)
-            codes = population_at(model, with_blank_records(like, 1), sites).sample((people,)).long().numpy()
-        everyone = pd.DataFrame({name: levels[codes[:, at]] for at, (name, levels) in enumerate(like.levels.items())})
-        sample = Margins.from_population(everyone, len(like.records) if records is None else records, seed=seed)
+
+            def drawn(data: Margins, count: int) -> pd.DataFrame:
+                codes = population_at(model, with_blank_records(data, 1), sites).sample((count,)).long().numpy()
+                return pd.DataFrame(
+                    {name: levels[codes[:, at]] for at, (name, levels) in enumerate(like.levels.items())}
+                )
+
+            everyone, size = (
+                drawn(like.replace(outside=False), people),
+                len(like.records) if records is None else records,
+            )
+            sample = Margins.from_population(everyone, drawn(like, size) if like.outside and size else size, seed=seed)
         return Simulation(sample, truth | {"everyone": everyone})
 
 
@@ -65,31 +74,40 @@ class Raked(dist.TorchDistribution):
     """A person's levels, NaN where blank, from classes with ``weights`` and an ``appeal`` (classes, levels).
 
     In a class, a cell's chance is in proportion to its levels' appeal, times a factor for each margin that it is in.
-    The factors are the same in all classes, and are those at which the population meets the ``margins``.
+    The factors are the same in all classes, and are those at which the population meets the ``margins``. Each
+    person's chance is then multiplied by the exponentials of their levels' ``shifts``, if there are any.
     """
 
     arg_constraints: dict[str, Any] = {}
     support = dist.constraints.dependent
 
-    def __init__(self, weights: Tensor, appeal: Tensor, margins: Constraints, batch_shape: Any = ()) -> None:
-        self.weights, self.appeal, self.margins = weights, appeal, margins
+    def __init__(
+        self, weights: Tensor, appeal: Tensor, margins: Constraints, batch_shape: Any = (), shifts: Tensor | None = None
+    ) -> None:
+        self.weights, self.appeal, self.margins, self.shifts = weights, appeal, margins, shifts
         super().__init__(torch.Size(batch_shape), torch.Size([len(margins.shape)]), False)
 
     def expand(self, batch_shape: Any, _instance: Any = None) -> "Raked":
-        return Raked(self.weights, self.appeal, self.margins, batch_shape)
+        return Raked(self.weights, self.appeal, self.margins, batch_shape, self.shifts)
 
     @cached_property
-    def _logs(self) -> Tensor:
-        return self.margins.log_chances(self.weights, self.appeal)
+    def _classes(self) -> tuple[Tensor, Tensor]:
+        logs = self.margins.log_chances(self.weights, self.appeal)
+        return (self.weights, logs) if self.shifts is None else self.margins.shifted(self.weights, logs, self.shifts)
+
+    def tables(self) -> "ClassTables":
+        """As a single draw."""
+        weights, logs = self._classes
+        return ClassTables(self.margins.groups, weights[None], self.margins.tables(logs[None]))
 
     def sample(self, sample_shape: Any = ()) -> Tensor:
         shape = self.shape(sample_shape)
-        tables = ClassTables(self.margins.groups, self.weights[None], self.margins.tables(self._logs[None]))
-        return tables.sample(shape[:-1].numel()).reshape(shape).double()
+        return self.tables().sample(shape[:-1].numel()).reshape(shape).double()
 
     def log_prob(self, value: Tensor) -> Tensor:
-        by_class = self.margins.log_likelihood(self._logs, value.reshape(-1, value.shape[-1]))
-        return (by_class + self.weights.log()).logsumexp(-1).reshape(value.shape[:-1])
+        weights, logs = self._classes
+        by_class = self.margins.log_likelihood(logs, value.reshape(-1, value.shape[-1]))
+        return (by_class + weights.log()).logsumexp(-1).reshape(value.shape[:-1])
 
 
 class ClassTables:

@@ -16,14 +16,21 @@ from pyro.poutine.messenger import Messenger
 from torch import Tensor
 from torch.distributions import constraints
 
-from cobayes.data.core.errors import require_count
+from cobayes.data.core.errors import InputError, require_count
 from cobayes.models.core.distributions import base_of, require_prior, tensor, unmasked
+from cobayes.models.core.isolation import isolated
 from cobayes.models.core.mean_field import MeanField
 from cobayes.models.core.priors import hold, prior_table, require_sites
 from cobayes.models.core.settings import Configurable
 from cobayes.models.core.tracing import find_coordinates, latent_sites, read_site, trace_of
 
 _FEATURE_DIRECTIONS = 24
+_SITES = {
+    "known overlaps": "known",
+    "uncertain totals": "totals",
+    "outside records": "outside_shifts",
+    "segments": "segment_loadings",
+}
 _views: "weakref.WeakKeyDictionary[Any, View]" = weakref.WeakKeyDictionary()
 
 
@@ -118,6 +125,18 @@ class TasteModel(Configurable):
         require_prior("taste_prior", self.taste_prior)
         require_prior("misfit", self.misfit, constraints.nonnegative, number=True)
 
+    def _require_uses(self, data: Any) -> None:
+        """Refuse knowledge for which the program has no site, as one that was edited may not."""
+        if not data.extras:
+            return
+        with isolated(0):
+            sites = trace_of(lambda: self.model(data)).nodes
+        for extra in (each for each in data.extras if _SITES[each] not in sites):
+            raise InputError(
+                f"This {type(self).__name__}'s program has no site {_SITES[extra]!r}, so it cannot use {extra}. Copy "
+                "that part from the shipped model's file."
+            )
+
     def _adjust_start(self, values: dict[str, Tensor], data: Any) -> None:
         """Move a fit's starting values towards a mode that it would be slow to find."""
 
@@ -142,15 +161,15 @@ def globals_at(model: TasteModel, data: Any, sites: Mapping[str, Tensor]) -> dic
 
 def with_blank_records(data: Any, people: int) -> Any:
     """The data with records of which nothing is known, for the program to speak of."""
-    blank = pd.DataFrame(np.full((people, data.records.shape[1]), np.nan), columns=data.records.columns)
-    other = data.replace(records=blank, weights=None)
-    _views[other] = view(data)._replace(records=tensor(blank.to_numpy()), weights=tensor(np.ones(people)))
+    blank = np.full((people, data.records.shape[1]), np.nan)
+    other = data.with_records(blank)
+    _views[other] = view(data)._replace(records=tensor(blank), weights=tensor(np.ones(people)))
     return other
 
 
 def with_weights(data: Any, weights: np.ndarray) -> Any:
     """The data with each record counted exactly this many times."""
-    other = data.replace()
+    other = data.replace(weights=pd.Series(weights, data.records.index))
     _views[other] = view(data)._replace(weights=tensor(weights))
     return other
 

@@ -1,10 +1,11 @@
 import io
 import subprocess
 import sys
+from pathlib import Path
 
 import pandas as pd
 import pytest
-from planted import blocks, census, shoppers
+from planted import blocks, census, knowledge, shoppers
 from typer.testing import CliRunner
 
 from cobayes.cli import outputs
@@ -12,6 +13,7 @@ from cobayes.cli.app import app
 from cobayes.cli.folder import LIST
 from cobayes.data import Margins
 from cobayes.inference import load
+from cobayes.inference.aggregates.results import crowds
 
 COCLUSTER = "cocluster ratings.csv --axes a,b --values y0 --restarts 2 --max-clusters 5 --out out"
 
@@ -45,6 +47,63 @@ def test_cooccur(run, tmp_path, options):
     pd.testing.assert_frame_equal(pd.read_csv("out/pairs.csv"), load("out/fit.nc").pairs())
     assert "wide records of 12 people x 6 items" in done.stdout
     assert ("Should you trust this?" in done.stdout) == ("no-check" not in options)
+
+
+def test_knowledge_and_questions(run, tmp_path, monkeypatch):
+    monkeypatch.setattr(crowds, "_CROWDS", {4: (4, 256)})
+    data = knowledge()
+    totals = pd.DataFrame(data.published.total, data.segments.index, ["a, b", *data.items[1:]]).astype(object)
+    totals.iloc[0, 3] = "<400"
+    totals.rename_axis(index="age", columns="item").stack().rename("count").to_csv("totals.csv")
+    data.segments.rename_axis("age").rename("size").to_csv("sizes.csv")
+    (tmp_path / "known.csv").write_text("item_a,item_b,both\nitem1,item2,0\n")
+    (tmp_path / "costs.csv").write_text("item,cost\nitem1,2.5\nitem2,1\nitem3,1\n")
+    shoppers(items=4)[0][:9].assign(age="old").rename(columns={"item0": "a, b"}).to_csv("records.csv", index=False)
+    given = "totals.csv --population sizes.csv --segment age --known known.csv --records records.csv --outside"
+    done = run(f"cooccur {given} --method map --no-check --out out")
+    assert done.exit_code == 0, done.output
+    result = load("out/fit.nc")
+    assert result.data.extras == ["known overlaps", "uncertain totals", "segments"]
+    assert result.data.outside
+    assert len(pd.read_csv("out/segments.csv").query("segment == 'old'")) == 6
+    for question, expected in {
+        "count --any-of item1,item2 --any-of item3 --at-least 2": result.count(any_of=data.items[1:], at_least=2),
+        "share --all-of item1 --given item3 --segment old": result.share(
+            "item1", given={"all_of": "item3"}, segment="old"
+        ),
+        'frequency "a,\tb",item1': result.frequency(["a, b", "item1"]),
+        "reach 2 --keep item3": result.best_reach(2, keep="item3"),
+        "reach --among item1,item2,item3 --costs costs.csv --budget 2": result.best_reach(2, ["item2", "item3"]),
+    }.items():
+        done = CliRunner().invoke(app, ["ask", "out", *(word.replace("\t", " ") for word in question.split(" "))])
+        expected = expected.to_frame().T if isinstance(expected, pd.Series) else expected
+        pd.testing.assert_frame_equal(pd.read_csv(io.StringIO(done.stdout)), expected.reset_index(drop=True))
+    for line, message in {
+        "ask out table a": "needs one from crosstab",
+        "ask out next": "MAP fit lacks",
+        f"cooccur {given} --model dirichlet --out other": "--model copula",
+    }.items():
+        assert message in run(line).stderr
+
+
+@pytest.mark.parametrize(
+    ("name", "question", "call"),
+    [
+        ("crosstab", "table x,y z", lambda result: result.table("x", "y", "z")),
+        ("corrected", "recommend 3 -k 2 --axis a", lambda result: result.recommend(3, 2, axis="a")),
+        ("copula", "next 2", lambda result: result.next_overlaps(2)),
+        (
+            "copula",
+            "count --all-of item0,item1,item2",
+            lambda result: result.count(["item0", "item1", "item2"]).to_frame().T,
+        ),
+    ],
+)
+def test_ask_answers_from_the_first_saved_fits(run, name, question, call):
+    path = Path(__file__).parent.parent / "inference" / "saved" / "1" / f"{name}.nc"
+    done = CliRunner().invoke(app, ["ask", str(path), *question.split()])
+    expected = call(load(path)).reset_index(drop=True)
+    pd.testing.assert_frame_equal(pd.read_csv(io.StringIO(done.stdout)), expected, check_dtype=False)
 
 
 def test_cooccur_warns_of_records_that_contradict_the_fit(run):

@@ -26,7 +26,7 @@ def test_shares_need_a_unit_and_percentages_do_not():
         ({"totals": {"a": "30%", "b": 40}}, "'b'.*unit="),
         ({"totals": {"a": 101, "b": 4}}, "'a'.*above the population"),
         ({"totals": {"a": 1, "b": -4}}, "'b'.*negative"),
-        ({"totals": {"a": "<5", "b": 40}}, "'a'.*'<5'.*suppressed"),
+        ({"totals": {"a": "*", "b": 40}}, "'a'.*suppressed"),
         ({"totals": {"a": np.nan, "b": 40}}, "'a'.*blank"),
         ({"totals": {"a": np.inf, "b": 40}}, "'a'.*infinite"),
         ({"totals": pd.Series([1, 2], ["a", "a"])}, "'a'.*twice"),

@@ -4,7 +4,7 @@ import pandas as pd
 import pyro.distributions as dist
 import pytest
 import torch
-from planted import aggregates, blocks, census, fit, recovery
+from planted import aggregates, blocks, census, fit, knowledge, recovery
 from pretend_gpu import pretend_gpu
 from pyro.infer.autoguide import AutoNormal
 from saved_fits import answer
@@ -42,6 +42,7 @@ CASES = {
         {"batch_size": 20},
     ),
     "copula": lambda: (models.CopulaCooccurrence(), aggregates(10, items=24), {}),
+    "knowledge": lambda: (models.CopulaCooccurrence(), knowledge(), {}),
     "guide": lambda: (models.CopulaCooccurrence(), aggregates(10, items=3), {"guide": AutoNormal}),
     "dirichlet": lambda: (models.DirichletCooccurrence(alpha=dist.LogNormal(2.0, 1.0)), aggregates(10, 5), {}),
     "crosstab": lambda: (models.Crosstab(), Margins.from_population(census(), 20), {}),

@@ -65,6 +65,18 @@ def aggregates(records=40, validation=0, **options):
     return Aggregates.from_population(everyone, records, features, validation=validation)
 
 
+def knowledge(outside=True):
+    """Four items with every kind of knowledge: two segments, a suppressed total, known overlaps and a few records."""
+    everyone = shoppers(items=4)[0].assign(age=np.where(np.arange(2000) < 1200, "young", "old"))
+    totals = everyone.groupby("age").sum().stack().rename_axis(["age", "item"]).reset_index(name="count").astype(object)
+    totals.loc[3, "count"] = "<400"
+    pairs = pd.DataFrame({"item_a": ["item0", "item1"], "item_b": ["item2", "item2"], "segment": [None, "old"]})
+    known = Aggregates.from_population(everyone, 0, known=pairs, segment="age").known
+    return Aggregates(
+        totals, everyone["age"].value_counts(), everyone[::100], known=known, outside=outside, segment="age"
+    )
+
+
 def census(people=3000, seed=0):
     """Complete records of three dependent categorical variables."""
     rng = np.random.default_rng(seed)

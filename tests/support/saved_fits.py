@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from planted import aggregates, blocks, census, fit
+from planted import aggregates, blocks, census, fit, knowledge
 
 from cobayes import models
 from cobayes.data import Margins
@@ -31,6 +31,8 @@ if __name__ == "__main__":
         "sharded": (models.CorrectedIRM(max_clusters=3), Shard.of(relation, relation.labels["a"])),
         "dirichlet": (models.DirichletCooccurrence(hidden=3), aggregates(20, 10, items=4)),
         "copula": (models.CopulaCooccurrence(factors=2), aggregates(20, items=4)),
+        "knowledge": (models.CopulaCooccurrence(factors=2), knowledge(outside=False)),
+        "outside": (models.CopulaCooccurrence(factors=2), knowledge()),
         "crosstab": (models.Crosstab(factors=2), Margins.from_population(census(), 20)),
     }.items():
         result = fit(model, data, restarts=1)

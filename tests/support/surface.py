@@ -61,6 +61,9 @@ def _choices(kind):
 
 def flags():
     """Each command's arguments in order, and its options with their defaults and choices."""
+    commands = dict(typer.main.get_command(app).commands)
+    for name, command in list(commands.items()):
+        commands |= {f"{name} {own}": each for own, each in getattr(command, "commands", {}).items()}
     return {
         name: {
             "|".join([*each.opts, *each.secondary_opts]): {
@@ -70,7 +73,7 @@ def flags():
             }
             for each in command.params
         }
-        for name, command in typer.main.get_command(app).commands.items()
+        for name, command in commands.items()
     }
 
 

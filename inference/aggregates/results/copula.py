@@ -1,235 +1,272 @@
-"""A fitted `CopulaCooccurrence`. Every answer is an average over the same crowds, so all answers agree."""
+"""A fitted `CopulaCooccurrence`, and the questions about more than two items that it answers."""
 
 import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import torch
-from torch import Tensor
 
-from cobayes.data import Aggregates, InputError
-from cobayes.data.core.errors import require_count, require_memory
-from cobayes.inference.aggregates.counts import Counts, pair_noise, unexplained
-from cobayes.inference.aggregates.event import Event
-from cobayes.inference.aggregates.results.pairs import PairFit
-from cobayes.inference.aggregates.results.tastes import TasteFit
-from cobayes.inference.core.export import Groups
-from cobayes.inference.core.posterior import Posterior
+from cobayes.data import InputError
+from cobayes.data.core import parsing
+from cobayes.data.core.errors import listing, require_choice, require_count, require_memory
+from cobayes.data.core.labels import distinct, locate
+from cobayes.inference.aggregates.members import Members
+from cobayes.inference.aggregates.population.events import Event, Events, Frequency, Share
+from cobayes.inference.aggregates.population.measuring import most_telling
+from cobayes.inference.aggregates.population.people import People
+from cobayes.inference.aggregates.population.reach import best_items
+from cobayes.inference.aggregates.population.segment import Tally
+from cobayes.inference.aggregates.results.crowds import CrowdFit
 from cobayes.inference.core.result import question
 from cobayes.models.core.distributions import tensor
 from cobayes.models.core.isolation import isolated
-from cobayes.models.families.crowd import replayed_crowd
-from cobayes.models.families.taste_model import with_blank_records
 
-_ROWS = 256
-_CROWDS = {8: (256, 4096), 60: (256, 1024), 500: (128, 768), 4000: (48, 512), math.inf: (24, 256)}
+Items = Iterable[Any] | None
+_MOST_CHOSEN, _MEASURED_ITEMS = 500, 200
 
 
 @dataclass(eq=False, repr=False)
-class CopulaFit(PairFit, TasteFit):
-    """A joint distribution over all items, which meets the totals."""
+class CopulaFit(CrowdFit):
+    """A joint distribution over all items, which meets the totals and the known overlaps.
+
+    Each question takes ``level``, for its intervals, and ``segment``, to ask of one segment and not of everyone.
+    """
 
     kind = "copula"
-    _measure = "joint over all items, with the record's tastes integrated out by Monte Carlo"
 
-    def _member_columns(self) -> np.ndarray:
-        return self.data.members
+    def _event(
+        self, what: str, all_of: Items = None, any_of: Items = None, none_of: Items = None, at_least: int = 1
+    ) -> Event:
+        needed, wanted, barred = (frozenset(self._positions(items).tolist()) for items in (all_of, any_of, none_of))
+        require_count("at_least", at_least, 0)
+        if not (needed or wanted or barred) or (any_of is not None and not wanted):
+            raise InputError(
+                f"{what} needs at least one item in all_of, any_of or none_of, and any_of cannot be empty."
+            )
+        if at_least != 1 and not wanted:
+            raise InputError(f"at_least={at_least} counts among the items of any_of, so name those.")
+        return Event(needed, barred, ((wanted, int(at_least)),) if wanted else ())
 
-    @cached_property
-    def _shares(self) -> np.ndarray:
-        """Each item's share among the people who are not members."""
-        return ((self.data.totals.to_numpy() - self._members["counts"]) / max(1, self._others)).clip(0, 1)
-
-    @property
-    def _crowd_size(self) -> tuple[int, int]:
-        """Posterior draws and people in each draw's crowd; fewer for many items, to bound time and memory."""
-        items = len(self.data.items)
-        draws, people = next(size for limit, size in _CROWDS.items() if items <= limit)
-        return self._draw_count(draws), people
-
-    @cached_property
-    def _crowds(self) -> Tensor:
-        """Chances, shape (draws, people, items)."""
-        count, people = self._crowd_size
-        require_memory(
-            4.0 * count * people * len(self._shares), f"A fit of {len(self._shares):,} items", "Keep the commoner items"
-        )
-        crowds = torch.empty(count, people, len(self._shares), dtype=torch.float32)
-        with isolated(self.seed), torch.no_grad():
-            for at, (_, chances) in enumerate(self._each(partial(self._crowd, self._shares), count)):
-                crowds[at] = chances
-        return crowds
-
-    @cached_property
-    def _blank(self) -> Aggregates:
-        return with_blank_records(self.data, self._crowd_size[1])
-
-    def _crowd(self, shares: np.ndarray, sites: Mapping[str, Tensor]) -> Tensor:
-        return replayed_crowd(self.model, self._blank, sites, tensor(shares))
-
-    def _columns(self, items: np.ndarray) -> Tensor:
-        run = len(items) and items[-1] - items[0] == len(items) - 1 and (np.diff(items) == 1).all()
-        return self._crowds[..., items[0] : items[-1] + 1] if run else self._crowds[..., items]
-
-    def _joint(self, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
-        """Each draw's share with both, shape (draws, rows, columns)."""
-        return (self._columns(rows).mT @ self._columns(columns)).numpy().astype(float) / self._crowds.shape[1]
-
-    @cached_property
-    def _inflation(self) -> float:
-        """The variance of a count, as a multiple of one person's: from the finite population, and from misfit."""
-        if not self.model.misfit_variance(1.0, self.evidence):
-            return self._others
-        items = np.sort(
-            np.argsort(self._shares, kind="stable")[np.unique(np.linspace(0, len(self._shares) - 1, 100).astype(int))]
-        )
-        shares, (a, b) = self._shares[items], np.triu_indices(len(items), 1)
-        squared = ((self._joint(items, items)[:, a, b] - shares[a] * shares[b]) ** 2).mean(axis=0).sum()
-        dependence = squared / max(1e-300, ((shares * (1 - shares))[a] * (shares * (1 - shares))[b]).sum())
-        return self._others + self._others**2 * self.model.misfit_variance(min(1.0, dependence), self.evidence)
-
-    def _means(self, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
-        left, right = self._columns(rows).flatten(0, 1), self._columns(columns).flatten(0, 1)
-        return (left.T @ right).numpy() * np.float64(self._others / len(left)) + self._member_pairs(rows, columns)
-
-    def _rest(self, share: np.ndarray, a: np.ndarray, b: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Of the count with both among the others, at this expected share: its variance by chance, and its bounds."""
-        first, second, others = self._shares[a], self._shares[b], self._others
-        low, high = (first + second - 1).clip(min=0), np.minimum(first, second)
-        return self._inflation * pair_noise(share, first, second), (others * low).round(5), (others * high).round(5)
-
-    def _summaries(self, a: np.ndarray, b: np.ndarray, ends: tuple[float, float] | None) -> np.ndarray:
-        found, totals = np.full((4, len(a)), np.nan), self.data.totals.to_numpy()
-        rows, row_of = np.unique(a, return_inverse=True)
-        size = max(1, min(_ROWS, 2**22 // len(self._crowds) // len(np.unique(b))))
-        order = np.argsort(row_of, kind="stable")
-        for part in np.split(order, np.searchsorted(row_of[order], np.arange(size, len(rows), size))):
-            (left, at), (right, other) = (np.unique(side[part], return_inverse=True) for side in (a, b))
-            joint = self._joint(left, right)
-            share, members = joint.mean(axis=0)[at, other], self._member_pairs(left, right)[at, other]
-            found[0, part] = members + self._others * share
-            if ends:
-                independent = totals[a[part]] * totals[b[part]] / self.data.population
-                counts = self._realised(self._others * joint[:, at, other], *self._rest(share, a[part], b[part]))
-                found[1:, part] = counts.summary(ends, independent - members)
-                found[1:3, part] += members
-        return found
+    def _estimates(self, tally: Tally, level: float) -> np.ndarray:
+        """The means, and the two ends of their intervals."""
+        ends = self._ends(level)
+        found = ends and self._realised(*tally[1:]).summary(ends)[:2].clip(tally.low, tally.high)
+        return np.array([tally.mean, *self._interval(tally.mean, found)])
 
     @question
     def count(
         self,
-        all_of: Iterable[Any] | None = None,
-        any_of: Iterable[Any] | None = None,
-        none_of: Iterable[Any] | None = None,
+        all_of: Items = None,
+        any_of: Items = None,
+        none_of: Items = None,
         *,
+        at_least: int = 1,
         level: float = 0.9,
+        segment: Any = None,
     ) -> pd.Series:
-        """How many people have all of some items, at least one of others, and none of a third set.
+        """How many people have all of some items, ``at_least`` so many of others, and none of a third set.
 
         Returns
         -------
         pandas.Series
             ``estimate``, ``low`` and ``high``.
         """
-        ends, groups = self._ends(level), [self._positions(items) for items in (all_of, any_of, none_of)]
-        items = np.unique(np.concatenate(groups))
-        if not len(items) or (any_of is not None and not len(groups[1])):
-            raise InputError(
-                "count() needs at least one item in all_of, any_of or none_of, and any_of cannot be empty."
-            )
-        event, shares = Event(*(np.isin(items, group) for group in groups)), self._shares[items]
-        require_memory(48.0 * len(items) ** 2, f"A count over {len(items):,} items", "Name fewer items")
-        members, by_draw, moments = self._members_in(event, items), [], np.zeros((len(items) + 1, len(items)))
-        for everyone in self._crowds:
-            chances = everyone[:, items].double().numpy()
-            by_draw.append(event.chance(chances).mean())
-            moments += np.vstack([chances.T @ chances, event.with_each_item(chances).sum(axis=0)])
-        moments /= self._crowds.shape[0] * self._crowds.shape[1]
-        chance = np.mean(by_draw)
-        np.fill_diagonal(moments, shares)
-        noise = unexplained(chance, moments[-1] - chance * shares, moments[:-1] - np.outer(shares, shares))
-        low, high = (np.array([self._others * bound]).round(5) for bound in event.bounds(shares))
-        estimate = float(np.clip(self._others * chance, low[0], high[0]))
-        found = None
-        if ends:
-            draws, variance = self._others * np.array(by_draw)[:, None], np.array([self._inflation * noise])
-            found = self._realised(draws, variance, low, high).summary(ends)[:2, 0].clip(low, high)
-        return members + pd.Series(
-            [estimate, *map(float, self._interval(estimate, found))], index=["estimate", "low", "high"], name="count"
-        )
-
-    def _members_in(self, event: Event, items: np.ndarray) -> float:
-        if "rows" in self._members or not self._members["size"]:
-            rows = self._members.get("rows", np.zeros((0, len(self._shares))))
-            return float(event.chance(rows[:, items]).sum())
-        if len(items) > 2:
-            self._require_records("count() over more than two items")
-        # Without the records, their pair counts still give the four cells of one or two items.
-        (a, both), (_, b) = self._member_pairs(items[[0, -1]], items[[0, -1]])
-        corners = np.array([[0.0, 0.0], [0.0, 1.0], [1.0, 0.0], [1.0, 1.0]])[:, : len(items)]
-        return float(event.chance(corners) @ [self._members["size"] - a - b + both, b - both, a - both, both])
+        events = Events([self._event("count()", all_of, any_of, none_of, at_least)])
+        found = self._estimates(self._within(segment)._people.tally(events), level)
+        return pd.Series(found[:, 0], ["estimate", "low", "high"], name="count")
 
     @question
-    def sample_records(self, n: int, *, seed: int = 0) -> pd.DataFrame:
-        """A synthetic population of ``n`` people as 0/1 rows. All come from the model; none is a copied record."""
+    def share(
+        self,
+        all_of: Items = None,
+        any_of: Items = None,
+        none_of: Items = None,
+        *,
+        at_least: int = 1,
+        given: Mapping[str, Any] | None = None,
+        level: float = 0.9,
+        segment: Any = None,
+    ) -> pd.Series:
+        """What `count` counts, as a share of everyone, or of the people whom ``given`` describes.
+
+        Parameters
+        ----------
+        given : dict, optional
+            With any of the keys ``all_of``, ``any_of``, ``none_of`` and ``at_least``.
+
+        Returns
+        -------
+        pandas.Series
+            ``estimate``, ``low`` and ``high``, which are empty if ``given`` describes nobody. The estimate is the
+            ratio of the two counts' estimates.
+        """
+        people, event = self._within(segment)._people, self._event("share()", all_of, any_of, none_of, at_least)
+        if given is None:
+            found = self._estimates(people.tally(Events([event])), level)[:, 0] / people.size
+            return pd.Series(found, ["estimate", "low", "high"], name="share")
+        if not isinstance(given, Mapping):
+            raise InputError(f"given must be a dict such as {{'all_of': ['tea', 'jam']}}, not {given!r}.")
+        for key in given:
+            require_choice("A key of given", key, ["all_of", "any_of", "none_of", "at_least"])
+        tally, found = people.tally(Share(event, self._event("given", **given))), np.full(3, np.nan)
+        if (size := tally.mean[1]) > 1e-9:
+            found = (self._estimates(tally.as_share(), level)[:, 0] / size).clip(0, 1)
+        return pd.Series(found, ["estimate", "low", "high"], name="share")
+
+    @question
+    def frequency(self, items: Items = None, *, level: float = 0.9, segment: Any = None) -> pd.DataFrame:
+        """How many people have exactly 0, 1, 2, ... of some items, by default of all.
+
+        Returns
+        -------
+        pandas.DataFrame
+            ``items``, ``count``, ``count_low`` and ``count_high``.
+        """
+        chosen = np.arange(len(self.data.items)) if items is None else self._positions(items)
+        if not len(chosen):
+            raise InputError("frequency() needs at least one item.")
+        count, low, high = self._estimates(self._within(segment)._people.tally(Frequency(chosen)), level)
+        return pd.DataFrame({"items": np.arange(len(count)), "count": count, "count_low": low, "count_high": high})
+
+    @question
+    def best_reach(
+        self,
+        k: int | None = None,
+        among: Items = None,
+        keep: Items = None,
+        costs: Mapping[Any, float] | pd.Series | None = None,
+        budget: float | None = None,
+        *,
+        level: float = 0.9,
+        segment: Any = None,
+    ) -> pd.DataFrame:
+        """The items that together reach the most people.
+
+        Parameters
+        ----------
+        k : int
+            How many, with those that are kept. Under a budget it is the most, and may be left out.
+        among, keep : list, optional
+            The items to choose from, and those that must be chosen.
+        costs : Series or dict, optional
+            Of each item to choose from or keep.
+        budget : float, optional
+            The most that the chosen items may cost together.
+
+        Returns
+        -------
+        pandas.DataFrame
+            The kept items first, and then in order of what each adds: ``item``; the ``reach`` of the items so far,
+            with ``reach_low`` and ``reach_high``; and the item's ``gain``.
+        """
+        people, kept = self._within(segment)._people, self._positions(keep)
+        free = np.setdiff1d(np.arange(len(self.data.items)) if among is None else self._positions(among), kept)
+        prices, money = self._prices(costs, budget, np.r_[kept, free]), math.inf if budget is None else float(budget)
+        require_count(
+            "k", k := min(_MOST_CHOSEN, len(kept) + len(free)) if k is None and budget is not None else k or 0
+        )
+        if not len(kept) <= k <= _MOST_CHOSEN:
+            raise InputError(f"k must be between the {len(kept)} item(s) to keep and {_MOST_CHOSEN}, not {k}.")
+        if prices[kept].sum() > money + 1e-9:
+            raise InputError(f"The items to keep cost {prices[kept].sum():,.10g}, over the budget of {money:,.10g}.")
+        chosen = best_items(people, free, kept, k - len(kept), prices, money)
+        tallies = [
+            people.tally(Events([self._event("", any_of=self.data.items[chosen[: at + 1]])]))
+            for at in range(len(chosen))
+        ]
+        reach, low, high = np.hstack([np.zeros((3, 0)), *(self._estimates(each, level) for each in tallies)])
+        reach = np.maximum.accumulate(reach)
+        table = {
+            "reach": reach,
+            "reach_low": low,
+            "reach_high": np.maximum(high, reach),
+            "gain": np.diff(reach, prepend=0),
+        }
+        return pd.DataFrame({"item": self.data.items[chosen]} | table)
+
+    def _prices(self, costs: Any, budget: float | None, needed: np.ndarray) -> np.ndarray:
+        prices = np.zeros(len(self.data.items))
+        if (costs is None) != (budget is None):
+            raise InputError("costs and budget go together. Give both, or neither.")
+        if budget is None:
+            return prices
+        if not isinstance(budget, int | float | np.number) or not 0 <= budget < math.inf:
+            raise InputError(f"budget must be a number of at least 0, not {budget!r}.")
+        if isinstance(costs, pd.DataFrame) and costs.shape[1] in (1, 2):
+            costs = (costs.set_index(costs.columns[0]) if costs.shape[1] == 2 else costs).iloc[:, 0]
+        if not isinstance(costs, Mapping | pd.Series):
+            raise InputError(f"costs must be a Series or a dict, by item, not a {type(costs).__name__}.")
+        given = distinct((costs := pd.Series(costs)).index, "costs")
+        values = np.r_[parsing.numbers(costs, lambda at: f"The cost of {str(given[at])!r}"), np.nan]
+        prices[needed] = values[locate(given, self.data.items[needed])]
+        if not (prices >= 0).all():
+            raise InputError(
+                f"costs has no cost, or a negative one, for {listing(self.data.items[~(prices >= 0)])}. Give one, or "
+                "name the items to choose from with among= (--among)."
+            )
+        return prices
+
+    @question
+    def next_overlaps(
+        self, n: int = 10, among: Items = None, *, level: float = 0.9, segment: Any = None
+    ) -> pd.DataFrame:
+        """The overlaps that are most worth measuring, each supposing that those above it will be.
+
+        It looks among the 200 items nearest to half the population, of all items or of those in ``among``.
+
+        Returns
+        -------
+        pandas.DataFrame
+            ``item_a`` and ``item_b``; the ``gain``, in people, by which the summed absolute error of all their pairs
+            is expected to fall; and today's ``both``, ``both_low`` and ``both_high``.
+        """
         require_count("n", n)
-        require_memory(2.0 * n * len(self._shares), f"A population of {n:,}", "Draw it in parts, with different seeds")
-        count, people = self._crowd_size
-        has = torch.empty(n, len(self._shares), dtype=torch.int8)
+        if self.method == "map":
+            raise InputError(
+                "next_overlaps() needs the posterior's spread, which a MAP fit lacks. Use the default method."
+            )
+        own, items = self._within(segment), np.arange(len(self.data.items)) if among is None else self._positions(among)
+        totals, population = own._totals
+        items = np.sort(items[np.argsort(-(totals * (population - totals))[items], kind="stable")[:_MEASURED_ITEMS]])
+        if len(items) < 2:
+            raise InputError("next_overlaps() needs at least two items.")
+        a, b = items[np.array(np.triu_indices(len(items), 1))]
+        tally = own._people.pairs(a, b)
+        chosen, gains = most_telling(tally.draws, tally.noise, n)
+        table = own._table(a[chosen], b[chosen], self._ends(level)).assign(gain=np.array(gains))
+        return table[["item_a", "item_b", "gain", "both", "both_low", "both_high"]]
+
+    @question
+    def sample_records(self, n: int, *, seed: int = 0, segment: Any = None) -> pd.DataFrame:
+        """A synthetic sample of ``n`` people as 0/1 rows. All come from the model; none is a copied record.
+
+        Where the data has segments, the first column names each person's.
+        """
+        require_count("n", n)
+        require_memory(
+            18.0 * n + 2.0 * n * len(self.data.items),
+            f"A population of {n:,}",
+            "Draw it in parts, with different seeds",
+        )
+        sizes, people = self.data.published.sizes, self._people
+        sizes = sizes if segment is None else np.arange(len(sizes)) == self._segment_at(segment)
+        codes = np.arange(len(sizes)).repeat(parsing.whole_people(n * sizes / sizes.sum()).astype(int))
+        has = torch.empty(n, len(self.data.items), dtype=torch.int8)
         with isolated(seed), torch.no_grad():
-            turns = torch.randperm(n).tensor_split(min(count, n))
-            crowds = self._each(partial(self._crowd, self.data.shares), len(turns))
-            for rows, (_, chances) in zip(turns, crowds, strict=True):
-                for part in rows.split(people):
-                    has[part] = torch.bernoulli(chances[torch.randperm(people)[: len(part)]]).to(torch.int8)
-        return pd.DataFrame(has.numpy(), columns=self.data.items)
-
-    def _main_counts(self) -> np.ndarray:
-        items, places = np.unique(self._exported_pairs(None), return_inverse=True)
-        a, b = places.reshape(2, -1)
-        return self._others * self._joint(items, items)[:, a, b]
-
-    def _groups(self, a: np.ndarray, b: np.ndarray, chain: list[Posterior], count: int) -> Groups:
-        records, people = tensor(self.data.records.to_numpy(dtype=float)), self._crowd_size[1]
-        has, lacks, members = (records == 1).float(), (records == 0).float(), self._member_pairs(a, b).diagonal()
-        groups: Groups = {}
-        logs, predicted = [], []
-
-        def crowds(sites: Mapping[str, Tensor]) -> list[Tensor]:
-            """Of the people who are not members and, if records are to be scored, of everyone."""
-            return [self._crowd(each, sites) for each in [self._shares, self.data.shares][: 1 + bool(len(records))]]
-
-        for group, size in (("prior", min(count, 100)), ("posterior", count)):
-            sites, shares = [], []
-            for values, (chances, *everyone) in self._each(crowds, size, chain, prior=group == "prior"):
-                sites.append(values)
-                shares.append((chances[:, a] * chances[:, b]).mean(0).double().numpy())
-                if group == "posterior" and len(records):
-                    chances = everyone[0].clamp(1e-7, 1 - 1e-7)
-                    logs.append(
-                        (has @ chances.log().T + lacks @ (-chances).log1p().T).logsumexp(1).double() - np.log(people)
+            if any(each.size for each in self._members):
+                nobody = [Members.of(np.zeros((0, len(self.data.items))))] * len(sizes)
+                people = self._meeting_overlaps(People(self._crowded(nobody), people.known))
+            codes = codes[torch.randperm(n).numpy()]
+            for at in np.unique(codes):
+                chances, weights = people.segments[at].pooled
+                for rows in torch.as_tensor(np.flatnonzero(codes == at)).split(8192):
+                    has[rows] = torch.bernoulli(chances[torch.multinomial(tensor(weights), len(rows), True)]).to(
+                        torch.int8
                     )
-                    replicas = torch.bernoulli(chances[torch.randint(people, (len(records),))]) * (has + lacks)
-                    predicted.append(_record_statistics(replicas, a, b))
-            rest = self._others * np.array(shares)
-            if self.method != "map":
-                rest = Counts(rest, *self._rest(np.array(shares), a, b)).sample()
-            groups[group] = {"both": (["pair"], members + rest)} | self._scalars(sites)
-        if len(records):
-            dims = {"records_both": ["pair"], "basket_size": ["record"]}
-            groups["observed_data"] = {
-                name: (dims[name], value) for name, value in _record_statistics(has, a, b).items()
-            }
-            groups["posterior_predictive"] = {
-                name: (dims[name], torch.stack([each[name] for each in predicted])) for name in dims
-            }
-            groups["log_likelihood"] = {"records": (["record"], torch.stack(logs))}
-        return groups
-
-
-def _record_statistics(has: Tensor, a: np.ndarray, b: np.ndarray) -> Any:
-    return {"records_both": (has[:, a] * has[:, b]).sum(0).long(), "basket_size": has.sum(1).long()}
+        found = pd.DataFrame(has.numpy(), columns=self.data.items)
+        if self.data.segments is not None:
+            found.insert(0, self.data.segments.name, self.data.segments.index[codes])
+        return found

@@ -41,23 +41,29 @@ class CrosstabFit(TasteFit):
     _data_type = Margins
     _data_fields = ("population", "levels", "known", "impossible", "features")
 
-    def _member_columns(self) -> np.ndarray:
+    def _member_rows(self) -> list[np.ndarray]:
         members = self.data.members
-        return np.hstack([members[:, [axis]] == np.arange(size) for axis, size in enumerate(self.data.shape)]).astype(
-            float
-        )
+        return [1.0 * np.hstack([members[:, [axis]] == np.arange(size) for axis, size in enumerate(self.data.shape)])]
+
+    @property
+    def _others(self) -> float:
+        """How many people are not members."""
+        return self.data.population - self._members[0].size
 
     def _member_table(self, axes: Sequence[int]) -> np.ndarray:
-        if not self.records_left_out or not self._members["size"]:
+        """Without the records, a table of three variables or more is the model's, raked to their two-way tables."""
+        members = self._members[0]
+        if not self.records_left_out or not members.size:
             return self.data.tally(axes, self.data.members)
-        if len(axes) > 2:
-            self._require_records("A table of more than two variables")
         columns = np.split(np.arange(sum(self.data.shape)), np.cumsum(self.data.shape)[:-1])
-        return (
-            self._member_pairs(*(columns[axis] for axis in axes))
-            if len(axes) == 2
-            else self._members["counts"][columns[axes[0]]]
-        )
+        if len(axes) < 3:
+            return (
+                members.pairs(*(columns[axis] for axis in axes)) if len(axes) == 2 else members.counts[columns[axes[0]]]
+            )
+        table = self.data.known.get(tuple(axes))
+        table = self._classes.shares(axes).mean(0).numpy() if table is None else table
+        pairs = itertools.combinations(range(len(axes)), 2)
+        return constraints.rake(table + 1e-9, {pair: self._member_table([axes[at] for at in pair]) for pair in pairs})
 
     @cached_property
     def _margins(self) -> dict[tuple[int, ...], np.ndarray]:
@@ -66,7 +72,7 @@ class CrosstabFit(TasteFit):
 
     @cached_property
     def _groups(self) -> list[constraints.Group]:
-        return constraints.open_groups(self.data, self._margins, self._members["size"])
+        return constraints.open_groups(self.data, self._margins, self._members[0].size)
 
     @property
     def _draws(self) -> int:
@@ -89,9 +95,16 @@ class CrosstabFit(TasteFit):
         margins = Constraints(self.data.shape, groups)
         return ClassTables(groups, weights, margins.tables(margins.log_chances(weights, appeal, checked=True)))
 
+    def _outsiders(self, draws: Sequence[Mapping[str, Tensor]]) -> ClassTables:
+        blank = with_blank_records(self.data, 1)
+        with self._learned(self.posteriors[0]).active():
+            found = [population_at(self.model, blank, sites).tables() for sites in draws]
+        tables = zip(*(each.tables for each in found), strict=True)
+        return ClassTables(found[0].groups, torch.cat([each.weights for each in found]), list(map(torch.cat, tables)))
+
     @cached_property
     def _blank(self) -> Margins:
-        return with_blank_records(self.data, 1)
+        return with_blank_records(self.data.replace(outside=False), 1)
 
     @cached_property
     def _inflation(self) -> float:
@@ -151,7 +164,14 @@ class CrosstabFit(TasteFit):
         ends, axes = self._ends(level), self._axes(variables)
         members, shares = self._member_table(axes).ravel(), self._classes.shares(axes).flatten(1).numpy()
         count = self._others * shares.mean(axis=0)
-        found = ends and self._realised(self._others * shares, *self._rest(axes, shares)).summary(ends)[:2].clip(min=0)
+        noise, low, high = self._rest(axes, shares)
+        if self.records_left_out and len(axes) > 2 and self._members[0].size:  # their own cells are not known
+            pairs = itertools.combinations(range(len(axes)), 2)
+            grid = np.indices([self.data.shape[axis] for axis in axes]).reshape(len(axes), -1)
+            most = np.min([self._member_table([axes[i], axes[j]])[grid[i], grid[j]] for i, j in pairs], axis=0)
+            noise, high = noise + members * (1 - members / most.clip(min=1)).clip(min=0), high + most
+            count, shares, members = count + members, shares + members / max(1, self._others), 0 * members
+        found = ends and self._realised(max(1, self._others) * shares, noise, low, high).summary(ends)[:2].clip(min=0)
         low, high = self._interval(count, found)
         return self.data.cell_frame(axes).assign(
             count=members + count, count_low=members + low, count_high=members + high
@@ -215,10 +235,15 @@ class CrosstabFit(TasteFit):
         for group, size in (("prior", min(count, _DRAWS)), ("posterior", count)):
             sites, populations = zip(*self._each(self._population, size, chain, prior=group == "prior"), strict=True)
             parts = []
-            for some in (populations[start : start + _DRAWS] for start in range(0, size, _DRAWS)):
+            for start in range(0, size, _DRAWS):
+                some = populations[start : start + _DRAWS]
                 parts.append(self._raked(self._groups, some).shares(axes).flatten(1).numpy())
                 if group == "posterior" and len(records):
-                    classes = self._raked(everyone, some)
+                    classes = (
+                        self._outsiders(sites[start : start + _DRAWS])
+                        if self.data.outside
+                        else self._raked(everyone, some)
+                    )
                     logs.append(torch.cat([classes.log_prob(part) for part in tensor(records).split(256)], 1))
                     replicas = classes.sample(len(records)).numpy()
                     predicted += [self.data.tally(axes, each[complete]).ravel() for each in replicas]

@@ -27,6 +27,10 @@ from cobayes.models.families.pair_model import PairModel, PairProgram, sites_of_
 from cobayes.models.families.pairs import Answers, Pairs
 
 
+class _NoJointDistribution(InputError, AttributeError):
+    """To ``hasattr``, a question that the fit does not have."""
+
+
 @dataclass(eq=False, repr=False)
 class DirichletFit(PairFit):
     """A fitted `DirichletCooccurrence`. Its answers are those of the best restart.
@@ -106,6 +110,14 @@ class DirichletFit(PairFit):
     def _restored(self) -> Iterator[PairProgram]:
         with self._learned(self.posterior).active(), torch.no_grad():
             yield PairProgram(self.model, self.data)
+
+    def __getattr__(self, name: str) -> Any:
+        if name in ("count", "share", "frequency", "best_reach", "next_overlaps", "sample_records"):
+            raise _NoJointDistribution(
+                f"The paper's model has a separate table for each pair, and so no {name}(). CopulaCooccurrence "
+                "(--model copula) has."
+            )
+        return super().__getattribute__(name)
 
     def _witness(self) -> None:
         count = Pairs.of(self._made_up).count

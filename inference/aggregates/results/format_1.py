@@ -61,7 +61,7 @@ class OldCopulaFit(_Format1, CopulaFit):
 
     def _crowd(self, shares: np.ndarray, sites: Mapping[str, Tensor]) -> Tensor:
         drawn = globals_at(self._fitted, self.data, sites)
-        return format_1.crowd(self._fitted, drawn, tensor(shares), self._crowd_size[1])
+        return format_1.crowd(self._fitted, drawn, tensor(shares[0]), self._crowd_size[1])[None]
 
 
 class OldCrosstabFit(_Format1, CrosstabFit):

@@ -4,7 +4,7 @@ from abc import abstractmethod
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
@@ -36,7 +36,16 @@ class PairFit(RecordsFit):
     data: Aggregates
 
     _data_type = Aggregates
-    _data_fields = ("population", "totals", "features")
+    _data_fields = (
+        "population",
+        "totals",
+        "features",
+        "known",
+        "segments",
+        "has_outsiders",
+        "_published",
+        "_record_segments",
+    )
 
     _measure: ClassVar[str]
     """What a record's likelihood is in the export."""
@@ -53,12 +62,33 @@ class PairFit(RecordsFit):
     def _groups(self, a: np.ndarray, b: np.ndarray, chain: list[Posterior], count: int) -> Groups:
         """One chain of the export, for these pairs."""
 
+    def _within(self, segment: Any) -> Self:
+        """The fit as it answers for one segment, or for everyone."""
+        if segment is not None:
+            raise InputError(f"segment={segment!r} was asked for, but the data has no segments.")
+        return self
+
+    @property
+    def _totals(self) -> tuple[np.ndarray, float]:
+        """The items' totals, and the number of people."""
+        return self.data.totals.to_numpy(), self.data.population
+
+    def _bounds(self, a: np.ndarray, b: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        totals, population = self._totals
+        return (totals[a] + totals[b] - population).clip(min=0), np.minimum(totals[a], totals[b])
+
     def _positions(self, items: Any) -> np.ndarray:
         return np.unique(require_known(self.data.items, as_list(items), "item"))
 
     @question
     def pairs(
-        self, items: Iterable[Any] | None = None, *, top: int | None = None, by: str = "lift", level: float = 0.9
+        self,
+        items: Iterable[Any] | None = None,
+        *,
+        top: int | None = None,
+        by: str = "lift",
+        level: float = 0.9,
+        segment: Any = None,
     ) -> pd.DataFrame:
         """How many people have both items, for each pair.
 
@@ -71,6 +101,8 @@ class PairFit(RecordsFit):
         by : {"lift", "both", "a_given_b", "b_given_a", "jaccard", "odds_ratio"}
         level : float
             Of the intervals, which a MAP fit leaves empty.
+        segment : optional
+            Count in one segment, and not among everyone.
 
         Returns
         -------
@@ -79,7 +111,7 @@ class PairFit(RecordsFit):
             and ``bound_high``; ``lift``, ``a_given_b``, ``b_given_a``, ``jaccard`` and ``odds_ratio``, each with its
             ``_low`` and ``_high``; and ``p_lift_above_1``.
         """
-        ends, everything = self._ends(level), np.arange(len(self.data.items))
+        own, ends, everything = self._within(segment), self._ends(level), np.arange(len(self.data.items))
         require_choice("by", by, ["both", *MEASURES])
         rows = everything if items is None else self._positions(items)
         columns = everything if len(rows) == 1 else rows
@@ -93,18 +125,18 @@ class PairFit(RecordsFit):
             a, b = (np.concatenate([part[side] for part in found] or [everything[:0]]) for side in (0, 1))
         else:
             require_count("top", top)
-            a, b = self._top(rows, columns, top, by)
-        return self._table(np.minimum(a, b), np.maximum(a, b), ends)
+            a, b = own._top(rows, columns, top, by)
+        return own._table(np.minimum(a, b), np.maximum(a, b), ends)
 
     def _top(self, rows: np.ndarray, columns: np.ndarray, top: int, by: str) -> tuple[np.ndarray, np.ndarray]:
-        totals, best = self.data.totals.to_numpy(), np.zeros((3, 0))
+        (totals, population), best = self._totals, np.zeros((3, 0))
         for block, wanted in _blocks(rows, columns):
             start = int(wanted.any(axis=0).argmax())
             a, b, wanted = rows[block, None], columns[None, start:], wanted[:, start:]
             first, second = (
                 (totals[np.minimum(a, b)], totals[np.maximum(a, b)]) if len(rows) == 1 else (totals[a], totals[b])
             )
-            scores = measure(by, self._means(a[:, 0], b[0]), first, second, self.data.population)
+            scores = measure(by, self._means(a[:, 0], b[0]), first, second, population)
             floor = best[0, -1] if best.shape[1] == top else -np.inf
             at, other = np.nonzero(wanted & (scores > floor))
             best = np.concatenate([best, np.stack([scores[at, other], a[at, 0], b[0, other]])], axis=1)
@@ -112,8 +144,7 @@ class PairFit(RecordsFit):
         return best[1].astype(int), best[2].astype(int)
 
     def _table(self, a: np.ndarray, b: np.ndarray, ends: tuple[float, float] | None) -> pd.DataFrame:
-        totals, population = self.data.totals.to_numpy(), self.data.population
-        bounds = (totals[a] + totals[b] - population).clip(min=0), np.minimum(totals[a], totals[b])
+        (totals, population), bounds = self._totals, self._bounds(a, b)
         mean, low, high, above = self._summaries(a, b, ends) if len(a) else np.zeros((4, 0))
         mean = mean.clip(*bounds)
         low, high = self._interval(mean, [low.clip(*bounds), high.clip(*bounds)])
@@ -162,7 +193,8 @@ class PairFit(RecordsFit):
         a, b = self._exported_pairs(pairs)
         labels = [f"{self.data.items[i]} & {self.data.items[j]}" for i, j in zip(a, b, strict=True)]
         size = len(a) * (4 + len(self.data.records) / 4)
-        return self._export_records(draws, size, partial(self._groups, a, b), {"pair": labels}, self._measure)
+        coords = {"pair": labels, "item": self.data.items[self.data.published.is_uncertain.any(axis=0)]}
+        return self._export_records(draws, size, partial(self._groups, a, b), coords, self._measure)
 
     @question
     def check(self, folds: int = 4) -> Diagnosis:
@@ -178,15 +210,27 @@ class PairFit(RecordsFit):
         return Diagnosis([*found, *self._doubts()])
 
     def _contradictions(self) -> Finding:
-        data, population = self.data, self.data.population
+        data, tails, texts = self.data, [], []
         items = np.sort(np.argsort(-data.shares * (1 - data.shares), kind="stable")[:_SCREENED_ITEMS])
-        records, (a, b) = data.records.to_numpy()[:, items], np.triu_indices(len(items), 1)
+        for at, label in enumerate([None] if data.segments is None else data.segments.index):
+            if (rows := data.record_segments == at).any():
+                found = self._within(label)._surprises(
+                    items, data.records.to_numpy()[rows][:, items], data.record_weights[rows]
+                )
+                tails += list(found[0])
+                texts += [text + f" in {str(label)!r}" * (label is not None) for text in found[1]]
+        tests = 2 * len(items) * (len(items) - 1) * len(data.published.sizes)
+        return contradictions.finding(np.array(tails), tests, texts.__getitem__, self.method)
+
+    def _surprises(self, items: np.ndarray, records: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, list[str]]:
+        """The pairs in which the records are furthest from the fit: their tail probabilities, and words."""
+        (totals, population), (a, b) = self._totals, np.triu_indices(len(items), 1)
         answers = [1.0 * (records == answer) for answer in (0, 1)]
-        seen = np.stack([((left.T * data.record_weights) @ right)[a, b] for left in answers for right in answers])
+        seen = np.stack([((left.T * weights) @ right)[a, b] for left in answers for right in answers])
         both, asked, a, b = self._means(items, items)[a, b], seen.sum(axis=0), items[a], items[b]
 
         def cells(both: np.ndarray, pairs: Any) -> np.ndarray:
-            first, second = data.shares[a[pairs]], data.shares[b[pairs]]
+            first, second = totals[a[pairs]] / population, totals[b[pairs]] / population
             share = both / population
             return np.stack([1 - first - second + share, second - share, first - share, share]).clip(0, 1)
 
@@ -204,7 +248,7 @@ class PairFit(RecordsFit):
                 f"where it expects {expected[cell, pair]:,.1f}"
             )
 
-        return contradictions.finding(tails.min(axis=0), seen.size, describe, self.method)
+        return tails.min(axis=0), list(map(describe, range(len(pairs))))
 
     @property
     def _today(self) -> Any:
@@ -212,16 +256,20 @@ class PairFit(RecordsFit):
         return type(self)
 
     def _estimate_all(self, data: Aggregates) -> np.ndarray:
+        """After a refit: each segment's counts with both, with its totals on the diagonal."""
         everything = np.arange(len(data.items))
         method = self.method if self.method in ("svi", "map") else "hmc" if "hmc" in self.methods else "svi"
         short: dict[str, Any] = {"restarts": 2, "max_steps": _SHORT_CHAINS} if method == "hmc" else {}
         options = Options(method, self.seed, **short)
-        return self._today.fit(self.model.fresh(), data, Driver(options))._means(everything, everything)
+        result = self._today.fit(self.model.fresh(), data, Driver(options))
+        parts = [result._within(label) for label in ([None] if data.segments is None else data.segments.index)]
+        is_total = np.eye(len(everything), dtype=bool)
+        return np.array([np.where(is_total, each._totals[0], each._means(everything, everything)) for each in parts])
 
 
-def require_room_for_pairs(items: int) -> None:
+def require_room_for_pairs(items: int, tables: int = 1) -> None:
     """Check that a table of all pairs of this many items fits in memory."""
-    count = items * (items - 1) // 2
+    count = tables * items * (items - 1) // 2
     require_memory(count * _BYTES_A_PAIR, f"A table of {count:,} pairs", "Ask for top= (--top) or items=")
 
 

@@ -7,7 +7,6 @@ from functools import cached_property
 from typing import Any, ClassVar, Self
 
 import numpy as np
-import pandas as pd
 
 from cobayes.data import InputError
 from cobayes.inference.core.diagnosis import Finding
@@ -62,14 +61,14 @@ class RecordsFit(Fit):
         columns = self.data.records.columns
         levels = np.array(getattr(self.data, "shape", 2))
         codes = np.arange(6)[:, None] // (1 + np.arange(len(columns)) % 3) % levels
-        return self.data.replace(records=pd.DataFrame(codes.astype(float), columns=columns), weights=None)
+        return self.data.with_records(codes)
 
     @abstractmethod
     def _contradictions(self) -> Finding:
         """Whether any pair in the records is far from what the fit allows."""
 
     def _doubts(self) -> list[Finding]:
-        return [self._contradictions()] if len(self.data.records) else []
+        return [self._contradictions()] if len(self.data.records) and not self.data.outside else []
 
     def _require_records(self, method: str) -> None:
         if self.records_left_out:
@@ -93,13 +92,13 @@ class RecordsFit(Fit):
         return self._to_arviz(draws, size, chains, groups, coords, attrs)
 
     def _pack(self, include_data: bool) -> dict[str, Any]:
-        tables = {name: getattr(self.data, name) for name in ("records", "validation") if hasattr(self.data, name)}
-        private = any(len(table) for table in tables.values()) and not include_data
-        if private:
-            tables = {name: table.iloc[:0].reset_index(drop=True) for name, table in tables.items()}
-        data = {name: getattr(self.data, name) for name in self._data_fields} | tables
+        tables = [name for name in ("records", "validation") if hasattr(self.data, name)]
+        private = any(len(getattr(self.data, name)) for name in tables) and not include_data
+        kept = self.data.keep_records(np.arange(0)) if private else self.data
+        data = {name: getattr(kept, name) for name in (*self._data_fields, *tables)}
+        data |= {name: data[name].iloc[:0].reset_index(drop=True) for name in tables if private}
         return {name: getattr(self, name) for name in self._own_fields} | {
-            "data": data | {"weights": None if private else self.data.weights},
+            "data": data | {"weights": None if private else self.data.weights, "outside": self.data.outside},
             "runs": [vars(run) for run in self.runs],
             "posteriors": [each.pack() for each in self.posteriors],
             "records_left_out": private or self.records_left_out,

@@ -12,6 +12,7 @@ from torch import Tensor
 
 from cobayes.data import InputError
 from cobayes.inference.aggregates.counts import Realised
+from cobayes.inference.aggregates.members import Members
 from cobayes.inference.aggregates.results.records import RecordsFit
 from cobayes.inference.aggregates.tastes import fit_tastes, sample_tastes
 from cobayes.inference.core import chains
@@ -38,7 +39,7 @@ class TasteFit(RecordsFit):
     """
 
     evidence: float
-    _kept: dict[str, Any] | None = None
+    _kept: list[dict[str, Any]] | None = None
     _is_format_1: bool = False
 
     _own_fields = ("evidence", "_kept", "_is_format_1")
@@ -50,6 +51,7 @@ class TasteFit(RecordsFit):
         options = driver.options
         if options.init is not None and not isinstance(options.init, cls):
             raise InputError(f"init must be an earlier fit of {type(model).__name__}.")
+        model._require_uses(data)
         earlier = getattr(options.init, "posteriors", [])
         made: list[Any] = []
 
@@ -73,6 +75,7 @@ class TasteFit(RecordsFit):
     def _of_draws(
         cls, model: Any, data: Any, chains: list[Posterior], others: list[Any], method: str, seed: int
     ) -> Self:
+        model._require_uses(data)
         runs = [Run(converged=True, external=True) for _ in chains]
         result = cls(model, data, method, seed, runs, chains, float(data.record_weights.sum()))
         return replace(result, posteriors=[chain.only(result._kept_sites()) for chain in chains])
@@ -95,25 +98,12 @@ class TasteFit(RecordsFit):
         return {name: site for name, site in sites.items() if not site.is_in("records")}
 
     @abstractmethod
-    def _member_columns(self) -> np.ndarray:
-        """The members as 0/1 rows, with a column for each item or level."""
+    def _member_rows(self) -> list[np.ndarray]:
+        """Each segment's members as 0/1 rows, with a column for each item or level."""
 
     @cached_property
-    def _members(self) -> dict[str, Any]:
-        """Their ``size``, their ``counts`` by column, their ``rows`` if kept, and a ``root`` of their pair counts."""
-        if self._kept is not None:
-            return self._kept | {"counts": np.square(self._kept["root"]).sum(axis=0).round()}
-        rows = self._member_columns()
-        return {"size": len(rows), "counts": rows.sum(axis=0), "rows": rows, "root": rows}
-
-    def _member_pairs(self, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
-        root = self._members["root"]
-        return np.abs((root[:, rows].T @ root[:, columns]).round())
-
-    @property
-    def _others(self) -> float:
-        """How many people are not members."""
-        return self.data.population - self._members["size"]
+    def _members(self) -> list[Members]:
+        return [Members(**each) for each in self._kept] if self._kept else list(map(Members.of, self._member_rows()))
 
     def _each(
         self,
@@ -193,7 +183,5 @@ class TasteFit(RecordsFit):
     def _pack(self, include_data: bool) -> dict[str, Any]:
         packed, kept = super()._pack(include_data), self._kept
         if kept is None and packed["records_left_out"]:
-            # The singular values and vectors follow from the pair counts alone, and so tell no more than they do.
-            _, strength, directions = np.linalg.svd(self._members["rows"], full_matrices=False)
-            kept = {"size": self._members["size"], "root": (strength[:, None] * directions)[strength > 1e-6]}
+            kept = [each.without_rows() for each in self._members]
         return packed | {"_kept": kept}

@@ -62,7 +62,7 @@ def test_what_is_dropped_from_totals_is_a_warning(file, content, warning):
         assert read_aggregates(file(content), 100).totals.to_dict() == COUNTS
 
 
-@pytest.mark.parametrize("first", ["tea,", "tea,NA", "tea,-", "tea,<5"])
+@pytest.mark.parametrize("first", ["tea,", "tea,NA", "tea,-", "tea,*"])
 def test_a_first_item_without_a_count_is_never_dropped(file, first):
     with pytest.raises(InputError, match="tea"):
         read_aggregates(file(f"{first}\njam,4\nrye,3\n"), 100)

@@ -138,7 +138,7 @@ def test_forms_of_totals(file, content):
 
 def test_errors_name_the_file_at_fault(file):
     with pytest.raises(InputError, match=r"input.csv, line 3 \('jam'\).*suppressed"):
-        read_aggregates(file(TOTALS.replace("30", "<5")), 100)
+        read_aggregates(file(TOTALS.replace("30", "*")), 100)
     with pytest.raises(InputError, match=r"records.csv.*did you mean 'jam'"):
         read_aggregates(file(TOTALS), 100, file("tea,jams,rye bread\n1,0,1\n", "records.csv"))
 

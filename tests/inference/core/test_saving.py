@@ -75,9 +75,9 @@ def test_records_are_left_out_unless_asked_for(tmp_path):
     pd.testing.assert_frame_equal(whole.data.records, result.data.records)
     pd.testing.assert_series_equal(whole.count(any_of=items), result.count(any_of=items))
     pd.testing.assert_series_equal(private.count(any_of=items[:2]), result.count(any_of=items[:2]))
-    for call in (private.check, lambda: private.count(any_of=items)):
-        with pytest.raises(InputError, match="include_data=True"):
-            call()
+    assert private.count(any_of=items)["estimate"] == pytest.approx(result.count(any_of=items)["estimate"], abs=3)
+    with pytest.raises(InputError, match="include_data=True"):
+        private.check()
 
 
 def test_own_classes_are_asked_for(tmp_path):

@@ -1,0 +1,56 @@
+"""A saved fit's answer to each question of ``cobayes ask``."""
+
+import csv
+from collections.abc import Sequence
+from typing import Any
+
+import pandas as pd
+
+from cobayes.data import InputError
+from cobayes.data.core.labels import locate
+from cobayes.data.files.aggregate_files import read_costs
+from cobayes.data.files.writing import unguarded
+from cobayes.inference import BlockFit, CrosstabFit, Fit, PairFit
+
+_ASKED_OF = {"table": (CrosstabFit, "crosstab"), "recommend": (BlockFit, "cocluster")}
+_SETS = ("all_of", "any_of", "none_of")
+
+
+def _labels(texts: Sequence[str] | None, known: pd.Index) -> list[str] | None:
+    """A label may itself hold a comma, if it stands alone or in quotes."""
+    parts = (
+        [text] if locate(known, [text])[0] >= 0 else next(csv.reader([text], skipinitialspace=True), [])
+        for text in texts or []
+    )
+    return [part if part in known else unguarded(part.strip()) for own in parts for part in own] if texts else None
+
+
+def answer(result: Fit, args: Any) -> pd.DataFrame:
+    """As a table."""
+    kind, command = _ASKED_OF.get(args.question, (PairFit, "cooccur"))
+    if not isinstance(result, kind):
+        raise InputError(
+            f"{args.folder} holds a fit of {type(result.model).__name__}; {args.question} needs one from {command}."
+        )
+    fit: Any = result
+    size = getattr(args, "size", None) or getattr(args, "top", None)
+    if args.question == "table":
+        return fit.table(_labels(args.names, fit.data.variables), level=args.level)
+    if args.question == "recommend":
+        return fit.recommend(unguarded(args.label), size or 10, by=args.by, axis=args.axis, value=args.value)
+
+    def items(*names: str) -> Any:
+        return _labels([text for name in names for text in getattr(args, name) or []], fit.data.items)
+
+    options = {"level": args.level, "segment": args.segment and unguarded(args.segment)}
+    if args.question == "frequency":
+        return fit.frequency(items("names", "items"), **options)
+    if args.question == "next":
+        return fit.next_overlaps(size or 10, items("among"), **options)
+    if args.question == "reach":
+        size, costs = size or (5 if args.budget is None else None), args.costs and read_costs(args.costs)
+        return fit.best_reach(size, items("among"), items("keep"), costs, args.budget, **options)
+    if args.question == "share":
+        given = {name: items(f"given_{name}") for name in _SETS} | {"at_least": args.given_at_least}
+        options["given"] = {name: value for name, value in given.items() if value is not None} or None
+    return getattr(fit, args.question)(*map(items, _SETS), at_least=args.at_least, **options).to_frame().T
