@@ -37,7 +37,7 @@ class Known:
         return _known[data]
 
     def distribution(self, products: Tensor, shares: Tensor, crowding: Tensor, tolerance: Tensor) -> Any:
-        """Of the counts, from each segment's mean ``products`` of the chances at ``a`` and ``b``, and its ``shares``."""
+        """Of the counts, from each segment's ``shares``, and its mean ``products`` of the chances at a and b."""
         a, b = self.a[: len(self.both)], self.b[: len(self.both)]
         variances = (shares - products[:, len(a) :]).clamp(min=0)
         # Hajek's (1964) covariance of two items in a basket of fixed size.

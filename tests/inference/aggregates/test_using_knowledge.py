@@ -197,5 +197,5 @@ def test_knowledge_is_never_ignored():
 
     with pytest.raises(InputError, match="no site 'known'"):
         fit(Edited(), knowledge())
-    with pytest.raises(InputError, match="known overlaps or uncertain totals or segments or outside records. Copula"):
+    with pytest.raises(InputError, match=r"known overlaps or uncertain totals or segments or outside records\. Copula"):
         fit(DirichletCooccurrence(), knowledge())
