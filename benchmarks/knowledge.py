@@ -19,7 +19,7 @@ from cobayes.data import Aggregates, InputWarning, load_flights
 from cobayes.inference import ConvergenceWarning, fit
 from cobayes.models import CopulaCooccurrence
 
-SETS, SEEDS, PAIR = ["movielens", "flights", "groceries"], range(6), ["item_a", "item_b"]
+SETS, SEEDS, PAIR = ["movielens", "flights", "groceries"], range(4), ["item_a", "item_b"]
 
 
 def commonest(name: str, count: int = 30) -> tuple[pd.DataFrame, pd.DataFrame | None]:

@@ -62,7 +62,7 @@ class CopulaCooccurrence(ItemModel):
     similarity_prior: Any = dist.LogNormal(math.log(1.15), 0.5)
     dispersion_prior: Any = dist.LogNormal(0.8, 1.0)
     separation_prior: Any = dist.Beta(2.5, 2.5)
-    tolerance_prior: Any = 0.1
+    tolerance_prior: Any = 0.07
     contrast_prior: Any = dist.LogNormal(math.log(0.45), 0.4)
     distance_prior: Any = dist.LogNormal(math.log(0.2), 0.7)
     departure_prior: Any = dist.LogNormal(0.0, 0.5)

@@ -19,8 +19,9 @@ from cobayes.models.core.distributions import tensor
 from cobayes.models.families.crowd import with_means
 
 _SURE = 1e4
-_RARE = 400
-"""A rare item is given to about this many people of the crowd, who then count for less."""
+_RARE = 40, 400
+"""A rare cell is given to at least this many of the crowd, who then count for less: the more cells, the fewer each."""
+_TRIES = 3
 
 
 def meeting_overlaps(people: People) -> tuple[People, np.ndarray]:
@@ -29,15 +30,18 @@ def meeting_overlaps(people: People) -> tuple[People, np.ndarray]:
     counts = len(known.both) + len(segments) * len(_drawn_items(known, np.zeros(known.b.max() + 1)))
     size = max(2048, int(np.clip(2e10 / counts**2, 2**14, 2**17)) // len(segments))  # for a bounded amount of work
     everyone = len(segments[0].pooled[1])
-    rows = torch.randperm(everyone).repeat(-(-size // everyone))[:size]
     members = np.array([each.members.both(known.a, known.b) for each in segments])
-    found = _Exact(
-        torch.stack([each.pooled[0][rows] for each in segments]),
-        np.array([each.others for each in segments]),
-        np.array([each.others * each.mean_shares for each in segments]),
-        np.array([each.low < each.high for each in segments]),
-        known._replace(both=known.both - (members * known.covers).sum(axis=0)),
-    )
+    for _ in range(_TRIES):  # a draw can lack some rare pattern that is needed
+        rows = torch.randperm(everyone).repeat(-(-size // everyone))[:size]
+        found = _Exact(
+            torch.stack([each.pooled[0][rows] for each in segments]),
+            np.array([each.others for each in segments]),
+            np.array([each.others * each.mean_shares for each in segments]),
+            np.array([each.low < each.high for each in segments]),
+            known._replace(both=known.both - (members * known.covers).sum(axis=0)),
+        )
+        if not len(found.unmet):
+            break
     exact = zip(found.chances, found.weights, strict=True)
     return People([replace(each, exact=own) for each, own in zip(segments, exact, strict=True)], known), found.unmet
 
@@ -130,10 +134,10 @@ class _Exact:
 
     def _draw(self, item: int, chances: np.ndarray) -> None:
         chances, strata = self._given_drawn(item, chances, 1e-3)
-        boosts = np.ones((2, len(chances)))
+        boosts, enough = np.ones((2, len(chances))), np.clip(len(chances) / 8 / self._known.covers.sum(), *_RARE)
         for boost, own in zip(boosts, (chances, 1 - chances), strict=True):
             for rows in strata:
-                wanted, expected = min(_RARE, rows.sum() / 16), own @ rows
+                wanted, expected = min(enough, rows.sum() / 16), own @ rows
                 if 1e-9 < expected < wanted:
                     boost[rows] = np.maximum(boost[rows], wanted / expected)
         odds = chances * boosts[0]

@@ -39,14 +39,15 @@ def _tilted(
     parts = [slice(start, start + _ROWS) for start in range(0, len(weights), _ROWS)]
     design, point = [features[rows].astype(float) for rows in parts], np.zeros(len(counts))
     link, integral = (special.expit, lambda scores: np.logaddexp(0, scores)) if is_chance else (np.exp, np.exp)
-    values = link(scores)
+    values, misses = link(scores), []
     for _ in range(_STEPS * bool(parts)):
         missed = (
             sum((weights * values)[rows] @ own for rows, own in zip(parts, design, strict=True))
             - counts
             + slack * point
         )
-        if (np.abs(missed) < 1e-8 + 1e-10 * counts).all():
+        misses.append(np.abs(missed).sum())
+        if (np.abs(missed) < 1e-8 + 1e-10 * counts).all() or (len(misses) > 12 and misses[-1] > 0.95 * misses[-7]):
             break
         roots = np.sqrt(weights * values * (1 - values * is_chance))[:, None]
         curvature: Any = sum((scaled := roots[rows] * own).T @ scaled for rows, own in zip(parts, design, strict=True))
