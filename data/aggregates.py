@@ -18,7 +18,7 @@ from cobayes.data.core.published import Published, check_population, check_total
 from cobayes.data.core.records import WithRecords, aligned_weights, in_canonical_order, require_flag, split_weights
 
 _FEWEST_MEMBERS = 5
-"""With fewer in a segment, the pair counts that a saved fit keeps would give their records away."""
+"""With fewer in a large segment, the pair counts that a saved fit keeps would give their records away."""
 
 
 class Aggregates(WithRecords):
@@ -94,7 +94,7 @@ class Aggregates(WithRecords):
     ) -> None:
         self.outside, self.segments = require_flag("outside", outside), segment_sizes(population, segment, total_rows)
         self.population = check_population(population if self.segments is None else self.segments.sum())
-        items, published = check_totals(totals, self.population, self.segments, unit, total_rows)
+        items, published, self._is_percent = check_totals(totals, self.population, self.segments, unit, total_rows)
         if self.segments is not None and locate(items, [self.segments.name])[0] >= 0:
             raise InputError(f"{self.segments.name!r} is both an item and the column of segments. Rename one.")
         self._publish(items, published)
@@ -178,7 +178,8 @@ class Aggregates(WithRecords):
         found, segments = super()._is_member & (self.record_segments >= 0), self.record_segments
         if self.segments is None:
             return found
-        return found & (np.bincount(segments[found], minlength=len(self.segments))[segments] >= _FEWEST_MEMBERS)
+        counts = np.bincount(segments[found], minlength=len(self.segments))
+        return found & ((counts >= _FEWEST_MEMBERS) | (20 * counts >= self.published.sizes))[segments]
 
     @property
     def member_segments(self) -> np.ndarray:
@@ -241,7 +242,7 @@ class Aggregates(WithRecords):
         self._published = None if is_plain else tuple(published)
 
     def _take_known(self, known: Any, unit: str | None) -> None:
-        self.known = check_known(known, self.items, self.segments, self.published.sizes, unit)
+        self.known = check_known(known, self, unit, self._is_percent)
         if self.known is not None:
             self._publish(self.items, require_possible(self))
 
@@ -272,7 +273,9 @@ class Aggregates(WithRecords):
         ]
         if not (found := [each for each in found if each in others]):
             if len(records):
-                warn(f"{what} has no column {name!r}, so each person may be of any segment.")
+                warn(
+                    f"{what} has no column {name!r}, so each person may be of any segment, and is not counted exactly."
+                )
             return records, codes
         column = records[found[0]].astype(object)
         is_named = (locate(self.segments.index, column) >= 0) | ~column.map(is_blank).to_numpy(dtype=bool)

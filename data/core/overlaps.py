@@ -8,7 +8,7 @@ import pandas as pd
 from cobayes.data.core import parsing
 from cobayes.data.core.errors import InputError, listing
 from cobayes.data.core.frames import as_frame, is_index
-from cobayes.data.core.labels import fold, require_columns, require_known
+from cobayes.data.core.labels import fold, locate, require_columns, require_known
 from cobayes.data.core.published import Published
 from cobayes.data.core.together import conflict
 
@@ -35,8 +35,12 @@ class Overlaps(NamedTuple):
         return (first[:, None] & second & covered).sum(axis=2)
 
 
-def check_known(known: Any, items: pd.Index, segments: pd.Series | None, sizes: np.ndarray, unit: str | None) -> Any:
-    """As a table of labels in the items' order, with a ``segment`` that is blank for everyone. None if it is empty."""
+def check_known(known: Any, data: Any, unit: str | None, is_percent: bool) -> Any:
+    """As a table of labels in the items' order, with a ``segment`` that is blank for everyone. None if it is empty.
+
+    ``is_percent`` says that the totals were given as percentages.
+    """
+    items, segments, sizes = data.items, data.segments, data.published.sizes
     known = as_frame(known)
     if isinstance(known, list | tuple) and all(isinstance(row, list | tuple) and len(row) == 3 for row in known):
         known = pd.DataFrame(known, columns=COLUMNS)
@@ -50,6 +54,22 @@ def check_known(known: Any, items: pd.Index, segments: pd.Series | None, sizes: 
     if known is None or (isinstance(known, pd.DataFrame) and not len(known)):
         return None
     require_columns(known, COLUMNS, "known")
+    for name, column in known.drop(columns=[*COLUMNS, "segment"], errors="ignore").items():
+        cells = column[~column.map(parsing.is_blank).astype(bool)]
+        if len(cells) and any((locate(each, cells) >= 0).all() for each in (items, getattr(segments, "index", items))):
+            raise InputError(
+                f"known has a column {name!r} of items or segments. An overlap is of two items, and its segment stands "
+                "in a column 'segment'."
+            )
+    if (
+        is_percent
+        and unit is None
+        and not (parsing.are_percent(known["both"]) | (known["both"].map(parsing.to_number) == 0)).all()
+    ):
+        raise InputError(
+            "The totals are percentages, and known has bare numbers. Say what those are with unit= (--unit): count, "
+            "share or percent."
+        )
     a, b = np.sort([require_known(items, known[name], "item in known") for name in COLUMNS[:2]], axis=0)
     codes, both = np.full(len(known), -1), np.zeros(len(known))
     if "segment" in known and (named := (known["segment"].notna() & (known["segment"] != "")).to_numpy()).any():

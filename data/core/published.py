@@ -190,12 +190,13 @@ def _figures(rows: pd.DataFrame, size: float, unit: str | None, total_rows: bool
         (parsing.are_percent(cells[name]) for name in ("se", "count")),
     )
     refuse((se > 0) & (se_is_percent != is_percent) & (unit != "percent"), "give the count and its se in one unit.")
-    refuse((se < 0) | ((se > 0) & np.isnan(count)), "a standard error needs a count, and cannot be negative.")
+    refuse(se < 0, "a standard error cannot be negative.")
+    refuse((se > 0) & np.isnan(count), "a standard error goes with a count, and not with a range alone.")
     se = np.nan_to_num(se) * np.where(se_is_percent, size, {"share": size, "percent": size / 100}.get(str(unit), 1))
     is_exact = np.isnan(low) & np.isnan(high) & (se == 0)
     refuse(count > size, f"{{0}} is above the population of {size:,.0f}. A total counts people, not purchases.")
     low, high = np.where(is_exact, count, np.nan_to_num(low)), np.where(is_exact, count, np.fmin(high, size))
-    refuse(low > high, "no total is at least {1} and at most {2}.")
+    refuse((np.ceil(low) > high) & (low != high), "no whole number is at least {1} and at most {2}.")
     refuse((count < low) | (count > high), "{0} is not between its low of {1} and its high of {2}.")
     return pd.DataFrame(
         {"count": np.where(np.isnan(count), (low + high) / 2, count), "low": low, "high": high, "se": se}, given
@@ -204,8 +205,8 @@ def _figures(rows: pd.DataFrame, size: float, unit: str | None, total_rows: bool
 
 def check_totals(
     totals: Any, population: float, segments: pd.Series | None, unit: str | None, total_rows: bool | None
-) -> tuple[pd.Index, Published]:
-    """The items, in their order, and what is published of them."""
+) -> tuple[pd.Index, Published, bool]:
+    """The items, in their order, what is published of them, and whether that was in percentages."""
     rows = _columns(totals, segments)
     if segments is None:
         sizes, parts = np.array([population]), [_figures(rows, population, unit, total_rows, "")]
@@ -230,4 +231,12 @@ def check_totals(
                 f"totals has no row for {listing(items.difference(part.index, sort=False))} in segment "
                 f"{str(label)!r}. List every item in every segment, with 0 where nobody has it."
             )
-    return items, Published(sizes, *np.stack([part.to_numpy()[part.index.get_indexer(items)].T for part in parts], 1))
+    published = Published(sizes, *np.stack([part.to_numpy()[part.index.get_indexer(items)].T for part in parts], 1))
+    at = int(sizes.argmax())
+    is_sum = 2 * sizes[at] == sizes.sum() and (2 * published.total[at] == published.total.sum(axis=0)).all()
+    if segments is not None and len(sizes) > 2 and is_sum and total_rows is None:
+        raise InputError(
+            f"Segment {str(segments.index[at])!r} is the sum of the others. Drop it or, if they are separate people, "
+            "pass total_rows=False (--no-total-rows)."
+        )
+    return items, published, any("%" in str(cell) for cell in rows["count"])

@@ -15,11 +15,13 @@ from cobayes.data.core.features import align_features, labels_column
 from cobayes.data.core.frames import is_index, is_key
 from cobayes.data.core.labels import as_index, as_text, fold, locate
 from cobayes.data.core.published import DOUBTS, check_population, segment_sizes
-from cobayes.data.files.count_files import count_column, read_counts
+from cobayes.data.files.count_files import read_counts
 from cobayes.data.files.grid import FileFormat
 from cobayes.data.files.record_files import read_records
 from cobayes.data.files.sources import Source, blaming
 from cobayes.data.files.tables import Table, as_label
+
+_COUNT_OF_BOTH = re.compile(r"(both|overlap|duplication|count|n|people|number)(\W.*)?")
 
 
 def _without_leftovers(table: Table, listed: pd.DataFrame) -> pd.DataFrame:
@@ -50,21 +52,37 @@ def _sizes(source: Source, form: FileFormat | None, segment: str | None, total_r
     return sizes
 
 
-def _totals(
-    table: Table, population: Any, segment: str | None, unit: str | None, others: Sequence[Table]
-) -> tuple[pd.DataFrame, Any]:
-    """The totals by item, and the population, which a column of them may give."""
-    if (
-        isinstance(population, pd.Series)
-        and (start := table.find_header(list(map(as_text, population.index)))) is not None
-    ):
+def _matrix(table: Table, population: Any, name: Any, unit: str | None) -> pd.DataFrame | None:
+    """Totals with a column or a row for each segment, as a row for each. None if they are laid out otherwise."""
+    start = table.find_header(list(map(as_text, population.index))) if isinstance(population, pd.Series) else None
+    if start is not None:
         table.take_header(start)
         columns = [table.position(as_text(label)) for label in population.index]
         key = next((at for at, name in enumerate(table.cells) if at not in columns and is_key(name)), 0)
         table.ignore_others([key, *columns])
-        counts = np.stack([table.counts(table.column(at), unit, True) for at in columns], 1)
-        return pd.DataFrame(counts, as_index(table.labels(table.column(key))), population.index), population
+        counts = np.stack([table.counts(table.column(at), unit, True) for at in columns])
+        return pd.DataFrame(counts, population.index, as_index(table.labels(table.column(key))))
+    if name is None or (start := table.find_header([name])) is None:
+        return None
+    header, *rows = table.rows_from(start)
+    if pd.Index([row[list(map(fold, header)).index(fold(name))] for row in rows]).has_duplicates:
+        return None
+    table.take_header(start)
+    columns = [at for at, each in enumerate(table.cells) if at != table.position(name) and not is_index(each)]
+    counts = [table.counts(table.column(at), unit, True) for at in columns]
+    return pd.DataFrame(np.array(counts).T, as_index(table.labels(table.column(name))), table.cells.columns[columns])
+
+
+def _totals(
+    table: Table, population: Any, segment: str | None, unit: str | None, others: Sequence[Table]
+) -> tuple[pd.DataFrame, Any]:
+    """The totals by item, and the population, which a column of them may give."""
     name = population.name if isinstance(population, pd.Series) else segment
+    if (matrix := _matrix(table, population, name, unit)) is not None:
+        sizes = [each for each in matrix if fold(each) == "population"]
+        return matrix.drop(columns=sizes), matrix[sizes[0]] if sizes and not isinstance(
+            population, pd.Series
+        ) else population
     labels = list({fold(each): each for each in ("segment", name)}.values()) if name else []
     has_sizes = population is None or (segment and not isinstance(population, pd.Series))
     most = np.inf if population is None else np.sum(population)
@@ -91,21 +109,25 @@ def _known(table: Table, data: Aggregates, unit: str | None) -> pd.DataFrame:
     names = overlaps.COLUMNS
     start = table.find_header(names[:2])
     start = table.first_row() if start is None else start
-    table.take_header(start, named=bool((locate(data.items, table.rows_from(start)[0]) >= 0).sum() < 2))
+    first = table.rows_from(start)[0]
+    table.take_header(start, named=bool((locate(data.items, first) >= 0).sum() < 2) or not parsing.is_number(first[-1]))
     keys = [name for name in (getattr(data.segments, "name", None), "segment") if name and table.has(name)][:1]
     free = [
         at for at, name in enumerate(table.cells) if (at or not is_index(name)) and at not in map(table.position, keys)
     ]
-    if len(free) < 3 or (len(free) > 3 and not all(map(table.has, names[:2]))):
-        raise InputError(
-            f"{table.name} needs the columns {', '.join(names)}, but has {listing(table.cells.columns, 10)}."
-        )
     pair = list(map(table.position, names[:2])) if all(map(table.has, names[:2])) else free[:2]
-    count = table.position("both") if table.has("both") else count_column(table, [at for at in free if at not in pair])
-    table.ignore_others([*pair, count, *keys])
+    counts = [at for at in free if at not in pair and _COUNT_OF_BOTH.fullmatch(fold(table.cells.columns[at]))]
+    counts = [table.position("both")] if table.has("both") else free[2:] if "no header" in table.notes else counts
+    if len(counts) != 1 or (len(free) > 3 and not all(map(table.has, names[:2]))):
+        raise InputError(
+            f"{table.name} needs a row for each pair, with the columns {', '.join(names)}. It begins with "
+            f"{listing(first, 10)}."
+        )
+    count, others = counts[0], table.ignore_others([*pair, *counts, *keys])
     if unit is None and not parsing.are_percent(table.column(count)).any():
         parsing.require_people(table.cells.columns[count])
     found = {name: table.labels(table.column(at), alike=False) for name, at in zip(names, pair, strict=False)}
+    found |= {table.cells.columns[at]: table.cells.iloc[:, at] for at in others}
     if keys:
         found["segment"] = table.labels(table.column(keys[0]), blanks=True)
     table.report(f"{len(table.cells):,} known overlaps")

@@ -14,7 +14,8 @@ from cobayes.data.files.tables import Table
 
 
 def _is_figure(cell: Any) -> bool:
-    return parsing.is_blank(cell) or bool(re.fullmatch(r"\W*\d[\W\d]*(e[+-]?\d+)?", str(cell), re.IGNORECASE))
+    is_withheld = parsing.is_blank(cell) or cell == "*" or parsing.span_ends(cell) is not None
+    return is_withheld or bool(re.fullmatch(r"\W*\d[\W\d]*(e[+-]?\d+)?", str(cell), re.IGNORECASE))
 
 
 def _is_label_in(table: Table, text: str, labels: set[str]) -> bool:
@@ -70,7 +71,7 @@ def count_column(table: Table, free: list[int]) -> int:
     return counted[0] if len(counted) == 1 else table.position("count")
 
 
-def _by_kind(table: Table, names: Sequence[str]) -> list[int]:
+def _by_kind(table: Table, names: Sequence[str], hint: str) -> list[int]:
     """The columns' positions: by name, or else the one column of numbers for the count, and the rest in order."""
     cells, found = table.cells, {name: table.position(name) for name in names if table.has(name)}
     free = [at for at in range(cells.shape[1]) if at not in found.values()]
@@ -88,7 +89,9 @@ def _by_kind(table: Table, names: Sequence[str]) -> list[int]:
     if len(free) != len(missing):
         free = [at for at in range(cells.shape[1]) if is_key(cells.columns[at]) and at not in found.values()]
     if names[-1] in missing or (missing and len(free) != len(missing)):
-        raise InputError(f"{table.name} needs the columns {', '.join(names)}, but has {listing(cells.columns, 10)}.")
+        raise InputError(
+            f"{table.name} needs the columns {', '.join(names)}, but has {listing(cells.columns, 10)}{hint}."
+        )
     return [(found | dict(zip(missing, free, strict=False)))[name] for name in names]
 
 
@@ -132,7 +135,7 @@ def read_counts(
         further
     )
     names = [*names[:-1], *further, *([] if is_bare else names[-1:])]
-    positions = _by_kind(table, names)
+    positions = _by_kind(table, names, f"; it may also have {', '.join(figures)}" * ranges)
     table.ignore_others([*positions, *[0] * (not named and are_row_numbers(table.cells.iloc[:, 0]))])
     taken = table.cells.columns[positions]
     if named and not all(map(table.has, names)):

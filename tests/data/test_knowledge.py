@@ -81,9 +81,9 @@ def test_a_segment_for_everyone_is_set_aside():
 
 
 def test_records_keep_their_segments_and_a_few_are_no_members():
-    records = pd.DataFrame({"a": [1] * 6 + [0, 0, 1], "b": 0, "age": ["young"] * 6 + ["old", "old", None]})
+    records = pd.DataFrame({"a": [1] * 6 + [0, 0, 1], "b": 0, "age": ["young"] * 6 + ["old", None, None]})
     data = Aggregates(BY_AGE, SIZES, records[::-1], segment="age")
-    assert pd.Series(data.record_segments, data.records.index).sort_index().tolist() == [1] * 6 + [0, 0, -1]
+    assert pd.Series(data.record_segments, data.records.index).sort_index().tolist() == [1] * 6 + [0, -1, -1]
     assert data.member_segments.tolist() == [1] * 6
 
 
@@ -108,6 +108,13 @@ def test_records_keep_their_segments_and_a_few_are_no_members():
         ({"totals": BY_AGE, "population": SIZES[:1], "segment": "age"}, "'old'"),
         ({"totals": BY_AGE, "population": SIZES // 4}, "'b' in segment 'old'.*above"),
         ({"totals": BY_AGE, "population": SIZES, "known": known(("a", "b", 11))}, "between 0 and 10"),
+        ({"totals": {"a": "1.2-1.4", "b": 4}}, "no whole number"),
+        ({"totals": {"a": "50%", "b": "30%"}, "known": known(("a", "b", 10))}, "bare numbers"),
+        ({"known": known(("a", "b", 3)).assign(item_c="c")}, "'item_c' of items"),
+        (
+            {"totals": pd.DataFrame({"x": [1, 2], "y": [3, 4], "z": [4, 6]}), "population": {"x": 9, "y": 9, "z": 18}},
+            "'z' is the sum",
+        ),
         ({"outside": "yes"}, "True or False"),
     ],
 )
@@ -171,6 +178,8 @@ def test_files_of_uncertain_totals(write, totals, expected):
         {},
         {"totals": "item,old,young\na,4,30\nb,20,6\n"},
         {"records": "id,item,Age\n1,a,young\n1,b,young\n2,b,old\n"},
+        {"totals": "age,a,b\nyoung,30,6\nold,4,20\n"},
+        {"totals": "age,a,b,population\nyoung,30,6,60\nold,4,20,40\n", "population": None},
         {"known": "b,a,5\n"},
         {"known": ",Item A,Item B,count,age\n0,a,b,5,\n"},
         {"totals": BY_AGE.assign(population=[60, 60, 40, 40]).to_csv(index=False), "population": None},
@@ -187,3 +196,9 @@ def test_files_of_segments_and_overlaps(write, changes):
     assert data.published.total.tolist() == [[4, 20], [30, 6]]
     assert np.c_[data.records, data.record_segments].tolist() == [[0, 1, 0], [1, 1, 1]]
     assert data.known.to_numpy().tolist() == [["a", "b", 5, None]]
+
+
+@pytest.mark.parametrize("text", ["item_a,item_b,lift\na,b,2\n", ",a,b\na,50,10\nb,10,30\n"])
+def test_only_a_count_of_both_is_an_overlap(write, text):
+    with pytest.raises(InputError, match="a row for each pair"):
+        read_aggregates(population=100, **write(totals="a,50\nb,30\n", known=text))

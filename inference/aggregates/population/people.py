@@ -5,10 +5,12 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+from scipy import sparse
+from scipy.sparse import csgraph
 
 from cobayes.data.core.errors import require_memory
 from cobayes.data.core.overlaps import Overlaps
-from cobayes.inference.aggregates.population.events import Outcomes
+from cobayes.inference.aggregates.population.events import Event, Events, Outcomes
 from cobayes.inference.aggregates.population.segment import LISTED_ITEMS, SAMPLED, Segment, Tally, unexplained_rows
 
 _ROWS = 256
@@ -82,7 +84,24 @@ class People:
         for each, shares, own in zip(self.segments, self._shares, np.eye(len(self.segments), dtype=bool), strict=True):
             tally = each.pairs(a, b, shares)
             found = [Tally.total([*found, self._with_known(tally.centred() if each.exact else tally, a, b, own)])]
-        return self._with_known(found[0], a, b, own | True)
+        tally, groups = found[0], self._groups
+        for group in np.unique(groups[a][(groups[a] == groups[b]) & (groups[a] >= 0)]):
+            rows = np.flatnonzero((groups[a] == group) & (groups[b] == group))
+            events = [
+                Event(frozenset(pair), frozenset()) for pair in zip(a[rows].tolist(), b[rows].tolist(), strict=True)
+            ]
+            for whole, part in zip(tally, self.tally(Events(events)), strict=True):
+                whole[..., rows] = part
+        return self._with_known(tally, a, b, own | True)
+
+    @cached_property
+    def _groups(self) -> np.ndarray:
+        """Numbers each set of a few items that known overlaps connect, since any of those can bear on the others."""
+        count = len(self.segments[0].low)
+        graph = sparse.coo_array((np.ones(len(self.known.a)), (self.known.a, self.known.b)), shape=(count, count))
+        groups = csgraph.connected_components(graph, directed=False)[1]
+        sizes = np.bincount(groups)[groups]
+        return np.where((sizes > 2) & (sizes <= LISTED_ITEMS), groups, -1)
 
     def parts(self, a: np.ndarray, b: np.ndarray) -> Iterator[np.ndarray]:
         """The positions in a list of pairs, in parts whose draws fit in memory."""
@@ -97,7 +116,8 @@ class People:
         Chance adds the part of an outcome's variance that the totals and the known overlaps leave unexplained. The
         same regression takes out of the draws what the crowds miss those overlaps by.
         """
-        items = outcomes.items
+        items, group = outcomes.items, self._groups[outcomes.items]
+        items = np.flatnonzero(self._groups == group[0]) if (group == group.max(initial=0)).all() else items
         require_memory(
             32.0 * (SAMPLED + len(items)) * len(items), f"A count over {len(items):,} items", "Name fewer items"
         )
@@ -106,7 +126,9 @@ class People:
         rest, rows, missed = Tally.total([each.tally(outcomes) for each in self.segments]), [], -known.both
         for each, covers in zip(self.segments, known.covers, strict=True):
             patterns, weights = each.patterns(items)
-            values = np.c_[outcomes.chances(patterns), patterns[:, a] * patterns[:, b] * covers]
+            values = np.c_[
+                outcomes.chances(patterns[:, np.isin(items, outcomes.items)]), patterns[:, a] * patterns[:, b] * covers
+            ]
             rows.append(np.linalg.qr(unexplained_rows(values, patterns, each.inflation * weights), "r"))
             if len(a):
                 missed = missed + covers * each.pairs(known.a, known.b, each.mean_shares).draws

@@ -47,7 +47,7 @@ def best_items(
                         money + 1e-6, np.r_[0, (costs[left[at:]] + 1e-12).cumsum()], np.r_[0, gains[at:].cumsum()]
                     ),
                 )
-            if reach + bound <= most * (1 + 1e-6) or (at and work < 0):
+            if reach + bound <= most * (1 + 1e-6 * (at > 0)) or (at and work < 0):
                 break
             search(
                 missed * (1 - chances[item]),

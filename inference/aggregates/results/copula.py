@@ -47,7 +47,7 @@ class CopulaFit(CrowdFit):
                 f"{what} needs at least one item in all_of, any_of or none_of, and any_of cannot be empty."
             )
         if at_least != 1 and not wanted:
-            raise InputError(f"at_least={at_least} counts among the items of any_of, so name those.")
+            raise InputError(f"at_least={at_least} counts among the items of any_of (--any-of), so name those.")
         return Event(needed, barred, ((wanted, int(at_least)),) if wanted else ())
 
     def _estimates(self, tally: Tally, level: float) -> np.ndarray:
@@ -172,12 +172,16 @@ class CopulaFit(CrowdFit):
             raise InputError(f"k must be between the {len(kept)} item(s) to keep and {_MOST_CHOSEN}, not {k}.")
         if prices[kept].sum() > money + 1e-9:
             raise InputError(f"The items to keep cost {prices[kept].sum():,.10g}, over the budget of {money:,.10g}.")
+        if not len(kept) and not (prices[free] <= money).any():
+            raise InputError(
+                "There is no item to choose" + f" within the budget of {money:,.10g}" * bool(len(free)) + "."
+            )
         chosen = best_items(people, free, kept, k - len(kept), prices, money)
         tallies = [
             people.tally(Events([self._event("", any_of=self.data.items[chosen[: at + 1]])]))
             for at in range(len(chosen))
         ]
-        reach, low, high = np.hstack([np.zeros((3, 0)), *(self._estimates(each, level) for each in tallies)])
+        reach, low, high = np.hstack([self._estimates(each, level) for each in tallies])
         reach = np.maximum.accumulate(reach)
         table = {
             "reach": reach,

@@ -141,6 +141,8 @@ class CrowdFit(PairFit, TasteFit):
     def _segment_at(self, segment: Any) -> int:
         if self.data.segments is None:
             raise InputError(f"segment={segment!r} was asked for, but the data has no segments.")
+        if pd.api.types.is_list_like(segment) and not isinstance(segment, tuple):
+            raise InputError("segment names one segment. To ask of several together, merge them in the data.")
         return int(require_known(self.data.segments.index, [segment], "segment")[0])
 
     def _within(self, segment: Any) -> Self:

@@ -212,7 +212,7 @@ class PairFit(RecordsFit):
     def _contradictions(self) -> Finding:
         data, tails, texts = self.data, [], []
         items = np.sort(np.argsort(-data.shares * (1 - data.shares), kind="stable")[:_SCREENED_ITEMS])
-        for at, label in enumerate([None] if data.segments is None else data.segments.index):
+        for at, label in [(0, None)] if data.segments is None else enumerate([None, *data.segments.index], -1):
             if (rows := data.record_segments == at).any():
                 found = self._within(label)._surprises(
                     items, data.records.to_numpy()[rows][:, items], data.record_weights[rows]

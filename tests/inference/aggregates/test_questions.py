@@ -155,6 +155,7 @@ def test_the_most_telling_count_is_one_that_many_others_follow():
         (lambda result: result.best_reach(2, budget=3), "go together"),
         (lambda result: result.best_reach(2, costs={"item0": 1}, budget=3), "no cost.*'item1'"),
         (lambda result: result.best_reach(2, [], ["item0"], {"item0": 4}, 3), "over the budget"),
+        (lambda result: result.best_reach(2, ["item0"], costs={"item0": 4}, budget=3), "within the budget"),
     ],
 )
 def test_bad_questions(result, ask, message):

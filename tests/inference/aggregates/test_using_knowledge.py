@@ -84,11 +84,11 @@ def test_known_overlaps_and_all_that_follows_from_them_are_met_exactly():
     result = fit(CopulaCooccurrence(), Aggregates(totals, 10**6, known=known), max_steps=4)
     table = result.pairs().set_index(["item_a", "item_b"])[["both", "both_low", "both_high"]]
     for a, b, both in [*known.to_numpy(), ("b", "c", 0), ("c", "f", 300_000), ("d", "f", 399_997)]:
-        assert result.count([a, b]).tolist() == pytest.approx(
-            [both] * 3, abs=0.01 if a + b not in ("cf", "df") else 3.5
-        )
+        assert result.count([a, b]).tolist() == pytest.approx([both] * 3, abs=0.01)
     np.testing.assert_array_equal(table.loc[pd.MultiIndex.from_frame(known.iloc[:, :2])].T, [known["both"]] * 3)
-    assert table.loc["b", "c"].tolist() == [0, 0, 0]
+    assert table.loc["d", "f"].tolist() == pytest.approx([399_997] * 3, abs=0.01)
+    assert ("d", "f") not in result.next_overlaps(15).set_index(["item_a", "item_b"]).index
+    assert result.best_reach(2, ["a", "b", "e"])["item"].tolist() == ["a", "e"]
     assert result.count(["a", "c", "e"]).tolist() == [0, 0, 0]
     assert result.count(any_of=["a", "c", "d"]).tolist() == pytest.approx([949_997] * 3, abs=0.01)
     assert result.share("a", given={"all_of": ["b", "e"]}).tolist() == pytest.approx([1, 1, 1])
