@@ -24,7 +24,7 @@ from cobayes.analysis.metrics import (
     true_tables,
 )
 from cobayes.analysis.pair_plots import plot_crosstab, plot_lift, plot_pairs
-from cobayes.analysis.tables import independent_table, raked_table
+from cobayes.analysis.tables import goodman_table, independent_table, raked_table
 from cobayes.inference.core.diagnosis import adjusted_rand_index
 
 __all__ = [
@@ -39,6 +39,7 @@ __all__ = [
     "cooccurrence_error",
     "count_product",
     "estimate_pairs",
+    "goodman_table",
     "hide_cells",
     "hide_entries",
     "independence",

@@ -74,7 +74,6 @@ class Aggregates(WithRecords):
     segments: pd.Series | None = None
     has_outsiders: bool = False
     _published: tuple[np.ndarray, ...] | None = None
-    _record_segments: np.ndarray | None = None
 
     def __init__(
         self,
@@ -169,11 +168,6 @@ class Aggregates(WithRecords):
         return overlaps_of(self.known, self.items, self.segments)
 
     @property
-    def record_segments(self) -> np.ndarray:
-        """The position of each record's segment, or -1 where it is not known."""
-        return np.zeros(len(self.records), dtype=int) if self._record_segments is None else self._record_segments
-
-    @property
     def _is_member(self) -> np.ndarray:
         found, segments = super()._is_member & (self.record_segments >= 0), self.record_segments
         if self.segments is None:
@@ -199,10 +193,6 @@ class Aggregates(WithRecords):
         """They take turns among the segments."""
         turns = None if self.segments is None else np.arange(len(values)) % len(self.segments)
         return super().with_records(values).replace(_record_segments=turns)
-
-    def keep_records(self, rows: np.ndarray) -> Self:
-        kept = None if self.segments is None else self.record_segments[rows]
-        return super().keep_records(rows).replace(_record_segments=kept)
 
     def keep_items(self, kept: np.ndarray) -> Self:
         """A copy with only the items at these positions, which are in order."""
@@ -293,9 +283,7 @@ class Aggregates(WithRecords):
         records, kept = answer_table(records, self.items, what, blanks, total_rows)
         if not self.outside:
             self._require_room(records.to_numpy(), codes[kept], what)
-        joined = pd.DataFrame(np.c_[records.to_numpy(), codes[kept]], records.index)
-        joined, weights = in_canonical_order(joined, None if weights is None else weights[kept])
-        return joined.iloc[:, :-1].set_axis(self.items, axis=1), weights, joined.iloc[:, -1].to_numpy(dtype=int)
+        return in_canonical_order(records, None if weights is None else weights[kept], codes[kept])
 
     def _require_room(self, values: np.ndarray, codes: np.ndarray, what: str) -> None:
         advice = "If they are other people, pass outside=True (--outside)."

@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from cobayes.data.core import constraints
+from cobayes.data.core import areas, constraints
 from cobayes.data.core.errors import InputError, listing, warn, with_near_matches
 from cobayes.data.core.features import align_features, encode_features
 from cobayes.data.core.frames import as_frame, is_index, is_person
@@ -66,6 +66,9 @@ class Margins(WithRecords):
         Whether a level such as "Total" or "All" is its variable's total. By default the numbers decide.
     outside : bool
         The records are of other people. They teach how the variables go together, and need not agree with the margins.
+    by : str, optional
+        The column of ``counts`` that names each one's area, for `AreaCrosstab`. ``records`` may have it too.
+        ``features`` are then of the areas, and ``population`` may be a Series by area.
 
     Examples
     --------
@@ -73,6 +76,12 @@ class Margins(WithRecords):
     >>> Margins(counts, impossible=[{"x": "a", "y": "b"}])
     Margins(2 x x 2 y, population 100, 0 records)
     """
+
+    by: Any = None
+    areas: pd.Index
+    area_counts: np.ndarray
+    """People by area and level, one variable after another."""
+    area_features: pd.DataFrame | None = None
 
     def __init__(
         self,
@@ -83,15 +92,26 @@ class Margins(WithRecords):
         impossible: pd.DataFrame | Sequence[Mapping[Any, Any]] | None = None,
         features: pd.DataFrame | None = None,
         weights: Any = None,
-        population: float | None = None,
+        population: Any = None,
         unit: str | None = None,
         rescale: bool = False,
         total_rows: bool | None = None,
         outside: bool = False,
+        by: Any = None,
     ) -> None:
         self.outside = require_flag("outside", outside)
         counts, (records, weights) = as_frame(counts), split_weights(as_frame(records), weights)
         require_columns(counts, ["variable", "level", "count"], "counts")
+        if by is not None:
+            if joint is not None:
+                raise InputError("joint= is for one table. With by=, give what is known of people as records.")
+            table, counts = areas.area_table(counts, by, population, unit, rescale, total_rows)
+            population, unit, rescale, total_rows = (
+                population if np.isscalar(population) else None,
+                "count",
+                False,
+                False,
+            )
         population = None if population is None else check_population(population)
         counts = without_totals(counts, population, unit, total_rows)
         self.levels: dict[Any, pd.Index] = {}
@@ -114,9 +134,13 @@ class Margins(WithRecords):
         for table in [] if joint is None else joint if isinstance(joint, Sequence) else [joint]:
             self._add_joint(as_frame(table), population, unit, rescale)
         self.impossible = self._patterns(as_frame(impossible))
-        self.features = None if features is None else self._align(as_frame(features))
+        self.features = None if features is None or by is not None else self._align(as_frame(features))
+        if by is not None:
+            self._take_areas(by, table, counts, as_frame(features))
+        records, places = self._split_areas(records)
         coded = self._code(records)
-        self.records, self.weights = in_canonical_order(coded, aligned_weights(coded, weights))
+        self.records, self.weights, places = in_canonical_order(coded, aligned_weights(coded, weights), places)
+        self._record_segments = None if by is None else places
         self._check_records()
 
     @classmethod
@@ -128,6 +152,13 @@ class Margins(WithRecords):
         ``records`` is the sample's size, or outside records.
         """
         everyone, others, options = as_frame(everyone), as_frame(records), {"total_rows": False} | options
+        if (by := options.get("by")) is not None:
+            require_columns(everyone, [by], "everyone")
+            tallies = {
+                name: everyone.value_counts([by, name]).rename_axis([by, "level"]) for name in everyone if name != by
+            }
+            sample = everyone.iloc[np.random.default_rng(seed).choice(len(everyone), records, replace=False)]
+            return cls(pd.concat(tallies, names=["variable"]).reset_index(), sample, **options)
         tallies = {name: column.astype(object).value_counts() for name, column in everyone.items()}
         if isinstance(others, pd.DataFrame):
             tallies = {
@@ -183,6 +214,23 @@ class Margins(WithRecords):
             {self.variables[axis]: self.levels[self.variables[axis]][at] for axis, at in zip(axes, grid, strict=True)}
         )
 
+    def people_frame(self, codes: Sequence[np.ndarray], areas: np.ndarray | None = None) -> pd.DataFrame:
+        """A row a person, from the positions of their levels and of any areas."""
+        labels = {} if areas is None else {self.by: self.areas[areas]}
+        return pd.DataFrame(
+            labels | {name: levels[own] for (name, levels), own in zip(self.levels.items(), codes, strict=True)}
+        )
+
+    @property
+    def _is_member(self) -> np.ndarray:
+        return super()._is_member & (self.by is None)
+
+    def with_records(self, values: np.ndarray) -> Self:
+        """They are of no known area."""
+        return (
+            super().with_records(values).replace(_record_segments=None if self.by is None else np.full(len(values), -1))
+        )
+
     def axes_of(self, variables: Sequence[Any]) -> list[int]:
         """The positions of some distinct variables."""
         return require_known(self.variables, distinct(variables, "The variables"), "variable").tolist()
@@ -197,7 +245,30 @@ class Margins(WithRecords):
     def __repr__(self) -> str:
         shape = " x ".join(f"{len(levels)} {name}" for name, levels in self.levels.items())
         records = f"{len(self.records):,} {'outside ' * self.outside}records"
+        shape += "" if self.by is None else f" in {len(self.areas):,} areas"
         return f"Margins({shape}, population {self.population:,.10g}, {records})"
+
+    def _take_areas(self, by: Any, table: pd.DataFrame, columns: pd.DataFrame, features: Any) -> None:
+        order = [
+            own[locate(as_index(columns["level"].iloc[own]), levels)]
+            for name, levels in self.levels.items()
+            for own in [np.flatnonzero(columns["variable"] == name)]
+        ]
+        self.by, self.areas, self.area_counts = by, table.index, table.to_numpy()[:, np.concatenate(order)]
+        if isinstance(features, pd.DataFrame) and by in features:
+            features = features.set_index(by)
+        self.area_features = None if features is None else align_features(features, self.areas)
+        if len(self.impossible):
+            areas.require_possible(self)
+
+    def _split_areas(self, records: Any) -> tuple[Any, np.ndarray]:
+        places = np.full(0 if records is None else len(records), -1)
+        if self.by is None or not isinstance(records, pd.DataFrame) or self.by not in records:
+            return records, places
+        column = records[self.by].astype(object)
+        is_named = (locate(self.areas, column) >= 0) | ~column.map(is_blank).to_numpy(dtype=bool)
+        places[is_named] = require_known(self.areas, column[is_named], f"{self.by} in records")
+        return records.drop(columns=self.by), places
 
     def _common_total(self, population: float | None, rescale: bool) -> float:
         totals = {f"{name!r}": float(self.known[(at,)].sum()) for at, name in enumerate(self.levels)}
@@ -322,12 +393,17 @@ class Margins(WithRecords):
                     "do. If they are of other people, pass outside=True (--outside)."
                 )
         groups = constraints.groups(self, self.members)
-        if self.outside:
+        if self.outside or self.by is not None:
             self._blank_the_unmatched(groups)
 
     def _blank_the_unmatched(self, groups: Sequence[constraints.Group]) -> None:
-        """Outsiders' answers in a cell that is empty here say nothing of the cells that are not."""
-        codes = self.records.to_numpy(copy=True)
+        """An answer in a cell that is empty here, or in the record's area, says nothing of the cells that are not."""
+        codes, places = self.records.to_numpy(copy=True), self.record_segments
+        if self.by is not None:
+            counts = self.area_counts[
+                places[:, None], np.nan_to_num(codes).astype(int) + np.cumsum([0, *self.shape[:-1]])
+            ]
+            codes[(counts == 0) & (places >= 0)[:, None]] = np.nan
         for group in groups:
             patterns, which = np.unique(
                 np.nan_to_num(codes[:, group.axes], nan=-1).astype(int), axis=0, return_inverse=True
@@ -338,7 +414,7 @@ class Margins(WithRecords):
             )
             codes[np.ix_(~is_open[which.ravel()], np.array(group.axes))] = np.nan
         if count := (np.isnan(codes) > self.records.isna().to_numpy()).any(axis=1).sum():
-            warn(f"{count:,} outside record(s) have levels that nobody here has. Their other answers are used.")
+            warn(f"{count:,} record(s) have levels that by the margins nobody has. Their other answers are used.")
             self.records = pd.DataFrame(codes, self.records.index, self.variables)
 
 

@@ -1,5 +1,6 @@
 """Fitting, results, ArviZ export, and loading."""
 
+from cobayes.inference.aggregates.results.areas import AreaFit
 from cobayes.inference.aggregates.results.copula import CopulaFit
 from cobayes.inference.aggregates.results.crosstab import CrosstabFit
 from cobayes.inference.aggregates.results.dirichlet import DirichletFit
@@ -11,6 +12,7 @@ from cobayes.inference.core.driver import ConvergenceWarning, DivergenceError
 from cobayes.inference.core.result import Fit
 
 __all__ = [
+    "AreaFit",
     "BlockFit",
     "ConvergenceWarning",
     "CopulaFit",

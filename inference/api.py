@@ -10,6 +10,7 @@ import torch
 from cobayes.data import Aggregates, InputError, Margins, Relation
 from cobayes.data.core.errors import require_choice, require_count
 from cobayes.inference.aggregates.results import format_1
+from cobayes.inference.aggregates.results.areas import AreaFit
 from cobayes.inference.aggregates.results.copula import CopulaFit
 from cobayes.inference.aggregates.results.crosstab import CrosstabFit
 from cobayes.inference.aggregates.results.dirichlet import DirichletFit
@@ -22,6 +23,7 @@ from cobayes.inference.core.result import SAMPLERS, Fit
 from cobayes.models.core.isolation import isolated, users_params
 from cobayes.models.core.settings import Configurable
 from cobayes.models.core.tracing import find_coordinates
+from cobayes.models.families.area_model import AreaModel
 from cobayes.models.families.block_model import BlockModel
 from cobayes.models.families.crowd import ItemModel
 from cobayes.models.families.pair_model import PairModel
@@ -32,6 +34,7 @@ _FAMILIES: list[tuple[type[Configurable], type, type[Fit]]] = [
     (PairModel, Aggregates, DirichletFit),
     (ItemModel, Aggregates, CopulaFit),
     (TableModel, Margins, CrosstabFit),
+    (AreaModel, Margins, AreaFit),
 ]
 """The base class of each family's models, the data that they take, and their result."""
 
@@ -88,7 +91,7 @@ def fit(
         Neither is changed.
     method : {"vb", "svi", "map", "hmc", "nuts"}, optional
         A block model's default is closed-form variational Bayes where its program is conjugate, and else SVI. That
-        of the copula and the crosstab is short chains of Hamiltonian Monte Carlo, or SVI if one of its options is
+        of the copula and the crosstabs is short chains of Hamiltonian Monte Carlo, or SVI if one of its options is
         given. ``"nuts"`` is Pyro's sampler, for the co-occurrence and crosstab models.
     seed : int
         The same seed gives the same result.

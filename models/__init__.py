@@ -1,5 +1,6 @@
 """The Pyro programs, one file a model, with their priors, likelihoods and networks."""
 
+from cobayes.models.area_crosstab import AreaCrosstab
 from cobayes.models.continuous_irm import ContinuousIRM
 from cobayes.models.copula_cooccurrence import CopulaCooccurrence
 from cobayes.models.core.wishart import Wishart
@@ -13,6 +14,7 @@ from cobayes.models.likelihoods import Categorical, Likelihood, Multinomial, Nor
 
 __all__ = [
     "IRM",
+    "AreaCrosstab",
     "BlockModel",
     "Categorical",
     "Cell",

@@ -19,10 +19,10 @@ class Group(NamedTuple):
     margins: dict[tuple[int, ...], np.ndarray]
 
 
-def rake(table: np.ndarray, margins: Sequence[np.ndarray] | Mapping[Any, np.ndarray]) -> np.ndarray:
+def rake(table: np.ndarray, margins: Sequence[np.ndarray] | Mapping[Any, np.ndarray], sweeps: int = 2000) -> np.ndarray:
     """Scale a table to its one-way margins, or to margins by their axes, by iterative proportional fitting."""
     by_axes = margins if isinstance(margins, Mapping) else {(axis,): margin for axis, margin in enumerate(margins)}
-    for _ in range(2000):
+    for _ in range(sweeps):
         before = table
         for axes, margin in by_axes.items():
             sums = table.sum(tuple(axis for axis in range(table.ndim) if axis not in axes), keepdims=True)
@@ -30,6 +30,15 @@ def rake(table: np.ndarray, margins: Sequence[np.ndarray] | Mapping[Any, np.ndar
         if np.abs(table - before).max() <= 1e-13 * table.sum():
             break
     return table
+
+
+def allowed_cells(data: Any, axes: tuple[int, ...]) -> np.ndarray:
+    """Which cells are not impossible, for variables that no impossible cell ties to any other."""
+    allowed = np.ones([data.shape[axis] for axis in axes], dtype=bool)
+    for pattern in data.impossible[:, axes]:
+        if not np.isnan(pattern).all():
+            allowed[tuple(slice(None) if np.isnan(at) else int(at) for at in pattern)] = False
+    return allowed
 
 
 def remaining(data: Any, members: np.ndarray) -> dict[tuple[int, ...], np.ndarray]:
@@ -60,10 +69,7 @@ def open_groups(data: Any, margins: dict[tuple[int, ...], np.ndarray], members: 
         require_memory(
             40_000.0 * math.prod(shape), what, "Merge levels, or declare fewer joint tables and impossible cells"
         )
-        allowed = np.ones(shape, dtype=bool)
-        for pattern in data.impossible:
-            if not np.isnan(pattern[list(axes)]).all():
-                allowed[tuple(slice(None) if np.isnan(at) else int(at) for at in pattern[list(axes)])] = False
+        allowed = allowed_cells(data, axes)
         own = {key: table for key, table in margins.items() if key[0] in axes}
         shaped = [
             table.reshape([data.shape[axis] if axis in key else 1 for axis in axes]) for key, table in own.items()

@@ -21,6 +21,12 @@ class WithRecords:
     records: pd.DataFrame
     weights: pd.Series | None
     outside: bool = False
+    _record_segments: np.ndarray | None = None
+
+    @property
+    def record_segments(self) -> np.ndarray:
+        """The position of each record's segment or area, or -1 where it is not known."""
+        return np.zeros(len(self.records), dtype=int) if self._record_segments is None else self._record_segments
 
     @property
     def record_weights(self) -> np.ndarray:
@@ -58,7 +64,8 @@ class WithRecords:
     def keep_records(self, rows: np.ndarray) -> Self:
         """A copy with only the records at these positions."""
         weights = None if self.weights is None else self.weights.iloc[rows]
-        return self.replace(records=self.records.iloc[rows], weights=weights)
+        segments = None if self._record_segments is None else self._record_segments[rows]
+        return self.replace(records=self.records.iloc[rows], weights=weights, _record_segments=segments)
 
 
 def require_flag(name: str, value: Any) -> bool:
@@ -96,15 +103,17 @@ def aligned_weights(records: pd.DataFrame, weights: Any) -> np.ndarray | None:
     return numbers(given, lambda at: f"Weight of record {str(records.index[at])!r}")
 
 
-def in_canonical_order(records: pd.DataFrame, values: np.ndarray | None) -> tuple[pd.DataFrame, pd.Series | None]:
-    """Numeric records and their aligned weights, sorted by content so that their order changes no fit."""
-    keys = np.nan_to_num(records.to_numpy(dtype=float), nan=-1).T[::-1]
+def in_canonical_order(
+    records: pd.DataFrame, values: np.ndarray | None, segments: np.ndarray
+) -> tuple[pd.DataFrame, pd.Series | None, np.ndarray]:
+    """Numeric records with their weights and segments, sorted by content so that their order changes no fit."""
+    keys = [segments, *np.nan_to_num(records.to_numpy(dtype=float), nan=-1).T[::-1]]
     if values is None:
-        return records.iloc[np.lexsort(keys)], None
+        return records.iloc[order := np.lexsort(keys)], None, segments[order]
     if not (values >= 0).all():
         raise InputError(f"The weight of record {listing(records.index[~(values >= 0)])} is blank or negative.")
     if not values.any():
         raise InputError("weights has no positive entry.")
     order = np.lexsort([values, *keys])
     order = order[values[order] > 0]
-    return records.iloc[order], pd.Series(values[order], index=records.index[order], name="weight")
+    return records.iloc[order], pd.Series(values[order], index=records.index[order], name="weight"), segments[order]

@@ -1,13 +1,16 @@
-"""Should a co-occurrence fit be trusted? Cross-validation on the records, and the records against the totals."""
+"""Should a fit be trusted? Cross-validation on the records, and the records against the totals."""
 
 import itertools
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 from scipy import stats
 
-from cobayes.data import Aggregates
+from cobayes.data import Aggregates, Margins
+from cobayes.data.core.constraints import rake
 from cobayes.data.core.errors import listing
+from cobayes.inference.aggregates.contradictions import surprises
 from cobayes.inference.core.diagnosis import Diagnosis, Finding
 from cobayes.models.families.pairs import both_at
 
@@ -18,15 +21,69 @@ _FEWEST = 4
 def check(data: Aggregates, estimate: Callable[[Aggregates], np.ndarray], folds: int, seed: int) -> Diagnosis:
     """``estimate`` refits the model, and gives each segment's matrix of counts with both."""
     if len(data.records) < _FEWEST:
-        text = (
-            f"With {len(data.records)} record(s) nothing can be checked: the estimates rest on the priors. {_FEWEST} "
-            "is the least."
-        )
-        return Diagnosis(
-            [Finding("records", None, text, {"beats_independence": None, "features_help": None, "sample_agrees": None})]
-        )
+        return Diagnosis([_too_few(data)])
     varied = np.sort(np.argsort(-data.shares * (1 - data.shares), kind="stable")[:_ITEMS])
     return Diagnosis([*_cross_validate(data.keep_items(varied), estimate, folds, seed), _against_totals(data)])
+
+
+def _too_few(data: Aggregates | Margins) -> Finding:
+    text = (
+        f"With {len(data.records)} record(s) nothing can be checked: the estimates rest on the priors. {_FEWEST} is "
+        "the least."
+    )
+    return Finding("records", None, text, {"beats_independence": None, "features_help": None, "sample_agrees": None})
+
+
+def check_table(
+    data: Margins, estimate: Callable[[Margins, Any], list[np.ndarray]], folds: int, seed: int
+) -> list[Finding]:
+    """``estimate`` refits the model, and gives the flattened table of each of some pairs of variables."""
+    if len(data.records) < _FEWEST:
+        return [_too_few(data)]
+    records, weights = data.records.to_numpy(), data.record_weights
+    pairs = list(itertools.islice(itertools.combinations(range(len(data.shape)), 2), 300))
+    gains, fold_of = np.zeros(len(records)), np.random.default_rng(seed).permutation(len(records)) % folds
+    for held in (fold_of == fold for fold in np.unique(fold_of)):
+        for axes, table in zip(pairs, estimate(data.keep_records(np.flatnonzero(~held)), pairs), strict=True):
+            table, rows = table.reshape(data.shape[axes[0]], -1) + 0.5, held & ~np.isnan(records[:, axes]).any(axis=1)
+            if data.outside:  # other people have the same odds ratios, and the margins of the records that were fitted
+                own = [data.tally([axis], records[~held]) + 0.5 for axis in axes]
+                table = rake(table, [each / each.sum() for each in own])
+            lifts = table * table.sum() / np.outer(table.sum(axis=1), table.sum(axis=0))
+            gains[rows] += np.log(lifts[tuple(records[rows][:, axes].astype(int).T)]) / len(pairs)
+
+    odd = []
+    for axis, name in enumerate(data.variables):
+        known = ~np.isnan(records[:, axis])
+        seen, shares = (
+            np.bincount(records[known, axis].astype(int), weights[known], data.shape[axis]),
+            data.known[(axis,)] / data.population,
+        )
+        odd += [name] * bool(
+            surprises(seen, np.full(len(seen), seen.sum()), shares, shares).min() < 0.005 / sum(data.shape)
+        )
+    text = f"The sample disagrees with the margins of {listing(odd)}." if odd else "The sample agrees with the margins."
+    return [_against_independence(gains, weights), _sample(data, not odd, text, {})]
+
+
+def _against_independence(gains: np.ndarray, weights: np.ndarray) -> Finding:
+    verdict, gain, figures = _verdict(gains, weights)
+    text = {
+        True: "The model beats independence on held-out records {}.",
+        None: "The records cannot tell the model from independence {}. Mind the intervals, or get more records.",
+        False: "The model does worse than independence on held-out records {}. Do not rely on its lifts.",
+    }[verdict]
+    return Finding("independence", verdict, text.format(figures), {"beats_independence": verdict, "gain": gain})
+
+
+def _sample(data: Aggregates | Margins, agrees: bool, text: str, figures: dict[str, Any]) -> Finding:
+    advice = (
+        "The fit allows for that."
+        if data.outside
+        else "Give it survey weights or outside=True, or expect biased lifts."
+    )
+    ok = agrees or (None if data.outside else False)
+    return Finding("sample", ok, text if agrees else f"{text} {advice}", {"sample_agrees": agrees} | figures)
 
 
 def _scores(data: Aggregates, tables: np.ndarray, rows: np.ndarray) -> np.ndarray:
@@ -78,13 +135,7 @@ def _cross_validate(
         independent[rows] = _scores(data, apart, rows)
         for at, variant in enumerate(variants):
             scores[at, rows] = _scores(data, estimate(variant.keep_records(np.flatnonzero(~rows))), rows)
-    verdict, gain, figures = _verdict(scores[0] - independent, data.record_weights)
-    text = {
-        True: "The model beats independence on held-out records {}.",
-        None: "The records cannot tell the model from independence {}. Mind the intervals, or get more records.",
-        False: "The model does worse than independence on held-out records {}. Do not rely on its lifts.",
-    }[verdict]
-    findings = [Finding("independence", verdict, text.format(figures), {"beats_independence": verdict, "gain": gain})]
+    findings = [_against_independence(scores[0] - independent, data.record_weights)]
     if len(variants) == 1:
         return [*findings, Finding("features", None, "There are no features that vary.", {"features_help": None})]
     verdict, gain, figures = _verdict(scores[0] - scores[1], data.record_weights)
@@ -122,15 +173,5 @@ def _against_totals(data: Aggregates) -> Finding:
     if len(odd):
         text += f" It disagrees with the totals of {listing(odd)}."
     agrees = not skewed and not len(odd)
-    advice = (
-        " The fit allows for that."
-        if data.outside
-        else " Give it survey weights or outside=True, or expect biased lifts."
-    )
-    text += " That is within chance." if agrees else advice
-    return Finding(
-        "sample",
-        agrees or (None if data.outside else False),
-        text,
-        {"sample_agrees": agrees, "basket_size": expected + excess, "expected_basket_size": expected},
-    )
+    figures = {"basket_size": expected + excess, "expected_basket_size": expected}
+    return _sample(data, agrees, text + " That is within chance." * agrees, figures)

@@ -11,16 +11,17 @@ import torch
 from pyro import poutine
 
 from cobayes.data import InputError
-from cobayes.inference.core.chains import CHAINS, Sampled, sample
+from cobayes.inference.core.chains import CHAINS, Lengths, Sampled, sample
 from cobayes.inference.core.density import Density
 from cobayes.inference.core.driver import Driver, Run
 from cobayes.inference.core.learned import Learned
 from cobayes.inference.core.posterior import Posterior
 from cobayes.inference.core.svi import Stepper, continued
+from cobayes.inference.core.whitening import Whitened
 from cobayes.models.core.distributions import is_real
 from cobayes.models.core.mean_field import Rows
 from cobayes.models.core.tracing import Coordinates, find_coordinates, require_fixed_supports, trace_of
-from cobayes.models.families.taste_model import TasteModel, is_personal, with_weights
+from cobayes.models.families.taste_model import RecordModel, is_personal, with_weights
 
 Values = dict[str, torch.Tensor]
 _TOLERANCE = 0.01
@@ -29,7 +30,7 @@ _MANY_COLUMNS = 500
 """Beyond this many items or levels, a chain costs so much that the default is two."""
 
 
-def _adjusted(model: TasteModel, data: Any, sites: Mapping[str, Coordinates], start: Values) -> Values:
+def _adjusted(model: RecordModel, data: Any, sites: Mapping[str, Coordinates], start: Values) -> Values:
     """The model's own changes to a start, except any that its prior all but rules out, which would never be undone."""
     model._adjust_start(moved := {name: value.clone() for name, value in start.items()}, data)
     distances = {name: (site.transform.inv(moved[name]) - site.centre) / site.unit for name, site in sites.items()}
@@ -39,7 +40,7 @@ def _adjusted(model: TasteModel, data: Any, sites: Mapping[str, Coordinates], st
     return {name: moved[name] if is_near[name] else start[name] for name in sites}
 
 
-def _start(model: TasteModel, data: Any, driver: Driver, earlier: Posterior) -> tuple[Posterior, Run]:
+def _start(model: RecordModel, data: Any, driver: Driver, earlier: Posterior) -> tuple[Posterior, Run]:
     options, rows = driver.options, Rows("records", len(data.records), sparse=driver.options.optim is None)
     learned = Learned(model, lambda: model.model(data), earlier.params)
     with learned.active():
@@ -71,7 +72,7 @@ def _start(model: TasteModel, data: Any, driver: Driver, earlier: Posterior) -> 
         return stepper.posterior().only(name for name in sites if name not in personal), run
 
 
-def _require_batches(model: TasteModel, data: Any) -> None:
+def _require_batches(model: RecordModel, data: Any) -> None:
     try:
         with poutine.trace() as tracer:
             pyro.plate("records", len(data.records), subsample=torch.zeros(1, dtype=torch.long))
@@ -90,7 +91,7 @@ def _require_batches(model: TasteModel, data: Any) -> None:
 
 
 def fit_tastes(
-    model: TasteModel, data: Any, driver: Driver, earlier: Sequence[Posterior]
+    model: RecordModel, data: Any, driver: Driver, earlier: Sequence[Posterior]
 ) -> list[tuple[Posterior, Run]]:
     """Each restart's posterior and run, best first. The first ones continue from the ``earlier`` posteriors."""
     options = driver.options
@@ -107,7 +108,7 @@ def fit_tastes(
     )
 
 
-def _for_sampling(model: TasteModel, data: Any) -> Any:
+def _for_sampling(model: RecordModel, data: Any) -> Any:
     """The data with records that a sampler can weigh rightly, and as few of them as can be.
 
     Where a person has sites of their own, a weight would change those sites' prior. Weighted records are then
@@ -130,7 +131,12 @@ def _for_sampling(model: TasteModel, data: Any) -> Any:
 
 
 def sample_tastes(
-    model: TasteModel, data: Any, driver: Driver, earlier: Sequence[Posterior], has_mixed: Callable[[Sampled], bool]
+    model: RecordModel,
+    data: Any,
+    driver: Driver,
+    earlier: Sequence[Posterior],
+    has_mixed: Callable[[Sampled], bool],
+    lengths: Lengths,
 ) -> Sampled:
     """Each chain's posterior and run. What the program learns besides its sites is first trained by SVI."""
     with driver.isolated():
@@ -148,10 +154,14 @@ def sample_tastes(
             sites = find_coordinates(program)
             # No answer needs what is personal to a record.
             kept = [name for name, site in sites.items() if not site.is_in("records")]
-            density, count = Density(program, sites), 2 if len(data.shares) > _MANY_COLUMNS else CHAINS
+            shared = [name for name in kept if not sites[name].frames]
+            density = (
+                Whitened(program, sites, shared, lengths.whitened) if lengths.whitened else Density(program, sites)
+            )
+            count = 2 if len(data.shares) > _MANY_COLUMNS else CHAINS
             starts = [density.start() for _ in range(options.restarts or count)]
             for start, posterior in zip(starts, itertools.cycle(earlier)):
                 last = posterior.to(torch.get_default_device()).each_draw(16)[-1]
                 start.update({name: last[name] for name in kept if name in last and sites[name].can_be(last[name])})
             starts = [_adjusted(own, used, sites, start) for start in starts]
-            return sample(density, kept, params, driver, starts, has_mixed)
+            return sample(density, kept, params, driver, starts, has_mixed, lengths)

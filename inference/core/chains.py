@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -16,13 +17,26 @@ from cobayes.inference.core.sampling import Chains, Draw, nuts
 from cobayes.models.core.tracing import trace_of
 
 CHAINS = 4
-_WARM_UP, _DRAWS, _NUTS_DRAWS = 44, 32, 250
+_NUTS_DRAWS = 250
 _PRIOR_NUMBERS = 1e6
 _LONGEST = 4
 """Short chains that have not mixed go on, to at most this many times their first length."""
 _R_HAT = 1.4
 """Below it, the chains' own differences are under half of an answer's variance, which pooling them takes in."""
 Sampled = list[tuple[Posterior, Run]]
+
+
+class Lengths(NamedTuple):
+    """A short chain's trajectories, the gradient steps of each, and their first size.
+
+    A density that is ``whitened``, with this many gradients at once, needs too few steps to be worth compiling.
+    """
+
+    warm_up: int = 44
+    draws: int = 32
+    leaps: int = 32
+    step_size: float = 0.1
+    whitened: int = 0
 
 
 def sample(
@@ -32,6 +46,7 @@ def sample(
     driver: Driver,
     starts: Sequence[Mapping[str, Tensor]],
     has_mixed: Callable[[Sampled], bool],
+    lengths: Lengths,
 ) -> Sampled:
     """Each chain's draws of the ``kept`` sites. There is a chain for each start, which gives every site a value."""
     options = driver.options
@@ -62,12 +77,11 @@ def sample(
         return [summary(each, Run([float(density.log_density(each[0].points))], converged=True)) for each in drawn]
 
     points = torch.stack([density.point(start) for start in starts])
-    wanted, is_nuts = options.draws or _DRAWS, options.method == "nuts"
-    warm_up = 100 if is_nuts else max(_WARM_UP, wanted // 2)
+    wanted, is_nuts = options.draws or lengths.draws, options.method == "nuts"
+    warm_up = 100 if is_nuts else max(lengths.warm_up, wanted // (4 if lengths.whitened else 2))
     first = warm_up if is_nuts else warm_up + wanted
-    chains = Chains(
-        density.gradient(points, compiled=(options.max_steps or first) > 8), points, warm_up, density.is_scale
-    )
+    gradient = density.gradient(points, compiled=(options.max_steps or first) > 8 and not lengths.whitened)
+    chains = Chains(gradient, points, warm_up, density.is_scale, lengths.leaps, lengths.step_size)
     found: Sampled = []
 
     def latest() -> Sequence[Draw]:

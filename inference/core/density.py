@@ -102,14 +102,15 @@ class Density:
                 "The program's density differs between two runs at the same values, so it cannot be sampled. Draw "
                 "everything random with pyro.sample, or use method='svi'."
             )
-        with suppress(Exception), warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            if compiled:
-                replay = _recorded(lambda points: _with_gradient(torch.vmap(self.log_density), points), example)
-                if all(
-                    torch.allclose(*pair, rtol=1e-6, atol=1e-6) for pair in zip(replay(example), expected, strict=True)
-                ):
-                    return replay
+
+        def batched(points: Tensor) -> tuple[Tensor, Tensor]:
+            with warnings.catch_warnings(action="ignore"):
+                return _with_gradient(torch.vmap(self.log_density), points)
+
+        with suppress(Exception), warnings.catch_warnings(action="ignore"):
+            faster = _recorded(batched, example) if compiled else batched if len(example) > 1 else plain
+            if all(torch.allclose(*pair, rtol=1e-6, atol=1e-6) for pair in zip(faster(example), expected, strict=True)):
+                return faster
         return plain
 
 

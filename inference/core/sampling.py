@@ -10,8 +10,6 @@ from torch import Tensor
 from cobayes.inference.core.density import Gradient
 from cobayes.inference.core.driver import DivergenceError, Driver, Run
 
-LEAPS = 32
-"""The gradient steps of one trajectory."""
 _HELD = 0.25
 """Scales are held for this part of the warm-up. They would shrink to fit a random start, and be slow to recover."""
 _LENIENT = 0.9
@@ -41,13 +39,21 @@ class Chains:
     the others, which is what limits a step, and it shows after far fewer draws than a variance does.
     """
 
-    def __init__(self, gradient: Gradient, points: Tensor, warm_up: int, is_scale: Tensor) -> None:
-        self._is_scale, self._momenta = is_scale, torch.zeros_like(points)
+    def __init__(
+        self,
+        gradient: Gradient,
+        points: Tensor,
+        warm_up: int,
+        is_scale: Tensor,
+        leaps: int = 32,
+        step_size: float = 0.1,
+    ) -> None:
+        self._is_scale, self._momenta, self._count = is_scale, torch.zeros_like(points), leaps
         self._gradient, self.points, self._warm_up, self._turn = gradient, points, warm_up, 0
         self._logs, self._slopes = gradient(points)
         if not self._logs.isfinite().all():
             raise DivergenceError
-        self._squares, self.step_size = self._slopes.square(), torch.full((len(points), 1), 0.1)
+        self._squares, self.step_size = self._slopes.square(), torch.full((len(points), 1), step_size)
         self._latest = self._squares
         self.draws: list[Draw] = []
 
@@ -72,7 +78,7 @@ class Chains:
         kept = 0.0 if is_held else _PERSISTENCE
         first = kept * self._momenta + (1 - kept**2) ** 0.5 * torch.randn_like(self.points)
         # Short trajectories lose a bad start's energy fastest.
-        points, logs, slopes, last = self._leaps(first, steps, min(LEAPS, 4 + int(4 * LEAPS * progress)))
+        points, logs, slopes, last = self._leaps(first, steps, min(self._count, 4 + int(4 * self._count * progress)))
 
         error = ((last.square() - first.square()).sum(1) / 2 - logs + self._logs).nan_to_num(
             math.inf, math.inf, math.inf

@@ -11,7 +11,7 @@ from cobayes.data import InputError
 from cobayes.data.core.constraints import Group
 from cobayes.models.core.distributions import tensor
 
-_NEVER = -1e4
+NEVER = -1e4
 """The log of the chance of a cell that cannot be filled."""
 _STEPS = 200
 _TOLERANCE = 1e-6
@@ -59,7 +59,7 @@ class Constraints:
             grid, spare = np.indices(group.allowed.shape).reshape(len(group.axes), -1), width - group.allowed.size
             levels.append(np.pad(grid + first[list(group.axes), None], [(0, 0), (0, spare)]))
             is_open = group.allowed.ravel() | (not group.allowed.any())
-            barred.append(_NEVER * ~np.pad(is_open, (0, spare)))
+            barred.append(NEVER * ~np.pad(is_open, (0, spare)))
             keys = [key for key in group.margins if not any(set(key) < set(other) for other in group.margins)]
             places: list[Any] = [
                 np.ravel_multi_index(grid[[group.axes.index(axis) for axis in key]], group.margins[key].shape)
@@ -78,12 +78,7 @@ class Constraints:
         logs, found, weights = appeal.clamp(min=1e-300).log(), [], weights.unsqueeze(-2)
         for _, levels, barred, design, target in self._batches:
             own = (logs[..., levels].sum(-3) + barred).transpose(-2, -3)
-            with torch.no_grad():
-                factors, inverse = _meet(own, weights, design, target)
-            # At the root, the gradient of one more step is that of the root itself.
-            own = own + (factors @ design.T).unsqueeze(-2)
-            step = inverse @ (_margins(own.softmax(-1), weights, design) - target).unsqueeze(-1)
-            own = (own - (design @ step).mT).log_softmax(-1)
+            own = meeting(own, weights, design, target)
             missed = (_margins(own.exp(), weights, design) - target) * (target > 0) if checked else None
             if missed is not None and not (worst := float(missed.abs().max())) < 1e-7:
                 raise InputError(
@@ -124,6 +119,16 @@ class Constraints:
             total = total + (fits @ logs[:, cells].exp().T).clamp(min=1e-300).log()[which]
         used = alone.any(0).nonzero()[:, 0]
         return total + alone[:, used] @ logs[:, used].T
+
+
+def meeting(logs: Tensor, weights: Tensor, design: Tensor, target: Tensor) -> Tensor:
+    """Log chances (..., classes, cells), with the factor for each margin at which the classes meet the target."""
+    with torch.no_grad():
+        factors, inverse = _meet(logs, weights, design, target)
+    # At the root, the gradient of one more step is that of the root itself.
+    logs = logs + (factors @ design.T).unsqueeze(-2)
+    step = inverse @ (_margins(logs.softmax(-1), weights, design) - target).unsqueeze(-1)
+    return (logs - (design @ step).mT).log_softmax(-1)
 
 
 def _margins(chances: Tensor, weights: Tensor, design: Tensor) -> Tensor:

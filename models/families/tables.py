@@ -28,6 +28,10 @@ def variable_of_level(data: Margins) -> Tensor:
 
 def margins_of(data: Margins) -> Constraints:
     """The margins, joint tables and impossible cells of the whole population, built once."""
+    if data.by is not None:
+        raise InputError(
+            "Crosstab is for one table, and would learn nothing from the areas' margins. Use AreaCrosstab."
+        )
     if data not in _margins or _margins[data].device != torch.empty(()).device:
         _margins[data] = Constraints(data.shape, groups(data, data.members[:0]))
     return _margins[data]
@@ -37,6 +41,10 @@ class TableModel(TasteModel):
     """A joint distribution of a person's levels, which is `Raked`."""
 
     observed = "levels"
+
+    def _require_uses(self, data: Margins) -> None:
+        margins_of(data)
+        super()._require_uses(data)
 
     def simulate(
         self, like: Margins, *, records: int | None = None, given: Mapping[str, Any] | None = None, seed: int = 0

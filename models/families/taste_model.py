@@ -84,33 +84,18 @@ def heavy_tailed(normals: Tensor, weight: Tensor | float) -> Tensor:
     return (weight * normals).sinh() / weight
 
 
-class TasteModel(Configurable):
+class RecordModel(Configurable):
     """A program with a plate ``records``, in which each person's record is observed at the site ``observed``."""
 
     observed: ClassVar[str]
 
-    factors: int = 8
-    taste_prior: Any = dist.Normal(0.0, 1.0)
-    misfit: float = 0.0
-
     @abstractmethod
     def sample_globals(self, data: Any) -> dict[str, Tensor]:
-        """Sample all that people share. ``"loadings"`` has shape (columns, tastes)."""
+        """Sample all that people share."""
 
     @abstractmethod
     def model(self, data: Any) -> None:
         """The whole program."""
-
-    def sample_taste(self, size: int) -> Tensor:
-        """One person's tastes; a plate repeats it for each person."""
-        return pyro.sample("taste", self.taste_prior.expand([size]).to_event(1))
-
-    def misfit_variance(self, dependence: float, records: float) -> float:
-        """What ``misfit`` adds to every interval, as a variance of correlations. It moves no mean.
-
-        It grows with the ``dependence`` found (the mean squared correlation), and shrinks as records accumulate.
-        """
-        return self.misfit * dependence**1.25 * math.sqrt(40 / (20 + records))
 
     def guide(self, data: Any) -> None:
         """A mean-field guide for `model`."""
@@ -119,11 +104,6 @@ class TasteModel(Configurable):
     def priors(self, data: Any) -> pd.Series:
         """Each site's prior."""
         return prior_table(lambda: self.model(data))
-
-    def validate(self) -> None:
-        require_count("factors", self.factors)
-        require_prior("taste_prior", self.taste_prior)
-        require_prior("misfit", self.misfit, constraints.nonnegative, number=True)
 
     def _require_uses(self, data: Any) -> None:
         """Refuse knowledge for which the program has no site, as one that was edited may not."""
@@ -149,12 +129,36 @@ class TasteModel(Configurable):
         return sites, {name: value.detach().numpy() for name, value in (sites | globals_at(self, data, sites)).items()}
 
 
+class TasteModel(RecordModel):
+    """Its globals have ``"loadings"``, of shape (columns, tastes)."""
+
+    factors: int = 8
+    taste_prior: Any = dist.Normal(0.0, 1.0)
+    misfit: float = 0.0
+
+    def sample_taste(self, size: int) -> Tensor:
+        """One person's tastes; a plate repeats it for each person."""
+        return pyro.sample("taste", self.taste_prior.expand([size]).to_event(1))
+
+    def misfit_variance(self, dependence: float, records: float) -> float:
+        """What ``misfit`` adds to every interval, as a variance of correlations. It moves no mean.
+
+        It grows with the ``dependence`` found (the mean squared correlation), and shrinks as records accumulate.
+        """
+        return self.misfit * dependence**1.25 * math.sqrt(40 / (20 + records))
+
+    def validate(self) -> None:
+        require_count("factors", self.factors)
+        require_prior("taste_prior", self.taste_prior)
+        require_prior("misfit", self.misfit, constraints.nonnegative, number=True)
+
+
 def is_personal(site: Any) -> bool:
     """Whether a site of a trace has a value for each record."""
     return any(frame.name == "records" for frame in site["cond_indep_stack"])
 
 
-def globals_at(model: TasteModel, data: Any, sites: Mapping[str, Tensor]) -> dict[str, Tensor]:
+def globals_at(model: RecordModel, data: Any, sites: Mapping[str, Tensor]) -> dict[str, Tensor]:
     """What `sample_globals` makes of these values."""
     return trace_of(lambda: model.sample_globals(data), sites).nodes["_RETURN"]["value"]
 
@@ -199,6 +203,6 @@ def typical_tastes(model: TasteModel, people: int, size: int) -> Tensor:
         return model.sample_taste(size)
 
 
-def people_at(model: TasteModel, blank: Any, sites: Mapping[str, Tensor], balanced: bool = True) -> Any:
+def people_at(model: RecordModel, blank: Any, sites: Mapping[str, Tensor], balanced: bool = True) -> Any:
     """The program's own distribution of the records in `with_blank_records`, given the sites that they share."""
     return unmasked(read_site(lambda: model.model(blank), model.observed, sites, *[_Balanced()] * balanced)["fn"])

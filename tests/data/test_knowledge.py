@@ -143,7 +143,7 @@ def test_conflicts_agree_with_a_program_over_all_patterns(seed):
 def test_outside_records_need_not_agree():
     assert not len(Aggregates({"a": 0, "b": 1}, 2, pd.DataFrame({"a": [1] * 5, "b": 1}), outside=True).members)
     counts = pd.DataFrame({"variable": list("xxyy"), "level": list("abab"), "count": [3, 0, 2, 1]})
-    with pytest.warns(InputWarning, match="2 outside record"):
+    with pytest.warns(InputWarning, match="2 record"):
         data = Margins(counts, pd.DataFrame({"x": list("aaaabb"), "y": "b"}), outside=True)
     assert data.records.count().tolist() == [4, 6]
 

@@ -4,6 +4,9 @@ import math
 
 import numpy as np
 
+_SHRINKAGE = 0.25
+"""Of the draws' correlations, which are partly chance."""
+
 
 def most_telling(draws: np.ndarray, noise: np.ndarray, count: int) -> tuple[list[int], list[float]]:
     """Positions among some counts, each with what it takes off their expected summed absolute error.
@@ -11,8 +14,8 @@ def most_telling(draws: np.ndarray, noise: np.ndarray, count: int) -> tuple[list
     A measurement ends its own count's error, and lowers each other one's by about half their squared correlation.
     Each choice supposes that the earlier ones have been measured.
     """
-    spread = (draws - draws.mean(axis=0)) / math.sqrt(max(1, len(draws) - 1))
-    noise, chosen, gains = noise.copy(), [], []
+    spread = (draws - draws.mean(axis=0)) * math.sqrt((1 - _SHRINKAGE) / max(1, len(draws) - 1))
+    noise, chosen, gains = noise + _SHRINKAGE * draws.var(axis=0), [], []
     for _ in range(count):
         shared = np.square(spread).sum(axis=0)
         variance = shared + noise

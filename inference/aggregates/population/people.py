@@ -10,8 +10,9 @@ from scipy.sparse import csgraph
 
 from cobayes.data.core.errors import require_memory
 from cobayes.data.core.overlaps import Overlaps
+from cobayes.inference.aggregates.counts import Tally
 from cobayes.inference.aggregates.population.events import Event, Events, Outcomes
-from cobayes.inference.aggregates.population.segment import LISTED_ITEMS, SAMPLED, Segment, Tally, unexplained_rows
+from cobayes.inference.aggregates.population.segment import LISTED_ITEMS, SAMPLED, Segment, unexplained_rows
 
 _ROWS = 256
 

@@ -4,13 +4,12 @@ import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import reduce
-from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from cobayes.inference.aggregates.counts import pair_noise
+from cobayes.inference.aggregates.counts import Tally, pair_noise
 from cobayes.inference.aggregates.members import Members
 from cobayes.inference.aggregates.population import tilting
 from cobayes.inference.aggregates.population.events import Limits, Outcomes
@@ -21,49 +20,6 @@ LISTED_ITEMS = 10
 """Up to this many items, every pattern of them is listed. Beyond it, `SAMPLED` people are drawn."""
 SAMPLED = 8192
 _PART = 4096
-
-
-class Tally(NamedTuple):
-    """Of some counts: their means, their draws (draws, counts), the variance that chance adds, and their bounds."""
-
-    mean: np.ndarray
-    draws: np.ndarray
-    noise: np.ndarray
-    low: np.ndarray
-    high: np.ndarray
-
-    @classmethod
-    def total(cls, tallies: list["Tally"]) -> "Tally":
-        """Over separate people."""
-        return cls(*(sum(each[1:], each[0]) for each in zip(*tallies, strict=True)))
-
-    @classmethod
-    def sure(cls, counts: np.ndarray) -> "Tally":
-        """Of counts that are known."""
-        return cls(counts, counts[None], 0 * counts, counts, counts)
-
-    def fixed(self, where: np.ndarray, counts: np.ndarray) -> "Tally":
-        """With some of them known."""
-        return Tally(*(np.where(where, new, old) for new, old in zip(Tally.sure(counts), self, strict=True)))
-
-    def as_share(self) -> "Tally":
-        """From the outcomes of a `Share`: the share, times the mean number of people that it is a share of."""
-        (part, size, _), (of_part, of_size, of_rest) = self.mean, self.noise
-        rate = part / size
-        noise = max(0.0, of_part + rate**2 * of_size - rate * (of_part + of_size - of_rest))
-        draws = np.divide(
-            self.draws[:, 0], self.draws[:, 1], out=np.full(len(self.draws), rate), where=self.draws[:, 1] > 1e-9
-        )
-        low, high = self.low[0] / self.high[1], min(1.0, self.high[0] / max(self.low[1], 1e-9))
-        low, high = (rate, rate) if min(rate, 1 - rate) < 1e-9 else (low, high)
-        return Tally(np.array([part]), size * draws[:, None], *np.array([[noise], [size * low], [size * high]]))
-
-    def centred(self) -> "Tally":
-        """With the draws moved to the mean, by one shift of their log odds between the bounds."""
-        width = (self.high - self.low).clip(min=1e-9)
-        places, place = (((each - self.low) / width).clip(1e-12, 1 - 1e-12) for each in (self.draws, self.mean))
-        odds = places / (1 - places) * place / (1 - place) * (1 / places.mean(axis=0) - 1)
-        return self._replace(draws=self.low + (self.high - self.low) * odds / (1 + odds))
 
 
 def unexplained_rows(values: np.ndarray, known: np.ndarray, weights: np.ndarray) -> np.ndarray:

@@ -18,7 +18,6 @@ from cobayes.inference.aggregates.population.events import Event, Events, Freque
 from cobayes.inference.aggregates.population.measuring import most_telling
 from cobayes.inference.aggregates.population.people import People
 from cobayes.inference.aggregates.population.reach import best_items
-from cobayes.inference.aggregates.population.segment import Tally
 from cobayes.inference.aggregates.results.crowds import CrowdFit
 from cobayes.inference.core.result import question
 from cobayes.models.core.distributions import tensor
@@ -49,12 +48,6 @@ class CopulaFit(CrowdFit):
         if at_least != 1 and not wanted:
             raise InputError(f"at_least={at_least} counts among the items of any_of (--any-of), so name those.")
         return Event(needed, barred, ((wanted, int(at_least)),) if wanted else ())
-
-    def _estimates(self, tally: Tally, level: float) -> np.ndarray:
-        """The means, and the two ends of their intervals."""
-        ends = self._ends(level)
-        found = ends and self._realised(*tally[1:]).summary(ends)[:2].clip(tally.low, tally.high)
-        return np.array([tally.mean, *self._interval(tally.mean, found)])
 
     @question
     def count(

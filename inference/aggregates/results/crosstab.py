@@ -1,8 +1,7 @@
 """A fitted `Crosstab`."""
 
 import itertools
-import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any
@@ -12,18 +11,21 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from cobayes.data import InputError, Margins
+from cobayes.data import Margins
 from cobayes.data.core import constraints
-from cobayes.data.core.errors import require_memory
-from cobayes.inference.aggregates import contradictions
-from cobayes.inference.aggregates.counts import Counts, unexplained
-from cobayes.inference.aggregates.results.tastes import TasteFit
-from cobayes.inference.core.diagnosis import Finding
+from cobayes.data.core.errors import require_count, require_memory
+from cobayes.data.core.parsing import whole_people
+from cobayes.data.core.rounding import whole_tables
+from cobayes.inference.aggregates import cross_validation
+from cobayes.inference.aggregates.counts import Counts, Tally, unexplained
+from cobayes.inference.aggregates.results.tables import TableFit
+from cobayes.inference.core.diagnosis import Diagnosis
 from cobayes.inference.core.export import Groups
 from cobayes.inference.core.posterior import Posterior
 from cobayes.inference.core.result import question
 from cobayes.models.core.distributions import tensor
 from cobayes.models.core.isolation import isolated
+from cobayes.models.families.areas import generator
 from cobayes.models.families.raking import Constraints
 from cobayes.models.families.tables import ClassTables, population_at
 from cobayes.models.families.taste_model import with_blank_records
@@ -32,13 +34,10 @@ _DRAWS = 64
 
 
 @dataclass(eq=False, repr=False)
-class CrosstabFit(TasteFit):
-    """One joint distribution over all the variables, which meets every known margin."""
-
-    data: Margins
+class CrosstabFit(TableFit):
+    """One table, of any number of variables."""
 
     kind = "crosstab"
-    _data_type = Margins
     _data_fields = ("population", "levels", "known", "impossible", "features")
 
     def _member_rows(self) -> list[np.ndarray]:
@@ -143,81 +142,63 @@ class CrosstabFit(TasteFit):
             low = high = (self._others * chance).round(6)
         return self._inflation * noise, low, high
 
-    def _axes(self, variables: Sequence[Any]) -> list[int]:
-        listed = list(variables[0]) if len(variables) == 1 and isinstance(variables[0], list) else variables
-        if not listed:
-            raise InputError(f"Name the table's variables, from {list(self.data.variables)}.")
-        axes = self.data.axes_of(listed)
-        cells = math.prod(self.data.shape[axis] for axis in axes)
-        require_memory(2500.0 * cells, f"A table of {cells:,} cells", "Ask for fewer variables")
-        return axes
-
-    @question
-    def table(self, *variables: Any, level: float = 0.9) -> pd.DataFrame:
-        """The estimated table of one or more variables.
-
-        Returns
-        -------
-        pandas.DataFrame
-            A column for each variable, and ``count``, ``count_low`` and ``count_high``.
-        """
-        ends, axes = self._ends(level), self._axes(variables)
+    def _tallies(self, axes: Sequence[int], by_area: bool) -> Iterator[Tally]:
         members, shares = self._member_table(axes).ravel(), self._classes.shares(axes).flatten(1).numpy()
-        count = self._others * shares.mean(axis=0)
-        noise, low, high = self._rest(axes, shares)
+        own = Tally.sure(members)
         if self.records_left_out and len(axes) > 2 and self._members[0].size:  # their own cells are not known
             pairs = itertools.combinations(range(len(axes)), 2)
             grid = np.indices([self.data.shape[axis] for axis in axes]).reshape(len(axes), -1)
             most = np.min([self._member_table([axes[i], axes[j]])[grid[i], grid[j]] for i, j in pairs], axis=0)
-            noise, high = noise + members * (1 - members / most.clip(min=1)).clip(min=0), high + most
-            count, shares, members = count + members, shares + members / max(1, self._others), 0 * members
-        found = ends and self._realised(max(1, self._others) * shares, noise, low, high).summary(ends)[:2].clip(min=0)
-        low, high = self._interval(count, found)
-        return self.data.cell_frame(axes).assign(
-            count=members + count, count_low=members + low, count_high=members + high
+            own = own._replace(noise=members * (1 - members / most.clip(min=1)).clip(min=0), low=0 * most, high=most)
+        yield Tally.total(
+            [own, Tally(self._others * shares.mean(axis=0), self._others * shares, *self._rest(axes, shares))]
         )
 
+    def _everyone(self) -> pd.DataFrame:
+        """Each class gets whole people. Within it, each group of variables is rounded and shuffled on its own."""
+        data, random = self.data, generator()
+        require_memory(
+            8.0 * data.population * (3 + len(data.shape)),
+            f"A population of {data.population:,.0f}",
+            "Scale the margins down",
+        )
+        (weights, appeal), groups = self._any_draw(self._population), constraints.groups(data, data.members[:0])
+        sizes = random.multinomial(round(data.population), (weights / weights.sum()).numpy())
+        classes, margins = tensor(sizes / sizes.sum()), Constraints(data.shape, groups)
+        codes: dict[int, np.ndarray] = {}
+        for group, table in zip(groups, margins.tables(margins.log_chances(classes, appeal)), strict=True):
+            grid = np.indices(group.allowed.shape).reshape(len(group.axes), -1)
+            places = (
+                np.ravel_multi_index(tuple(grid[np.isin(group.axes, key)]), each.shape)
+                for key, each in group.margins.items()
+            )
+            design = np.hstack([at[:, None] == np.arange(at.max() + 1) for at in places])
+            wanted = [whole_people(each.ravel() * sizes.sum() / data.population) for each in group.margins.values()]
+            expected = sizes[:, None] * table.flatten(1).numpy()
+            found = whole_tables(expected[None], design, np.concatenate([sizes, *wanted])[None], random)[0]
+            cells = np.concatenate([random.permutation(np.arange(len(row)).repeat(row)) for row in found])
+            codes |= dict(zip(group.axes, grid[:, cells], strict=True))
+        return data.people_frame([codes[axis] for axis in sorted(codes)])
+
     @question
-    def tables(self, level: float = 0.9) -> pd.DataFrame:
-        """All two-way tables: ``variable_a``, ``level_a``, ``variable_b``, ``level_b``, and the counts."""
-        parts = []
-        for first, second in itertools.combinations(self.data.variables, 2):
-            table = self.table(first, second, level=level)
-            labels = {
-                "variable_a": first,
-                "level_a": table.pop(first),
-                "variable_b": second,
-                "level_b": table.pop(second),
-            }
-            parts.append(pd.DataFrame(labels).join(table))
-        return pd.concat(parts, ignore_index=True)
+    def check(self, folds: int = 4) -> Diagnosis:
+        """Should this be trusted? Cross-validates on the records, and compares them with the margins.
+
+        It reports whether the model beats independence, whether the sample disagrees with the margins, and whether a
+        cell in it contradicts the fit. The model is refitted for each fold.
+        """
+        self._require_records("check()")
+        require_count("folds", folds, 2)
+
+        def estimate(data: Margins, pairs: Sequence[tuple[int, int]]) -> list[np.ndarray]:
+            refit = CrosstabFit.fit(self.model.fresh(), data, self._refitter())
+            return [next(refit._tallies(axes, False)).mean for axes in pairs]
+
+        return Diagnosis([*cross_validation.check_table(self.data, estimate, folds, self.seed), *self._doubts()])
 
     def _main_counts(self) -> np.ndarray:
         pairs = itertools.islice(itertools.combinations(range(len(self.data.shape)), 2), 50)
         return self._others * np.hstack([self._classes.shares(axes).flatten(1).numpy() for axes in pairs])
-
-    def _contradictions(self) -> Finding:
-        data, parts, names = self.data, [], []
-        for axes in itertools.islice(itertools.combinations(range(len(data.shape)), 2), 300):
-            codes = data.records.to_numpy()[:, axes]
-            known, shape = ~np.isnan(codes).any(axis=1), [data.shape[axis] for axis in axes]
-            cells = np.ravel_multi_index(tuple(codes[known].astype(int).T), shape)
-            seen = np.bincount(cells, data.record_weights[known], math.prod(shape))
-            shares = self._member_table(axes).ravel() + self._others * self._classes.shares(axes).flatten(1).numpy()
-            shares = np.quantile(shares / data.population, [0.05, 0.5, 0.95], axis=0)
-            parts.append([seen, np.full(len(seen), seen.sum()), *shares])
-            names += [(axes, cell) for cell in np.ndindex(*shape)]
-        seen, asked, low, middle, high = np.hstack(parts)
-
-        def describe(at: int) -> str:
-            return (
-                f"{seen[at]:,.0f} of {asked[at]:,.0f} have {data.describe(*names[at])}, "
-                f"where it expects {asked[at] * middle[at]:,.1f}"
-            )
-
-        return contradictions.finding(
-            contradictions.surprises(seen, asked, low, high), len(seen), describe, self.method
-        )
 
     @question
     def to_arviz(self, variables: Sequence[Any] | None = None, *, draws: int = 500) -> Any:

@@ -16,12 +16,12 @@ from cobayes.data import Aggregates, InputError
 from cobayes.data.core import overlaps
 from cobayes.data.core.errors import require_memory
 from cobayes.data.core.labels import require_known
-from cobayes.inference.aggregates.counts import Counts
+from cobayes.inference.aggregates.counts import Counts, Tally
 from cobayes.inference.aggregates.measures import drawn_ends
 from cobayes.inference.aggregates.members import Members
 from cobayes.inference.aggregates.population import exact
 from cobayes.inference.aggregates.population.people import People
-from cobayes.inference.aggregates.population.segment import Segment, Tally
+from cobayes.inference.aggregates.population.segment import Segment
 from cobayes.inference.aggregates.results.pairs import PairFit
 from cobayes.inference.aggregates.results.tastes import TasteFit
 from cobayes.inference.core.diagnosis import Finding

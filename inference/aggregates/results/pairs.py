@@ -16,7 +16,6 @@ from cobayes.inference.aggregates import contradictions, cross_validation
 from cobayes.inference.aggregates.measures import MEASURES, measure
 from cobayes.inference.aggregates.results.records import RecordsFit
 from cobayes.inference.core.diagnosis import Diagnosis, Finding
-from cobayes.inference.core.driver import Driver, Options
 from cobayes.inference.core.export import Groups
 from cobayes.inference.core.posterior import Posterior
 from cobayes.inference.core.result import question
@@ -25,8 +24,6 @@ _BLOCK = 2**21
 _EXPORTED_ITEMS = 20
 _BYTES_A_PAIR = 400
 _SCREENED_ITEMS = 1000
-_SHORT_CHAINS = 40
-"""Trajectories in a refit, of which only the means are wanted."""
 
 
 @dataclass(eq=False, repr=False)
@@ -258,10 +255,7 @@ class PairFit(RecordsFit):
     def _estimate_all(self, data: Aggregates) -> np.ndarray:
         """After a refit: each segment's counts with both, with its totals on the diagonal."""
         everything = np.arange(len(data.items))
-        method = self.method if self.method in ("svi", "map") else "hmc" if "hmc" in self.methods else "svi"
-        short: dict[str, Any] = {"restarts": 2, "max_steps": _SHORT_CHAINS} if method == "hmc" else {}
-        options = Options(method, self.seed, **short)
-        result = self._today.fit(self.model.fresh(), data, Driver(options))
+        result = self._today.fit(self.model.fresh(), data, self._refitter())
         parts = [result._within(label) for label in ([None] if data.segments is None else data.segments.index)]
         is_total = np.eye(len(everything), dtype=bool)
         return np.array([np.where(is_total, each._totals[0], each._means(everything, everything)) for each in parts])

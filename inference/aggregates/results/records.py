@@ -10,7 +10,7 @@ import numpy as np
 
 from cobayes.data import InputError
 from cobayes.inference.core.diagnosis import Finding
-from cobayes.inference.core.driver import Run
+from cobayes.inference.core.driver import Driver, Options, Run
 from cobayes.inference.core.export import Groups
 from cobayes.inference.core.posterior import Posterior
 from cobayes.inference.core.result import SAMPLERS, Fit
@@ -69,6 +69,12 @@ class RecordsFit(Fit):
 
     def _doubts(self) -> list[Finding]:
         return [self._contradictions()] if len(self.data.records) and not self.data.outside else []
+
+    def _refitter(self) -> Driver:
+        """For a refit of which only the means are wanted."""
+        method = self.method if self.method in ("svi", "map") else "hmc" if "hmc" in self.methods else "svi"
+        short: dict[str, Any] = {"restarts": 2, "max_steps": 40} if method == "hmc" else {}
+        return Driver(Options(method, self.seed, **short))
 
     def _require_records(self, method: str) -> None:
         if self.records_left_out:

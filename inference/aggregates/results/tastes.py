@@ -1,4 +1,4 @@
-"""What the fits of the models of hidden tastes share."""
+"""What the fits of the copula and the crosstabs share."""
 
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Mapping
@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from cobayes.data import InputError
-from cobayes.inference.aggregates.counts import Realised
+from cobayes.inference.aggregates.counts import Realised, Tally
 from cobayes.inference.aggregates.members import Members
 from cobayes.inference.aggregates.results.records import RecordsFit
 from cobayes.inference.aggregates.tastes import fit_tastes, sample_tastes
@@ -23,7 +23,7 @@ from cobayes.inference.core.posterior import Posterior
 from cobayes.inference.core.result import SAMPLERS
 from cobayes.models.core.isolation import isolated
 from cobayes.models.core.tracing import Coordinates, find_coordinates
-from cobayes.models.families.taste_model import TasteModel
+from cobayes.models.families.taste_model import RecordModel
 
 T = TypeVar("T")
 
@@ -47,7 +47,7 @@ class TasteFit(RecordsFit):
     methods = ("hmc", "nuts")
 
     @classmethod
-    def fit(cls, model: TasteModel, data: Any, driver: Driver) -> Self:
+    def fit(cls, model: RecordModel, data: Any, driver: Driver) -> Self:
         options = driver.options
         if options.init is not None and not isinstance(options.init, cls):
             raise InputError(f"init must be an earlier fit of {type(model).__name__}.")
@@ -68,8 +68,12 @@ class TasteFit(RecordsFit):
                 return bool(result_of(found)._mixing().ok)
 
         if options.method in SAMPLERS:
-            return result_of(sample_tastes(model, data, driver, earlier, has_mixed))
+            return result_of(sample_tastes(model, data, driver, earlier, has_mixed, cls._lengths(data)))
         return result_of(fit_tastes(model, data, driver, earlier))
+
+    @classmethod
+    def _lengths(cls, data: Any) -> chains.Lengths:
+        return chains.Lengths()
 
     @classmethod
     def _of_draws(
@@ -104,6 +108,12 @@ class TasteFit(RecordsFit):
     @cached_property
     def _members(self) -> list[Members]:
         return [Members(**each) for each in self._kept] if self._kept else list(map(Members.of, self._member_rows()))
+
+    def _estimates(self, tally: Tally, level: float) -> np.ndarray:
+        """The means, and the two ends of their intervals."""
+        ends = self._ends(level)
+        found = ends and self._realised(*tally[1:]).summary(ends)[:2].clip(tally.low, tally.high)
+        return np.array([tally.mean, *self._interval(tally.mean, found)])
 
     def _each(
         self,

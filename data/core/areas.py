@@ -1,0 +1,119 @@
+"""Margins for many areas: reading them, and whether each area's can be met."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from cobayes.data.core import constraints, parsing
+from cobayes.data.core.errors import InputError, listing, require_memory, warn
+from cobayes.data.core.labels import canonical, distinct, locate, order_of, require_columns
+from cobayes.data.core.levels import without_totals
+from cobayes.data.core.totals import are_totals, may_be_totals, set_aside, summary_rows, sums_up
+
+_WHOLE = 1e6
+
+
+def area_table(
+    counts: pd.DataFrame, by: Any, sizes: Any, unit: str | None, rescale: bool, total_rows: bool | None
+) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """People by area and level, where an unlisted level has none; and each column's ``variable``, ``level`` and sum."""
+    require_columns(counts, [by], "counts")
+    if by in ("variable", "level", "count") or (counts["variable"] == by).any():
+        raise InputError(f"by={by!r} names the column of areas, so no variable, level or count can have that name.")
+    counts = counts[~summary_rows(counts[["variable", "level"]], total_rows)]
+    areas = canonical(counts[by], f"The column {by!r}", order_of(counts[by]))
+    rows, columns = (
+        areas.get_indexer(counts[by]),
+        counts.groupby(["variable", "level"], sort=False, dropna=False, observed=True).ngroup().to_numpy(),
+    )
+    keys = counts.iloc[np.unique(columns, return_index=True)[1]][["variable", "level"]].reset_index(drop=True)
+
+    def place(at: Any) -> str:
+        variable, level = counts[["variable", "level"]].iloc[at]
+        return f"Level {str(level)!r} of {variable!r} in {by} {str(areas[rows[at]])!r}"
+
+    for at in np.flatnonzero(pd.Index(rows * len(keys) + columns).duplicated()):
+        raise InputError(f"{place(at)} is listed twice. Keep one, or give each area a name of its own.")
+    require_memory(40.0 * len(areas) * len(keys), f"{len(areas):,} areas of {len(keys):,} levels", "Merge levels")
+    table = np.zeros((len(areas), len(keys)))
+    table[rows, columns], are_shares = parsing.people(counts["count"], place, _WHOLE, unit)
+
+    kept = without_totals(keys.assign(count=table.sum(axis=0)), None, "count", total_rows).index
+    table, keys, is_area = table[:, kept], keys.loc[kept], np.ones(len(areas), dtype=bool)
+    for at in np.flatnonzero(named := may_be_totals(areas, total_rows)):
+        is_sum = sums_up(table[at], pd.DataFrame(table[~named]))
+        if is_sum or are_totals(areas[[at]])[0]:
+            is_area[at] = not set_aside(f"The {by} {areas[at]!r}", is_sum or are_shares, total_rows)
+    table, areas = table[is_area], areas[is_area].rename(by)
+
+    sizes = _sizes(sizes, areas)
+    if are_shares and sizes is None:
+        raise InputError(f"Shares need the number of people in each {by}: pass population= as a Series by {by}.")
+    table = table * (sizes[:, None] / _WHOLE if are_shares else 1)
+    variables, names = pd.factorize(keys["variable"], use_na_sentinel=False)
+    table = _reconciled(table, variables, names, areas, sizes, rescale)
+    for own in (np.flatnonzero(variables == at) for at in range(len(names) * are_shares)):
+        table[:, own] = [parsing.whole_people(row) for row in table[:, own]]
+    return pd.DataFrame(table, areas), keys.assign(count=table.sum(axis=0))
+
+
+def _sizes(population: Any, areas: pd.Index) -> Any:
+    if not isinstance(population, pd.Series | dict):
+        return None
+    found = locate(given := distinct(pd.Series(population).index, "population"), areas)
+    sizes = np.r_[parsing.numbers(pd.Series(population), lambda at: f"The population of {str(given[at])!r}"), np.nan]
+    if not (sizes[found] >= 0).all():
+        raise InputError(f"population has no size for {listing(areas[~(sizes[found] >= 0)])}.")
+    return sizes[found]
+
+
+def _reconciled(
+    table: np.ndarray, variables: np.ndarray, names: Any, areas: pd.Index, sizes: Any, rescale: bool
+) -> np.ndarray:
+    totals = table @ (variables[:, None] == np.arange(len(names)))
+    common = totals.mean(axis=1) if sizes is None else sizes
+    is_off = ~np.isclose(totals, common[:, None], rtol=1e-9, atol=0).all(axis=1)
+    is_hopeless = is_off & (totals == 0).any(axis=1) & (common > 0)
+    if not is_off.any():
+        return table
+    at = int(np.argmax(is_hopeless if rescale and is_hopeless.any() else is_off))
+    found = ", ".join(f"{name!r} sums to {total:,.10g}" for name, total in zip(names, totals[at], strict=True))
+    found = f"{areas.name} {str(areas[at])!r}: {found}" + (
+        "" if sizes is None else f", against {sizes[at]:,.10g} people"
+    )
+    if not rescale or is_hopeless.any():
+        advice = (
+            "Correct or drop it"
+            if is_hopeless[at]
+            else "Correct them, add a level for those who are left out, or pass rescale=True (--rescale)"
+        )
+        more = f" So do those of {is_off.sum() - 1:,} more." * int(is_off.sum() > 1 and not rescale)
+        raise InputError(f"The margins disagree in {found}.{more} {advice}.")
+    warn(f"The margins of {is_off.sum():,} area(s) were rescaled to one total each, as in {found}.")
+    wanted = np.where(is_off, common.round().clip(min=common > 0), common)
+    return table * (wanted[:, None] / np.where(totals > 0, totals, 1))[:, variables]
+
+
+def require_possible(data: Any) -> None:
+    """Check that each area has a table without the impossible cells. Most show it after a little raking."""
+    allowed = constraints.allowed_cells(data, tuple(range(len(data.shape))))
+    margins = np.split(data.area_counts, np.cumsum(data.shape)[:-1], axis=1)
+    require_memory(
+        24.0 * len(data.areas) * allowed.size, f"{len(data.areas):,} tables of {allowed.size:,} cells", "Merge levels"
+    )
+    tables = constraints.rake(
+        1.0 * allowed[None].repeat(len(data.areas), 0), {(0, 1 + at): each for at, each in enumerate(margins)}, 100
+    )
+    missed = np.max(
+        [
+            np.abs(np.einsum(tables, range(tables.ndim), [0, 1 + at]) - each).max(axis=1)
+            for at, each in enumerate(margins)
+        ],
+        axis=0,
+    )
+    for area in sorted(np.flatnonzero(missed > 1e-6), key=lambda area: -missed[area]):
+        try:
+            constraints.open_groups(data, {(at,): each[area] for at, each in enumerate(margins)}, 0)
+        except InputError as error:
+            raise InputError(f"In {data.by} {str(data.areas[area])!r}: {error}") from None

@@ -1,0 +1,78 @@
+"""What goes with a program for many areas' tables: reading those from it, and whole populations."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+
+from cobayes.data import InputError, Margins
+from cobayes.data.core.errors import listing, require_memory
+from cobayes.data.core.parsing import whole_people
+from cobayes.data.core.rounding import whole_tables
+from cobayes.models.core.distributions import base_of, unmasked
+from cobayes.models.core.isolation import isolated
+from cobayes.models.core.simulation import Simulation
+from cobayes.models.core.tracing import read_site
+from cobayes.models.families.areas import Areas, Surveyed, generator, raked
+from cobayes.models.families.taste_model import RecordModel, people_at, with_blank_records
+
+
+class AreaModel(RecordModel):
+    """A program that observes the areas' ``margins``, and a survey's ``levels`` from their tables."""
+
+    observed = "levels"
+    given: Any = None
+
+    def _require_uses(self, data: Margins) -> None:
+        Areas.of(data, self.given)
+        if len(data.shape) > 2 and not len(data.records):
+            raise InputError(
+                f"Without a survey, the areas' margins can relate two variables, and these are {len(data.shape)}: "
+                f"{listing(data.variables)}. Keep two of them, or give records."
+            )
+        super()._require_uses(data)
+
+    def simulate(
+        self, like: Margins, *, records: int | None = None, given: Mapping[str, Any] | None = None, seed: int = 0
+    ) -> Simulation[Margins]:
+        """Draw areas with the given variable's counts of ``like``; ``truth["everyone"]`` holds all their people."""
+        with isolated(seed), torch.no_grad():
+            model, like = self.fresh(), like.replace(outside=False)
+            sites, truth = model._prior_draw(like, given)
+            areas, counts = Areas.of(like, model.given), like.area_counts.copy()
+            others = np.concatenate([np.arange(like.shape[axis]) + sum(like.shape[:axis]) for axis in areas.axes[1:]])
+            counts[np.ix_(areas.kept, others)] = (
+                unmasked(read_site(lambda: model.model(like), "margins", sites)["fn"]).sample().numpy()
+            )
+            logits = tables_at(model, with_blank_records(like, 1), sites).logits
+            drawn = like.replace(area_counts=counts)
+            everyone = whole_population(drawn, Areas.of(drawn, like.variables[areas.axes[0]]), logits)
+        size = len(like.records) if records is None else records
+        sample = Margins.from_population(everyone, size, seed=seed, by=like.by, features=like.area_features)
+        return Simulation(sample, truth | {"everyone": everyone})
+
+
+def tables_at(model: AreaModel, blank: Margins, sites: Mapping[str, Tensor]) -> Surveyed:
+    """The program's own distribution of a person's levels."""
+    levels = base_of(people_at(model, blank, sites))
+    if not isinstance(levels, Surveyed):
+        raise InputError(f"Tables are read from the site {model.observed!r}, whose distribution must be a Surveyed.")
+    return levels
+
+
+def whole_population(data: Margins, areas: Areas, logits: Tensor) -> pd.DataFrame:
+    """A row for each person, in tables that stray by chance from these odds ratios, and meet every area's margins."""
+    require_memory(
+        8.0 * data.population * (3 + len(data.shape)), f"A population of {data.population:,.0f}", "Fit fewer areas"
+    )
+    variance = 1 / (raked(logits, areas) + 1)
+    expected = raked(logits + variance.sqrt() * torch.randn_like(variance) - variance / 2, areas).numpy()
+    margins = np.split(torch.cat([areas.rows, areas.columns], 1).numpy(), np.cumsum(areas.shape)[:-1], axis=1)
+    scale = (areas.sizes.round() / areas.sizes).numpy()[:, None]
+    margins = [each if (each % 1 == 0).all() else np.array(list(map(whole_people, each * scale))) for each in margins]
+    tables = areas.in_data_order(whole_tables(expected, areas.design.numpy(), np.hstack(margins), generator()))
+    area, *codes = (each.repeat(tables[tables > 0]) for each in tables.nonzero())
+    return data.people_frame(codes, areas.kept[area])

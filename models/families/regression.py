@@ -1,0 +1,92 @@
+"""What a regression of the areas' columns on their rows (Goodman 1953) says of how much they can tell."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from scipy import special
+
+_VAGUE = 0.3
+"""A standard error of the gap between a row's rate and the other rows', beyond which the margins say little of it."""
+_CONFOUNDING = 0.007
+"""A difference between areas' shares that is too slight to be put down to their rows."""
+_MERE_NOISE = 0.03
+"""A mutual information with the areas that an outcome can have with no help from the rows."""
+
+
+class Regression:
+    """From people by area and row, and by area and column. Rates may vary with ``features`` (areas, D).
+
+    Attributes
+    ----------
+    design_effect
+        The columns' variance around it, as a multiple of what chance gives. Two imagined areas, in which people have a
+        correlation of 0.01, stand in where the real ones are too few.
+    correlation
+        That of two people in one area, which would give it.
+    is_vague : (rows,)
+    share_vague
+        Of the people.
+    """
+
+    def __init__(self, rows: np.ndarray, columns: np.ndarray, features: Sequence[np.ndarray] | np.ndarray = ()) -> None:
+        sizes, known = (
+            rows.sum(axis=1, keepdims=True),
+            np.hstack([rows, *(rows * each[:, None] for each in np.transpose(features))]),
+        )
+        rates, _, rank, _ = np.linalg.lstsq(known / np.sqrt(sizes), columns / np.sqrt(sizes), rcond=None)
+        self._rates, self._count = rates[: rows.shape[1]], len(rows)
+        chances = self._rates.clip(0.01, 0.99)
+        squares = ((columns - known @ rates) ** 2 / (rows @ (chances * (1 - chances)) + 0.25))[:, columns.any(axis=0)]
+        imagined = 2 * (1 + 0.01 * sizes.mean())
+        self.design_effect = max(1.0, float(squares.mean(axis=1).sum() + imagined) / (len(rows) - int(rank) + 2))
+        self.correlation = min(0.3, (self.design_effect - 1) / float(sizes.mean()))
+        inverse = np.linalg.inv((rows / sizes).T @ rows + 1e-6 * np.eye(rows.shape[1])).diagonal()
+        # A binary outcome's variance is at most 1/4, so rates that were cut off must not count for more.
+        scatter = min(
+            self.design_effect / 4,
+            float(((columns - known @ rates) ** 2 / sizes).mean(axis=0).max())
+            * len(rows)
+            / max(1, len(rows) - int(rank))
+            + imagined / len(rows),
+        )
+        self._errors = np.sqrt(inverse * scatter)
+        errors = np.sqrt(inverse * (scatter + _CONFOUNDING**2 * sizes.sum()))
+        self.is_vague = (errors > _VAGUE * (1 - rows.sum(axis=0) / rows.sum())) & rows.any(axis=0)
+        self.share_vague = float(rows[:, self.is_vague].sum() / rows.sum())
+
+    @property
+    def discount(self) -> float:
+        """What the areas' evidence is divided by: the design effect and, as far as they are alike, their number.
+
+        Otherwise their scatter alone would pass for a sign of independence, under which chance gives the most.
+        """
+        alike = float(np.clip(4 * self.share_vague - 3, 0, 1)) * (1 - 1 / self.design_effect)
+        return self.design_effect * self._count**alike
+
+    @property
+    def is_possible(self) -> bool:
+        """Whether every rate is within three standard errors of being between 0 and 1."""
+        return bool((np.abs(self._rates - 0.5) < 0.5 + 3 * self._errors[:, None]).all())
+
+
+def _segregation(counts: np.ndarray) -> float:
+    """The mutual information of area and level, less what chance gives."""
+    shares, (areas, levels) = counts / counts.sum(), (counts.any(axis=1).sum(), counts.any(axis=0).sum())
+    found = special.rel_entr(shares, shares.sum(axis=0) * shares.sum(axis=1, keepdims=True)).sum()
+    return float(found - (areas - 1) * (levels - 1) / 2 / counts.sum())
+
+
+def likely_given(margins: Sequence[np.ndarray]) -> tuple[int, bool]:
+    """Which variable to take as the rows, and whether the other of two could as well be, with another answer.
+
+    What follows from another variable cannot tell the areas apart better than that one does, unless by noise of its
+    own. If it may be such noise, and the other variable is nearly the same everywhere, that reading claims less.
+    """
+    found = np.array(list(map(_segregation, margins)))
+    first = int(found.argmax())
+    if len(margins) > 2 or found[first] > _MERE_NOISE:
+        return first, False
+    reverse = Regression(margins[1 - first], margins[first])
+    if reverse.is_possible and reverse.share_vague > 0.9:
+        return 1 - first, False
+    return first, reverse.is_possible and found[first] > 3 * found[1 - first]
