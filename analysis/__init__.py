@@ -1,5 +1,6 @@
 """What one asks of a fit: plots, metrics, baselines and the papers' protocols."""
 
+from cobayes.analysis.area_plots import plot_areas, plot_flow, plot_rates
 from cobayes.analysis.baselines import (
     absent_cells,
     count_product,
@@ -46,15 +47,18 @@ __all__ = [
     "independent_table",
     "interval_coverage",
     "pair_errors",
+    "plot_areas",
     "plot_blocks",
     "plot_calibration",
     "plot_cluster_sizes",
     "plot_coassignment",
     "plot_crosstab",
     "plot_elbo",
+    "plot_flow",
     "plot_lift",
     "plot_matrix",
     "plot_pairs",
+    "plot_rates",
     "plot_roc",
     "purity",
     "raked_table",

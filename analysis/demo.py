@@ -1,14 +1,14 @@
-"""Both jobs on the bundled flights, scored against what really happened."""
+"""The jobs on the bundled flights, scored against what really happened."""
 
 from typing import Any
 
 import pandas as pd
 
-from cobayes.analysis import baselines, metrics
-from cobayes.data import Aggregates, Relation, load_flights
-from cobayes.inference import BlockFit, PairFit, fit
+from cobayes.analysis import baselines, metrics, tables
+from cobayes.data import Aggregates, Margins, Relation, load_flights
+from cobayes.inference import AreaFit, BlockFit, PairFit, fit
 from cobayes.inference.core.diagnosis import adjusted_rand_index
-from cobayes.models import CopulaCooccurrence, CorrectedIRM
+from cobayes.models import AreaCrosstab, CopulaCooccurrence, CorrectedIRM
 
 _RECORDS = 50
 
@@ -28,6 +28,26 @@ def cooccurrence(**options: Any) -> tuple[PairFit, str]:
         f"Co-occurrence: how many of {len(everyone):,} aircraft flew to both of two airports?\n"
         f"Given the {len(data.items)} airports' totals and positions, and {_RECORDS} aircraft's records.\n\n"
         f"{errors.round({'error (Eq. 11)': 4, 'aircraft off, a pair': 1}).to_string()}"
+    )
+
+
+def areas(**options: Any) -> tuple[AreaFit, str]:
+    """Do flights that leave late arrive late? Returns the fit and a report."""
+    flights, names = load_flights().days, ["departure", "arrival"]
+    data = Margins.from_population(flights, 0, by="day")
+    result, truth = fit(AreaCrosstab(given="departure"), data, **options), flights.value_counts(names).sort_index()
+    estimates = {
+        "independence (baseline)": tables.independent_table(data, *names),
+        "Goodman's regression": tables.goodman_table(data, *names),
+        type(result.model).__name__: (table := result.table(*names)),
+    }
+    errors = {name: 50 * abs(each["count"] - truth.to_numpy()).sum() / len(flights) for name, each in estimates.items()}
+    held = ((table["count_low"] <= truth.to_numpy()) & (truth.to_numpy() <= table["count_high"])).sum()
+    return result, (
+        f"Tables for many areas: how late did {len(flights):,} flights arrive, by how late they left?\n"
+        f"Given only each of {len(data.areas)} days' totals of departures and of arrivals.\n\n"
+        f"{pd.DataFrame({'% of flights in the wrong cell': errors}).round(1).to_string()}\n\n"
+        f"The 90% intervals hold {held} of the {len(table)} true counts."
     )
 
 

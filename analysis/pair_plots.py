@@ -8,7 +8,7 @@ from scipy.cluster import hierarchy
 from scipy.spatial import distance
 
 from cobayes.analysis.drawing import ACCENT, INK, MUTED, axes_for, heat_map, label_ticks, plain
-from cobayes.inference import CrosstabFit, PairFit
+from cobayes.inference import AreaFit, CrosstabFit, PairFit
 
 _MOST_ITEMS = 150
 
@@ -30,7 +30,7 @@ def _lift_map(ax: Any, logs: np.ndarray, labels: Any) -> Any:
     return ax
 
 
-def plot_crosstab(result: CrosstabFit, *, ax: Any = None) -> Any:
+def plot_crosstab(result: CrosstabFit | AreaFit, *, ax: Any = None) -> Any:
     """Every two-way table at once, as a heat map of the lift between levels."""
     counts, table = result.data.counts, result.tables()
     a, b = (

@@ -10,9 +10,10 @@ from cobayes.data import InputError
 from cobayes.data.core.labels import locate
 from cobayes.data.files.aggregate_files import read_costs
 from cobayes.data.files.writing import unguarded
-from cobayes.inference import BlockFit, CrosstabFit, Fit, PairFit
+from cobayes.inference import BlockFit, Fit, PairFit
+from cobayes.inference.aggregates.results.tables import TableFit
 
-_ASKED_OF = {"table": (CrosstabFit, "crosstab"), "recommend": (BlockFit, "cocluster")}
+_ASKED_OF = {"table": (TableFit, "crosstab"), "recommend": (BlockFit, "cocluster")}
 _SETS = ("all_of", "any_of", "none_of")
 
 
@@ -35,7 +36,10 @@ def answer(result: Fit, args: Any) -> pd.DataFrame:
     fit: Any = result
     size = getattr(args, "size", None) or getattr(args, "top", None)
     if args.question == "table":
-        return fit.table(_labels(args.names, fit.data.variables), level=args.level)
+        names, given = (_labels(each, fit.data.variables) or [] for each in (args.names, args.given))
+        if given:
+            return fit.rates(names[0] if len(names) == 1 else names, given, level=args.level, by=args.by)
+        return fit.table(names, level=args.level, by=args.by)
     if args.question == "recommend":
         return fit.recommend(unguarded(args.label), size or 10, by=args.by, axis=args.axis, value=args.value)
 

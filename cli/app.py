@@ -69,7 +69,7 @@ def _run(command: str, context: typer.Context) -> None:
 
 @app.command()
 def demo(context: typer.Context, out: Out, seed: Seed = 0, device: Device = "cpu", force: Force = False) -> None:
-    """Run both jobs on bundled flight data, and score them against the truth."""
+    """Run the jobs on bundled flight data, and score them against the truth."""
     _run("demo", context)
 
 
@@ -127,8 +127,12 @@ def crosstab(
         list[Path] | None, typer.Option(help="A known table: two variables and count. Repeatable.")
     ] = None,
     impossible: Annotated[Path | None, typer.Option(help="Cells that cannot occur, a column a variable.")] = None,
-    features: Annotated[Path | None, typer.Option(help="Features of the levels, after variable and level.")] = None,
+    features: Annotated[
+        Path | None, typer.Option(help="Features of the levels, after variable and level; or of the areas.")
+    ] = None,
     population: Annotated[float | None, typer.Option(help="Needed if the margins are shares.", metavar="N")] = None,
+    by: Annotated[str | None, typer.Option(help="The margins' column of areas.", metavar="COLUMN")] = None,
+    given: Annotated[str | None, typer.Option(help="With --by, the variable that the other follows from.")] = None,
     outside: Outside = False,
     rescale: Annotated[bool, typer.Option("--rescale", help="Scale margins that disagree to one total.")] = False,
     method: Annotated[str | None, typer.Option(help=_METHODS)] = None,
@@ -146,7 +150,10 @@ def crosstab(
     sheet: Sheet = None,
     total_rows: TotalRows = None,
 ) -> None:
-    """Estimate the table of each two categorical variables from their margins. Writes tables.csv."""
+    """Estimate the table of each two categorical variables from their margins. Writes tables.csv.
+
+    With --by, it learns from how the margins of many areas differ, and writes each area's tables to areas.csv.
+    """
     _run("crosstab", context)
 
 

@@ -120,6 +120,8 @@ def next_overlaps(
 def table(
     context: typer.Context,
     names: Annotated[list[str], typer.Argument(help="One or more.", metavar="VARIABLES")],
+    given: Annotated[list[str] | None, _items("For rates: of the one variable, at each level of these.")] = None,
+    by: Annotated[str | None, typer.Option(help="The column of areas, for each area's table.")] = None,
     level: Level = 0.9,
 ) -> None:
     """A crosstab's table of some variables."""

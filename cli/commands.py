@@ -82,14 +82,17 @@ def _fit(model: str, data: Any, args: Any, **settings: Any) -> Any:
 
 
 def demo(args: Any) -> None:
-    """Both jobs on the bundled data."""
+    """The jobs on the bundled data."""
     from cobayes.analysis import demo as jobs
     from cobayes.cli import outputs
 
-    with _folder(args, "cooccurrence/fit.nc", "coclustering/fit.nc") as folder:
+    with _folder(args, "cooccurrence/fit.nc", "areas/fit.nc", "coclustering/fit.nc") as folder:
         pairs, report = jobs.cooccurrence(**_fit_options(args))
         typer.echo(report + "\n")
         outputs.write_pairs(pairs, folder.staging / "cooccurrence")
+        areas, report = jobs.areas(**_fit_options(args))
+        typer.echo(report + "\n")
+        outputs.write_tables(areas, folder.staging / "areas")
         blocks, report = jobs.coclustering(**_fit_options(args))
         typer.echo(report + "\n")
         outputs.write_blocks(blocks, folder.staging / "coclustering")
@@ -120,14 +123,16 @@ def cooccur(args: Any) -> None:
 
 def crosstab(args: Any) -> None:
     """Two-way tables from margins."""
-    with _folder(args, "tables.csv", "fit.nc", "tables.png") as folder:
+    if args.given and not args.by:
+        raise InputError("--given names the rows of the areas' tables, so it goes with --by.")
+    with _folder(args, "tables.csv", "fit.nc", "tables.png", *["areas.csv"] * bool(args.by)) as folder:
         names = ("records", "joint", "impossible", "features", "population", "rescale", "weights", "unit", "total_rows")
-        data = read_margins(
-            args.margins, form=_form(args), **{name: getattr(args, name) for name in (*names, "outside")}
-        )
+        given = {name: getattr(args, name) for name in (*names, "outside", "by")}
+        data = read_margins(args.margins, form=_form(args), **given)
         from cobayes.cli import outputs
 
-        typer.echo(outputs.write_tables(_fit("Crosstab", data, args), folder.staging, args.level, args.include_data))
+        result = _fit("AreaCrosstab", data, args, given=args.given) if args.by else _fit("Crosstab", data, args)
+        typer.echo(outputs.write_tables(result, folder.staging, args.level, args.include_data))
 
 
 def cocluster(args: Any) -> None:

@@ -7,7 +7,7 @@ import pandas as pd
 from cobayes import analysis
 from cobayes.analysis.drawing import save_plot
 from cobayes.data.files.writing import write_csv
-from cobayes.inference import BlockFit, CrosstabFit, PairFit
+from cobayes.inference import AreaFit, BlockFit, CrosstabFit, PairFit
 from cobayes.inference.blocks.results.outline import Outline
 
 
@@ -29,14 +29,22 @@ def write_pairs(
     return f"{result}\n\nThe largest of {len(table):,} pairs:\n{shown}\n"
 
 
-def write_tables(result: CrosstabFit, folder: Path, level: float, include_data: bool) -> str:
+def write_tables(result: CrosstabFit | AreaFit, folder: Path, level: float = 0.9, include_data: bool = False) -> str:
     """Write a crosstab fit, and return its summary."""
+    folder.mkdir(exist_ok=True)
     tables = result.tables(level)
     write_csv(tables, folder / "tables.csv")
     result.save(folder / "fit.nc", include_data=include_data)
     save_plot(folder / "tables.png", lambda ax: analysis.plot_crosstab(result, ax=ax))
     shown = tables.nlargest(5, "count").round(1).to_string(index=False)
-    return f"{result}\n\nThe largest of {len(tables):,} cells:\n{shown}\n"
+    summary = f"{result}\n\nThe largest of {len(tables):,} cells:\n{shown}\n"
+    if not isinstance(result, AreaFit):
+        return summary
+    write_csv(result.tables(level, by=result.data.by), folder / "areas.csv")
+    save_plot(folder / "rates.png", lambda ax: analysis.plot_rates(result, level=level, ax=ax))
+    save_plot(folder / "flow.png", lambda ax: analysis.plot_flow(result, ax=ax))
+    save_plot(folder / "areas.png", lambda ax: analysis.plot_areas(result, level=level, ax=ax))
+    return f"{summary}\n{result.diagnose()}\n"
 
 
 def write_blocks(result: BlockFit, folder: Path, level: float = 0.9) -> str:

@@ -103,7 +103,7 @@ class Margins(WithRecords):
         counts, (records, weights) = as_frame(counts), split_weights(as_frame(records), weights)
         require_columns(counts, ["variable", "level", "count"], "counts")
         if by is not None:
-            if joint is not None:
+            if joint is not None and len(joint):
                 raise InputError("joint= is for one table. With by=, give what is known of people as records.")
             table, counts = areas.area_table(counts, by, population, unit, rescale, total_rows)
             population, unit, rescale, total_rows = (

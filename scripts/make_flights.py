@@ -5,6 +5,7 @@ python scripts/make_flights.py
 """
 
 import importlib.util
+import math
 from pathlib import Path
 
 import pandas as pd
@@ -20,6 +21,19 @@ def main() -> None:
     source = Path(spec.origin).parent / "data"
     flights = pd.read_csv(source / "flights.csv.zip").dropna(subset="tailnum")
     flights = flights.rename(columns={"tailnum": "aircraft", "dest": "destination"})
+
+    flown = flights.dropna(subset=["dep_delay", "arr_delay"])
+    states = {"bins": [-math.inf, 0, 30, math.inf], "labels": ["on time", "up to 30 min late", "later"]}
+    days = pd.DataFrame(
+        {
+            "day": pd.to_datetime(flown[["year", "month", "day"]]),
+            "departure": pd.cut(flown["dep_delay"], **states),
+            "arrival": pd.cut(flown["arr_delay"], **states),
+        }
+    )
+    days.value_counts().sort_index().rename("flights").to_csv(
+        OUT / "days.csv.gz", compression={"method": "gzip", "mtime": 0}
+    )
 
     routes = flights.groupby(["aircraft", "destination"]).agg(
         flights=("flight", "size"), departure_delay=("dep_delay", "mean"), arrival_delay=("arr_delay", "mean")

@@ -166,17 +166,20 @@ def typed_features(table: Table, cells: pd.DataFrame) -> pd.DataFrame:
     return frame
 
 
-def _item_features(table: Table, items: pd.Index) -> pd.DataFrame:
-    start = table.find_header(["item"])
+def labelled_features(table: Table, items: pd.Index, what: str) -> pd.DataFrame:
+    """The features of some items or areas, whose column is best called ``what``."""
+    start = table.find_header([what])
     start = table.first_row() if start is None else start
     first, *below = table.rows_from(start)
     key = int(np.argmax([(locate(items, column) >= 0).sum() for column in zip(*below or [first], strict=True)]))
     # --header is for all the files, and an item is no header.
     table.take_header(start, named=bool(locate(items, [first[key]])[0] < 0) and table.form.header is not False)
     table.require_sound()
-    key = labels_column(table.cells.map(as_label), items) or 0
-    if key and not is_key(table.cells.columns[key]):
-        table.warn(f"column {table.cells.columns[key]!r} is taken as the items. Call their column 'item' to be sure.")
+    key = table.position(what) if table.has(what) else labels_column(table.cells.map(as_label), items) or 0
+    if key and not table.has(what) and not is_key(table.cells.columns[key]):
+        table.warn(
+            f"column {table.cells.columns[key]!r} is taken as the {what}s. Call their column {what!r} to be sure."
+        )
     names = table.labels(table.column(key), blanks=True)
     is_item = locate(items, names.astype(object).fillna("")) >= 0
     others = [at != key and not is_index(name) for at, name in enumerate(table.cells.columns)]
@@ -245,7 +248,7 @@ def read_aggregates(
     for name, other in others.items():
         with blaming(sources[name]):
             if name == "features":
-                data.features = align_features(_item_features(other, data.items), data.items)
+                data.features = align_features(labelled_features(other, data.items, "item"), data.items)
                 continue
             columns = {
                 "weights": weights if name == "records" else None,

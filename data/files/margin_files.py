@@ -10,7 +10,7 @@ from cobayes.data.core.errors import InputError, InputWarning, listing, with_nea
 from cobayes.data.core.frames import is_index
 from cobayes.data.core.labels import fold
 from cobayes.data.core.totals import summary_rows
-from cobayes.data.files.aggregate_files import typed_features
+from cobayes.data.files.aggregate_files import labelled_features, typed_features
 from cobayes.data.files.count_files import count_column, read_counts
 from cobayes.data.files.grid import FileFormat
 from cobayes.data.files.sources import Source, blaming
@@ -37,6 +37,8 @@ def _by_variable(table: Table, data: Margins) -> pd.DataFrame:
 
 def _records(table: Table, data: Margins, weights: str | None) -> dict[str, Any]:
     frame = _by_variable(table, data)
+    if data.by is not None and table.has(data.by):
+        frame[data.by] = table.labels(table.column(data.by), blanks=True, alike=False)
     used = [table.position(name) for name in [*frame, *filter(None, [weights])]]
     others = table.cells.iloc[:, [at for at, name in enumerate(table.cells) if at not in used and not is_index(name)]]
     return {
@@ -88,7 +90,9 @@ def read_margins(
 
     ``weights`` names a column of the records. Further options are those of `Margins`.
     """
-    table, unit = Table(margins, form), options.get("unit")
+    table, unit, by = Table(margins, form), options.get("unit"), options.get("by")
+    if by and table.find_header([by]) is None:
+        raise InputError(f"{table.name} has no column {with_near_matches([by], table.top[table.first_row()])}.")
     given: dict[str, Any] = {"joint": []}
 
     def check() -> Margins:
@@ -97,19 +101,22 @@ def read_margins(
             return Margins(counts, **given, **options)
 
     with blaming(margins):
-        counts = read_counts(table, ["variable", "level", "count"], unit)
+        counts = read_counts(table, ["variable", "level", "count"], unit, labels=[by] if by else [])
         counts = counts[~summary_rows(counts[["variable", "level"]], options.get("total_rows"))]
         if counts["variable"].hasnans and counts["variable"].iloc[:1].notna().all():
             table.warn("a blank variable is taken as the one above it.")
             counts = counts.assign(variable=counts["variable"].ffill())
-        counts = counts.assign(**{name: table.without_blanks(counts[name]) for name in ("variable", "level")})
+        counts = counts.assign(**{name: table.without_blanks(counts[name]) for name in counts.columns[:-1]})
         data = check()
     table.report(f"{sum(data.shape):,} levels of {len(data.variables)} variables, population {data.population:,.10g}")
     joints = joint if isinstance(joint, list | tuple) else [] if joint is None else [joint]
     readers = [
         *((each, lambda table: {"joint": [*given["joint"], _joint(table, data, unit)]}) for each in joints),
         (impossible, lambda table: {"impossible": _impossible(table, data)}),
-        (features, lambda table: {"features": _level_features(table)}),
+        (
+            features,
+            lambda table: {"features": labelled_features(table, data.areas, by) if by else _level_features(table)},
+        ),
         (records, lambda table: _records(table, data, weights)),
     ]
     for source, read in readers:

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
-from planted import blocks, census, knowledge, shoppers
+from planted import blocks, census, knowledge, shoppers, voters
 from typer.testing import CliRunner
 
 from cobayes.cli import outputs
@@ -47,6 +47,21 @@ def test_cooccur(run, tmp_path, options):
     pd.testing.assert_frame_equal(pd.read_csv("out/pairs.csv"), load("out/fit.nc").pairs())
     assert "wide records of 12 people x 6 items" in done.stdout
     assert ("Should you trust this?" in done.stdout) == ("no-check" not in options)
+
+
+def test_crosstab_by_area(run, tmp_path):
+    data = Margins.from_population(voters(8), 0, by="area")
+    counts = pd.DataFrame(data.area_counts, data.areas, data.counts.index).T.stack()
+    counts.rename("count").to_csv("areas.csv")
+    done = run("crosstab areas.csv --by area --given vote --method map --out out")
+    assert done.exit_code == 0, done.output
+    assert {"tables.csv", "areas.csv", "rates.png", "flow.png", "areas.png"} < set(contents(tmp_path / "out"))
+    assert "rows are the levels of 'vote'" in done.stdout
+    each, whole = pd.read_csv("out/areas.csv"), pd.read_csv("out/tables.csv")
+    assert each.groupby(["level_a", "level_b"])["count"].sum().tolist() == pytest.approx(whole["count"].tolist())
+    rates = pd.read_csv(io.StringIO(run("ask out table vote --given group --by area").stdout))
+    assert rates["rate"].tolist() == pytest.approx((each["count"] / data.area_counts[:, :2].repeat(2)).tolist())
+    assert "no column 'place'" in run("crosstab areas.csv --by place --out other").stderr
 
 
 def test_knowledge_and_questions(run, tmp_path, monkeypatch):

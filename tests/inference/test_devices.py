@@ -4,7 +4,7 @@ import pandas as pd
 import pyro.distributions as dist
 import pytest
 import torch
-from planted import aggregates, blocks, census, fit, knowledge, recovery
+from planted import aggregates, blocks, census, fit, knowledge, voters, recovery
 from pretend_gpu import pretend_gpu
 from pyro.infer.autoguide import AutoNormal
 from saved_fits import answer
@@ -43,6 +43,7 @@ CASES = {
     ),
     "copula": lambda: (models.CopulaCooccurrence(), aggregates(10, items=24), {}),
     "knowledge": lambda: (models.CopulaCooccurrence(), knowledge(), {}),
+    "areas": lambda: (models.AreaCrosstab(), Margins.from_population(voters(4), 9, by="area"), {"tolerance": None}),
     "guide": lambda: (models.CopulaCooccurrence(), aggregates(10, items=3), {"guide": AutoNormal}),
     "dirichlet": lambda: (models.DirichletCooccurrence(alpha=dist.LogNormal(2.0, 1.0)), aggregates(10, 5), {}),
     "crosstab": lambda: (models.Crosstab(), Margins.from_population(census(), 20), {}),

@@ -77,6 +77,21 @@ def knowledge(outside=True):
     )
 
 
+def voters(areas=60, spread=0.45, by_neighbours=False):
+    """Nine in ten of group a vote no, and two in ten of b. Or everyone votes at their area's mean of those rates."""
+    rng = np.random.default_rng(0)
+    shares = (0.5 + spread * rng.uniform(-1, 1, areas)).repeat(300)
+    is_a = np.arange(300 * areas) % 300 < 300 * shares
+    says_no = rng.random(len(shares)) < 0.2 + 0.7 * (shares if by_neighbours else is_a)
+    return pd.DataFrame(
+        {
+            "area": np.arange(areas).repeat(300),
+            "group": np.where(is_a, "a", "b"),
+            "vote": np.where(says_no, "no", "yes"),
+        }
+    )
+
+
 def census(people=3000, seed=0):
     """Complete records of three dependent categorical variables."""
     rng = np.random.default_rng(seed)

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from planted import aggregates, blocks, census, fit, knowledge
+from planted import aggregates, blocks, census, fit, knowledge, voters
 
 from cobayes import models
 from cobayes.data import Margins
@@ -33,6 +33,7 @@ if __name__ == "__main__":
         "copula": (models.CopulaCooccurrence(factors=2), aggregates(20, items=4)),
         "knowledge": (models.CopulaCooccurrence(factors=2), knowledge(outside=False)),
         "outside": (models.CopulaCooccurrence(factors=2), knowledge()),
+        "areas": (models.AreaCrosstab(), Margins.from_population(voters(6), 30, by="area")),
         "crosstab": (models.Crosstab(factors=2), Margins.from_population(census(), 20)),
     }.items():
         result = fit(model, data, restarts=1)

@@ -126,3 +126,41 @@ def test_rescaling_says_so_and_shares_need_a_population():
     assert Margins(margins(a=["40%", "60%"], b=["30%", "70%"]), population=200).counts.tolist() == pytest.approx(
         [80, 120, 60, 140]
     )
+
+
+def test_rates_a_whole_population_and_a_check():
+    everyone = census(600)
+    everyone = everyone[(everyone["x"] != "c") | (everyone["z"] != "yes")]
+    joint, never = everyone.value_counts(["x", "y"]).reset_index(), [{"x": "c", "z": "yes"}]
+    result = fit(
+        Crosstab(), Margins.from_population(everyone, 100, joint=joint, impossible=never), method="map", max_steps=50
+    )
+    table = result.table("x", "z")
+    assert result.rates("z", "x")["rate"].tolist() == pytest.approx(
+        (table["count"] / table.groupby("x")["count"].transform("sum")).tolist()
+    )
+    people = result.sample_records()
+    for names in (["x", "y"], ["z"]):
+        pd.testing.assert_series_equal(
+            people.value_counts(names).sort_index(), everyone.value_counts(names).sort_index()
+        )
+    assert people.query("x == 'c' and z == 'yes'").empty
+    assert (people["z"][people["x"] == "a"] == "yes").mean() == pytest.approx(0.8, abs=0.1)
+    figures = result.check(folds=2).figures
+    assert figures["beats_independence"]
+    assert figures["sample_agrees"]
+    skewed = result.data.keep_records(np.flatnonzero(result.data.records["z"] == 1))
+    assert "disagrees with the margins of" in str(fit(Crosstab(), skewed, method="map", max_steps=2).check(folds=2))
+
+
+def test_margins_that_leave_one_person_free_are_met():
+    data = Margins(margins(a=[400_000, 600_000], b=[400_001, 599_999]), impossible=[{"a": "a0", "b": "b1"}])
+    assert fit(Crosstab(), data, draws=4).table("a", "b")["count"].tolist() == pytest.approx(
+        [400_000, 0, 1, 599_999], abs=0.01
+    )
+
+
+def test_seventy_variables_meet_their_margins():
+    result = fit(Crosstab(), Margins(margins(**{f"v{at}": [10 + at, 40, 150 - at] for at in range(70)})), draws=2)
+    assert result.table("v0", "v69").groupby("v69")["count"].sum().tolist() == pytest.approx([79, 40, 81])
+    assert result.sample_records()["v69"].value_counts().sort_index().tolist() == [79, 40, 81]

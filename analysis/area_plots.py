@@ -1,0 +1,131 @@
+"""Plots of how one variable of a table follows from another. Each takes ``ax=`` and returns the axes."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from cobayes.analysis.drawing import ACCENT, INK, MUTED, axes_for, label_ticks, plain
+from cobayes.data import InputError
+from cobayes.data.core.labels import require_known
+
+_MOST_AREAS = 300
+
+
+def _variables(result: Any, variable: Any, given: Any) -> tuple[Any, Any]:
+    """By default the model's own rows, and the first other variable."""
+    names = result.data.variables
+    for each in (getattr(result, "given", None), *names):
+        given = each if given is None and each != variable else given
+    variable = next(name for name in names if name != given) if variable is None else variable
+    first, second = names[result.data.axes_of([variable, given])]
+    return first, second
+
+
+def _colours(count: int) -> Any:
+    import matplotlib
+
+    return matplotlib.colormaps["tab10" if count <= 10 else "tab20"](np.arange(count) % 20)
+
+
+def plot_rates(result: Any, variable: Any = None, given: Any = None, *, level: float = 0.9, ax: Any = None) -> Any:
+    """Each row's rates with their intervals, beside the rates of everyone."""
+    (variable, given), data = _variables(result, variable, given), result.data
+    table, rows, columns = result.rates(variable, given, level=level), data.levels[given], data.levels[variable]
+    ax, gap = axes_for(ax, (7.6, min(11.0, 1.8 + 0.17 * len(table)))), 0.8 / len(columns)
+    overall = data.counts[variable].to_numpy() / data.population
+    for at, colour in enumerate(_colours(len(columns))):
+        own, places = table.iloc[at :: len(columns)], np.arange(len(rows)) + gap * (at + 0.5) - 0.4
+        ax.hlines(places, own["rate_low"], own["rate_high"], color=colour, linewidth=2)
+        ax.plot(own["rate"], places, "o", color=colour, markersize=5, label=f" {plain(columns[at], 24)}")
+        ax.plot(np.full(len(rows), overall[at]), places, "|", color="#555555", markersize=6)
+    ax.plot([], [], "|", color="#555555", label=" among everyone")
+    ax.hlines(np.arange(1, len(rows)) - 0.5, 0, 1, color=MUTED, linewidth=0.8)
+    label_ticks(ax.yaxis, rows)
+    bars = f", with {level:.0%} intervals" if table["rate_low"].notna().any() else ""
+    ax.set(xlim=(-0.01, 1.01), ylim=(len(rows) - 0.5, -0.5), xlabel=f"share of the row{bars}", ylabel=plain(given))
+    ax.legend(title=plain(variable), loc="upper left", bbox_to_anchor=(1, 1), frameon=False, fontsize=8)
+    return ax
+
+
+def plot_flow(result: Any, variable: Any = None, given: Any = None, *, ax: Any = None) -> Any:
+    """Bands from each row to each column, as wide as their people. A band is pale if its interval is wider than it."""
+    (variable, given), data = _variables(result, variable, given), result.data
+    table, sides = result.table(given, variable), (data.levels[given], data.levels[variable])
+    counts = table["count"].to_numpy().reshape(len(sides[0]), -1) / data.population
+    is_unsure = (table["count_high"] - table["count_low"] > table["count"]).to_numpy().reshape(counts.shape)
+    ax, steps, starts = axes_for(ax, (7.6, 6.0)), np.linspace(0, 1, 50), []
+    for side, (own, labels) in enumerate(zip((counts, counts.T), sides, strict=True)):
+        tops = (own.ravel().cumsum() - own.ravel()).reshape(own.shape) + np.linspace(0, 0.2, len(own))[:, None]
+        starts.append(tops.T if side else tops)
+        ax.bar(1.04 * side - 0.02, own.sum(axis=1), 0.04, tops[:, 0], color=INK if side else _colours(len(own)))
+        for top, size, label in zip(tops[:, 0], own.sum(axis=1), labels, strict=True):
+            text = f"{plain(label, 24)} ({size:.0%})"
+            ax.text(1.12 * side - 0.06, top + size / 2, text, ha=["right", "left"][side], va="center", fontsize=8)
+    for (row, column), size in np.ndenumerate(counts):
+        top = starts[0][row, column] + (starts[1] - starts[0])[row, column] * steps**2 * (3 - 2 * steps)
+        ax.fill_between(
+            steps,
+            top,
+            top + size,
+            color=_colours(len(counts))[row],
+            alpha=0.22 if is_unsure[row, column] else 0.7,
+            linewidth=0,
+        )
+    note = "\npale: the interval is wider than the count" * bool(is_unsure.any())
+    ax.set(xlim=(-0.55, 1.55), ylim=(1.22, -0.02), title=f"From {plain(given)} to {plain(variable)}{note}")
+    ax.set_axis_off()
+    return ax
+
+
+def plot_areas(
+    result: Any,
+    row: Any = None,
+    column: Any = None,
+    *,
+    variable: Any = None,
+    given: Any = None,
+    level: float = 0.9,
+    ax: Any = None,
+) -> Any:
+    """One rate in each area, within the bounds that its margins set, against the row's share of the area.
+
+    By default it is the largest cell's rate. Of more than 300 areas, it shows some at even ranks of that share.
+    """
+    (variable, given), data = _variables(result, variable, given), result.data
+    if data.by is None:
+        raise InputError("plot_areas needs a fit of AreaCrosstab.")
+    counts = result.table(given, variable)["count"].to_numpy().reshape(len(data.levels[given]), -1)
+    row = counts.max(axis=1).argmax() if row is None else require_known(data.levels[given], [row], "row")[0]
+    column = counts[row].argmax() if column is None else require_known(data.levels[variable], [column], "column")[0]
+    margins = pd.DataFrame(data.area_counts, columns=data.counts.index)
+    own, other, sizes = margins[given].iloc[:, row], margins[variable].iloc[:, column], margins[given].sum(axis=1)
+    at = row * counts.shape[1] + column
+    table = result.rates(variable, given, level=level, by=data.by).iloc[at :: counts.size].reset_index(drop=True)
+    table = table.assign(
+        share=own / sizes, least=(own + other - sizes).clip(lower=0) / own, most=np.minimum(own, other) / own
+    )
+    table = table[own > 0].sort_values("share")
+    shown = table.iloc[np.unique(np.linspace(0, len(table) - 1, min(len(table), _MOST_AREAS)).astype(int))]
+
+    ax, thickness = axes_for(ax, (7.6, 5.0)), min(1.0, (60 / max(1, len(shown))) ** 0.5)
+    ax.vlines(shown["share"], shown["least"], shown["most"], color=MUTED, linewidth=4 * thickness, label="bounds")
+    if shown["rate_low"].notna().any():
+        ax.vlines(
+            shown["share"],
+            shown["rate_low"],
+            shown["rate_high"],
+            color=INK,
+            linewidth=1.2 * thickness,
+            label=f"{level:.0%} interval",
+        )
+    ax.plot(shown["share"], shown["rate"], "o", color=INK, markersize=4 * thickness, label="estimate")
+    ax.axhline(result.rates(variable, given)["rate"][at], color=ACCENT, linewidth=1, label="all areas")
+    who, what = (
+        plain(f"{given}: {data.levels[given][row]}", 40),
+        plain(f"{variable}: {data.levels[variable][column]}", 40),
+    )
+    some = f" ({len(shown):,} of {len(table):,} areas)" * (len(shown) < len(table))
+    ax.set(xlabel=f"share of the area with {who}{some}", ylabel=f"of those, the share with\n{what}", ylim=(-0.02, 1.02))
+    ax.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=4, frameon=False, fontsize=8)
+    return ax
