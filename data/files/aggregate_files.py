@@ -69,8 +69,8 @@ def _matrix(table: Table, population: Any, name: Any, unit: str | None) -> pd.Da
         return None
     table.take_header(start)
     columns = [at for at, each in enumerate(table.cells) if at != table.position(name) and not is_index(each)]
-    counts = [table.counts(table.column(at), unit, True) for at in columns]
-    return pd.DataFrame(np.array(counts).T, as_index(table.labels(table.column(name))), table.cells.columns[columns])
+    counts = np.stack([table.counts(table.column(at), unit, True) for at in columns], 1)
+    return pd.DataFrame(counts, as_index(table.labels(table.column(name))), table.cells.columns[columns])
 
 
 def _totals(

@@ -46,7 +46,7 @@ def sample(
     driver: Driver,
     starts: Sequence[Mapping[str, Tensor]],
     has_mixed: Callable[[Sampled], bool],
-    lengths: Lengths,
+    lengths: Lengths = Lengths(),  # noqa: B008
 ) -> Sampled:
     """Each chain's draws of the ``kept`` sites. There is a chain for each start, which gives every site a value."""
     options = driver.options

@@ -34,7 +34,7 @@ class Regression:
             np.hstack([rows, *(rows * each[:, None] for each in np.transpose(features))]),
         )
         rates, _, rank, _ = np.linalg.lstsq(known / np.sqrt(sizes), columns / np.sqrt(sizes), rcond=None)
-        self._rates, self._count = rates[: rows.shape[1]], len(rows)
+        self._rates, self._rows = rates[: rows.shape[1]], rows
         chances = self._rates.clip(0.01, 0.99)
         squares = ((columns - known @ rates) ** 2 / (rows @ (chances * (1 - chances)) + 0.25))[:, columns.any(axis=0)]
         imagined = 2 * (1 + 0.01 * sizes.mean())
@@ -60,8 +60,10 @@ class Regression:
 
         Otherwise their scatter alone would pass for a sign of independence, under which chance gives the most.
         """
-        alike = float(np.clip(4 * self.share_vague - 3, 0, 1)) * (1 - 1 / self.design_effect)
-        return self.design_effect * self._count**alike
+        freedom = max(1, (len(self._rows) - 1) * (self._rows.any(axis=0).sum() - 1))
+        beyond_chance = 2 * self._rows.sum() * _segregation(self._rows) / freedom
+        alike = np.clip(4 * self.share_vague - 3, 0, 1) * np.clip(1.5 - beyond_chance / 2, 0, 1)
+        return float(self.design_effect * len(self._rows) ** (alike * (1 - 1 / self.design_effect)))
 
     @property
     def is_possible(self) -> bool:

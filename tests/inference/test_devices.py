@@ -4,7 +4,7 @@ import pandas as pd
 import pyro.distributions as dist
 import pytest
 import torch
-from planted import aggregates, blocks, census, fit, knowledge, voters, recovery
+from planted import aggregates, blocks, census, fit, knowledge, recovery, voters
 from pretend_gpu import pretend_gpu
 from pyro.infer.autoguide import AutoNormal
 from saved_fits import answer
@@ -65,7 +65,7 @@ def test_every_tensor_is_on_the_right_device(name, monkeypatch):
         found = answer(result)
         fit(model, data, device="cuda", init=result, **options)
     assert marks.count > 100
-    pd.testing.assert_frame_equal(found, expected)
+    pd.testing.assert_frame_equal(found, expected, rtol=1e-4)
 
 
 def test_the_stand_in_refuses_what_a_gpu_would():

@@ -200,11 +200,10 @@ class AreaFit(TableFit):
     def _exported(self, axes: list[int], chain: list[Posterior], count: int) -> Groups:
         groups, areas, records = Groups(), self._areas, self.data.records.to_numpy()
         for group, size in (("prior", min(count, 32)), ("posterior", count)):
-            sites, found = list[Any](), list[Tally]()
-            logits = (
-                sites.append(own) or each for own, each in self._each(self._logits, size, chain, prior=group == "prior")
-            )
-            for tables in self._raked(logits):
+            (first, second), found = itertools.tee(self._each(self._logits, size, chain, prior=group == "prior")), []
+            sites = []
+            for (own, _), tables in zip(first, self._raked(logits for _, logits in second), strict=True):
+                sites.append({name: value for name, value in own.items() if not value.dim()})
                 tally = self._tally(tables[None], tables, self.data.area_counts[areas.kept], axes)
                 found.append(Tally(*(each.sum(axis=-2) for each in tally)))
             mean, _, *spread = map(np.array, zip(*found, strict=True))
