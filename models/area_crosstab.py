@@ -88,6 +88,7 @@ class AreaCrosstab(AreaModel):
 
     def validate(self) -> None:
         require_prior("association_prior", self.association_prior)
-        require_prior("design_effect", self.design_effect or 1.0, constraints.positive, number=True)
+        if self.design_effect is not None:
+            require_prior("design_effect", self.design_effect, constraints.positive, number=True)
         for name in ("feature_prior", "context_prior", "variation_prior"):
             require_prior(name, getattr(self, name), constraints.nonnegative, number=True)

@@ -27,6 +27,8 @@ class AreaModel(RecordModel):
     given: Any = None
 
     def _require_uses(self, data: Margins) -> None:
+        if pd.api.types.is_list_like(self.given):
+            raise InputError(f"given names one variable, from {listing(data.variables)}, not {self.given!r}.")
         Areas.of(data, self.given)
         if len(data.shape) > 2 and not len(data.records):
             raise InputError(

@@ -11,7 +11,7 @@ import pandas as pd
 import pyro.distributions as dist
 import pytest
 from editing import edited
-from planted import census, fit, one_block, shoppers
+from planted import census, fit, one_block, shoppers, voters
 
 from cobayes import models
 from cobayes.data import Aggregates, InputError, Margins
@@ -87,12 +87,20 @@ EDITS = {
     ],
     "CopulaCooccurrence": taste_edits(
         ("torch.special.ndtr(score)", "torch.special.ndtr(score / 1e4)"),
-        ('Basket(chances, drawn["crowding"])', "dist.Bernoulli(shares + 0 * chances).to_event(1)"),
+        ("Basket(chances, crowding)", "dist.Bernoulli(shares[0] + 0 * chances).to_event(1)"),
     ),
     "Crosstab": taste_edits(
         (".tanh()).exp()", ".tanh()) / 1e4 + 1"),
         ('"levels", population', '"levels", Raked(class_shares, torch.ones_like(population.appeal), margins_of(data))'),
     ),
+    "AreaCrosstab": [
+        [("self.association_prior.expand", "dist.Laplace(0.0, 1e-6).expand")],
+        [("self.association_prior.expand", f"dist.Normal(0.0, {TINY}).expand")],
+        [("association @ areas.terms", "(association @ areas.terms).tanh() / 1e4")],
+        [("association @ areas.terms", f"{TINY} * association @ areas.terms")],
+        [("association @ areas.terms", f"{TINY_LEARNED} * association @ areas.terms")],
+        [("Surveyed(logits,", "Surveyed(0 * logits,")],
+    ],
 }
 
 
@@ -145,6 +153,24 @@ class Tables(Pairs):
             yield np.abs(counts.to_numpy() / independent - 1).mean()
 
 
+class ByArea(Pairs):
+    data = Margins.from_population(voters(30), 0, by="area")
+
+    def answers(self, result):
+        return result.table("group", "vote")
+
+    def figures(self, model, result):
+        simulated = model.simulate(self.data, seed=1)
+        exported = result.to_arviz(["group", "vote"], draws=8).posterior["count"].mean(["chain", "draw"])
+        for data, counts in [
+            (self.data, self.answers(result)["count"]),
+            (simulated.data, simulated.truth["everyone"].value_counts(["group", "vote"]).sort_index()),
+            (self.data, exported),
+        ]:
+            independent = (data.area_counts[:, :2].T / 300 @ data.area_counts[:, 2:]).ravel()
+            yield np.abs(counts.to_numpy() / independent - 1).mean()
+
+
 class Case(NamedTuple):
     family: object
     settings: dict
@@ -160,6 +186,7 @@ CASES = {
     "DirichletCooccurrence": Case(Pairs(), {"hidden": 4}),
     "CopulaCooccurrence": Case(Pairs(), {"factors": 2, "general_prior": 0.0, "dispersion_prior": 1.5}, SHORT),
     "Crosstab": Case(Tables(), {"factors": 2, "classes": 12}, SHORT),
+    "AreaCrosstab": Case(ByArea(), {"context_prior": 0.0, "variation_prior": 0.0}, {"draws": 8}),
 }
 
 

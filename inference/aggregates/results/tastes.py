@@ -90,8 +90,9 @@ class TasteFit(RecordsFit):
         return self.model
 
     def _draw_count(self, most: int) -> int:
-        """How many draws the answers average."""
+        """How many draws the answers average. A point's only steady an average over people."""
         stored = self.posteriors[0].stored_draws
+        most = max(16, most // 8) if self.method == "map" and not self._is_format_1 else most
         return min(most, stored * len(self.posteriors)) if stored else most
 
     def _witness(self) -> None:

@@ -4,7 +4,6 @@ import itertools
 
 import numpy as np
 import pandas as pd
-import pyro.distributions as dist
 import pytest
 import torch
 from hypothesis import given
@@ -134,13 +133,7 @@ def test_other_methods_agree(result, method):
     )
 
 
-def test_the_program_is_the_model(result):
-    class Independent(AreaCrosstab):
-        def sample_globals(self, data):
-            return super().sample_globals(data) | {"logits": torch.zeros(2, 2, dtype=torch.float64)}
-
-    for model in (Independent(), AreaCrosstab(association_prior=dist.Normal(0.0, 0.01))):
-        assert first_rate(fit(model, result.data, draws=8))[0] < 0.75
+def test_without_any_allowance_for_context_the_interval_is_a_regressions(result):
     _, low, high = first_rate(fit(AreaCrosstab(context_prior=0), result.data, draws=16))
     assert high - low < 0.06
 
