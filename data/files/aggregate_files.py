@@ -15,6 +15,7 @@ from cobayes.data.core.features import align_features, labels_column
 from cobayes.data.core.frames import is_index, is_key
 from cobayes.data.core.labels import as_index, as_text, fold, locate
 from cobayes.data.core.published import DOUBTS, check_population, segment_sizes
+from cobayes.data.core.totals import summary_rows
 from cobayes.data.files.count_files import read_counts
 from cobayes.data.files.grid import FileFormat
 from cobayes.data.files.record_files import read_records
@@ -36,7 +37,8 @@ def _without_leftovers(table: Table, listed: pd.DataFrame) -> pd.DataFrame:
 def _sizes(source: Source, form: FileFormat | None, segment: str | None, total_rows: bool | None) -> Any:
     with blaming(source):
         table = Table(source, form)
-        listed = read_counts(table, ["segment", "count"], "count")
+        key = segment if segment and table.find_header([segment]) is not None else "segment"
+        listed = read_counts(table, [key, "count"], "count").rename(columns={key: "segment"})
         named = [
             name
             for name in table.cells.columns
@@ -90,10 +92,12 @@ def _totals(
     listed = _without_leftovers(
         table, read_counts(table, ["item", "count"], unit, most, others, labels=labels, figures=figures)
     )
+    if keys := [each for each in labels if each in listed]:
+        listed = listed[~summary_rows(listed[[*keys, "item"]], None)].copy()
     listed["item"] = table.without_blanks(listed["item"])
     if "population" in listed:
-        keys = next((listed[each] for each in labels[::-1] if each in listed), pd.Series("", listed.index))
-        sizes = listed.pop("population").astype(float).groupby(keys.astype(object)).agg(["min", "max"])
+        segments = listed[keys[-1]].astype(object) if keys else pd.Series("", listed.index)
+        sizes = listed.pop("population").astype(float).groupby(segments).agg(["min", "max"])
         if (sizes["min"] != sizes["max"]).any() or population not in (None, sizes["min"].sum()):
             raise InputError(
                 f"{table.name}: its column 'population' must give one size for each segment, and these must add up "

@@ -180,6 +180,8 @@ def test_files_of_uncertain_totals(write, totals, expected):
         {"records": "id,item,Age\n1,a,young\n1,b,young\n2,b,old\n"},
         {"totals": "age,a,b\nyoung,30,6\nold,4,20\n"},
         {"totals": "age,a,b,population\nyoung,30,6,60\nold,4,20,40\n", "population": None},
+        {"population": "age,size,remarks\nyoung,60,census\nold,40,\n"},
+        {"totals": BY_AGE.to_csv(index=False) + "Total,,60\n"},
         {"known": "b,a,5\n"},
         {"known": ",Item A,Item B,count,age\n0,a,b,5,\n"},
         {"totals": BY_AGE.assign(population=[60, 60, 40, 40]).to_csv(index=False), "population": None},
