@@ -107,13 +107,15 @@ class Margins(WithRecords):
                 raise InputError("joint= is for one table. With by=, give what is known of people as records.")
             table, counts = areas.area_table(counts, by, population, unit, rescale, total_rows)
             population, unit, rescale, total_rows = (
-                population if np.isscalar(population) else None,
+                None,
                 "count",
                 False,
                 False,
             )
         population = None if population is None else check_population(population)
         counts = without_totals(counts, population, unit, total_rows)
+        if counts.duplicated(["variable", "level"], keep=False).sum() > max(2, len(counts) / 2):
+            raise InputError("Most levels are listed twice or more. If they are of several areas, pass by= (--by).")
         self.levels: dict[Any, pd.Index] = {}
         self.known: dict[tuple[int, ...], np.ndarray] = {}
         for at, variable in enumerate(canonical(counts["variable"], "The variables")):
@@ -133,6 +135,8 @@ class Margins(WithRecords):
         self.population = self._common_total(population, rescale)
         for table in [] if joint is None else joint if isinstance(joint, Sequence) else [joint]:
             self._add_joint(as_frame(table), population, unit, rescale)
+        if by is not None and impossible is not None and by in pd.DataFrame(as_frame(impossible)):
+            raise InputError(f"An impossible cell is so in every area, so impossible cannot have a column {by!r}.")
         self.impossible = self._patterns(as_frame(impossible))
         self.features = None if features is None or by is not None else self._align(as_frame(features))
         if by is not None:

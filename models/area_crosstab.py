@@ -65,11 +65,11 @@ class AreaCrosstab(AreaModel):
 
     def model(self, data: Margins) -> None:
         areas, drawn, (_, _, records, weights) = Areas.of(data, self.given), self.sample_globals(data), view(data)
-        each_area = pyro.plate("areas", len(areas))
-        with each_area, poutine.scale(scale=1 / (self.design_effect or areas.regression.discount)):
-            pyro.sample(
-                "margins", SumOfMultinomials(areas.rows, drawn["logits"].softmax(-1), areas.design), obs=areas.columns
-            )
+        each_area, scatter = pyro.plate("areas", len(areas)), areas.regression
+        discount, inflation = (self.design_effect, 1.0) if self.design_effect else (scatter.discount, scatter.inflation)
+        with each_area, poutine.scale(scale=1 / discount):
+            columns = SumOfMultinomials(areas.rows, drawn["logits"].softmax(-1), areas.design, inflation)
+            pyro.sample("margins", columns, obs=areas.columns)
         if not len(records):
             return
 

@@ -9,7 +9,7 @@ from cobayes.data.core import constraints, parsing
 from cobayes.data.core.errors import InputError, listing, require_memory, warn
 from cobayes.data.core.labels import canonical, distinct, locate, order_of, require_columns
 from cobayes.data.core.levels import without_totals
-from cobayes.data.core.totals import are_totals, may_be_totals, set_aside, summary_rows, sums_up
+from cobayes.data.core.totals import are_totals, is_plainly_named, set_aside, summary_rows
 
 _WHOLE = 1e6
 
@@ -18,6 +18,8 @@ def area_table(
     counts: pd.DataFrame, by: Any, sizes: Any, unit: str | None, rescale: bool, total_rows: bool | None
 ) -> tuple[pd.DataFrame, pd.DataFrame]:
     """People by area and level, where an unlisted level has none; and each column's ``variable``, ``level`` and sum."""
+    if pd.api.types.is_list_like(by):
+        raise InputError(f"by names one column. Join {listing(by)} into one that names each area.")
     require_columns(counts, [by], "counts")
     if by in ("variable", "level", "count") or (counts["variable"] == by).any():
         raise InputError(f"by={by!r} names the column of areas, so no variable, level or count can have that name.")
@@ -39,23 +41,45 @@ def area_table(
     table = np.zeros((len(areas), len(keys)))
     table[rows, columns], are_shares = parsing.people(counts["count"], place, _WHOLE, unit)
 
-    kept = without_totals(keys.assign(count=table.sum(axis=0)), None, "count", total_rows).index
-    table, keys, is_area = table[:, kept], keys.loc[kept], np.ones(len(areas), dtype=bool)
-    for at in np.flatnonzero(named := may_be_totals(areas, total_rows)):
-        is_sum = sums_up(table[at], pd.DataFrame(table[~named]))
-        if is_sum or are_totals(areas[[at]])[0]:
-            is_area[at] = not set_aside(f"The {by} {areas[at]!r}", is_sum or are_shares, total_rows)
-    table, areas = table[is_area], areas[is_area].rename(by)
+    is_area = ~_are_sums(
+        table[:, ~are_totals(keys["level"])], areas.rename(by), pd.unique(rows), are_shares, total_rows
+    )
+    kept = without_totals(keys.assign(count=table[is_area].sum(axis=0)), None, "count", total_rows).index
+    table, areas, keys = table[is_area][:, kept], areas[is_area].rename(by), keys.loc[kept]
 
-    sizes = _sizes(sizes, areas)
+    stated, sizes = sizes if np.isscalar(sizes) else None, _sizes(sizes, areas)
     if are_shares and sizes is None:
         raise InputError(f"Shares need the number of people in each {by}: pass population= as a Series by {by}.")
     table = table * (sizes[:, None] / _WHOLE if are_shares else 1)
     variables, names = pd.factorize(keys["variable"], use_na_sentinel=False)
     table = _reconciled(table, variables, names, areas, sizes, rescale)
+    if stated is not None and not np.isclose(stated, total := table.sum() / len(names)):
+        raise InputError(
+            f"The areas hold {total:,.10g} people, not {stated!r}. Leave population= out, or give it by {by}."
+        )
     for own in (np.flatnonzero(variables == at) for at in range(len(names) * are_shares)):
         table[:, own] = [parsing.whole_people(row) for row in table[:, own]]
     return pd.DataFrame(table, areas), keys.assign(count=table.sum(axis=0))
+
+
+def _are_sums(table: np.ndarray, areas: pd.Index, order: np.ndarray, are_shares: bool, total_rows: bool | None) -> Any:
+    """The areas that are totals: the sum of all the others or, if named so, of those listed next to them."""
+    found = np.array([total_rows is not False and isinstance(each, str) and is_plainly_named(each) for each in areas])
+    found |= are_totals(areas, total_rows)
+    whole, marks = table[~found].sum(axis=0), np.r_[-1, np.flatnonzero(found[order]), len(order)]
+    for before, at, after in zip(marks, marks[1:], marks[2:], strict=False):
+        label, runs = areas[order[at]], (order[before + 1 : at], order[at + 1 : after])
+        is_sum = are_shares or any(
+            np.allclose(table[order[at]], each, rtol=0.02)
+            for each in (whole, *(table[run].sum(axis=0) for run in runs))
+        )
+        found[order[at]] = set_aside(
+            f"The {areas.name} {label!r}", is_sum or (None if is_plainly_named(label) else False), total_rows
+        )
+    is_half = (2 * table == whole).all(axis=1) & ~found & (total_rows is not False)
+    if is_half.sum() == 1 and table[~found].any(axis=1).sum() > 2:
+        found |= is_half & set_aside(f"The {areas.name} {str(areas[is_half][0])!r}", True, total_rows)
+    return found
 
 
 def _sizes(population: Any, areas: pd.Index) -> Any:

@@ -135,7 +135,8 @@ def read_counts(
         further
     )
     names = [*names[:-1], *further, *([] if is_bare else names[-1:])]
-    positions = _by_kind(table, names, f"; it may also have {', '.join(figures)}" * ranges)
+    hint = f"; it may also have {', '.join(figures)}" if ranges else ". Give each count a row of its own"
+    positions = _by_kind(table, names, hint)
     table.ignore_others([*positions, *[0] * (not named and are_row_numbers(table.cells.iloc[:, 0]))])
     taken = table.cells.columns[positions]
     if named and not all(map(table.has, names)):

@@ -105,14 +105,14 @@ class Areas:
 class SumOfMultinomials(dist.TorchDistribution):
     """An area's columns, if the people of each row fall into cells at its ``rates`` (..., rows, cells).
 
-    It is scored as the normal with the same mean and covariance.
+    It is scored as the normal with the same mean, and ``inflation`` times the covariance.
     """
 
     arg_constraints: dict[str, Any] = {}
     support = dist.constraints.real_vector
 
-    def __init__(self, rows: Tensor, rates: Tensor, design: Tensor) -> None:
-        self.rows, self.rates, self.design = rows, rates, design
+    def __init__(self, rows: Tensor, rates: Tensor, design: Tensor, inflation: float = 1.0) -> None:
+        self.rows, self.rates, self.design, self.inflation = rows, rates, design, inflation
         super().__init__(rows.shape[:-1], design.shape[1:], False)
 
     def sample(self, sample_shape: Any = ()) -> Tensor:
@@ -124,17 +124,21 @@ class SumOfMultinomials(dist.TorchDistribution):
         design, by_row = self.design, self.rates @ self.design
         cells = (self.rows.unsqueeze(-2) @ self.rates).squeeze(-2)
         products = (cells @ (design.unsqueeze(2) * design.unsqueeze(1)).flatten(1)).unflatten(-1, (design.shape[1], -1))
-        covariance = products - by_row.mT @ (self.rows.unsqueeze(-1) * by_row) + _ROUNDING * torch.eye(design.shape[1])
-        # Gaussian elimination with the areas last, which for many small matrices is faster than LAPACK.
-        missed, covariance, total = (value - cells @ design).movedim(-1, 0), covariance.movedim((-2, -1), (0, 1)), 0.0
-        for _ in range(design.shape[1]):
-            total = total - (missed[0].square() / covariance[0, 0] + (math.tau * covariance[0, 0]).log()) / 2
-            slopes = covariance[1:, 0] / covariance[0, 0]
-            missed = torch.stack(
-                [each - slope * missed[0] for each, slope in zip(missed[1:], slopes, strict=True)] or [missed[0]]
-            )
-            covariance = covariance[1:, 1:] - slopes.unsqueeze(1) * covariance[0, 1:]
-        return total  # type: ignore[return-value]
+        covariance = self.inflation * (products - by_row.mT @ (self.rows.unsqueeze(-1) * by_row))
+        covariance = covariance + _ROUNDING * torch.eye(design.shape[1])
+        return _normal_log_prob(value - cells @ design, covariance)
+
+
+def _normal_log_prob(missed: Tensor, covariance: Tensor) -> Tensor:
+    """By Gaussian elimination with the batch last, which for many small matrices is four times as fast as LAPACK."""
+    rest, total = torch.cat([covariance.expand(*missed.shape, -1), missed.unsqueeze(-1)], -1), []
+    rest = rest.movedim((-2, -1), (0, 1)).contiguous()
+    for size in range(len(rest), 0, -1):
+        (pivot, row), (column, rest) = (each.split([1, size], 1) for each in rest.split([1, size - 1]))
+        rest = torch.addcmul(rest, column / pivot, row, value=-1)
+        total.append(torch.cat([pivot, row[:, -1:]], 1))
+    variances, residuals = torch.cat(total).unbind(1)
+    return -(residuals.square() / variances + (math.tau * variances).log()).sum(0) / 2
 
 
 def generator() -> np.random.Generator:

@@ -9,6 +9,8 @@ _VAGUE = 0.3
 """A standard error of the gap between a row's rate and the other rows', beyond which the margins say little of it."""
 _CONFOUNDING = 0.007
 """A difference between areas' shares that is too slight to be put down to their rows."""
+_USUAL = 0.01
+"""A correlation within areas that 19 in 20 election districts stay below."""
 _MERE_NOISE = 0.03
 """A mutual information with the areas that an outcome can have with no help from the rows."""
 
@@ -55,15 +57,21 @@ class Regression:
         self.share_vague = float(rows[:, self.is_vague].sum() / rows.sum())
 
     @property
-    def discount(self) -> float:
-        """What the areas' evidence is divided by: the design effect and, as far as they are alike, their number.
+    def inflation(self) -> float:
+        """What the columns' covariance is multiplied by: the part of the design effect beyond the usual.
 
-        Otherwise their scatter alone would pass for a sign of independence, under which chance gives the most.
+        Scatter that the covariance leaves out draws the rates towards independence, where chance gives the most. On
+        real areas that offsets a regression's overstatement, but a great deal of it would hide a true association.
         """
+        return max(1.0, self.design_effect - _USUAL * float(self._rows.sum()) / len(self._rows))
+
+    @property
+    def discount(self) -> float:
+        """What the areas' evidence is divided by: the rest of it and, as far as they are alike, their number."""
         freedom = max(1, (len(self._rows) - 1) * (self._rows.any(axis=0).sum() - 1))
         beyond_chance = 2 * self._rows.sum() * _segregation(self._rows) / freedom
         alike = np.clip(4 * self.share_vague - 3, 0, 1) * np.clip(1.5 - beyond_chance / 2, 0, 1)
-        return float(self.design_effect * len(self._rows) ** (alike * (1 - 1 / self.design_effect)))
+        return float(self.design_effect / self.inflation * len(self._rows) ** (alike * (1 - 1 / self.design_effect)))
 
     @property
     def is_possible(self) -> bool:

@@ -58,7 +58,7 @@ class AreaFit(TableFit):
     @classmethod
     def _lengths(cls, data: Margins) -> Lengths:
         return Lengths(
-            16, _draws_for(data) // 4, 8 if len(data.records) else 4, 0.3, max(1, _AT_ONCE // data.area_counts.size)
+            16, _draws_for(data) // 4, 8 if len(data.records) else 3, 0.3, max(1, _AT_ONCE // data.area_counts.size)
         )
 
     def _member_rows(self) -> list[np.ndarray]:
@@ -120,7 +120,10 @@ class AreaFit(TableFit):
         low = (margins.sum(axis=0) - (len(axes) - 1) * sizes).clip(0, high)
         shares = (each / sizes.clip(min=1e-9) for each in (mean, *margins))
         noise = sizes * pair_noise(*shares) if len(axes) == 2 else mean * (1 - mean / high.clip(min=1e-9)).clip(min=0)
-        return Tally(mean.clip(low, high), draws, noise, low, high)
+        tally = Tally(mean.clip(low, high), draws, noise, low, high)
+        if len(self.data.impossible) and len(draws) > 1:  # they can force other cells
+            return tally.fixed(np.ptp(draws, axis=0) < 2e-6 * sizes, tally.mean.round(4))
+        return tally
 
     def _tallies(self, axes: Sequence[int], by_area: bool) -> Iterator[Tally]:
         (draws, mean), size, parts = self._tables, max(1, 2**14 // math.prod(self.data.shape)), []
@@ -166,17 +169,34 @@ class AreaFit(TableFit):
             "areas", not (is_vague or areas.is_ambiguous) or (None if self.evidence else False), text, figures
         )
 
+    def _survey_shares(self, axes: Sequence[int], rows: np.ndarray) -> np.ndarray:
+        """A survey that names its areas need not be spread over them as the people are."""
+        data, (draws, mean) = self.data, self._tables
+        sizes, places, weights = (
+            mean.reshape(len(mean), -1).sum(axis=1),
+            data.record_segments[rows],
+            data.record_weights[rows],
+        )
+        named = np.bincount(places[places >= 0], weights[places >= 0], len(sizes)) / sizes.clip(min=1e-9)
+        mixed = np.tensordot(
+            (named + (weights[places < 0].sum() + 1e-9) / data.population).astype(np.float32), draws, (0, 1)
+        )
+        mixed = np.einsum(mixed, range(mixed.ndim), [0, *(1 + axis for axis in axes)]).reshape(len(mixed), -1)
+        return mixed / mixed.sum(axis=1, keepdims=True)
+
     def _doubts(self) -> list[Finding]:
-        # A survey that names its areas need not be spread over them as the people are.
-        is_pooled = len(self.data.records) and not self.data.outside and (self.data.record_segments < 0).all()
-        return [self._information(), *([self._contradictions()] if is_pooled else [])]
+        return [
+            self._information(),
+            *([self._contradictions()] if len(self.data.records) and not self.data.outside else []),
+        ]
 
     def _findings(self) -> list[Finding]:
         text = (
             "Margins cannot show whether people behave otherwise where their row is common. The intervals allow for "
             "as much of that as context_prior does, and only a survey can tell."
         )
-        return [*super()._findings(), *[Finding("context", None, text)] * (not self.evidence)]
+        shared = [each for each in super()._findings() if each.topic != "Pareto k"]
+        return [*shared, *[Finding("context", None, text)] * (not self.evidence)]
 
     @question
     def to_arviz(self, variables: Sequence[Any] | None = None, *, draws: int = 500) -> Any:

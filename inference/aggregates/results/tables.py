@@ -148,6 +148,10 @@ class TableFit(TasteFit):
         with self._learned(posterior).active():
             return compute(posterior.each_draw(count)[int(torch.randint(count, ()))])
 
+    def _survey_shares(self, axes: Sequence[int], rows: np.ndarray) -> np.ndarray:
+        """Draws of each cell's share among people such as these records."""
+        return next(self._tallies(axes, False)).draws / self.data.population
+
     def _contradictions(self) -> Finding:
         data, parts, names = self.data, [], []
         for axes in itertools.islice(itertools.combinations(range(len(data.shape)), 2), 300):
@@ -155,7 +159,7 @@ class TableFit(TasteFit):
             known, shape = ~np.isnan(codes).any(axis=1), [data.shape[axis] for axis in axes]
             cells = np.ravel_multi_index(tuple(codes[known].astype(int).T), shape)
             seen = np.bincount(cells, data.record_weights[known], math.prod(shape))
-            shares = np.quantile(next(self._tallies(axes, False)).draws / data.population, [0.05, 0.5, 0.95], axis=0)
+            shares = np.quantile(self._survey_shares(axes, known), [0.05, 0.5, 0.95], axis=0)
             parts.append([seen, np.full(len(seen), seen.sum()), *shares])
             names += [(axes, cell) for cell in np.ndindex(*shape)]
         seen, asked, low, middle, high = np.hstack(parts)

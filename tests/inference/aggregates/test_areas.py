@@ -168,6 +168,24 @@ def test_a_survey_undoes_an_ecological_fallacy_and_relates_a_third_variable():
     assert_margins_met(result.sample_records().value_counts().reset_index(), everyone)
 
 
+def test_a_survey_that_contradicts_the_margins_is_named():
+    data = by_area(voters(6), 200)
+    swapped = data.replace(records=data.records.assign(vote=0.0))
+    assert "contradict" in str(fit(AreaCrosstab(), swapped, method="map", max_steps=25).diagnose())
+
+
+def test_much_scatter_does_not_pass_for_independence():
+    rng = np.random.default_rng(0)
+    sizes = rng.integers(50, 600, 300)
+    rows = np.c_[sizes, 1000 - sizes]
+    no = rng.binomial(rows, rng.beta(8 * np.array([0.9, 0.4]), 8 * np.array([0.1, 0.6]), (300, 2))).sum(axis=1)
+    sides = {"group": pd.DataFrame(rows).stack(), "vote": pd.DataFrame(np.c_[no, 1000 - no]).stack()}
+    counts = pd.concat(sides, names=["variable", "area", "level"]).reset_index(name="count")
+    rate, low, high = first_rate(fit(AreaCrosstab(given="group"), Margins(counts, by="area"), draws=32))
+    assert rate > 0.77
+    assert low < 0.9 < high
+
+
 def test_features_let_the_rates_vary():
     flipped = EVERYONE.assign(area=EVERYONE["area"] + 60, vote=EVERYONE["vote"].map({"no": "yes", "yes": "no"}))
     features = pd.DataFrame({"area": range(120), "side": ["north"] * 60 + ["south"] * 60})
@@ -182,6 +200,7 @@ def test_odd_areas_and_impossible_cells():
     assert result.table("x", "y", by="area")["count"].tolist() == pytest.approx(
         [3, 3, 4, 0, 0, 5, 0, 0, 0, 0, 0, 0], abs=1e-5
     )
+    assert result.table("x", "y")["count_low"].tolist() == result.table("x", "y")["count_high"].tolist() == [3, 8, 4, 0]
     assert result.rates("y", "x", by="area")["rate"].isna().tolist() == [False] * 6 + [True] * 6
 
 
@@ -191,6 +210,13 @@ def test_totals_shares_and_files_give_the_same_areas(tmp_path):
     total = COUNTS.groupby(["variable", "level"], as_index=False)["count"].sum().assign(area="Total")
     with pytest.warns(InputWarning, match="'Total' is a total"):
         np.testing.assert_array_equal(Margins(pd.concat([total, COUNTS]), by="area").area_counts, plain)
+    with pytest.warns(InputWarning, match="'Statewide' is a total"):
+        assert Margins(pd.concat([COUNTS, total.assign(area="Statewide")]), by="area").population == 15
+    with pytest.warns(InputWarning, match="'North Total' is a total"):
+        assert (
+            Margins(pd.concat([COUNTS[:4], COUNTS[:4].assign(area="North Total"), COUNTS[4:]]), by="area").population
+            == 15
+        )
     shares = COUNTS.assign(count=["60%", "40%", "70%", "30%", "100%", "100%"])
     np.testing.assert_array_equal(Margins(shares, by="area", population={0: 10, 1: 5}).area_counts, plain)
     with pytest.warns(InputWarning, match="1 area"):
@@ -221,6 +247,11 @@ def test_totals_shares_and_files_give_the_same_areas(tmp_path):
             "In area '1'",
         ),
         ({"records": pd.DataFrame({"area": [7], "x": "a", "y": "p"})}, "Unknown area in records: '7'"),
+        ({"by": None}, "several areas"),
+        ({"by": ["county", "area"]}, "one column"),
+        ({"population": 99}, "hold 15 people"),
+        ({"impossible": [{"area": 0, "x": "b", "y": "q"}]}, "every area"),
+        ({"counts": pd.concat([COUNTS, COUNTS[:4].assign(area="North Total")])}, "'North Total' could be a total"),
         ({"by": "aera"}, "did you mean 'area'"),
     ],
 )
