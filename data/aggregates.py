@@ -13,9 +13,15 @@ from cobayes.data.core.features import align_features, encode_features
 from cobayes.data.core.frames import as_frame
 from cobayes.data.core.labels import fold, locate, require_columns, require_known
 from cobayes.data.core.overlaps import Overlaps, check_known, overlaps_of, require_possible
-from cobayes.data.core.parsing import is_blank
 from cobayes.data.core.published import Published, check_population, check_totals, segment_sizes
-from cobayes.data.core.records import WithRecords, aligned_weights, in_canonical_order, require_flag, split_weights
+from cobayes.data.core.records import (
+    WithRecords,
+    aligned_weights,
+    in_canonical_order,
+    require_flag,
+    segments_named,
+    split_weights,
+)
 
 _FEWEST_MEMBERS = 5
 """With fewer in a large segment, the pair counts that a saved fit keeps would give their records away."""
@@ -267,10 +273,9 @@ class Aggregates(WithRecords):
                     f"{what} has no column {name!r}, so each person may be of any segment, and is not counted exactly."
                 )
             return records, codes
-        column = records[found[0]].astype(object)
-        is_named = (locate(self.segments.index, column) >= 0) | ~column.map(is_blank).to_numpy(dtype=bool)
-        codes[is_named] = require_known(self.segments.index, column[is_named], f"segment in {what}")
-        return records.drop(columns=found[0]), codes
+        return records.drop(columns=found[0]), segments_named(
+            self.segments.index, records[found[0]], f"segment in {what}"
+        )
 
     def _check_records(
         self, records: Any, weights: Any, what: str, blanks: str | None, total_rows: bool | None

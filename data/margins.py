@@ -7,10 +7,10 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from cobayes.data.core import areas, constraints
-from cobayes.data.core.errors import InputError, listing, warn, with_near_matches
+from cobayes.data.core import areas, coding, constraints
+from cobayes.data.core.errors import InputError, listing, warn
 from cobayes.data.core.features import align_features, encode_features
-from cobayes.data.core.frames import as_frame, is_index, is_person
+from cobayes.data.core.frames import as_frame, is_index
 from cobayes.data.core.labels import (
     as_index,
     as_text,
@@ -22,14 +22,14 @@ from cobayes.data.core.labels import (
     require_known,
 )
 from cobayes.data.core.levels import in_order, without_totals
-from cobayes.data.core.parsing import is_blank, people, whole_people
+from cobayes.data.core.parsing import people, whole_people
 from cobayes.data.core.published import check_population
 from cobayes.data.core.records import (
     WithRecords,
     aligned_weights,
     in_canonical_order,
-    is_weight,
     require_flag,
+    segments_named,
     split_weights,
 )
 from cobayes.data.core.totals import are_totals
@@ -137,15 +137,17 @@ class Margins(WithRecords):
             self._add_joint(as_frame(table), population, unit, rescale)
         if by is not None and impossible is not None and by in pd.DataFrame(as_frame(impossible)):
             raise InputError(f"An impossible cell is so in every area, so impossible cannot have a column {by!r}.")
-        self.impossible = self._patterns(as_frame(impossible))
+        self.impossible = coding.impossible_patterns(self, as_frame(impossible))
         self.features = None if features is None or by is not None else self._align(as_frame(features))
         if by is not None:
             self._take_areas(by, table, counts, as_frame(features))
-        records, places = self._split_areas(records)
-        coded = self._code(records)
+        places = np.full(0 if records is None else len(records), -1)
+        if by is not None and isinstance(records, pd.DataFrame) and by in records:
+            places, records = segments_named(self.areas, records[by], f"{by} in records"), records.drop(columns=by)
+        coded = coding.coded(self, records)
         self.records, self.weights, places = in_canonical_order(coded, aligned_weights(coded, weights), places)
         self._record_segments = None if by is None else places
-        self._check_records()
+        self.records = coding.checked_records(self)
 
     @classmethod
     def from_population(
@@ -265,15 +267,6 @@ class Margins(WithRecords):
         if len(self.impossible):
             areas.require_possible(self)
 
-    def _split_areas(self, records: Any) -> tuple[Any, np.ndarray]:
-        places = np.full(0 if records is None else len(records), -1)
-        if self.by is None or not isinstance(records, pd.DataFrame) or self.by not in records:
-            return records, places
-        column = records[self.by].astype(object)
-        is_named = (locate(self.areas, column) >= 0) | ~column.map(is_blank).to_numpy(dtype=bool)
-        places[is_named] = require_known(self.areas, column[is_named], f"{self.by} in records")
-        return records.drop(columns=self.by), places
-
     def _common_total(self, population: float | None, rescale: bool) -> float:
         totals = {f"{name!r}": float(self.known[(at,)].sum()) for at, name in enumerate(self.levels)}
         common = population or float(np.mean(list(totals.values())))
@@ -328,46 +321,6 @@ class Margins(WithRecords):
                 )
         self.known[axes] = counts
 
-    def _patterns(self, impossible: Any) -> np.ndarray:
-        """Each impossible combination as a row of level positions, NaN for any."""
-        if impossible is None or not len(impossible):
-            return np.zeros((0, len(self.levels)))
-        frame = pd.DataFrame(impossible, dtype=object)
-        if {"variable_a", "level_a", "variable_b", "level_b"} <= set(frame):
-            rows = frame[["variable_a", "level_a", "variable_b", "level_b"]].to_numpy()
-            frame = pd.DataFrame([{first: a, second: b} for first, a, second, b in rows], dtype=object)
-        patterns = self._code(frame, "impossible").to_numpy()
-        return patterns[~np.isnan(patterns).all(axis=1)]
-
-    def _code(self, records: pd.DataFrame | None, what: str = "records") -> pd.DataFrame:
-        records = pd.DataFrame(columns=self.variables) if records is None else records
-        require_columns(records, [], what)
-        records = records.loc[:, [name in self.levels or not is_index(name) for name in records.columns]]
-        found = locate(self.variables, distinct(records.columns, f"The columns of {what}"))
-        others, missing = records.columns[found < 0], self.variables.delete(found[found >= 0])
-        unexplained = [name for name in others if is_weight(name) or (len(missing) and not is_person(name))]
-        if what != "records" and (found >= 0).sum() > 1:  # a column of reasons holds no level
-            levels = as_index(level for each in self.levels.values() for level in map(as_text, each)).unique()
-            unexplained = [name for name in others if (locate(levels, records[name].dropna()) >= 0).any()]
-        if unexplained:
-            advice = "; survey weights are named with weights= (--weights)" * (what == "records")
-            raise InputError(
-                f"{what} has columns with no margin: {with_near_matches(unexplained, self.variables)}. "
-                f"Correct their names or drop them{advice}."
-            )
-        if len(others):
-            warn(f"{what} has columns with no margin, which were left out: {listing(others)}.")
-        if what == "records" and len(missing):
-            warn(f"records has no column for {listing(missing)}: taken as blank.")
-        records, found = records.loc[:, found >= 0], found[found >= 0]
-        codes = np.full((len(records), len(self.levels)), np.nan)
-        for at, axis in enumerate(found):
-            name, column = self.variables[axis], records.iloc[:, at]
-            blanks = [each for each in column.dropna().unique() if is_blank(each) and each not in self.levels[name]]
-            filled = (column.notna() & ~column.isin(blanks)).to_numpy()
-            codes[filled, axis] = require_known(self.levels[name], column[filled], f"level of {name!r} in {what}")
-        return pd.DataFrame(codes, index=records.index, columns=self.variables)
-
     def _align(self, features: pd.DataFrame) -> pd.DataFrame:
         if isinstance(features, pd.DataFrame) and features.index.nlevels == 2:
             features = features.rename_axis(["variable", "level"]).reset_index()
@@ -378,48 +331,6 @@ class Margins(WithRecords):
         return align_features(
             features.drop(columns=["variable", "level"]).set_axis(distinct(keys, "features")).reindex(labels), labels
         )
-
-    def _check_records(self) -> None:
-        records = self.records.to_numpy()
-        for pattern in self.impossible:
-            axes = np.flatnonzero(~np.isnan(pattern))
-            if (found := (records[:, axes] == pattern[axes]).all(axis=1)).any():
-                raise InputError(
-                    f"Record {listing(self.records.index[found])} has {self.describe(axes.tolist(), pattern[axes])}, "
-                    "which is declared impossible."
-                )
-        for key, table in {} if self.outside else self.known.items():
-            seen = self.tally(key, records)
-            if (seen > table + 1e-9).any():
-                cell = np.unravel_index(np.argmax(seen - table), table.shape)
-                raise InputError(
-                    f"{seen[cell]:.0f} records have {self.describe(key, cell)}, but only {table[cell]:,.10g} people "
-                    "do. If they are of other people, pass outside=True (--outside)."
-                )
-        groups = constraints.groups(self, self.members)
-        if self.outside or self.by is not None:
-            self._blank_the_unmatched(groups)
-
-    def _blank_the_unmatched(self, groups: Sequence[constraints.Group]) -> None:
-        """An answer in a cell that is empty here, or in the record's area, says nothing of the cells that are not."""
-        codes, places = self.records.to_numpy(copy=True), self.record_segments
-        if self.by is not None:
-            counts = self.area_counts[
-                places[:, None], np.nan_to_num(codes).astype(int) + np.cumsum([0, *self.shape[:-1]])
-            ]
-            codes[(counts == 0) & (places >= 0)[:, None]] = np.nan
-        for group in groups:
-            patterns, which = np.unique(
-                np.nan_to_num(codes[:, group.axes], nan=-1).astype(int), axis=0, return_inverse=True
-            )
-            is_open = np.array(
-                [group.allowed[tuple(at if at >= 0 else slice(None) for at in cell)].any() for cell in patterns],
-                dtype=bool,
-            )
-            codes[np.ix_(~is_open[which.ravel()], np.array(group.axes))] = np.nan
-        if count := (np.isnan(codes) > self.records.isna().to_numpy()).any(axis=1).sum():
-            warn(f"{count:,} record(s) have levels that by the margins nobody has. Their other answers are used.")
-            self.records = pd.DataFrame(codes, self.records.index, self.variables)
 
 
 def _gap(table: np.ndarray, margins: Sequence[np.ndarray]) -> float:

@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 
 from cobayes.data.core.errors import InputError, listing
-from cobayes.data.core.labels import distinct, locate, require_columns
-from cobayes.data.core.parsing import numbers
+from cobayes.data.core.labels import distinct, locate, require_columns, require_known
+from cobayes.data.core.parsing import is_blank, numbers
 
 _WEIGHT = re.compile(r"(?i)w|(.*[\W_])?(wt|wgt)([\W_].*)?|.*(weight|wgt).*")
 
@@ -73,6 +73,14 @@ def require_flag(name: str, value: Any) -> bool:
     if not isinstance(value, bool | np.bool_):
         raise InputError(f"{name} must be True or False, not a {type(value).__name__}.")
     return bool(value)
+
+
+def segments_named(labels: pd.Index, column: pd.Series, what: str) -> np.ndarray:
+    """The position of each record's segment or area, or -1 where it is blank."""
+    column, found = column.astype(object), np.full(len(column), -1)
+    is_named = (locate(labels, column) >= 0) | ~column.map(is_blank).to_numpy(dtype=bool)
+    found[is_named] = require_known(labels, column[is_named], what)
+    return found
 
 
 def is_weight(name: Any) -> bool:
