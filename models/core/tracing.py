@@ -85,7 +85,7 @@ class Coordinates:
 
     def can_be(self, value: Tensor) -> bool:
         """Whether a value has the site's shape and lies strictly inside its support."""
-        has_shape = value.shape == self.transform.forward_shape(self.centre.shape)
+        has_shape = value.shape == self.typical.shape
         return has_shape and bool(self.support.check(value).all()) and bool(self.transform.inv(value).isfinite().all())
 
 

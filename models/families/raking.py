@@ -123,8 +123,9 @@ class Constraints:
 
 def meeting(logs: Tensor, weights: Tensor, design: Tensor, target: Tensor) -> Tensor:
     """Log chances (..., classes, cells), with the factor for each margin at which the classes meet the target."""
+    solve = _meet if torch.is_grad_enabled() else _newton  # the operation's first use costs a second of imports
     with torch.no_grad():
-        factors, inverse = _meet(logs, weights, design, target)
+        factors, inverse = solve(logs, weights, design, target)
     # At the root, the gradient of one more step is that of the root itself.
     logs = logs + (factors @ design.T).unsqueeze(-2)
     step = inverse @ (_margins(logs.softmax(-1), weights, design) - target).unsqueeze(-1)
@@ -135,12 +136,8 @@ def _margins(chances: Tensor, weights: Tensor, design: Tensor) -> Tensor:
     return (weights.unsqueeze(-2) @ chances).squeeze(-2) @ design
 
 
-@torch.library.custom_op("cobayes::meet", mutates_args=())
-def _meet(logs: Tensor, weights: Tensor, design: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:
-    """The log factors that meet the margins, by damped Newton steps, and the inverse of the margins' Jacobian there.
-
-    It is one operation to torch, so that a program which calls it can be compiled whatever number of steps it takes.
-    """
+def _newton(logs: Tensor, weights: Tensor, design: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:
+    """The log factors that meet the margins, by damped Newton steps, and the inverse of the margins' Jacobian."""
     is_used, column = target > 0, weights.unsqueeze(-1)
     target, overlaps = target.where(is_used, 1.0), int(design.sum(1).max())
     factors = (target.log() / overlaps).expand(*logs.shape[:-2], -1)
@@ -163,6 +160,10 @@ def _meet(logs: Tensor, weights: Tensor, design: Tensor, target: Tensor) -> tupl
         change = torch.linalg.solve_ex(jacobian, reached * missed).result
         factors = factors - change * (2 + worst) / change.abs().amax(-1, keepdim=True).clamp(min=2 + worst)
     return factors.clone(), (torch.linalg.inv_ex(jacobian).inverse * is_used.unsqueeze(-2)).contiguous()
+
+
+_meet = torch.library.custom_op("cobayes::meet", _newton, mutates_args=())
+"""As one operation to torch, so that a program which calls it can be compiled whatever number of steps it takes."""
 
 
 @_meet.register_vmap
