@@ -31,26 +31,20 @@ class Regression:
     """
 
     def __init__(self, rows: np.ndarray, columns: np.ndarray, features: Sequence[np.ndarray] | np.ndarray = ()) -> None:
-        sizes, known = (
-            rows.sum(axis=1, keepdims=True),
-            np.hstack([rows, *(rows * each[:, None] for each in np.transpose(features))]),
-        )
+        sizes = rows.sum(axis=1, keepdims=True)
+        known = np.hstack([rows, *(rows * each[:, None] for each in np.transpose(features))])
         rates, _, rank, _ = np.linalg.lstsq(known / np.sqrt(sizes), columns / np.sqrt(sizes), rcond=None)
         self._rates, self._rows = rates[: rows.shape[1]], rows
-        chances = self._rates.clip(0.01, 0.99)
-        squares = ((columns - known @ rates) ** 2 / (rows @ (chances * (1 - chances)) + 0.25))[:, columns.any(axis=0)]
+        chances, squares, freedom = self._rates.clip(0.01, 0.99), (columns - known @ rates) ** 2, len(rows) - int(rank)
+        ratios = (squares / (rows @ (chances * (1 - chances)) + 0.25))[:, columns.any(axis=0)]
         imagined = 2 * (1 + 0.01 * sizes.mean())
-        self.design_effect = max(1.0, float(squares.mean(axis=1).sum() + imagined) / (len(rows) - int(rank) + 2))
+        self.design_effect = max(1.0, float(ratios.mean(axis=1).sum() + imagined) / (freedom + 2))
         self.correlation = min(0.3, (self.design_effect - 1) / float(sizes.mean()))
+
         inverse = np.linalg.inv((rows / sizes).T @ rows + 1e-6 * np.eye(rows.shape[1])).diagonal()
-        # A binary outcome's variance is at most 1/4, so rates that were cut off must not count for more.
-        scatter = min(
-            self.design_effect / 4,
-            float(((columns - known @ rates) ** 2 / sizes).mean(axis=0).max())
-            * len(rows)
-            / max(1, len(rows) - int(rank))
-            + imagined / len(rows),
-        )
+        # One person's variance. Rates that were cut off overstate the design effect, so the residuals' own caps it.
+        residual = float((squares / sizes).sum(axis=0).max()) / max(1, freedom) + imagined / len(rows)
+        scatter = min(self.design_effect / 4, residual)
         self._errors = np.sqrt(inverse * scatter)
         errors = np.sqrt(inverse * (scatter + _CONFOUNDING**2 * sizes.sum()))
         self.is_vague = (errors > _VAGUE * (1 - rows.sum(axis=0) / rows.sum())) & rows.any(axis=0)

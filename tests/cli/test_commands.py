@@ -13,7 +13,6 @@ from cobayes.cli.app import app
 from cobayes.cli.folder import LIST
 from cobayes.data import Margins
 from cobayes.inference import load
-from cobayes.inference.aggregates.results import crowds
 
 COCLUSTER = "cocluster ratings.csv --axes a,b --values y0 --restarts 2 --max-clusters 5 --out out"
 
@@ -64,8 +63,7 @@ def test_crosstab_by_area(run, tmp_path):
     assert "no column 'place'" in run("crosstab areas.csv --by place --out other").stderr
 
 
-def test_knowledge_and_questions(run, tmp_path, monkeypatch):
-    monkeypatch.setattr(crowds, "_CROWDS", {4: (4, 256)})
+def test_knowledge_and_questions(run, tmp_path):
     data = knowledge()
     totals = pd.DataFrame(data.published.total, data.segments.index, ["a, b", *data.items[1:]]).astype(object)
     totals.iloc[0, 3] = "<400"

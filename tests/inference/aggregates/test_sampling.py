@@ -6,13 +6,13 @@ import pyro
 import pyro.distributions as dist
 import pytest
 import torch
-from planted import aggregates, blocks, fit
+from planted import aggregates, blocks, fit, voters
 from scipy import stats
 
 from cobayes.data import Aggregates, InputError, Margins
 from cobayes.inference import load
 from cobayes.inference.core.density import Density
-from cobayes.models import IRM, CopulaCooccurrence, Crosstab, DirichletCooccurrence
+from cobayes.models import IRM, AreaCrosstab, CopulaCooccurrence, Crosstab, DirichletCooccurrence
 from cobayes.models.core.isolation import isolated
 from cobayes.models.core.tracing import find_coordinates
 
@@ -28,8 +28,8 @@ def extremes(items, records):
     return Aggregates.from_population(pd.DataFrame(has.astype(int)), records)
 
 
-@pytest.mark.parametrize(("method", "draws"), [("hmc", 150), ("nuts", 150)])
-def test_a_sampler_matches_quadrature(method, draws, tmp_path):
+def test_the_default_sampler_matches_quadrature(tmp_path):
+    method, draws = "hmc", 150
     # With shares of a half and one loading g, both items go together with chance 1/4 + asin(g^2 / (1 + g^2)) / 2 pi.
     records = pd.DataFrame([[1, 1], [0, 0]] * 11 + [[1, 0], [0, 1]] * 4, columns=["a", "b"])
     loading = np.linspace(0, 6, 3000)
@@ -48,6 +48,18 @@ def test_a_sampler_matches_quadrature(method, draws, tmp_path):
     assert exported.sample_stats["diverging"].shape == exported.posterior["general"].shape == (2, draws)
     assert (result.method, report["divergences"]) == (method, int(exported.sample_stats["diverging"].sum()))
     assert 0.97 < report["r_hat"] < 1.1
+
+
+def test_nuts_finds_the_areas_rate():
+    result = fit(
+        AreaCrosstab(context_prior=0),
+        Margins.from_population(voters(20), 0, by="area"),
+        method="nuts",
+        chains=1,
+        draws=20,
+    )
+    assert result.method == "nuts"
+    assert result.rates("vote", "group")["rate"][0] == pytest.approx(0.9, abs=0.03)
 
 
 def test_nuts_on_the_dirichlet_model_matches_its_quadrature():
