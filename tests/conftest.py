@@ -33,7 +33,7 @@ def shared_data():
 def small_crowds(request):
     """Crowds take most of a tiny copula fit's time. The modules that check fine figures keep the real ones."""
     with pytest.MonkeyPatch.context() as patch:
-        if request.path.stem not in ("test_saving", "test_sampling", "test_generative"):
+        if request.path.stem not in ("test_saving", "test_release", "test_sampling", "test_generative"):
             patch.setitem(crowds._CROWDS, 8, (128, 768))
         yield
 

@@ -116,12 +116,8 @@ def _for_sampling(model: RecordModel, data: Any) -> Any:
     """
     sites, weights = find_coordinates(lambda: model.model(data)), data.record_weights
     if not any(site.is_in("records") for site in sites.values()):
-        _, rows, same = np.unique(
-            np.nan_to_num(np.c_[data.records, getattr(data, "record_segments", weights * 0)], nan=-1),
-            True,
-            True,
-            axis=0,
-        )
+        keys = np.nan_to_num(np.c_[data.records, data.record_segments], nan=-1)
+        _, rows, same = np.unique(keys, True, True, axis=0)
         return with_weights(data.keep_records(rows), np.bincount(same.ravel(), weights))
     if data.weights is None:
         return data

@@ -58,9 +58,7 @@ class TableModel(TasteModel):
 
             def drawn(data: Margins, count: int) -> pd.DataFrame:
                 codes = population_at(model, with_blank_records(data, 1), sites).sample((count,)).long().numpy()
-                return pd.DataFrame(
-                    {name: levels[codes[:, at]] for at, (name, levels) in enumerate(like.levels.items())}
-                )
+                return like.people_frame(list(codes.T))
 
             everyone, size = (
                 drawn(like.replace(outside=False), people),

@@ -65,7 +65,8 @@ def test_every_tensor_is_on_the_right_device(name, monkeypatch):
         found = answer(result)
         fit(model, data, device="cuda", init=result, **options)
     assert marks.count > 100
-    pd.testing.assert_frame_equal(found, expected, rtol=1e-4)
+    # The areas' chains start from a curvature by finite differences, which magnifies rounding.
+    pd.testing.assert_frame_equal(found, expected, rtol=1e-4 if name == "areas" else 1e-5)
 
 
 def test_the_stand_in_refuses_what_a_gpu_would():
