@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -77,7 +78,8 @@ def rebuild(relation: Relation, frame: pd.DataFrame, unknown: Sequence[pd.DataFr
     """A relation like this one, with all its labels, but with other entries and further unknown cells."""
     hidden = pd.concat([relation.cell_frame(relation.unknown), *unknown])
     options: dict[str, Any] = {name: getattr(relation, name) for name in ("labels", "shared", "self_links", "absences")}
-    return Relation.from_frame(frame, relation.axes, relation.value_names, hidden, total_rows=False, **options)
+    rebuilt = Relation.from_frame(frame, relation.axes, relation.value_names, hidden, total_rows=False, **options)
+    return replace(rebuilt, features=relation.features)
 
 
 def hide_entries(relation: Relation, share: float = 0.2, seed: int = 0) -> tuple[Relation, pd.DataFrame]:

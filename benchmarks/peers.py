@@ -20,16 +20,26 @@ Scorer = Callable[[pd.DataFrame], Any]
 """Gives each of some cells its chance of being present. Users and movies are numbered from 0."""
 
 
+def rank_sum_auc(present: pd.Series, scores: Any) -> float:
+    """Worked out here, so that a peer's process need not hold cobayes."""
+    ranks = pd.Series(np.asarray(scores)).rank()[present.to_numpy()]
+    return (ranks.mean() - (len(ranks) + 1) / 2) / (~present).sum()
+
+
+def relation_of(train: pd.DataFrame, shape: tuple[int, int]) -> Any:
+    from cobayes.data import Relation
+
+    labels = {"user": range(shape[0]), "movie": range(shape[1])}
+    return Relation.from_frame(train, list(labels), ["rating"], labels=labels)
+
+
 def ours(model: str, train: pd.DataFrame, shape: tuple[int, int], seed: int) -> Scorer:
     from cobayes import models
-    from cobayes.data import Relation
     from cobayes.inference import fit
 
     if model == "ContinuousIRM":  # as in its paper
         train = train.assign(rating=train["rating"] - train.groupby("user")["rating"].transform("mean"))
-    labels = {"user": range(shape[0]), "movie": range(shape[1])}
-    relation = Relation.from_frame(train, list(labels), ["rating"], labels=labels)
-    result = fit(getattr(models, model)(), relation, restarts=1, seed=seed, progress=False)
+    result = fit(getattr(models, model)(), relation_of(train, shape), restarts=1, seed=seed, progress=False)
     return lambda cells: result.predict(cells, level=None)["presence"]
 
 
@@ -79,7 +89,5 @@ def starts(tool: str, train: pd.DataFrame, test: pd.DataFrame, shape: tuple[int,
             if seed == 0 and sum(run["seconds"] for run in runs) > _LEAST_SECONDS:
                 break
             score, seconds = timed(function, variant, train, shape, seed)
-            # The rank-sum form of the AUC, so that a peer's process need not hold cobayes.
-            ranks = pd.Series(np.asarray(score(test[["user", "movie"]]))).rank()[present.to_numpy()]
-            runs.append({"seconds": seconds, "AUC": (ranks.mean() - (len(ranks) + 1) / 2) / (~present).sum()})
+            runs.append({"seconds": seconds, "AUC": rank_sum_auc(present, score(test[["user", "movie"]]))})
     return [run | {"first run's seconds": runs[0]["seconds"]} for run in runs]

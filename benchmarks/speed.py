@@ -15,20 +15,34 @@ from measuring import THREADS, medians, timed
 TEN_MILLION = (100_000, 20_000, 1e7)
 
 
-def movielens() -> pd.DataFrame:
-    """One start on fold u1."""
-    import peers
-
+def _numbered_fold(*peers: str) -> tuple[pd.DataFrame, pd.DataFrame, tuple[int, ...]]:
+    """Fold u1's ratings, its test cells and its shape, once these peers are known to be installed."""
     from cobayes.analysis.papers.irm import AXES, movielens_fold
 
-    if missing := [name for name in ("sparsebm", "mmsbm", "numba") if not importlib.util.find_spec(name)]:
+    if missing := [name for name in peers if not importlib.util.find_spec(name)]:
         raise SystemExit(f"{missing[0]} is not installed. Run make bench, or install cobayes with its [bench] extra.")
     relation, test = movielens_fold(1)
     train, test = (
         each.assign(**{axis: relation.labels[axis].get_indexer(each[axis]) for axis in AXES})
         for each in (relation.to_frame().astype({"rating": int}), test)
     )
-    table = pd.DataFrame({tool: medians(peers.starts, tool, train, test, relation.shape) for tool in peers.TOOLS}).T
+    return train, test, relation.shape
+
+
+def recommending() -> pd.DataFrame:
+    """Each tool's whole fit on fold u1."""
+    import recommenders
+
+    fold = _numbered_fold("myfm", "implicit")
+    return pd.DataFrame({tool: medians(recommenders.fits, tool, *fold) for tool in recommenders.TOOLS}).T
+
+
+def movielens() -> pd.DataFrame:
+    """One start on fold u1."""
+    import peers
+
+    fold = _numbered_fold("sparsebm", "mmsbm", "numba")
+    table = pd.DataFrame({tool: medians(peers.starts, tool, *fold) for tool in peers.TOOLS}).T
     rivals = {"sparsebm": "ContinuousIRM", "mmsbm": "CorrectedIRM", "mmsbm with numba": "CorrectedIRM"}
     return table.assign(**{"times ours": table["seconds"] / table.index.map(pd.Series(rivals).map(table["seconds"]))})
 
@@ -115,4 +129,4 @@ def gpu() -> pd.DataFrame:
 if __name__ == "__main__":
     from shared import main
 
-    main(movielens, sweep, sizes, swapped, ranks, pairs, items, startup, gpu)
+    main(movielens, recommending, sweep, sizes, swapped, ranks, pairs, items, startup, gpu)

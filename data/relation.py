@@ -2,18 +2,18 @@
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 
-from cobayes.data.core import arrays, entries
-from cobayes.data.core.errors import InputError, require_choice
+from cobayes.data.core import arrays, entries, label_features
+from cobayes.data.core.errors import InputError, listing, require_choice, warn
 from cobayes.data.core.frames import as_frame
 from cobayes.data.core.keys import cell_codes, cell_keys, contains
-from cobayes.data.core.labels import as_list, require_columns
+from cobayes.data.core.labels import as_list, locate, require_columns
 from cobayes.data.core.parsing import numbers
 from cobayes.data.core.totals import are_totals, summary_rows, total_cells
 
@@ -33,6 +33,8 @@ class Relation:
         Their values, shape (entries, components), NaN where blank.
     unknown : numpy.ndarray
         Positions of the cells that were not looked at, shape (axes, cells).
+    features : dict of pandas.DataFrame
+        By axis, and indexed by label. Rows for other labels are kept, to predict for those.
     """
 
     axes: tuple[str, ...]
@@ -45,6 +47,9 @@ class Relation:
     self_links: bool = True
     absences: bool = True
     notes: tuple[str, ...] = field(default=())
+    features: dict[str, pd.DataFrame] = field(default_factory=dict)
+    _encoded_by: dict[str, pd.Index] = field(default_factory=dict)
+    """The labels whose features set the encoding, where some have been added since a fit."""
 
     @classmethod
     def from_frame(
@@ -60,6 +65,7 @@ class Relation:
         duplicates: str = "error",
         labels: Mapping[str, Iterable[Any]] | None = None,
         total_rows: bool | None = None,
+        features: Mapping[str, Any] | None = None,
     ) -> Self:
         """Read a long pandas, polars or Arrow table with a row for each present cell.
 
@@ -84,6 +90,8 @@ class Relation:
             Further labels of an axis, for rows or columns without any entry.
         total_rows : bool, optional
             Whether a label such as "Total" or "All" is the table's own total. By default the values decide.
+        features : dict, optional
+            For any axis, a table indexed by label: numbers, dates and categories, with any blanks.
 
         Examples
         --------
@@ -149,7 +157,26 @@ class Relation:
         if blank.any():
             notes.append(f"{blank.any(axis=1).sum():,} cell(s) with a blank value: present, that value left out")
         links = bool(self_links) or not pair
-        return cls(axes, known, codes, matrix, names, hidden_codes, pair, links, absences, tuple(notes))
+        relation = cls(axes, known, codes, matrix, names, hidden_codes, pair, links, absences, tuple(notes))
+        return relation if features is None else relation.with_features(features)
+
+    def with_features(self, features: Mapping[str, Any]) -> Self:
+        """The same cells with these features, as `from_frame` takes them, in place of any others."""
+        tables = {
+            axis: label_features.feature_table(table, self.labels[axis], axis)
+            for axis, table in label_features.by_axis(features, self.axes, self.shared).items()
+        }
+        relation = replace(self, features=tables, _encoded_by={})
+        for axis in relation.clusterings:
+            labels = self.labels[axis]
+            if axis in tables and (missing := labels[locate(tables[axis].index, labels) < 0]).size:
+                warn(f"The features of {axis!r} have no row for {listing(missing)}: taken as blank.")
+        if useless := [axis for axis, encoded in relation.encoded_features.items() if encoded.empty]:
+            raise InputError(
+                f"The features of {useless[0]!r} cannot tell its labels apart: each column is constant, or has "
+                "different text for every label. Leave them out, or add others."
+            )
+        return relation
 
     @classmethod
     def from_wide(
@@ -265,6 +292,26 @@ class Relation:
         return np.unique(self.values[~np.isnan(self.values)])
 
     @cached_property
+    def log_moments(self) -> tuple[np.ndarray, np.ndarray]:
+        """The mean and the standard deviation of the logs of each component's positive values, or 0 and 1."""
+        logs = np.log(np.where(self.values > 0, self.values, np.nan))
+        with np.errstate(invalid="ignore"):
+            mean = self._mean(logs)
+            deviation = np.sqrt(self._mean((logs - mean) ** 2))
+        return np.nan_to_num(mean), np.where(deviation > 1e-9, deviation, 1.0)
+
+    @cached_property
+    def encoded_features(self) -> dict[str, pd.DataFrame]:
+        """For each axis that has features, what a network reads: a row of numbers between -2 and 2 for each label."""
+        return {
+            axis: label_features.encode(
+                label_features.rows_of(table, self.labels[axis]),
+                label_features.rows_of(table, self._encoded_by.get(axis, self.labels[axis])),
+            )
+            for axis, table in self.features.items()
+        }
+
+    @cached_property
     def keys(self) -> np.ndarray:
         """The present cells' flat positions, sorted."""
         return cell_keys(self.codes, self.shape)
@@ -302,4 +349,7 @@ class Relation:
             parts.append(f"{self._unknown_cells:,} unknown")
         if self.value_names:
             parts.append("values: " + ", ".join(self.value_names))
+        parts += [
+            f"{self.features[axis].shape[1]} {axis} feature(s)" for axis in self.clusterings if axis in self.features
+        ]
         return f"Relation({', '.join([*parts, *self.notes])})"

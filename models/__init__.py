@@ -7,10 +7,21 @@ from cobayes.models.core.wishart import Wishart
 from cobayes.models.corrected_irm import CorrectedIRM
 from cobayes.models.crosstab import Crosstab
 from cobayes.models.dirichlet_cooccurrence import DirichletCooccurrence
+from cobayes.models.factor_irm import FactorIRM
 from cobayes.models.families.block_model import BlockModel
 from cobayes.models.families.blocks import Cell, Globals
 from cobayes.models.irm import IRM
-from cobayes.models.likelihoods import Categorical, Likelihood, Multinomial, NormalWishart, Poisson, StudentT
+from cobayes.models.likelihoods import (
+    Categorical,
+    Likelihood,
+    LogNormal,
+    Multinomial,
+    NegativeBinomial,
+    NormalWishart,
+    Ordinal,
+    Poisson,
+    StudentT,
+)
 
 __all__ = [
     "IRM",
@@ -23,10 +34,14 @@ __all__ = [
     "CorrectedIRM",
     "Crosstab",
     "DirichletCooccurrence",
+    "FactorIRM",
     "Globals",
     "Likelihood",
+    "LogNormal",
     "Multinomial",
+    "NegativeBinomial",
     "NormalWishart",
+    "Ordinal",
     "Poisson",
     "StudentT",
     "Wishart",

@@ -13,9 +13,9 @@ from cobayes.data import Relation
 from cobayes.data.core.errors import require_count
 from cobayes.models.core.distributions import number_or_site, per_component, require_prior
 from cobayes.models.families.block_model import BlockModel
-from cobayes.models.families.blocks import Cell, CellParameters, Globals, block_plates, sample_per_label, stick_breaking
+from cobayes.models.families.blocks import Cell, CellParameters, Globals, block_plates, stick_breaking
 from cobayes.models.likelihoods import Likelihood, NormalWishart, require_likelihood
-from cobayes.models.likelihoods.offsets import default_offset_prior, with_offset
+from cobayes.models.likelihoods.offsets import default_offset_prior, offset_unit, with_offset
 
 
 class CorrectedIRM(BlockModel):
@@ -37,6 +37,8 @@ class CorrectedIRM(BlockModel):
         The truncation to start with, for all axes or by axis.
     max_raises : int
         How often `fit` may raise a truncation that is reached, by half each time. The fit's model has the last one.
+    network : torch.nn.Module or dict, optional
+        For all axes or by axis: it maps a label's encoded features to any numbers, from which its priors are learned.
 
     Examples
     --------
@@ -68,12 +70,13 @@ class CorrectedIRM(BlockModel):
 
         for axis in relation.axes:
             if relation.absences:
-                activity = sample_per_label("activity", relation, axis, self.activity_prior)
+                activity = self.sample_labels("activity", relation, axis, self.activity_prior)
                 drawn.labels.setdefault("activity", {})[axis] = activity
             if relation.value_names:
                 any_value = self.likelihood.distribution(drawn.at(relation, [0] * len(relation.axes)))
                 if prior := self.offset_prior or default_offset_prior(any_value, relation, axis):
-                    offset = sample_per_label("offset", relation, axis, per_component(prior, len(relation.value_names)))
+                    prior, unit = per_component(prior, len(relation.value_names)), offset_unit(any_value, relation)
+                    offset = self.sample_labels("offset", relation, axis, prior, unit)
                     drawn.labels.setdefault("offset", {})[axis] = offset
         return drawn
 

@@ -23,6 +23,8 @@ class IRM(BlockModel):
         The prior of a block's chance that a cell is present.
     max_clusters : int or dict
         The truncation, for all axes or by axis.
+    network : torch.nn.Module or dict, optional
+        For all axes or by axis: it maps a label's encoded features to any numbers, from which its priors are learned.
 
     Examples
     --------

@@ -1,23 +1,33 @@
-"""One start of a block model: a search in closed form and then, if need be, gradient sweeps."""
+"""One start of a block model: a search in closed form and then any factors, gradient sweeps and features."""
 
+import itertools
+import math
 from collections.abc import Callable
 from dataclasses import replace
 
 from torch import Tensor
 from torch.nn.functional import normalize, pad
 
+from cobayes.inference.blocks.conjugate.affinities import AffinityPresence
 from cobayes.inference.blocks.plan import Plan
 from cobayes.inference.blocks.restart import Restart
 from cobayes.inference.blocks.search.annealing import anneal
 from cobayes.inference.blocks.search.moves import Mover
 from cobayes.inference.blocks.search.start import k_means
 from cobayes.inference.blocks.state import State
+from cobayes.inference.blocks.teaching import Teacher
 from cobayes.inference.core.driver import Driver, Run
 from cobayes.inference.core.learned import Learned
+from cobayes.inference.core.posterior import DrawsFactor, FreeFactor
 
 _MAX_SWEEPS = 1000
 _TOLERANCE = 1e-4
 """A fit has converged when a sweep gains less than this for each present entry, and no move helps."""
+
+_LOOSER = 10
+"""Latent factors creep up for hundreds of sweeps, which change no prediction. They stop at this many times that."""
+_LEAST_TURNS = 30
+_LESSONS = 3
 
 _FEW_LABELS = 10
 _COARSE = (3, 7, 15)
@@ -124,12 +134,61 @@ class Climb:
 
         return self._sweeps(State.sweep, has_converged)
 
+    def add_factors(self, plan: Plan) -> tuple[Plan, Run]:
+        """Bring in the latent factors that the search left out: those of presence, which inform those of values."""
+        self.unmerged, state, sites = None, self.state, plan.program.sites
+        known = {
+            name: factor
+            for name, factor in self.earlier.items()
+            if name in sites
+            and factor.mean.shape == sites[name].typical.shape
+            and not isinstance(factor, FreeFactor | DrawsFactor)
+        }
+        self.state = replace(state, posterior=known | state.posterior)
+        for term in plan.terms:
+            if isinstance(term, AffinityPresence):
+                self.state, turns = replace(self.state, terms=[term], bound=-math.inf), itertools.count()
+                self._sweeps(
+                    lambda state: state.global_step(state.responsibilities),
+                    lambda gain: next(turns) >= _LEAST_TURNS and gain < _LOOSER * self.least_gain,
+                )
+        plan = plan.at(self.state.posterior)
+        return plan, self.settle(plan, moves=True)
+
+    def settle(self, plan: Plan, moves: bool = False) -> Run:
+        """Closed-form sweeps of all of a plan's terms, from where the last ones ended."""
+        has_factors, turns = plan.has_factors, itertools.count()
+        least_gain = self.least_gain * (_LOOSER if has_factors else 1)
+        mover = Mover([*plan.program.block_sites, "~mean", "~precision"], self.points, least_gain)
+        self.state = replace(self.state, terms=[*plan.terms, *plan.leanings]).global_step(self.state.responsibilities)
+
+        def has_converged(gain: float) -> bool:
+            if (next(turns) < 10 and moves) or gain > least_gain:
+                return False
+            before, self.state = self.state, mover.improve(self.state, gain) if moves else self.state
+            return self.state is before
+
+        run = self._sweeps(State.sweep, has_converged)
+        run.history = run.history or [self.state.bound]
+        return run
+
+    def use_features(self, plan: Plan, learned: Learned, run: Run) -> tuple[Run, dict[str, Tensor]]:
+        """Train the features' networks and go on under their priors, in turn. Also returns their parameters."""
+        teacher = Teacher(plan.program)
+        with self.driver.interruptible():
+            for _ in range(_LESSONS):
+                if self.driver.interrupted or teacher.is_done or not teacher.teach(plan.program, self.state):
+                    break
+                plan = plan.at(self.state.posterior, teacher.shifts)
+                run = self.settle(plan) if plan.is_closed else self.refine(plan, learned)
+        return run, teacher.params
+
     def refine(self, plan: Plan, learned: Learned) -> Run:
         """Sweeps of the program's own terms, with gradient steps for the sites that have no closed form."""
         gradient, self.unmerged = plan.gradient(), None
         known = {name: factor for name, factor in self.state.posterior.items() if name in plan.program.sites}
         gradient.begin(self.state.shares(), self.earlier | known, self.driver.options, learned)
-        state = replace(self.state, terms=[*plan.kept(self.state.terms), gradient], posterior=known)
+        state = replace(self.state, terms=[*plan.kept, gradient], posterior=known)
         self.state, settled, turn = state.global_step(state.responsibilities), False, 0
 
         def sweep(state: State) -> State:

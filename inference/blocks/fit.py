@@ -17,12 +17,19 @@ from cobayes.inference.blocks.plan import Plan
 from cobayes.inference.blocks.program.program import Program, sweep_bytes
 from cobayes.inference.blocks.restart import Restart
 from cobayes.inference.blocks.results.checks import full_axes
+from cobayes.inference.blocks.sparse.whole import whole_of
 from cobayes.inference.blocks.state import State
 from cobayes.inference.core.driver import Driver, Run
 from cobayes.inference.core.learned import Learned
 from cobayes.models.core.isolation import isolated
 from cobayes.models.core.tracing import require_fixed_supports
 from cobayes.models.families.block_model import BlockModel
+
+
+def _blocks_used(state: State) -> int:
+    whole, shares = whole_of(state.relation), state.shares()
+    sizes = (whole.over_labels(at, each.argmax(1).bincount(minlength=each.shape[1])) for at, each in enumerate(shares))
+    return math.prod(int(each.count_nonzero()) for each in sizes)
 
 
 class Fitter:
@@ -52,6 +59,11 @@ class Fitter:
             require_fixed_supports(program.dense if program.is_dense else program.story)
             if program.is_dense:
                 self.driver.options.refuse("batch_size", "A model with its own `model` scores every cell at each step")
+            if program.is_dense and seen.relation.features:
+                raise InputError(
+                    "A model with its own `model` takes features only in your own SVI loop, with from_guide. State "
+                    "the change in `sample_globals` or `cell`."
+                )
             return Plan(program, seen, self.driver.options)
 
     def _distrusted(self, plan: Plan) -> Plan:
@@ -89,6 +101,8 @@ class Fitter:
         with learned.active():
             climb = Climb(plan, self.driver, earlier)
             run = climb.search()
+            if plan.has_factors:
+                plan, run = climb.add_factors(plan)
             if not program.is_dense and not plan.holds_at(climb.state):
                 plan = self._distrusted(plan)
             self.by_gradient |= not plan.is_closed
@@ -96,13 +110,17 @@ class Fitter:
                 return fit_dense(program, climb.state, climb.earlier, self.driver, learned)
             if not plan.is_closed:
                 run = climb.refine(plan, learned)
-        last = self._kept(climb.state, run, learned.values())
-        if climb.unmerged is None:
-            return last
-        # If merging more than halved the clusters, the finer ones were mostly noise, and would predict badly.
-        finer, owners = self._kept(climb.unmerged, run, {}), program.relation.owners
-        shrinkage = math.prod(len(finer.occupied[axis]) / len(last.occupied[axis]) for axis in owners)
-        return replace(last, unmerged=finer) if 1 < shrinkage <= 2 ** len(owners) else last
+
+            def finished(state: State) -> Restart:
+                climb.state = state
+                last, taught = climb.use_features(plan, learned, run)
+                return self._kept(climb.state, last, learned.values() | taught)
+
+            coarse, fine = climb.state, climb.unmerged
+            # If merging more than halved the clusters, the finer ones were mostly noise, and would predict badly.
+            if fine is None or not 1 < _blocks_used(fine) / _blocks_used(coarse) <= 2 ** len(program.clusters):
+                return finished(coarse)
+            return replace(finished(coarse), unmerged=finished(fine))
 
     def _kept(self, state: State, run: Run, params: dict[str, Tensor]) -> Restart:
         return Restart.of(state, run, params)

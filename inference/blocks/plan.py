@@ -1,18 +1,21 @@
 """Deciding how each part of a program is fitted: in closed form where it is conjugate, and else by gradient."""
 
 import itertools
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from cobayes.inference.blocks.conjugate.activity import ActivityPresence
+from cobayes.inference.blocks.conjugate.affinities import AffinityPresence
 from cobayes.inference.blocks.conjugate.counts import DirichletValues, PoissonValues
-from cobayes.inference.blocks.conjugate.normal import NormalValues
+from cobayes.inference.blocks.conjugate.normal import NormalValues, Scale
 from cobayes.inference.blocks.conjugate.offsets import OffsetValues
-from cobayes.inference.blocks.conjugate.terms import BetaPresence, Observations, Sticks, Term
+from cobayes.inference.blocks.conjugate.tastes import TasteValues
+from cobayes.inference.blocks.conjugate.terms import BetaPresence, Leanings, Observations, Sticks, Term
 from cobayes.inference.blocks.gradient import expectations, minibatches
 from cobayes.inference.blocks.gradient.term import STEPS_A_SWEEP, GradientTerm
 from cobayes.inference.blocks.program.probe import Probe
@@ -22,11 +25,11 @@ from cobayes.inference.blocks.search.start import Embedder
 from cobayes.inference.blocks.state import State
 from cobayes.inference.core.driver import Options
 from cobayes.inference.core.learned import Learned
-from cobayes.inference.core.posterior import GammaFactor, NormalFactor, Posterior, WishartFactor
+from cobayes.inference.core.posterior import Factor, GammaFactor, NormalFactor, Posterior, WishartFactor
 from cobayes.models.core.tracing import typical_values
 
-_PRESENCE_FORMS = (BetaPresence, ActivityPresence)
-_VALUE_FORMS = (NormalValues, OffsetValues, PoissonValues, DirichletValues)
+_PRESENCE_FORMS = (BetaPresence, ActivityPresence, AffinityPresence)
+_VALUE_FORMS = (NormalValues, OffsetValues, TasteValues, PoissonValues, DirichletValues)
 _BATCH_RANGE = (2**14, 2**18)
 """Within this range, the default minibatch is so large that a sweep's steps see about every entry once."""
 
@@ -36,9 +39,9 @@ class Plan:
 
     Attributes
     ----------
-    search : list of Term
-        Closed forms with which the clusters are first found: the program's own where it has them, and stand-ins
-        elsewhere. Merges and splits need closed forms. Stand-ins only give the start; the program then takes over.
+    terms : list of Term
+        A closed form for each output: the program's own where it has one, and a stand-in elsewhere. Merges and splits
+        need closed forms. Stand-ins only give the start; the program then takes over.
     is_closed : bool
         Whether no gradient step is needed. Only a closed form that is ``trusted`` is kept.
     """
@@ -46,18 +49,46 @@ class Plan:
     def __init__(
         self, program: Program, seen: Observations, options: Options, trusted: Callable[[Term], bool] = bool
     ) -> None:
+        program = program.held_at({}) if program.habits is None else program
         self.program, self.seen, self.options, self.probe = program, seen, options, Probe.scattered(program)
-        self.closed = {output: self._recognise(output) for output in program.outputs}
-        self.search = [term or self._stand_in(output) for output, term in self.closed.items()]
+        self.closed, self._trusted = {output: self._recognise(output) for output in program.outputs}, trusted
+        self.terms = [term or self._stand_in(output) for output, term in self.closed.items()]
         self._kept = {output: term for output, term in self.closed.items() if term and trusted(term)}
+        if program.habits and "present" not in self._kept:
+            self._kept.pop("value", None)  # its habits are not known until the end
         has_batches = any(output not in self._kept for output in {"present", "value"} & set(self.closed))
         asked = options.method in ("svi", "map") or options.guide is not None or options.optim is not None
         if asked or (options.batch_size and not has_batches):
             self._kept = {}
         claimed = {site for term in self._kept.values() for site in term.sites}
         self.gradient_sites = [site for site in program.sites if site not in claimed]
-        learns = bool(Learned(program.model, program.witness, {}).tensors)
+        learns = any(each.requires_grad for each in Learned(program.model, program.witness, {}).tensors.values())
         self.is_closed = len(self._kept) == len(self.closed) and not (self.gradient_sites or learns or program.is_dense)
+
+    def at(self, posterior: Mapping[str, Factor], shifts: Mapping[str, Tensor] | None = None) -> "Plan":
+        """The plan with the habits of this posterior, and with any further shifts from features."""
+        program = self.program.held_at(Posterior(dict(posterior)).means(), shifts)
+        return Plan(program, self.seen, self.options, self._trusted)
+
+    @cached_property
+    def search(self) -> list[Term]:
+        """The terms with which the clusters are first found."""
+        return [term.plain() for term in self.terms]
+
+    @property
+    def has_factors(self) -> bool:
+        """Whether the search leaves a part of some term out."""
+        return any(isinstance(term, AffinityPresence | TasteValues) for term in self.terms)
+
+    @cached_property
+    def leanings(self) -> list[Term]:
+        """What features add to the priors of the assignments."""
+        relation, found = self.program.relation, list[Term]()
+        for axis, weights in self.program.typical.weights.items():
+            if axis in relation.features:
+                logs = (each.clamp(min=1e-300).log() for each in (self.program.cluster_chances(axis, weights), weights))
+                found.append(Leanings(relation.axes.index(axis), torch.sub(*logs)))
+        return found
 
     def _recognise(self, output: Any) -> Term | None:
         if isinstance(output, tuple):
@@ -73,13 +104,18 @@ class Plan:
         probe = Probe.fitted(self.program, {name: values[name] for name in self.program.sites}, state.shares())
         return all(probe.says(output, term.statement) for output, term in self._kept.items())
 
-    def kept(self, searched: Sequence[Term]) -> list[Term]:
-        """Of the terms that a search ended with, those that are the program's own and stay in closed form."""
-        return [term for output, term in zip(self.closed, searched, strict=True) if output in self._kept]
+    @property
+    def kept(self) -> list[Term]:
+        """The terms that are the program's own, and stay in closed form."""
+        return [*self._kept.values(), *self.leanings]
 
     def gradient(self, only: Collection[str] | None = None) -> GradientTerm:
         """The term for everything else. It fits all the other sites, or those of them in ``only``."""
-        return GradientTerm(self.program, [s for s in self.gradient_sites if only is None or s in only], self._pieces)
+        return GradientTerm(self._stepped, [s for s in self.gradient_sites if only is None or s in only], self._pieces)
+
+    @cached_property
+    def _stepped(self) -> Program:
+        return self.program if "present" in self._kept else self.program.released()
 
     @cached_property
     def _pieces(self) -> list[expectations.Piece]:
@@ -119,7 +155,7 @@ class Plan:
             NormalFactor(torch.zeros(*clusters, size), torch.ones(clusters)),
             WishartFactor(freedom, torch.eye(size) / freedom[..., None, None]),
         )
-        arguments = ["~mean", "~precision"], prior, self.seen, summary, np.zeros(size), np.ones(size)
+        arguments = ["~mean", "~precision"], prior, self.seen, Scale(summary, np.zeros(size), np.ones(size))
         if not by_label:
             return NormalValues(*arguments)
         offsets = {

@@ -135,6 +135,8 @@ class NormalFactor(Factor):
         if self.loc.shape[-1] == 1:
             return self.loc + noise * precision[..., 0].rsqrt()
         root = torch.linalg.cholesky(precision).mT
+        if not self.given:  # one solve for all draws
+            return self.loc + torch.linalg.solve_triangular(root, noise.movedim(0, -1), upper=True).movedim(-1, 0)
         return self.loc + torch.linalg.solve_triangular(root, noise.unsqueeze(-1), upper=True).squeeze(-1)
 
 

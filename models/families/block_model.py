@@ -17,7 +17,7 @@ from torch import Tensor
 from torch.distributions import constraints
 
 from cobayes.data import InputError, Relation
-from cobayes.data.core.errors import require_count, require_memory
+from cobayes.data.core.errors import require_choice, require_count, require_memory
 from cobayes.models.core.distributions import PartlyObserved, require_prior, tensor
 from cobayes.models.core.isolation import isolated
 from cobayes.models.core.mean_field import MeanField
@@ -25,7 +25,8 @@ from cobayes.models.core.priors import hold, prior_table, require_sites
 from cobayes.models.core.settings import Configurable
 from cobayes.models.core.simulation import Simulation
 from cobayes.models.core.tracing import Coordinates, find_coordinates, latent_sites, source_digest
-from cobayes.models.families.blocks import Cell, CellParameters, Globals, open_grid
+from cobayes.models.families.blocks import Cell, CellParameters, Globals, open_grid, sample_per_label
+from cobayes.models.families.informing import PriorNetwork, moved, shift_of
 
 
 class BlockModel(Configurable):
@@ -33,6 +34,7 @@ class BlockModel(Configurable):
 
     concentration: Any = 1.0
     max_clusters: int | Mapping[str, int] = 20
+    network: Any = None
     default_restarts: ClassVar[int] = 4
     predicts_unmerged: ClassVar[bool] = False
     """Whether predictions also average each restart's finer clusters, from before any were merged."""
@@ -49,6 +51,9 @@ class BlockModel(Configurable):
         require_prior("concentration", self.concentration, constraints.positive, number=True)
         for limit in self.max_clusters.values() if isinstance(self.max_clusters, Mapping) else [self.max_clusters]:
             require_count("max_clusters", limit)
+        for network in self.network.values() if isinstance(self.network, Mapping) else [self.network]:
+            if network is not None and not isinstance(network, torch.nn.Module):
+                raise InputError(f"network must be a torch.nn.Module, or a dict of them by axis, not {network!r}.")
 
     def truncation(self, relation: Relation, axis: str) -> int:
         """The most clusters that an axis may have."""
@@ -62,6 +67,13 @@ class BlockModel(Configurable):
             raise InputError(f"max_clusters must name the axes {list(relation.axes)}, not {list(self.max_clusters)}.")
         return max(filter(None, limits))
 
+    def sample_labels(self, name: str, relation: Relation, axis: str, prior: Any, unit: Any = 1.0) -> Tensor:
+        """As `sample_per_label`. If the axis has features, a network moves each label's prior, in steps of ``unit``."""
+        if axis not in relation.features:
+            return sample_per_label(name, relation, axis, prior)
+        shift = feature_shift(self, name, relation, axis, prior.event_shape)
+        return sample_per_label(name, relation, axis, moved(prior, unit * shift), before_features=(prior, unit))
+
     def model(self, relation: Relation) -> None:
         """The whole program, over every cell: for small data, hand-written SVI and ``Predictive``."""
         present, known, values = dense_cells(relation)
@@ -69,8 +81,9 @@ class BlockModel(Configurable):
         plates = label_plates(relation)
         clusters = {}
         for axis in relation.clusterings:
+            chances = cluster_chances(self, relation, axis, drawn.weights[axis])
             with plates[axis]:
-                clusters[axis] = pyro.sample(f"{axis}_cluster", dist.Categorical(drawn.weights[axis]))  # Z, Eq. 5-6
+                clusters[axis] = pyro.sample(f"{axis}_cluster", dist.Categorical(chances))  # Z, Eq. 5-6
         cells = open_grid(relation.shape)
         by_axis = [
             clusters[owner] if owner == axis else clusters[owner].reshape(position.shape)
@@ -145,6 +158,41 @@ class BlockModel(Configurable):
         )
 
 
+def prior_network(model: BlockModel, relation: Relation, axis: str, shape: torch.Size) -> PriorNetwork:
+    """An untrained network for one prior of an axis's labels."""
+    given = model.network
+    if isinstance(given, Mapping):
+        for name in given:
+            require_choice("The axis of network", name, relation.axes)
+        given = next(
+            (given[name] for name in (axis, *relation.shared * (axis in relation.shared)) if name in given), None
+        )
+    return PriorNetwork(given, tensor(relation.encoded_features[axis].to_numpy()[:1]), shape)
+
+
+def feature_shift(model: BlockModel, name: str, relation: Relation, axis: str, shape: torch.Size) -> Tensor:
+    """What each label's features add to the prior of the site ``{axis}_{name}``. Each site has a network."""
+    site = f"{axis}_{name}"
+
+    def compute() -> Tensor:
+        built, features = vars(model).setdefault("_networks", {}), tensor(relation.encoded_features[axis].to_numpy())
+        if site not in built or built[site].sizes != (features.shape[1], shape):
+            built[site] = prior_network(model, relation, axis, shape)
+        return pyro.module(f"{site}_network", built[site], update_module_params=True)(features)
+
+    return shift_of(site, compute)
+
+
+def cluster_chances(model: BlockModel, relation: Relation, axis: str, weights: Tensor) -> Tensor:
+    """The prior of a label's cluster: the clusters' shares, tilted by the label's features if the axis has any."""
+    if axis not in relation.features:
+        return weights
+    logits = weights.clamp(min=1e-300).log() + feature_shift(model, "cluster", relation, axis, weights.shape[-1:])
+    return logits.softmax(-1).reshape(
+        -1, *[1] * (len(relation.axes) - relation.axes.index(axis) - 1), weights.shape[-1]
+    )
+
+
 def assigned(relation: Relation, clusters: Mapping[str, Tensor] | None = None) -> dict[str, Tensor]:
     """Values for the assignments' sites, from a vector for each clustering. By default all labels are in cluster 0."""
     grid = dict(zip(relation.axes, open_grid(relation.shape), strict=True))
@@ -216,11 +264,11 @@ def _template(sizes: Mapping[str, int], values: Sequence[str]) -> Relation:
 
 def has_own_program(model: BlockModel) -> bool:
     """Whether `model` was overridden or edited, so that it may say more than the two story methods."""
-    parts = getattr(model.model, "__func__", None), label_plates, dense_cells
+    parts = getattr(model.model, "__func__", None), label_plates, dense_cells, cluster_chances
     return [source_digest(part) for part in parts] != _SHIPPED
 
 
-_SHIPPED = ["6a6d9436dbf0", "dc9bc920fe0f", "86e2196118db"]
+_SHIPPED = ["99f6eec4a73e", "dc9bc920fe0f", "86e2196118db", "027509bf7f7c"]
 """The digests of the code that the sparse sweep is tested to equal. No run on some values could show that."""
-for _part in (BlockModel.model, label_plates, dense_cells):
+for _part in (BlockModel.model, label_plates, dense_cells, cluster_chances):
     source_digest(_part)  # now, while the file still says what was imported

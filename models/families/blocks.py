@@ -65,12 +65,15 @@ class Globals:
         """Look up cells by their cluster and position on each axis, and by ``draw`` in a stack of draws."""
         first, blocks = ((), self.by_block(relation).blocks) if draw is None else ((draw,), self.blocks)
         places = dict(zip(relation.axes, cells, strict=False))
-        return CellParameters(
-            relation,
-            self,
-            lambda name: blocks[name][(*first, *clusters)],
-            lambda name, axis: self.labels[name][axis][(*first, places[axis])],
-        )
+
+        def of_label(name: str, axis: str) -> Tensor:
+            values = self.labels[name][axis]
+            if draw is None:
+                return values[places[axis]]
+            rows = draw * values.shape[1] + places[axis]  # whole rows are copied much faster than they are indexed
+            return values.flatten(0, 1).index_select(0, rows.flatten()).reshape(*rows.shape, *values.shape[2:])
+
+        return CellParameters(relation, self, lambda name: blocks[name][(*first, *clusters)], of_label)
 
 
 class CellParameters(Mapping[str, Tensor]):
@@ -134,10 +137,10 @@ def outside_block_plates() -> Any:
     return block_messengers(lambda handler: isinstance(handler, pyro.plate) and handler.name.endswith("_clusters"))
 
 
-def sample_per_label(name: str, relation: Relation, axis: str, prior: Any) -> Tensor:
+def sample_per_label(name: str, relation: Relation, axis: str, prior: Any, **role: Any) -> Tensor:
     """Sample the site ``{axis}_{name}``, with one value for each label of the axis."""
     with pyro.plate(f"{axis}_{name}_labels", len(relation.labels[axis]), dim=-1):
-        drawn = pyro.sample(f"{axis}_{name}", prior, infer={"labels_of": axis})
+        drawn = pyro.sample(f"{axis}_{name}", prior, infer={"labels_of": axis, **role})
     return drawn.flatten(0, -1 - prior.event_dim)  # Predictive puts dimensions of 1 in front
 
 

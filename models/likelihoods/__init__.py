@@ -2,9 +2,23 @@
 
 from cobayes.models.likelihoods.base import Likelihood, require_likelihood
 from cobayes.models.likelihoods.categorical import Categorical
+from cobayes.models.likelihoods.log_normal import LogNormal
 from cobayes.models.likelihoods.multinomial import Multinomial
+from cobayes.models.likelihoods.negative_binomial import NegativeBinomial
 from cobayes.models.likelihoods.normal_wishart import NormalWishart
+from cobayes.models.likelihoods.ordinal import Ordinal
 from cobayes.models.likelihoods.poisson import Poisson
 from cobayes.models.likelihoods.student_t import StudentT
 
-__all__ = ["Categorical", "Likelihood", "Multinomial", "NormalWishart", "Poisson", "StudentT", "require_likelihood"]
+__all__ = [
+    "Categorical",
+    "Likelihood",
+    "LogNormal",
+    "Multinomial",
+    "NegativeBinomial",
+    "NormalWishart",
+    "Ordinal",
+    "Poisson",
+    "StudentT",
+    "require_likelihood",
+]

@@ -14,6 +14,17 @@ from cobayes.models.likelihoods.base import Likelihood
 _MOST_LEVELS = 100
 
 
+def levels_for(likelihood: Any, relation: Relation) -> Tensor:
+    """A likelihood's ``levels`` or else the data's, sorted, if they are few and of one column."""
+    levels = relation.levels if likelihood.levels is None else np.unique(likelihood.levels)
+    if len(relation.value_names) != 1 or len(levels) > _MOST_LEVELS:
+        raise InputError(
+            f"{type(likelihood).__name__} takes one value column with at most {_MOST_LEVELS} levels, not "
+            f"{len(relation.value_names)} with {len(levels):,}. Use NormalWishart or StudentT for continuous values."
+        )
+    return tensor(levels)
+
+
 class Categorical(Likelihood):
     """One of a few numeric levels, with its own probabilities in each block.
 
@@ -35,16 +46,10 @@ class Categorical(Likelihood):
 
     def levels_of(self, relation: Relation) -> Tensor:
         """The possible values, sorted."""
-        return tensor(relation.levels if self.levels is None else np.unique(self.levels))
+        return levels_for(self, relation)
 
     def sample_blocks(self, relation: Relation) -> dict[str, Tensor]:
         levels = self.levels_of(relation)
-        if len(relation.value_names) != 1 or len(levels) > _MOST_LEVELS:
-            raise InputError(
-                f"Categorical takes one value column with at most {_MOST_LEVELS} levels, not "
-                f"{len(relation.value_names)} "
-                f"with {len(levels):,}. Use NormalWishart or StudentT for continuous values."
-            )
         return {"probs": pyro.sample("probs", simplex_prior("probs_prior", self.probs_prior, len(levels)))}
 
     def distribution(self, block: CellParameters) -> Any:

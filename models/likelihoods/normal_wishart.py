@@ -3,6 +3,7 @@
 from contextlib import nullcontext
 from typing import Any
 
+import numpy as np
 import pyro
 import torch
 from torch import Tensor
@@ -45,10 +46,14 @@ class NormalWishart(Likelihood):
     precision_weight: float = 2.0
     shared_precision: bool = False
 
+    def moments(self, relation: Relation) -> tuple[np.ndarray, np.ndarray]:
+        """The mean and the standard deviation to which the default priors are scaled."""
+        return relation.centre, relation.spread
+
     def sample_blocks(self, relation: Relation) -> dict[str, Tensor]:
-        components = len(relation.value_names)
+        components, (centre, spread) = len(relation.value_names), map(tensor, self.moments(relation))
         freedom = components + self.precision_weight
-        scaled = Wishart(freedom, torch.diag(tensor(relation.spread) ** -2) / freedom)
+        scaled = Wishart(freedom, torch.diag(spread**-2) / freedom)
         prior = scaled if self.precision_prior is None else as_wishart(self.precision_prior, components)
         with outside_block_plates() if self.shared_precision else nullcontext():
             precision = pyro.sample("precision", per_component(prior, components))  # Lambda, Eq. 15
@@ -57,7 +62,7 @@ class NormalWishart(Likelihood):
 
         prior = self.mean_prior
         if not isinstance(prior, torch.distributions.Distribution):
-            centre = tensor(relation.centre if prior is None else prior)
+            centre = centre if prior is None else tensor(prior)
             if centre.numel() not in (1, components) or precision.shape[-1] != components:
                 raise InputError(f"mean_prior and precision_prior must match the data's {components} value column(s).")
             prior = normal(centre.expand(components), self.mean_weight * precision)

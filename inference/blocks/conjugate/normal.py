@@ -6,12 +6,13 @@ The factor for a block's mean and precision is a joint Normal-Wishart, which is 
 
 import itertools
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
+import pyro.distributions as dist
 import torch
 from torch import Tensor
 
@@ -19,7 +20,7 @@ from cobayes.inference.blocks.conjugate.terms import Conjugate, Observations, Sh
 from cobayes.inference.blocks.program.probe import Probe
 from cobayes.inference.blocks.sparse.cells import Cells, Features
 from cobayes.inference.core.posterior import NormalFactor, WishartFactor
-from cobayes.models.core.distributions import base_of, tensor
+from cobayes.models.core.distributions import Shifted, base_of, tensor
 from cobayes.models.core.wishart import Wishart, as_wishart, inverse, log_determinant, normal
 
 LOG_TAU = math.log(2 * math.pi)
@@ -34,6 +35,12 @@ def outer(left: Tensor, right: Tensor) -> Tensor:
 def apply(matrix: Tensor, vector: Tensor) -> Tensor:
     """A batch of matrices times a batch of vectors."""
     return (matrix * vector.unsqueeze(-2)).sum(-1)
+
+
+def normal_divergence(gaps: Tensor, covariance: Tensor, tightness: Tensor) -> Tensor:
+    """Kullback-Leibler, summed, from priors of precision ``tightness`` whose means are ``gaps`` away."""
+    total = (tightness * (covariance + outer(gaps, gaps))).sum() - gaps.numel()
+    return (total - (log_determinant(tightness) + log_determinant(covariance)).sum()) / 2
 
 
 class Quadratic(NamedTuple):
@@ -109,17 +116,24 @@ class Pattern:
 
 
 def moments(
-    cells: Cells, values: Tensor, shared: bool, covariances: Mapping[int, Tensor] | None = None
+    cells: Cells,
+    values: Tensor,
+    shared: bool,
+    covariances: Mapping[int, Tensor] | None = None,
+    variances: Sequence[Tensor] = (),
 ) -> tuple[Features, Tensor | None]:
     """A pattern's features and squares, for values of shape (components, cells).
 
-    Where the values are uncertain, ``covariances`` has what each label of an axis adds to its cells' covariance.
+    Where the values are uncertain, ``covariances`` has what each label of an axis adds to its cells' covariance, and
+    ``variances`` what else each cell has in each component.
     """
     products = []
     for a, b in itertools.combinations_with_replacement(range(len(values)), 2):
         product = (values[a] * values[b]).sum().double() if shared else values[a] * values[b]
         for axis, each in (covariances or {}).items():
             product += (cells.degrees(axis) * each[:, a, b]).sum() if shared else cells.take(axis, each[:, a, b])
+        if variances and a == b:
+            product += variances[a].sum() if shared else variances[a]
         products.append(product)
     if shared:
         return Features(cells, [None, *values]), torch.stack(products)
@@ -155,6 +169,29 @@ def standardised(values: np.ndarray, centre: np.ndarray, spread: np.ndarray, dty
     return standard
 
 
+class Scale(NamedTuple):
+    """The numbers that are normal, their mean and their spread, and whether they are the values' logs."""
+
+    values: np.ndarray
+    centre: np.ndarray
+    spread: np.ndarray
+    of_logs: bool = False
+
+    @classmethod
+    def of(cls, probe: Probe) -> Self:
+        """The values themselves or, under a log-normal of one component, their logs."""
+        relation = probe.program.relation
+        if isinstance(base_of(probe.cell.value), dist.LogNormal) and len(relation.value_names) == 1:
+            return cls(np.log(relation.values), *relation.log_moments, True)
+        return cls(relation.values, relation.centre, relation.spread)
+
+    def stated(self, mean: Tensor, precision: Tensor, shift: Tensor | None = None) -> Any:
+        """The distribution that a closed form assumes."""
+        if self.of_logs:
+            return dist.LogNormal(mean if shift is None else mean + shift, precision[..., 0].rsqrt()).to_event(1)
+        return normal(mean, precision) if shift is None else Shifted(normal(mean, precision), shift)
+
+
 class NormalValues(Conjugate):
     """Suzuki et al. (2012), Eq. 15, 16 and 18.
 
@@ -167,13 +204,12 @@ class NormalValues(Conjugate):
         sites: list[str],
         prior: tuple[NormalFactor, WishartFactor],
         seen: Observations,
-        values: np.ndarray,
-        centre: np.ndarray,
-        spread: np.ndarray,
+        scale: Scale,
     ) -> None:
+        values, centre, spread, of_logs = scale
         self.sites, self.centre, self.spread = sites, tensor(centre), tensor(spread)
         self.size, self.units = len(centre), outer(self.spread, self.spread)
-        self.whole, self._prior_factors, self._source = seen.whole, prior, (values, centre, spread)
+        self.whole, self._prior_factors, self._scale = seen.whole, prior, scale
         mean, precision = prior
         self._is_shared, self._curvature = not precision.df.dim(), torch.eye(self.size)
         self.patterns = patterns_of(seen, values, centre, spread, self._is_shared)
@@ -186,7 +222,8 @@ class NormalValues(Conjugate):
         self._prior_parts = self._split(self.prior)
         self._shared_prior = precision.df, start, self._wishart_normaliser(precision.df, start)
         self._last: tuple[Any, Quadratic] | None = None
-        self._jacobian = -float(self.whole.total(tensor((~np.isnan(values)).sum(axis=0) @ np.log(spread))))
+        stretch = (~np.isnan(values)).sum(axis=0) @ np.log(spread) + (np.nansum(values) if of_logs else 0)
+        self._jacobian = -float(self.whole.total(tensor(stretch)))
 
     @classmethod
     def recognise(cls, probe: Probe, seen: Observations) -> Self | None:
@@ -194,19 +231,18 @@ class NormalValues(Conjugate):
         found = normal_wishart_prior(probe, list(probe.uses("value")))
         if found is None or not probe.serve_only("value", found[0]):
             return None
+        scale = Scale.of(probe)
 
         def statement(at: Any) -> Any:
-            return normal(*map(at, found[0]))
+            return scale.stated(*map(at, found[0]))
 
-        if not probe.says("value", statement):
-            return None
-        return cls(*found, seen, seen.relation.values, seen.relation.centre, seen.relation.spread).stating(statement)
+        return cls(*found, seen, scale).stating(statement) if probe.says("value", statement) else None
 
     def all_values(self) -> Tensor:
         """Every present cell's standardised value, shape (components, cells), with 0 for a blank."""
-        if len(self.patterns) == 1 and self.patterns[0].values.shape == self._source[0].shape[::-1]:
+        if len(self.patterns) == 1 and self.patterns[0].values.shape == self._scale.values.shape[::-1]:
             return self.patterns[0].values
-        return standardised(*self._source, self.patterns[0].values.dtype).nan_to_num_()
+        return standardised(*self._scale[:3], self.patterns[0].values.dtype).nan_to_num_()
 
     def _split(self, natural: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
         weight, freedom, first = natural[..., 0], natural[..., 1], natural[..., 2 : 2 + self.size]

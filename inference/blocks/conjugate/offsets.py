@@ -1,9 +1,9 @@
 """The closed form for normal values plus a normal offset for each label."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, Self
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -12,21 +12,27 @@ from cobayes.inference.blocks.conjugate.normal import (
     NormalValues,
     Pattern,
     Quadratic,
+    Scale,
     apply,
     moments,
+    normal_divergence,
     normal_parameters,
     normal_wishart_prior,
-    outer,
 )
 from cobayes.inference.blocks.conjugate.terms import Observations, Shares
 from cobayes.inference.blocks.program.probe import Probe
 from cobayes.inference.core.posterior import NormalFactor, WishartFactor
-from cobayes.models.core.distributions import Shifted
-from cobayes.models.core.wishart import inverse, log_determinant, normal
+from cobayes.models.core.wishart import inverse
 
 
-class _Residuals:
-    """One pattern's values less the offsets, with each cell's expected quadratic under the responsibilities."""
+class Residuals:
+    """One pattern's values less the offsets, with each cell's expected quadratic under the responsibilities.
+
+    Attributes
+    ----------
+    products, variances : list of Tensor
+        For each component, the mean and the variance of what tastes add to each cell, if there are any.
+    """
 
     def __init__(self, pattern: Pattern, full: Quadratic, shares: Shares) -> None:
         self.pattern, self.cells, own = pattern, pattern.features.cells, pattern.density(full)
@@ -39,33 +45,40 @@ class _Residuals:
         self.curvature = [[upper[min(a, b), max(a, b)] for b in size] for a in size]
         self.linear = [self.cells.lookup(shares, own.linear[..., a]) for a in size]
         self._offsets: dict[int, list[Tensor]] = {}
+        self.products: Sequence[Tensor] = ()
+        self.variances: Sequence[Tensor] = ()
 
     def set_offsets(self, axis: int, offsets: Tensor) -> None:
         self._offsets[axis] = [self.cells.take(axis, offsets[:, component]) for component in self.pattern.have]
 
     def _less_offsets(self) -> Tensor:
         values = self.pattern.values.clone()
-        for offsets in self._offsets.values():
-            for component, offset in zip(values, offsets, strict=True):
+        for offsets in (*self._offsets.values(), self.products):
+            for component, offset in zip(values, offsets, strict=False):
                 component -= offset
         return values
+
+    def pulls(self) -> list[Tensor]:
+        """For each component, how each cell's expected log density grows with what is added to its mean."""
+        values, pulls = self._less_offsets(), [each.neg() for each in self.linear]
+        for pull, curvatures in zip(pulls, self.curvature, strict=True):
+            for curvature, value in zip(curvatures, values, strict=True):
+                pull.addcmul_(curvature, value)
+        return pulls
 
     def add_evidence(self, axis: int, evidence: Tensor) -> None:
         """Add what the cells say of each label's offset: its precision, and precision x mean in a last column."""
         self._offsets.pop(axis, None)
-        values = self._less_offsets()
-        for a, first in enumerate(self.pattern.have):
-            pull = self.linear[a].neg()
-            for b, second in enumerate(self.pattern.have):
-                pull.addcmul_(self.curvature[a][b], values[b])
-                evidence[:, first, second] += self.cells.sum_by(axis, self.curvature[a][b])
+        for first, pull, curvatures in zip(self.pattern.have, self.pulls(), self.curvature, strict=True):
+            for second, curvature in zip(self.pattern.have, curvatures, strict=True):
+                evidence[:, first, second] += self.cells.sum_by(axis, curvature)
             evidence[:, first, -1] += self.cells.sum_by(axis, pull)
 
     def updated(self, covariances: dict[int, Tensor]) -> Pattern:
         """The pattern with the residuals' expected moments as its features."""
         have = self.pattern.have
         own = {axis: each[:, have][..., have] if self.pattern.lack else each for axis, each in covariances.items()}
-        features, squares = moments(self.cells, self._less_offsets(), self._is_shared, own)
+        features, squares = moments(self.cells, self._less_offsets(), self._is_shared, own, self.variances)
         return replace(self.pattern, features=features, squares=squares)
 
 
@@ -77,12 +90,10 @@ class OffsetValues(NormalValues):
         sites: list[str],
         prior: tuple[NormalFactor, WishartFactor],
         seen: Observations,
-        values: np.ndarray,
-        centre: np.ndarray,
-        spread: np.ndarray,
+        scale: Scale,
         offsets: dict[int, tuple[str, NormalFactor]],
     ) -> None:
-        super().__init__([*sites, *(name for name, _ in offsets.values())], prior, seen, values, centre, spread)
+        super().__init__([*sites, *(name for name, _ in offsets.values())], prior, seen, scale)
         self._offsets = offsets
         self._standard_priors = {
             axis: (each.loc / self.spread, each.precision * self.units) for axis, (_, each) in offsets.items()
@@ -102,20 +113,23 @@ class OffsetValues(NormalValues):
             if prior is None or probe.values[name].shape != shape or prior.loc.shape != shape:
                 return None
             offsets[axis] = (name, NormalFactor(*normal_parameters(prior)))
+        scale = Scale.of(probe)
 
         def statement(at: Any) -> Any:
-            return Shifted(normal(*map(at, found[0])), sum(map(at, by_axis.values())))
+            return scale.stated(at(found[0][0]), at(found[0][1]), sum(map(at, by_axis.values())))
 
-        if not probe.says("value", statement):
-            return None
-        return cls(*found, seen, relation.values, relation.centre, relation.spread, offsets).stating(statement)
+        return cls(*found, seen, scale, offsets).stating(statement) if probe.says("value", statement) else None
+
+    def _explain(self, residuals: list[Residuals], posterior: Any) -> float:
+        """Update any further sites of the labels, before their offsets. Returns their divergence from their priors."""
+        return 0.0
 
     def update(self, shares: Shares, posterior: Any) -> float:
-        residuals = [_Residuals(pattern, self.expectation(posterior), shares) for pattern in self.patterns]
-        for axis, (name, prior) in list(self._offsets.items())[1:]:
+        residuals = [Residuals(pattern, self.expectation(posterior), shares) for pattern in self.patterns]
+        for axis, (name, prior) in self._offsets.items():
             for each in residuals:
                 each.set_offsets(axis, posterior.get(name, prior).loc / self.spread)
-        covariances, divergence = {}, 0.0
+        covariances, divergence = {}, self._explain(residuals, posterior)
         for axis, (name, _) in self._offsets.items():
             centre, tightness = self._standard_priors[axis]
             evidence = torch.zeros(len(centre), self.size, self.size + 1)
@@ -128,8 +142,8 @@ class OffsetValues(NormalValues):
             loc, covariances[axis] = posterior[name].loc / self.spread, inverse(posterior[name].precision * self.units)
             for each in residuals:
                 each.set_offsets(axis, loc)
-            gaps = (tightness * (covariances[axis] + outer(loc - centre, loc - centre))).sum() - loc.numel()
-            gaps -= (log_determinant(tightness) + log_determinant(covariances[axis])).sum()
-            divergence += float(self.whole.over_labels(axis, gaps)) / 2
+            divergence += float(
+                self.whole.over_labels(axis, normal_divergence(loc - centre, covariances[axis], tightness))
+            )
         self.patterns = [each.updated(covariances) for each in residuals]
         return super().update(shares, posterior) - divergence

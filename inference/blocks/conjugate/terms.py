@@ -56,6 +56,10 @@ class Term(ABC):
         self.statement = statement
         return self
 
+    def plain(self) -> "Term":
+        """The term without its latent factors, with which clusters are searched for."""
+        return self
+
     def add_prior(self, scores: Tensor, axis: int, posterior: Any) -> None:  # noqa: B027
         """The part of the local step that is no sum over cells."""
 
@@ -179,6 +183,20 @@ class Sticks(Term):
         if axis != self.axis:
             return 0.0
         return float(self.evidence(self.sizes.sort(descending=True).values) - self.evidence(self.sizes))
+
+
+class Leanings(Term):
+    """What features add to each label's log prior for each cluster. The clusters' shares are held in its normaliser."""
+
+    def __init__(self, axis: int, logs: Tensor) -> None:
+        self.axis, self._logs = axis, logs
+
+    def add_prior(self, scores: Tensor, axis: int, posterior: Any) -> None:
+        if axis == self.axis:
+            scores += self._logs.to(scores.dtype)
+
+    def update(self, shares: Shares, posterior: Any) -> float:
+        return float((shares[self.axis] * self._logs).sum())
 
 
 class PresenceCounts:

@@ -116,6 +116,8 @@ class Shard(Relation):
         """Given this rank's rows, and the labels of all ranks' rows. Every rank must call it."""
         if relation.shared:
             raise InputError("Axes that share a clustering cannot be sharded by row. Fit them in one process.")
+        if relation.features:
+            raise InputError("A network learns from the features of all labels at once. Fit them in one process.")
         own = {each.name: getattr(relation, each.name) for each in fields(relation)}
         return cls(**own, whole=Job(relation, all_rows))
 

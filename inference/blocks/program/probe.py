@@ -9,7 +9,7 @@ import torch
 from pyro.distributions.util import scale_and_mask
 from pyro.poutine.util import site_is_subsample
 from torch import Tensor
-from torch.distributions import constraints
+from torch.distributions import Distribution, constraints
 
 from cobayes.data import InputError, Relation
 from cobayes.data.core.errors import listing
@@ -124,14 +124,23 @@ class Probe:
         plain = site["mask"] is None and isinstance(site["scale"], float) and site["scale"] == 1
         owner = next(kind for kind in type(prior).__mro__ if "log_prob" in vars(kind))
         families = family if isinstance(family, tuple) else (family,)
-        native = owner in families or (isinstance(prior, families) and owner.__module__.startswith("pyro."))
+        native = owner in families or family is Distribution
+        native = native or (isinstance(prior, families) and owner.__module__.startswith("pyro."))
         return prior if plain and native and self.uses(("prior", name)) <= set(given) else None
 
-    def serve_only(self, output: Any, sites: Collection[str]) -> bool:
-        """Whether an output depends on exactly these sites, and nothing else in the program does."""
-        own = {output, *(("prior", name) for name in sites)}
+    def is_scaled(self, value: Tensor, source: Tensor, change: Callable[[Tensor], Tensor] = lambda same: same) -> bool:
+        """Whether a value is ``change(source)``, times any constants."""
+        with self.formulas:
+            forms = [change(source)]
+            for _ in range(2):
+                forms.append(forms[-1] * tensor(1.0))
+        return self.formulas.of(value) in map(self.formulas.of, forms) and not self._escaped
+
+    def serve_only(self, output: Any, sites: Collection[str], above: Collection[str] = ()) -> bool:
+        """Whether an output depends on exactly these sites, and nothing else uses them or those ``above`` them."""
+        own = {output, *(("prior", name) for name in (*sites, *above))}
         elsewhere = set().union(*(self.uses(other) for other in self._sources if other not in own))
-        return self.uses(output) == set(sites) and set(sites) <= set(self.values) - elsewhere
+        return self.uses(output) == set(sites) and {*sites, *above} <= set(self.values) - elsewhere
 
     def sole_block_site(self, output: Any) -> str | None:
         """The one site that an output depends on, if that is a block site which serves nothing else."""

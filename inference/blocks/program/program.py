@@ -4,6 +4,7 @@ import copy
 import math
 from collections.abc import Callable, Mapping
 from contextlib import nullcontext
+from functools import partial
 from typing import Any, Self
 
 import pyro
@@ -15,10 +16,11 @@ from cobayes.data import InputError, Relation
 from cobayes.data.core.errors import listing, require_memory
 from cobayes.inference.blocks.program.formulas import Formulas
 from cobayes.inference.core.learned import Learned
-from cobayes.models.core.distributions import PartlyObserved, tensor, unmasked
-from cobayes.models.core.tracing import find_coordinates, trace_of, typical_values
-from cobayes.models.families.block_model import BlockModel, assigned, continuous_sites, has_own_program
+from cobayes.models.core.distributions import PartlyObserved, base_of, tensor, unmasked
+from cobayes.models.core.tracing import find_coordinates, read_site, trace_of, typical_values
+from cobayes.models.families.block_model import BlockModel, assigned, cluster_chances, continuous_sites, has_own_program
 from cobayes.models.families.blocks import Cell, CellParameters, Globals
+from cobayes.models.families.informing import holding
 
 _MOST_DENSE_TERMS = 5_000_000
 """Cells x blocks: every step of the dense path visits that many."""
@@ -57,12 +59,16 @@ class Program:
         The continuous sites of the story, and of the whole program.
     outputs : list
         The parts of the likelihood: ``("weights", axis)``, ``"present"`` and ``"value"``.
+    shifts, habits : dict or None
+        What the features' networks give each site, and each axis's habits, where these are held as constants.
     """
 
     def __init__(self, model: BlockModel, relation: Relation) -> None:
         self.model, self.relation, self.is_dense = model, relation, has_own_program(model)
         self.clusters = tuple(model.truncation(relation, axis) for axis in relation.axes)
         self._learned: Learned | None = None
+        self.shifts: dict[str, Tensor] | None = {}
+        self.habits: dict[str, Tensor] | None = None
         self._require_room()
         self._held: dict[str, Tensor] = {}
         self.sites = self.all_sites = find_coordinates(self.story)
@@ -113,19 +119,50 @@ class Program:
                 "`sample_globals` or `cell`, which work on sparse data, or lower max_clusters."
             )
 
+    def sites_of(self, axis: str) -> list[str]:
+        """The sites that have a value for each label of an axis."""
+        return [name for name, of in self.label_sites.items() if of == axis]
+
+    def held_at(self, values: Mapping[str, Tensor], shifts: Mapping[str, Tensor] | None = None) -> Self:
+        """A copy whose habits are held as they are at these values of some sites, and with any further shifts."""
+        other = copy.copy(self)
+        other.shifts, other.habits = {**(self.shifts or {}), **(shifts or {})}, {}
+        other._typical = {name: values.get(name, each) for name, each in self._typical.items()}
+        other.typical = other.globals(other._typical)
+        return other
+
+    def released(self, networks: bool = False) -> Self:
+        """A copy whose habits follow their sites, and perhaps its shifts their ``networks``."""
+        other = copy.copy(self)
+        other.shifts, other.habits = None if networks else self.shifts, None
+        return other
+
+    def for_labels(self, relation: Relation) -> Self:
+        """A copy that tells the story of other labels. It answers nothing else."""
+        other = self.released()
+        other.relation, other.shifts = relation, {}
+        return other
+
+    def cluster_chances(self, axis: str, weights: Tensor) -> Tensor:
+        """The prior of a clustering's assignments: a row for each label if it has features."""
+        chances = self._call(partial(cluster_chances, self.model, self.relation, axis), weights)
+        return chances.flatten(0, -2) if chances.dim() > 1 else chances
+
+    def prior_at(self, name: str, values: Mapping[str, Tensor]) -> Any:
+        """A site's prior at these values of the others."""
+        return base_of(read_site(self.story, name, values)["fn"])
+
     def trained(self, params: Mapping[str, Tensor]) -> Self:
         """A copy whose parameters are held at these values, whatever else is running."""
         other = copy.copy(self)
         if params:
-            other.model = self.model.fresh()
-            other._learned = Learned(other.model, other.witness, params)
+            other.model, other.shifts = self.model.fresh(), {}
+            other._learned = Learned(other.model, other.released(networks=True).witness, params)
             other._learned.settle()
         return other
 
     def _call(self, method: Callable[[Any], Any], argument: Any) -> Any:
-        if self._learned is None:
-            return method(argument)
-        with self._learned.active():
+        with holding(self.shifts, self.habits), nullcontext() if self._learned is None else self._learned.active():
             return method(argument)
 
     def story(self) -> Globals:
@@ -159,7 +196,7 @@ class Program:
         drawn, (clusters, cells, values) = self.story(), self.some_cells(2048)
         cell = self.cell_at(drawn, clusters, cells)
         for axis, weights in drawn.weights.items():
-            pyro.deterministic(f"{axis}_cluster", weights.log())
+            pyro.deterministic(f"{axis}_cluster", self.cluster_chances(axis, weights).log())
         pyro.deterministic("present", chance_of(cell.present).log())
         if cell.value is not None:
             pyro.deterministic("value", PartlyObserved(cell.value).log_prob(values))

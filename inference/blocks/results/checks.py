@@ -6,8 +6,12 @@ from collections.abc import Sequence
 import numpy as np
 
 from cobayes.data import Relation
+from cobayes.inference.blocks.program.program import Program
 from cobayes.inference.blocks.restart import Restart
+from cobayes.inference.blocks.results.outline import Outline
 from cobayes.inference.core.diagnosis import Finding, adjusted_rand_index
+
+_FEW_LEVELS = 11
 
 
 def full_axes(restart: Restart) -> list[str]:
@@ -33,6 +37,22 @@ def findings(
         )
     )
     return [_agreement(relation, restarts, chances, means), _truncation(restarts[0]), Finding("Pareto k", None, point)]
+
+
+def scale(program: Program) -> list[Finding]:
+    """A suggestion, if the values have few levels and the likelihood takes them for continuous."""
+    relation = program.relation
+    if not program.has_values or len(relation.value_names) > 1 or isinstance(relation, Outline):
+        return []
+    levels = relation.levels
+    is_graded = 1 < len(levels) <= min(_FEW_LEVELS, relation.entries / 5)
+    if not is_graded or program.every_block(program.typical).value.support.is_discrete:
+        return []
+    text = (
+        f"The values have only {len(levels)} levels, from {levels[0]:g} to {levels[-1]:g}, and this likelihood's means "
+        "and intervals can leave that scale. To keep them on it, use likelihood=Ordinal() (--likelihood ordinal)."
+    )
+    return [Finding("likelihood", None, text, {"levels": len(levels)})]
 
 
 def _agreement(relation: Relation, restarts: Sequence[Restart], chances: np.ndarray, means: np.ndarray) -> Finding:

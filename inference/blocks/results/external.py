@@ -38,12 +38,18 @@ def restart_of(program: Program, posterior: Posterior, draws: Mapping[str, Tenso
             f"There are no draws of {listing(f'{axis}_cluster' for axis in missing)}. Give the assignments too."
         )
     if missing:
-        term = Plan(program.trained(posterior.params), Observations(relation), Options("svi")).gradient()
+        plan = Plan(
+            program.trained(posterior.params).held_at(posterior.means()), Observations(relation), Options("svi")
+        )
+        term = plan.gradient()
         for piece in term.pieces:
             piece.prepare([shares[owner] for owner in relation.owners])
         term.take(posterior)
         state = State(
-            relation, {axis: each.to(working_precision(relation)) for axis, each in shares.items()}, {}, [term]
+            relation,
+            {axis: each.to(working_precision(relation)) for axis, each in shares.items()},
+            {},
+            [term, *plan.leanings],
         )
         shares[missing[0]] = state.scores(missing[0]).double().softmax(1)
     return Restart(shares, posterior, Run(converged=True, external=True))

@@ -1,4 +1,4 @@
-"""Adding labels to a fit: the usual sweep, with everything held but the new labels' own"""
+"""Adding labels to a fit: the usual sweep, with everything held but the new labels' own."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -15,15 +15,17 @@ from cobayes.inference.blocks.conjugate.terms import Observations, Term
 from cobayes.inference.blocks.plan import Plan
 from cobayes.inference.blocks.program.program import Program
 from cobayes.inference.blocks.restart import Restart
+from cobayes.inference.blocks.results.newcomers import further_features
 from cobayes.inference.blocks.state import State, normalise
 from cobayes.inference.core.driver import Options
 from cobayes.inference.core.learned import Learned
 from cobayes.inference.core.posterior import DrawsFactor, Factor, FreeFactor, Posterior
 
 _SWEEPS = 12
+_ROUNDS = 2
 
 
-def extended(old: Relation, frame: pd.DataFrame, unknown: pd.DataFrame | None) -> Relation:
+def extended(old: Relation, frame: pd.DataFrame, unknown: pd.DataFrame | None, features: Any = None) -> Relation:
     """The relation with these further entries, each of which must have a new label."""
     require_columns(frame, old.axes + old.value_names, "The new entries")
     frames, hidden = [old.to_frame()], [old.cell_frame(old.unknown)]
@@ -51,7 +53,8 @@ def extended(old: Relation, frame: pd.DataFrame, unknown: pd.DataFrame | None) -
         for axis, each in old.labels.items()
     }
     options |= {"labels": labels, "total_rows": False}
-    return Relation.from_frame(pd.concat(frames), old.axes, old.value_names, pd.concat(hidden), **options)
+    wider = Relation.from_frame(pd.concat(frames), old.axes, old.value_names, pd.concat(hidden), **options)
+    return replace(wider, **further_features(old, features))
 
 
 class _Held(dict[str, Factor]):
@@ -84,7 +87,7 @@ def fold_in(program: Program, old: Relation, restarts: list[Restart], method: st
 
     def plan_for(posterior: Posterior) -> Plan:
         def is_closed(term: Term) -> bool:
-            return not any(isinstance(posterior[name], FreeFactor | DrawsFactor) for name in term.sites)
+            return not all(isinstance(posterior[name], FreeFactor | DrawsFactor) for name in term.sites)
 
         return Plan(program.trained(posterior.params), seen, Options(), trusted=is_closed)
 
@@ -110,21 +113,23 @@ def fold_in(program: Program, old: Relation, restarts: list[Restart], method: st
         shares = {
             axis: widened(values, axis).to(plan.seen.present.dtype) for axis, values in restart.responsibilities.items()
         }
-        terms = plan.kept(plan.search)
         held = _Held(posterior, {name: source[axis] < 0 for name, axis in program.label_sites.items()})
-        if not plan.is_closed:
-            gradient = plan.gradient(only=program.label_sites)
-            gradient.begin(
-                [shares[owner] for owner in relation.owners], posterior, Options(method if method == "map" else None)
-            )
-            terms.append(gradient)
 
         def choose(axis: str, scores: Tensor) -> Tensor:
             return normalise(scores).where(source[axis].unsqueeze(1) < 0, shares[axis])
 
-        state = State(relation, shares, held, terms).global_step(shares)
-        for _ in range(_SWEEPS):
-            state = state.global_step(state.local_step(choose))
+        # A new label's habits are known only once its presence has been fitted.
+        state = State(relation, shares, held, [])
+        for _ in range(_ROUNDS if plan.program.habits else 1):
+            plan = plan.at(state.posterior) if plan.program.habits or relation.features else plan
+            terms = plan.kept
+            if not plan.is_closed:
+                gradient = plan.gradient(only=program.label_sites)
+                gradient.begin(state.shares(), state.posterior, Options(method if method == "map" else None))
+                terms.append(gradient)
+            state = replace(state, terms=terms).global_step(state.responsibilities)
+            for _ in range(_SWEEPS):
+                state = state.global_step(state.local_step(choose))
         found = Restart.of(state, restart.run, restart.posterior.params)
         for axis, values in restart.responsibilities.items():  # the known labels' own, without any rounding
             found.responsibilities[axis][source[axis] >= 0] = values[source[axis][source[axis] >= 0]]

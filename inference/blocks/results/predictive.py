@@ -1,27 +1,32 @@
 """The posterior predictive of cells: the program's own `cell`, at joint draws of the globals and the assignments."""
 
+import copy
 import math
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 import torch
+from pyro import poutine
 from torch import Tensor
 
-from cobayes.data import InputError
+from cobayes.data import InputError, Relation
 from cobayes.data.core.keys import cell_codes, cell_keys
 from cobayes.inference.blocks.program.program import Program, chance_of
 from cobayes.inference.blocks.restart import Restart
+from cobayes.inference.blocks.results.newcomers import CommonDraws
 from cobayes.inference.blocks.results.values import CellValues, GridValues
 from cobayes.inference.blocks.sparse.cells import Cells
 from cobayes.inference.core.posterior import FreeFactor
 from cobayes.models.core.distributions import PartlyObserved, unmasked
 from cobayes.models.core.tracing import trace_of
+from cobayes.models.families.blocks import Globals
 
 _DRAWS = 400
 _CHUNK = 2**20
-_KEPT_NUMBERS = 6e7
+_KEPT_NUMBERS, _MOST_NUMBERS = 6e7, 1.5e8
 _CERTAIN = 1 - 1e-6
 
 
@@ -40,6 +45,8 @@ class Draws:
         self.program, self.restart, self.count = program.trained(restart.posterior.params), restart, count
         self.sites = restart.posterior.draw(count, paired=paired)
         self.globals = self.program.stack(self.sites, count)
+        self.globals.labels = Globals({}, {}, self.globals.labels).map(Tensor.contiguous).labels
+        self.shares = restart.responsibilities
         self._seed = int(torch.randint(2**62, ()))
         self._stand_ins = [(stratified(1, count) * size).long().clamp(max=size - 1) for size in program.relation.shape]
 
@@ -54,6 +61,33 @@ class Draws:
                 levels = stratified(len(rows), self.count, generator)
                 found[axis][rows] = torch.searchsorted(shares[rows, :-1].cumsum(1), levels).to(torch.int16)
         return found
+
+    def with_newcomers(self, newcomers: Relation) -> "Draws":
+        """With further labels after the known ones, drawn from the priors that their features give them."""
+        other, program = copy.copy(self), self.program.for_labels(newcomers)
+        shared = {name: drawn for name, drawn in self.sites.items() if name not in program.label_sites}
+        with poutine.block(), CommonDraws():
+            stories = [
+                poutine.condition(program.story, {name: drawn[at] for name, drawn in shared.items()})()
+                for at in range(self.count)
+            ]
+        labels = {name: dict(axes) for name, axes in self.globals.labels.items()}
+        for name, axes in labels.items():
+            for axis in axes.keys() & newcomers.features.keys():
+                axes[axis] = torch.cat([axes[axis], torch.stack([each.labels[name][axis] for each in stories])], 1)
+        other.globals = replace(self.globals, labels=labels)
+        shares, other.clusters = dict(self.restart.responsibilities), dict(self.clusters)
+        for axis in (axis for axis in shares if axis in newcomers.features):
+            chances = program.cluster_chances(axis, torch.stack([each.weights[axis] for each in stories]).mean(0))
+            # Two new labels of a network meet in one cell, and so need draws of their own.
+            levels = stratified(len(chances) if axis in newcomers.shared else 1, self.count).expand(len(chances), -1)
+            drawn = torch.searchsorted(chances[:, :-1].cumsum(1), levels.contiguous()).to(torch.int16)
+            shares[axis], other.clusters[axis] = (
+                torch.cat([shares[axis], chances]),
+                torch.cat([self.clusters[axis], drawn]),
+            )
+        other.shares = shares
+        return other
 
     @cached_property
     def _grids(self) -> tuple[Tensor, list[Any]]:
@@ -106,7 +140,10 @@ class Predictor:
     def __init__(self, program: Program, restarts: Sequence[Restart]) -> None:
         self.program, self.relation = program, program.relation
         numbers = restarts[0].posterior.size + sum(self.relation.shape)
-        count = int(max(16, min(_DRAWS, _KEPT_NUMBERS / numbers) / len(restarts))) // 2 * 2
+        factors = sum(each[0].numel() for axes in program.typical.labels.values() for each in axes.values())
+        self._weight = max(1, factors // 24)  # how much dearer a draw of a cell is for its labels' latent factors
+        fewest = np.clip(_MOST_NUMBERS / numbers / len(restarts), 4, 16)
+        count = int(max(fewest, min(_DRAWS / min(2, self._weight), _KEPT_NUMBERS / numbers) / len(restarts))) // 2 * 2
         self.draws = [Draws(program, restart, count) for restart in restarts]
         self.levels = (torch.randperm(count * len(restarts)).reshape(len(restarts), count) + 0.5) / (
             count * len(restarts)
@@ -114,9 +151,18 @@ class Predictor:
         blockwise = not program.is_dense and not program.typical.labels
         self._tables = [draws.tables() for draws in self.draws] if blockwise else None
 
+    def with_newcomers(self, newcomers: Relation | None) -> "Predictor":
+        """See `Draws.with_newcomers`."""
+        other = copy.copy(self)
+        if newcomers is not None:
+            if self.program.is_dense:
+                raise InputError("A model with its own `model` method cannot take new labels' features. Refit it.")
+            other.draws = [draws.with_newcomers(newcomers) for draws in self.draws]
+        return other
+
     def _chunks(self, codes: np.ndarray) -> Iterator[tuple[slice, list[tuple[Tensor, Any]]]]:
         width = self.levels.numel() * max(1, len(self.relation.value_names)) ** 2
-        size = max(1, _CHUNK // width)
+        size = max(1, _CHUNK // (width * self._weight))
         for start in range(0, codes.shape[1], size):
             rows = slice(start, start + size)
             yield rows, [draws.cells(torch.as_tensor(codes[:, rows]).long()) for draws in self.draws]
@@ -128,12 +174,12 @@ class Predictor:
         mean = torch.empty(*chance.shape, size)
         if self._tables is not None and codes.size:
             # Exact sums over the assignments. A last row of average responsibilities stands for a new label.
-            shape = [count + 1 for count in self.relation.shape]
+            shape = [len(self.draws[0].shares[owner]) + 1 for owner in self.relation.owners]
             keys, inverse = np.unique(cell_keys(codes % np.array(shape)[:, None], shape), return_inverse=True)
             cells = Cells(self.relation, cell_codes(keys, shape), shape=shape, dtype=torch.float64)
             for at, (draws, (chances, means)) in enumerate(zip(self.draws, self._tables, strict=True)):
-                by_axis = [draws.restart.responsibilities[owner] for owner in self.relation.owners]
-                shares = [torch.cat([each, each.mean(0, keepdim=True)]) for each in by_axis]
+                typical = {axis: each.mean(0, keepdim=True) for axis, each in draws.restart.responsibilities.items()}
+                shares = [torch.cat([draws.shares[owner], typical[owner]]) for owner in self.relation.owners]
                 chances = chances.clamp(min=1e-300)
                 chance[at] = cells.lookup(shares, chances)[inverse]
                 for part in range(size):

@@ -10,7 +10,7 @@ import pandas as pd
 import torch
 
 from cobayes.data import InputError, Relation
-from cobayes.data.core.errors import listing, require_choice, require_count, require_memory, warn
+from cobayes.data.core.errors import require_choice, require_count, require_memory, warn
 from cobayes.data.core.labels import locate, require_columns, require_known
 from cobayes.data.core.parsing import is_number, numbers
 from cobayes.inference.blocks.fit import Fitter
@@ -18,8 +18,10 @@ from cobayes.inference.blocks.program.program import Program
 from cobayes.inference.blocks.restart import Restart
 from cobayes.inference.blocks.results import checks, export, fold_in
 from cobayes.inference.blocks.results.external import restart_of
+from cobayes.inference.blocks.results.newcomers import locate_cells
 from cobayes.inference.blocks.results.outline import Outline
 from cobayes.inference.blocks.results.predictive import Draws, Predictor
+from cobayes.inference.blocks.results.profiles import factor_table, profile_table
 from cobayes.inference.blocks.results.ranking import best_cells
 from cobayes.inference.blocks.results.summary import block_table
 from cobayes.inference.core.diagnosis import Finding
@@ -29,6 +31,8 @@ from cobayes.inference.core.result import Fit, question
 from cobayes.models.core.isolation import isolated
 from cobayes.models.core.tracing import Coordinates
 from cobayes.models.families.block_model import BlockModel, has_own_program
+
+Features = Mapping[str, Any] | None
 
 
 @dataclass(eq=False, repr=False)
@@ -60,7 +64,7 @@ class BlockFit(Fit):
 
     @classmethod
     def _program_of(cls, model: Any, data: Any) -> Callable[[], Any]:
-        return Program(model, data).witness
+        return Program(model, data).released(networks=True).witness
 
     @classmethod
     def _of_draws(
@@ -78,7 +82,7 @@ class BlockFit(Fit):
         return [each.posterior for restart in self.restarts for each in restart.members]
 
     def _witness(self) -> None:
-        self._program.witness()
+        self._program.released(networks=True).witness()
 
     def _kept_sites(self) -> Mapping[str, Coordinates]:
         return self._program.all_sites
@@ -140,6 +144,28 @@ class BlockFit(Fit):
         return pd.DataFrame(shares, index=self.data.labels[axis].rename(axis)).rename_axis(columns="cluster")
 
     @question
+    def factors(self, axis: str) -> pd.DataFrame:
+        """A row for each label, with the posterior means of its activity, offset and any latent factors.
+
+        They are the best restart's. Factors come in no order, and tastes are fixed only up to a rotation.
+        """
+        self._owner(axis)
+        return factor_table(self._program, self.restarts[0].posterior, axis)
+
+    @question
+    def profiles(self, axis: str) -> pd.DataFrame:
+        """What sets each cluster apart: a row for each cluster and feature, the most telling first.
+
+        Returns
+        -------
+        pandas.DataFrame
+            ``cluster``, its ``size`` and its ``typical`` members; the ``feature``'s mean ``inside`` and ``outside`` it;
+            their ``difference`` in standard deviations; and ``z``, the same in standard errors. Without features,
+            a cluster has one row, which is blank after ``typical``.
+        """
+        return profile_table(self.data, axis, self.clusters(axis).join(self.stability(axis)["stability"]))
+
+    @question
     def coassignment(self, axis: str, labels: Iterable[Any] | None = None) -> pd.DataFrame:
         """The chance that two labels share a cluster, averaged over the restarts, for all labels or for these."""
         owner, known = self._owner(axis), self.data.labels[axis]
@@ -197,21 +223,29 @@ class BlockFit(Fit):
         return self.predict(self.data.cell_frame(codes)).drop(columns="new_label").assign(score=scores)
 
     @question
-    def extend(self, entries: pd.DataFrame, unknown: pd.DataFrame | None = None) -> "BlockFit":
+    def extend(
+        self, entries: pd.DataFrame, unknown: pd.DataFrame | None = None, *, features: Features = None
+    ) -> "BlockFit":
         """A fit that also knows the new labels in these entries, so that it can predict and recommend for them.
 
         The blocks and the known labels stay as they are. A new label's other cells are absent, unless ``unknown``.
+        ``features`` has the new labels', by axis.
         """
         if self.is_dense:
             raise InputError("A model with its own `model` method cannot take new labels. Refit it.")
-        relation = fold_in.extended(self.data, entries, unknown)
+        relation = fold_in.extended(self.data, entries, unknown, features)
         with torch.enable_grad():
             restarts = fold_in.fold_in(Program(self.model, relation), self.data, self.restarts, self.method)
         return BlockFit(self.model, relation, self.method, self.seed, restarts)
 
     @question
     def assign(
-        self, entries: pd.DataFrame, axis: str | None = None, *, unknown: pd.DataFrame | None = None
+        self,
+        entries: pd.DataFrame,
+        axis: str | None = None,
+        *,
+        unknown: pd.DataFrame | None = None,
+        features: Features = None,
     ) -> pd.DataFrame:
         """The clusters of the new labels in these entries, in this fit's numbering, without refitting.
 
@@ -220,7 +254,7 @@ class BlockFit(Fit):
         pandas.DataFrame
             ``axis``, ``label``, ``cluster`` and ``probability``, for all axes or for the one named.
         """
-        wider, best, tables = self.extend(entries, unknown), self.restarts[0], {}
+        wider, best, tables = self.extend(entries, unknown, features=features), self.restarts[0], {}
         for name in self.data.clusterings if axis is None else [axis]:
             owner, labels = self._owner(name), wider.data.labels[name]
             new = np.flatnonzero(locate(self.data.labels[name], labels) < 0)
@@ -238,22 +272,10 @@ class BlockFit(Fit):
         count = int(np.clip(2e7 / max(1, best.posterior.size), 100, 200 if self.is_dense else 1000))
         return block_table(Draws(self._program, best, count), ends, self._block_entries)
 
-    def _locate(self, cells: pd.DataFrame) -> np.ndarray:
-        """The cells' positions, with -1 and one warning for labels that the fit has not seen."""
-        require_columns(cells, self.data.axes, "cells")
-        for axis in self.data.axes:
-            if cells[axis].isna().any():
-                raise InputError(f"Row {cells.index[cells[axis].isna()][0]} of the cells has no {axis!r}.")
-        codes = np.stack([locate(self.data.labels[axis], cells[axis]) for axis in self.data.axes])
-        new = [
-            f"{axis} {listing(cells[axis][at < 0].unique(), 3)}"
-            for axis, at in zip(self.data.axes, codes, strict=True)
-            if (at < 0).any()
-        ]
-        if new:
-            message = f"New labels ({'; '.join(new)}) get the prior prediction, for a typical member of their axis."
-            warn(message)
-        return codes
+    def _locate(self, cells: pd.DataFrame, features: Features) -> tuple[np.ndarray, Predictor]:
+        """The cells' positions, and the predictor that knows them."""
+        codes, newcomers = locate_cells(self.data, cells, features)
+        return codes, self._predictor.with_newcomers(newcomers)
 
     def _values_of(self, cells: pd.DataFrame) -> np.ndarray:
         values = np.full((len(cells), len(self.data.value_names)), np.nan)
@@ -263,7 +285,7 @@ class BlockFit(Fit):
         return values
 
     @question
-    def predict(self, cells: pd.DataFrame, level: float | None = 0.9) -> pd.DataFrame:
+    def predict(self, cells: pd.DataFrame, level: float | None = 0.9, *, features: Features = None) -> pd.DataFrame:
         """Predict whether cells are present and, if they are, their values.
 
         Parameters
@@ -272,6 +294,8 @@ class BlockFit(Fit):
             A column for each axis. A row that gives some, but not all, of a vector's components is conditioned on them.
         level : float or None
             Of the predictive intervals. None skips them, which is faster.
+        features : dict, optional
+            By axis, those of labels that the fit has not seen, from which alone they are then predicted.
 
         Returns
         -------
@@ -280,7 +304,7 @@ class BlockFit(Fit):
             ``new_label``, which is true where the fit has not seen one of the labels.
         """
         ends = None if level is None else self._ends(level)
-        codes, given = self._locate(cells), self._values_of(cells)
+        (codes, predictor), given = self._locate(cells, features), self._values_of(cells)
         given[~np.isnan(given).any(axis=1)] = np.nan
         # Each distinct question is asked once, in a fixed order, so that the order of the rows changes nothing.
         questions = np.column_stack([codes.T, np.nan_to_num(given, nan=np.inf)])
@@ -288,25 +312,25 @@ class BlockFit(Fit):
         fresh = np.r_[True, (questions[order][1:] != questions[order][:-1]).any(axis=1)][: len(order)]
         first, back = order[fresh], (fresh.cumsum() - 1)[np.argsort(order)]
         result = cells[list(self.data.axes)].copy()
-        told, (chance, mean), quantiles = torch.as_tensor(given[first]), self._predictor.means(codes[:, first]), None
+        told, (chance, mean), quantiles = torch.as_tensor(given[first]), predictor.means(codes[:, first]), None
         if mean.shape[1] and (ends or not told.isnan().all()):
-            conditional, quantiles = self._predictor.values(codes[:, first], told, ends or (0.5, 0.5))
+            conditional, quantiles = predictor.values(codes[:, first], told, ends or (0.5, 0.5))
             mean = torch.where(told.isnan().all(1, keepdim=True), mean, conditional)
         low, high = self._interval(mean, ends and quantiles)
         result["presence"] = chance.numpy()[back]
         for at, name in enumerate(self.data.value_names[: mean.shape[1]]):
             for suffix, column in (("mean", mean.numpy()), ("low", low), ("high", high)):
                 result[f"{name}_{suffix}"] = column[back, at]
-        return result.assign(new_label=(codes < 0).any(axis=0))
+        return result.assign(new_label=((codes < 0) | (codes >= np.array(self.data.shape)[:, None])).any(axis=0))
 
     @question
-    def log_score(self, cells: pd.DataFrame) -> pd.Series:
+    def log_score(self, cells: pd.DataFrame, *, features: Features = None) -> pd.Series:
         """The log predictive density of held-out cells' values, given that they are present. Higher is better."""
         if not self._program.has_values:
             raise InputError("This model has no values to score. Score its presence with predict().")
         require_columns(cells, self.data.value_names, "cells")
-        codes, values = self._locate(cells), self._values_of(cells)
-        scores = self._predictor.log_density(codes, torch.as_tensor(values)).numpy()
+        (codes, predictor), values = self._locate(cells, features), self._values_of(cells)
+        scores = predictor.log_density(codes, torch.as_tensor(values)).numpy()
         return pd.Series(np.where(np.isnan(values).all(axis=1), np.nan, scores), index=cells.index, name="log_score")
 
     @question
@@ -339,7 +363,9 @@ class BlockFit(Fit):
         else:
             cells = export.default_cells(self.data)
         chances, means = self._predictor.by_restart(cells)
-        return checks.findings(self.data, self.restarts, self.method, chances.numpy(), means.numpy())
+        return checks.findings(self.data, self.restarts, self.method, chances.numpy(), means.numpy()) + checks.scale(
+            self._program
+        )
 
     def _pack(self, include_data: bool) -> dict[str, Any]:
         packed = {"restarts": [restart.pack() for restart in self.restarts], "is_dense": self.is_dense}

@@ -22,6 +22,7 @@ from cobayes.inference.blocks.sparse.whole import whole_of
 _SINGLE_PRECISION_FROM = 20_000
 _TILE_LABELS = 2**14
 _LEAST_BAG = 16
+_CHUNK = 2**20
 
 
 def working_precision(relation: Relation) -> torch.dtype:
@@ -146,6 +147,27 @@ class _Product:
             )
         return torch.sparse.sampled_addmm(pattern, partial, shares[-1].to(self.dtype).T, beta=0).values()
 
+    def inner(self, factors: Sequence[Tensor]) -> Tensor:
+        (levels, pattern), partial = self._prefixes, factors[0]
+        for factor, (parent, label) in zip(factors[1:], levels, strict=False):
+            partial = partial[parent] * factor[label]
+        return torch.sparse.sampled_addmm(pattern, partial, factors[-1].T, beta=0).values()
+
+    def gather(self, axis: int, factors: Sequence[Tensor], weights: Tensor | None) -> Tensor:
+        others = [other for other in range(len(factors)) if other != axis]
+        if len(others) == 1:
+            grouping = self.grouping(axis)
+            sums = grouping.bags(others[0], factors[others[0]], None if weights is None else grouping.sort(weights))
+            if grouping.labels is None:
+                return sums
+            return torch.zeros_like(factors[axis]).index_copy_(0, grouping.labels, sums)
+        sums, size = torch.zeros_like(factors[axis]), max(1, _CHUNK // factors[axis].shape[1])
+        for start in range(0, self.codes.shape[1], size):
+            codes = self.codes[:, start : start + size]
+            rows = reduce(torch.mul, [factors[other].index_select(0, codes[other]) for other in others])
+            sums.index_add_(0, codes[axis], rows if weights is None else rows * weights[start : start + size, None])
+        return sums
+
 
 class _Feature:
     """A number for each cell (None for 1). Its last product is kept, since a local and a global step share it."""
@@ -223,6 +245,29 @@ class Cells:
         if axis == 0:
             return torch.segment_reduce(values, "sum", lengths=self.degrees(0), unsafe=True).double()
         return torch.bincount(self.codes[axis], values, minlength=self.shape[axis]).double()
+
+    @cached_property
+    def _untied(self) -> _Product:
+        is_whole = len(self.pieces) == 1 and len(self.pieces[0][1]) == len(self.codes)
+        return self.pieces[0][0] if is_whole else _Product(self.codes, self.shape, self.dtype)
+
+    def inner(self, factors: Sequence[Tensor]) -> Tensor:
+        """For each cell, the sum over factors of its labels' product. Each axis has a matrix (labels, factors)."""
+        if factors[0].shape[1] == 1:
+            return reduce(torch.mul, [self.take(axis, each[:, 0]) for axis, each in enumerate(factors)])
+        return self._untied.inner([each.to(self.dtype).contiguous() for each in factors])
+
+    def gather(self, axis: int, factors: Sequence[Tensor], weights: Tensor) -> Tensor:
+        """For each label of an axis and each factor, the weighted sum over its cells of the other labels' product."""
+        if factors[0].shape[1] == 1:
+            others = [self.take(other, each[:, 0]) for other, each in enumerate(factors) if other != axis]
+            return self.sum_by(axis, reduce(torch.mul, others, weights)).unsqueeze(1)
+        own = [each.to(self.dtype).contiguous() for each in factors]
+        return (
+            self._untied.gather(axis, own, weights).double()
+            if weights.dim()
+            else (self._untied.gather(axis, own, None).double() * weights)
+        )
 
     def view(self, table: Tensor, axes: list[int]) -> Tensor:
         """The part of a table that a piece with these axes can reach."""

@@ -26,10 +26,8 @@ def cross(left: Tensor, right: Tensor) -> Tensor:
     return (first.mT @ second).sum(0, dtype=torch.float64) + first_rest.T @ second_rest
 
 
-def column_sums(matrix: Tensor, weights: Tensor | None = None) -> Tensor:
-    """The sum of the rows, or their weighted sum, in float64."""
-    if weights is not None:
-        return cross(weights.unsqueeze(1), matrix)[0]
+def column_sums(matrix: Tensor) -> Tensor:
+    """The sum of the rows, in float64."""
     if len(matrix) < 4 * _SLAB:
         return matrix.sum(0).double()
     slabs, rest = _slabs(matrix)

@@ -1,0 +1,203 @@
+"""The closed form for normal values plus each label's offset and the product of its labels' tastes.
+
+Given the other axes' tastes, a label's are a linear regression, and get a normal factor with a full covariance.
+"""
+
+import math
+from typing import Any, NamedTuple, Self
+
+import torch
+from torch import Tensor
+
+from cobayes.inference.blocks.conjugate.activity import gamma_divergence
+from cobayes.inference.blocks.conjugate.links import Link
+from cobayes.inference.blocks.conjugate.normal import NORMALS, Scale, normal_parameters, normal_wishart_prior, outer
+from cobayes.inference.blocks.conjugate.offsets import OffsetValues, Residuals
+from cobayes.inference.blocks.conjugate.terms import Observations
+from cobayes.inference.blocks.program.probe import Probe
+from cobayes.inference.core.posterior import GammaFactor, NormalFactor
+from cobayes.models.core.distributions import tensor
+
+_HELD_TURNS = 6
+"""The tastes get this many turns to grow before their precision may rise and shrink them."""
+
+
+class Taste(NamedTuple):
+    """One axis's site. Its prior's precision is ``tightness``, times that of the site ``above`` if there is one."""
+
+    site: str
+    link: Link
+    tightness: Tensor
+    above: str
+    prior: GammaFactor | None
+
+    @classmethod
+    def recognise(cls, probe: Probe, name: str, given: set[str]) -> Self | None:
+        """From a label site's prior, which may depend on the sites that are ``given``."""
+        prior = probe.prior(name, torch.distributions.Normal, given)
+        link = prior and Link.recognise(probe, name, prior.loc)
+        if not link or (prior.scale != (scale := prior.scale.flatten()[0])).any():
+            return None
+        if not (sources := probe.formulas.sources(prior.scale)):
+            return cls(name, link, scale**-2, "", None)
+        above = min(sources)
+        own = probe.prior(above, torch.distributions.Gamma) if sources <= set(probe.values) else None
+        if own is None or own.shape() or not probe.is_scaled(prior.scale, probe.values[above], torch.rsqrt):
+            return None
+        return cls(name, link, scale**-2 / probe.values[above], above, GammaFactor(own.concentration, own.rate))
+
+
+class _Moments(NamedTuple):
+    """Of one axis's tastes: means (components, labels, factors), and the upper triangles of their second moments."""
+
+    first: Tensor
+    second: Tensor
+
+
+class TasteValues(OffsetValues):
+    """``links`` gives the prior mean of each axis's offsets. ``tastes`` is empty, or has each axis's."""
+
+    def __init__(self, *plain: Any, links: dict[int, Link], tastes: list[Taste]) -> None:
+        super().__init__(*plain)
+        self._plain, self._links, self._tastes, self._turns = plain, links, tastes, 0
+        further = [link.site for link in links.values()] + [n for t in tastes for n in (t.site, t.link.site, t.above)]
+        self.sites = [*self.sites, *filter(None, further)]
+        self._moments: list[_Moments] = []
+        self._products: list[list[Tensor]] = []
+        size = tastes[0].link.base.shape[-1] if tastes else 0
+        self._rows, self._columns = torch.triu_indices(size, size)
+        self._places = torch.zeros(size, size, dtype=torch.long)
+        self._places[self._rows, self._columns] = self._places[self._columns, self._rows] = torch.arange(
+            len(self._rows)
+        )
+
+    @classmethod
+    def recognise(cls, probe: Probe, seen: Observations) -> Self | None:
+        """The term for the present cells' values."""
+        relation, used, size = seen.relation, probe.uses("value"), len(seen.relation.value_names)
+        own = [name for axis in relation.axes for name in probe.program.sites_of(axis) if name in used]
+        offsets, tastes = ([name for name in own if probe.values[name].dim() == rank] for rank in (2, 3))
+        found = normal_wishart_prior(probe, list(used - {*offsets, *tastes}))
+        above = set().union(*(probe.uses(("prior", name)) for name in own))
+        if found is None or not probe.serve_only("value", used, above):
+            return None
+        for names in (offsets, tastes or offsets):
+            shapes = [(probe.program.label_sites[name], *probe.values[name].shape[1:]) for name in names]
+            if not names or shapes != [(axis, size, *shapes[0][2:]) for axis in relation.axes]:
+                return None
+        links, priors = {}, {}
+        for axis, name in enumerate(offsets):
+            prior = probe.prior(name, NORMALS, above)
+            link = prior and Link.recognise(probe, name, prior.loc)
+            width = prior and (prior.scale if hasattr(prior, "scale") else prior._unbroadcasted_scale_tril)
+            if not link or probe.formulas.sources(width):
+                return None
+            tightness = normal_parameters(prior)[1].expand(len(link.base), size, size)
+            if (tightness != tightness[0]).any():
+                return None
+            links[axis], priors[axis] = link, (name, NormalFactor(link.base[..., 0], tightness))
+        parts, scale = [Taste.recognise(probe, name, above) for name in tastes], Scale.of(probe)
+
+        def statement(at: Any) -> Any:
+            shift = sum(map(at, offsets))
+            if tastes:
+                shift = shift + tensor(scale.spread) * math.prod(map(at, tastes)).sum(-1)
+            return scale.stated(at(found[0][0]), at(found[0][1]), shift)
+
+        if None in parts or not probe.says("value", statement):
+            return None
+        term = cls(*found, seen, scale, priors, links=links, tastes=list(filter(None, parts)))
+        return term.stating(statement) if sorted(term.sites) == sorted(used | above) else None
+
+    def plain(self) -> OffsetValues:
+        return OffsetValues(*self._plain)
+
+    def _moments_of(self, loc: Tensor, covariance: Tensor, dtype: torch.dtype) -> _Moments:
+        second = (covariance + outer(loc, loc))[..., self._rows, self._columns]
+        return _Moments(*(each.transpose(0, 1).to(dtype).contiguous() for each in (loc, second)))
+
+    def _begin(self, residuals: list[Residuals], posterior: Any) -> None:
+        self._turns = _HELD_TURNS * (self._tastes[0].site in posterior)
+        for axis, taste in enumerate(self._tastes):
+            if taste.site not in posterior:
+                noise, size = torch.randn(taste.link.base.shape), len(self._places)
+                loc = (self.whole.agreed(noise) if axis else noise) * taste.tightness.rsqrt() / 2
+                posterior[taste.site] = NormalFactor(
+                    loc, (1e6 * taste.tightness * torch.eye(size)).expand(*loc.shape, size)
+                )
+        factors, dtype = [posterior[taste.site] for taste in self._tastes], residuals[0].cells.dtype
+        self._moments = [self._moments_of(q.loc, torch.linalg.inv(q.precision), dtype) for q in factors]
+        self._products = [self._sums(each, [own.first for own in self._moments]) for each in residuals]
+
+    @staticmethod
+    def _sums(residuals: Residuals, factors: list[Tensor]) -> list[Tensor]:
+        return [residuals.cells.inner([each[at] for each in factors]) for at in residuals.pattern.have]
+
+    def _evidence(self, axis: int, residuals: list[Residuals]) -> Tensor:
+        """What the cells say of each label's tastes: precision x mean, and then the precision's upper triangle."""
+        size, base = len(self._places), self._tastes[axis].link.base
+        evidence = torch.zeros(*base.shape[:2], size + len(self._rows))
+        for each in residuals:
+            for a, (at, pull) in enumerate(zip(each.pattern.have, each.pulls(), strict=True)):
+                curvature = each.curvature[a][a]
+                pull.addcmul_(curvature, each.products[a])
+                evidence[:, at, :size] += each.cells.gather(axis, [own.first[at] for own in self._moments], pull)
+                evidence[:, at, size:] += each.cells.gather(axis, [own.second[at] for own in self._moments], curvature)
+        return self.whole.over_cells(axis, evidence)
+
+    def _update_tastes(self, axis: int, residuals: list[Residuals], posterior: Any) -> float:
+        taste, size, components = self._tastes[axis], len(self._places), torch.eye(self.size)
+        above = posterior.get(taste.above, taste.prior)
+        tightness = taste.tightness * (above.mean if above else 1)
+        variance, divergence = taste.link.update(posterior[taste.site].loc, tightness * components, posterior)
+        centre, loc = taste.link.mean(posterior), posterior[taste.site].loc.clone()
+        for at in range(self.size):  # in turn, since the components' errors may go together
+            evidence = self._evidence(axis, residuals)
+            precision = evidence[..., size:][..., self._places] + tightness * torch.eye(size)
+            root = torch.linalg.cholesky(precision)
+            covariance = torch.cholesky_inverse(root)
+            loc[:, at] = (covariance[:, at] @ (evidence[:, at, :size] + tightness * centre[:, at]).unsqueeze(-1))[
+                ..., 0
+            ]
+            posterior[taste.site] = NormalFactor(loc.clone(), precision)
+            loc = posterior[taste.site].loc.clone()  # a posterior may hold some labels as they were
+            own = self._moments_of(loc, covariance, residuals[0].cells.dtype)
+            self._moments = [*self._moments[:axis], own, *self._moments[axis + 1 :]]
+            for each in residuals:
+                each.products = self._sums(each, [own.first for own in self._moments])
+        squares = (loc - centre).square().sum() + covariance.diagonal(dim1=-2, dim2=-1).sum()
+        sums = torch.stack([squares, root.diagonal(dim1=-2, dim2=-1).log().sum(), tensor(loc.numel())])
+        squares, volume, count = self.whole.over_labels(axis, sums)
+        squares, logs = taste.tightness * (squares + variance.sum()), taste.tightness.log()
+        if taste.prior is not None:
+            fitted = GammaFactor(taste.prior.shape + count / 2, taste.prior.rate + squares / 2)
+            held = GammaFactor(fitted.shape, fitted.shape / taste.prior.mean)
+            posterior[taste.above] = fitted if self._turns >= _HELD_TURNS else held
+            above = posterior[taste.above]
+            squares, logs = squares * above.mean, logs + above.mean_log
+            divergence += float(gamma_divergence(above, taste.prior))
+        return divergence + float(volume + (squares - count * (1 + logs)) / 2)
+
+    def _explain(self, residuals: list[Residuals], posterior: Any) -> float:
+        divergence = 0.0
+        if self._tastes:
+            if not self._moments:
+                self._begin(residuals, posterior)
+            for each, products in zip(residuals, self._products, strict=True):
+                each.products = products
+            divergence = sum(self._update_tastes(axis, residuals, posterior) for axis in range(len(self._tastes)))
+            first, *rest = (own.second for own in self._moments)
+            doubled = first * torch.where(self._rows == self._columns, 1, 2)
+            for each in residuals:
+                squares = self._sums(each, [doubled, *rest])
+                each.variances = [
+                    square.addcmul_(mean, mean, value=-1) for square, mean in zip(squares, each.products, strict=True)
+                ]
+            self._products, self._turns = [list(each.products) for each in residuals], self._turns + 1
+        self._standard_priors = dict(self._standard_priors)
+        for axis, link in self._links.items():
+            name, prior = self._offsets[axis]
+            variance, own = link.update(posterior.get(name, prior).loc.unsqueeze(-1), prior.precision[0], posterior)
+            self._standard_priors[axis] = link.mean(posterior)[..., 0] / self.spread, self._standard_priors[axis][1]
+            divergence += own + float(prior.precision[0].diagonal() @ variance) / 2
+        return divergence

@@ -1,0 +1,106 @@
+"""Training the networks that turn features into priors, on what a fit has found out about each label.
+
+Each is trained on most labels, and kept as it was when it best predicted the others. One that never clearly beats
+the plain prior there stays at 0, so useless features change nothing.
+"""
+
+import copy
+import math
+from collections.abc import Callable, Iterator
+
+import torch
+from pyro.params import param_with_module_name
+from torch import Tensor
+
+from cobayes.inference.blocks.program.program import Program
+from cobayes.inference.blocks.state import State
+from cobayes.inference.core.posterior import Posterior
+from cobayes.models.core.distributions import tensor
+from cobayes.models.core.tracing import trace_of
+from cobayes.models.families.block_model import prior_network
+from cobayes.models.families.informing import PriorNetwork, moved
+
+_HELD_OUT = 0.2
+_ROUNDS, _STEPS_A_ROUND, _PATIENCE = 40, 5, 4
+_RATE, _DECAY = 0.02, 0.3
+_LEAST_GAIN = 0.03
+"""Nats for each held-out label. A lesson that gains less than this on the last one is the last."""
+
+Score = Callable[[Tensor], Tensor]
+"""Each label's expected log prior under some shifts."""
+
+
+class Teacher:
+    """For one restart.
+
+    Attributes
+    ----------
+    shifts, params : dict
+        What the networks give each site, and their values under the names that the program gives them.
+    is_done : bool
+        Whether another lesson would be in vain.
+    """
+
+    def __init__(self, program: Program) -> None:
+        relation = program.relation
+        self.shifts: dict[str, Tensor] = {}
+        self.params: dict[str, Tensor] = {}
+        self.is_done = not relation.features
+        sizes = {owner: len(relation.labels[owner]) for owner in relation.clusterings if owner in relation.features}
+        self._held_out = {owner: torch.randperm(size) < _HELD_OUT * size for owner, size in sizes.items()}
+
+    def teach(self, program: Program, state: State) -> bool:
+        """Train every network afresh, and say whether any shift has changed."""
+        relation, gain, changed = program.relation, 0.0, False
+        for site, axis, shape, score in _lessons(program, state):
+            features = tensor(relation.encoded_features[axis].to_numpy())
+            held_out = self._held_out[relation.owners[relation.axes.index(axis)]]
+            network = _trained(prior_network(program.model, relation, axis, shape), features, score, held_out)
+            with torch.no_grad():
+                shift = network(features)
+                before, self.shifts[site] = self.shifts.get(site, 0 * shift), shift
+                gain = max(gain, float((score(shift) - score(before))[held_out].mean()))
+            changed |= not torch.equal(shift, before)
+            named = {param_with_module_name(f"{site}_network", name): each for name, each in network.named_parameters()}
+            named |= {f"buffer._networks.{site}.{name}": each for name, each in network.named_buffers()}
+            self.params |= {name: each.detach().cpu() for name, each in named.items()}
+        self.is_done = gain < _LEAST_GAIN
+        return changed
+
+
+def _lessons(program: Program, state: State) -> Iterator[tuple[str, str, torch.Size, Score]]:
+    """Each site that features inform, with its axis and the shape of a label's shift. Sites are at their means."""
+    means = Posterior(state.posterior).means()
+    with torch.no_grad():
+        nodes = trace_of(program.story, {name: means[name] for name in program.sites}).nodes
+    for axis, weights in nodes["_RETURN"]["value"].weights.items():
+        if axis in program.relation.features:
+            logs, shares = weights.clamp(min=1e-300).log(), state.responsibilities[axis]
+            yield f"{axis}_cluster", axis, logs.shape, lambda shift: (shares * (logs + shift).log_softmax(1)).sum(1)
+    for name, axis in program.label_sites.items():
+        if "before_features" in nodes[name]["infer"]:
+            prior, unit = nodes[name]["infer"]["before_features"]
+            yield name, axis, prior.event_shape, lambda shift: moved(prior, unit * shift).log_prob(means[name])
+
+
+def _trained(network: PriorNetwork, features: Tensor, score: Score, held_out: Tensor) -> PriorNetwork:
+    with torch.no_grad():
+        plain = score(network(features))
+    best, most, waited = copy.deepcopy(network), 0.0, 0
+    optimiser = torch.optim.AdamW(network.parameters(), _RATE, weight_decay=_DECAY, fused=True)
+    taught, nearest = (~held_out).double() / len(held_out), -math.inf
+    for _ in range(_ROUNDS if held_out.sum() > 1 else 0):
+        network.train()
+        for _ in range(_STEPS_A_ROUND):
+            optimiser.zero_grad()
+            (-score(network(features)) @ taught).backward()
+            optimiser.step()
+        with torch.no_grad():
+            gains = (score(network.eval()(features)) - plain)[held_out]
+        gain, doubt = float(gains.mean()), float(gains.std()) / len(gains) ** 0.5
+        if gain > max(most, 1.5 * doubt):
+            best, most = copy.deepcopy(network), gain
+        waited, nearest = 0 if gain > nearest + 1e-4 else waited + 1, max(nearest, gain)
+        if waited >= _PATIENCE:
+            break
+    return best

@@ -1,0 +1,145 @@
+"""An IRM in which each label also has latent factors, and in which what it is present with informs its values."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import pyro
+import pyro.distributions as dist
+import torch
+from torch import Tensor
+from torch.distributions import constraints
+
+from cobayes.data import Relation
+from cobayes.data.core.errors import require_count
+from cobayes.models.core.distributions import number_or_site, per_component, require_prior
+from cobayes.models.families.block_model import BlockModel
+from cobayes.models.families.blocks import Cell, CellParameters, Globals, block_plates, stick_breaking
+from cobayes.models.families.informing import habits_of, moved
+from cobayes.models.likelihoods import Likelihood, NormalWishart, require_likelihood
+from cobayes.models.likelihoods.offsets import default_offset_prior, offset_unit, with_offset
+
+_TASTE = 0.06
+"""The usual size of one factor's part in a value, as a share of the values' spread."""
+
+
+class FactorIRM(BlockModel):
+    """Clusters every axis, and predicts with what sets each label apart within its cluster.
+
+    A cell's rate of presence is its block's intensity, times its labels' activities, times how well their affinities
+    match. Its value is its block's, moved by its labels' offsets and by how well their tastes match.
+
+    Parameters
+    ----------
+    likelihood, concentration, intensity_prior, activity_prior, offset_prior, max_clusters, max_raises, network
+        As for `CorrectedIRM`.
+    affinities, tastes : int
+        How many factors a label has for presence, and for each component of the values. 0 leaves them out.
+    evenness : float or Distribution
+        The larger, the more alike a label's affinities, and the less they matter. Below 0.6 they fit noise.
+    taste_precision : float or Distribution
+        How close an axis's tastes lie to what their habits predict, where 1 is usual.
+    link_prior : Distribution
+        Of what one habit adds to a label's offset or taste, in that site's usual size.
+
+    Examples
+    --------
+    >>> FactorIRM(tastes=5, evenness=1.0).tastes
+    5
+    """
+
+    likelihood: Likelihood = NormalWishart(mean_weight=3.0, shared_precision=True)
+    affinities: int = 24
+    tastes: int = 10
+    intensity_prior: Any = dist.Gamma(0.05, 0.3)
+    activity_prior: Any = dist.Gamma(1.0, 1.0)
+    evenness: Any = dist.Pareto(0.6, 0.5)
+    offset_prior: Any = None
+    taste_precision: Any = dist.Gamma(1.0, 1.0)
+    link_prior: Any = dist.Normal(0.0, 0.4)
+    max_clusters: int | Mapping[str, int] = 40
+    max_raises: int = 2
+    default_restarts = 6
+
+    def sample_globals(self, relation: Relation) -> Globals:
+        weights = {}
+        for axis in relation.clusterings:
+            concentration = number_or_site(f"{axis}_concentration", self.concentration)
+            weights[axis] = stick_breaking(axis, dist.Beta(1.0, concentration), self.truncation(relation, axis))
+        drawn = Globals(weights, {})
+
+        with block_plates(relation, weights):
+            if relation.absences:
+                drawn.blocks["intensity"] = pyro.sample("intensity", self.intensity_prior)
+            if relation.value_names:
+                drawn.blocks |= self.likelihood.sample_blocks(relation)
+
+        evenness = number_or_site("evenness", self.evenness) if relation.absences and self.affinities else None
+        for axis in relation.axes:
+            own, habits = {}, None
+            if relation.absences:
+                own["activity"] = self.sample_labels("activity", relation, axis, self.activity_prior)
+                if evenness is not None:
+                    prior = dist.Gamma(evenness, evenness).expand([self.affinities]).to_event(1)
+                    own["affinity"] = self.sample_labels("affinity", relation, axis, prior)
+                habits = habits_of(axis, lambda: self.habits(**own))
+            if relation.value_names:
+                any_value = self.likelihood.distribution(drawn.at(relation, [0] * len(relation.axes)))
+                own |= self.sample_tastes(relation, axis, any_value, habits)
+            for name, value in own.items():
+                drawn.labels.setdefault(name, {})[axis] = value
+        return drawn
+
+    def habits(self, activity: Tensor, affinity: Tensor | None = None) -> Tensor:
+        """How much each label is present, and with what: shape (labels, habits)."""
+        return torch.cat([activity.log().unsqueeze(-1), *([] if affinity is None else [affinity.sqrt() - 1])], -1)
+
+    def sample_tastes(self, relation: Relation, axis: str, any_value: Any, habits: Tensor | None) -> dict[str, Tensor]:
+        """Each label's offset and taste, about a linear function of its habits."""
+
+        def sample(name: str, prior: Any, size: Any) -> Tensor:
+            if habits is not None:
+                shape = [*prior.event_shape, habits.shape[-1]]
+                link = pyro.sample(f"{axis}_{name}_link", self.link_prior.expand(shape).to_event(len(shape)))
+                prior = moved(prior, size * torch.inner(habits, link.reshape(shape)))
+            return self.sample_labels(name, relation, axis, prior, size)
+
+        prior, components = (
+            self.offset_prior or default_offset_prior(any_value, relation, axis),
+            len(relation.value_names),
+        )
+        if prior is None:
+            return {}
+        own = {"offset": sample("offset", per_component(prior, components), 0.3 * offset_unit(any_value, relation))}
+        if self.tastes:
+            size = _TASTE ** (1 / len(relation.axes))
+            precision = number_or_site(f"{axis}_taste_precision", self.taste_precision)
+            prior = dist.Normal(0.0, size * precision.rsqrt()).expand([components, self.tastes]).to_event(2)
+            own["taste"] = sample("taste", prior, size)
+        return own
+
+    def cell(self, at: CellParameters) -> Cell:
+        present = value = None
+        if at.relation.absences:
+            rate = at["intensity"] * math.prod(at.each("activity"))
+            if affinities := at.each("affinity"):
+                rate = rate * math.prod(affinities[1:], start=affinities[0]).mean(-1)
+            present = dist.Bernoulli(-torch.expm1(-rate))
+        if at.relation.value_names:
+            value = self.likelihood.distribution(at)
+            if offsets := at.each("offset"):
+                shift = sum(offsets[1:], offsets[0])
+                if tastes := at.each("taste"):
+                    shift = shift + offset_unit(value, at.relation) * math.prod(tastes[1:], start=tastes[0]).sum(-1)
+                value = with_offset(value, shift)
+        return Cell(present, value)
+
+    def validate(self) -> None:
+        super().validate()
+        require_likelihood(self.likelihood)
+        for name in ("affinities", "tastes", "max_raises"):
+            require_count(name, getattr(self, name), 0)
+        for name in ("intensity_prior", "activity_prior", "evenness", "taste_precision"):
+            require_prior(name, getattr(self, name), constraints.positive, number="prior" not in name)
+        for name in ["link_prior", *["offset_prior"] * (self.offset_prior is not None)]:
+            require_prior(name, getattr(self, name))

@@ -1,0 +1,89 @@
+"""What informs a label's priors: a network on its features, and its habits of presence."""
+
+import copy
+import math
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any
+
+import pyro
+import pyro.distributions as dist
+import torch
+from torch import Tensor, nn
+
+from cobayes.data import InputError
+from cobayes.models.core.distributions import Shifted, base_of, is_real
+
+_HIDDEN = 32
+_HELD: ContextVar[tuple[dict[str, Tensor] | None, dict[str, Tensor] | None]] = ContextVar("held", default=(None, None))
+
+
+class PriorNetwork(nn.Module):
+    """A copy of any network, and a linear layer from its output to a shift of one prior. The shift starts at 0."""
+
+    def __init__(self, given: nn.Module | None, features: Tensor, shape: torch.Size) -> None:
+        super().__init__()
+        self.sizes = features.shape[1], shape
+        default = nn.Sequential(nn.Linear(features.shape[1], _HIDDEN), nn.SiLU())
+        self.body = (default if given is None else copy.deepcopy(given)).to(features).eval()
+        try:
+            with torch.no_grad():
+                width = self.body(features[:1].expand(3, -1).clone()).reshape(3, -1).shape[1]
+        except (RuntimeError, TypeError, AttributeError) as error:
+            raise InputError(
+                f"A network must map rows of encoded features, {features.shape[1]} numbers each here, to rows of "
+                f"numbers. torch.nn.LazyLinear takes any width. ({error})"
+            ) from error
+        self.last = nn.Linear(width, math.prod(shape)).to(features)
+        nn.init.zeros_(self.last.weight)
+        nn.init.zeros_(self.last.bias)
+
+    def forward(self, features: Tensor) -> Tensor:
+        return self.last(self.body(features.clone()).reshape(len(features), -1)).reshape(len(features), *self.sizes[1])
+
+
+@contextmanager
+def holding(shifts: dict[str, Tensor] | None, habits: dict[str, Tensor] | None) -> Iterator[None]:
+    """Inside it, the networks' shifts and the habits are constants: taken from these dicts, or else left in them."""
+    token = _HELD.set((shifts, habits))
+    try:
+        yield
+    finally:
+        _HELD.reset(token)
+
+
+def _held(kind: int, name: str, compute: Callable[[], Tensor]) -> Tensor:
+    found = _HELD.get()[kind]
+    if found is None:
+        return compute()
+    if name not in found:
+        with torch.no_grad(), pyro.get_param_store().scope():
+            found[name] = compute()
+    return found[name]
+
+
+def shift_of(site: str, compute: Callable[[], Tensor]) -> Tensor:
+    """What a network gives a site's prior."""
+    return _held(0, site, compute)
+
+
+def habits_of(axis: str, compute: Callable[[], Tensor]) -> Tensor:
+    """What each label's presence says of it, shape (labels, habits). A closed form takes it at posterior means."""
+    return _held(1, axis, compute)
+
+
+def moved(prior: Any, shift: Tensor) -> Any:
+    """A prior for each label: a real site's moved by ``shift``, and a positive one's multiplied by exp(shift)."""
+    base = base_of(prior)
+    if type(base) is dist.MultivariateNormal:
+        return dist.MultivariateNormal(base.loc + shift, scale_tril=base._unbroadcasted_scale_tril)
+    if type(base) is dist.Normal:
+        return dist.Normal(base.loc + shift, base.scale).to_event(prior.event_dim)
+    if type(base) is dist.Gamma:
+        return dist.Gamma(base.concentration, base.rate * (-shift).exp()).to_event(prior.event_dim)
+    if is_real(prior.support) and prior.event_dim == 1:
+        return Shifted(prior, shift)
+    link = [torch.distributions.biject_to(prior.support).inv]
+    steps = [*link, dist.transforms.AffineTransform(shift, 1.0, event_dim=prior.event_dim), link[0].inv]
+    return dist.TransformedDistribution(prior.expand(shift.shape[:1]), steps)
