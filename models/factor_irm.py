@@ -36,7 +36,7 @@ class FactorIRM(BlockModel):
     affinities, tastes : int
         How many factors a label has for presence, and for each component of the values. 0 leaves them out.
     evenness : float or Distribution
-        The larger, the more alike a label's affinities, and the less they matter. Below 0.6 they fit noise.
+        The larger, the more alike a label's affinities, and the less they matter. Below 0.5 they fit noise.
     taste_precision : float or Distribution
         How close an axis's tastes lie to what their habits predict, where 1 is usual.
     link_prior : Distribution
@@ -49,11 +49,11 @@ class FactorIRM(BlockModel):
     """
 
     likelihood: Likelihood = NormalWishart(mean_weight=3.0, shared_precision=True)
-    affinities: int = 24
+    affinities: int = 20
     tastes: int = 10
     intensity_prior: Any = dist.Gamma(0.05, 0.3)
     activity_prior: Any = dist.Gamma(1.0, 1.0)
-    evenness: Any = dist.Pareto(0.6, 0.5)
+    evenness: Any = dist.Pareto(0.5, 0.5)
     offset_prior: Any = None
     taste_precision: Any = dist.Gamma(1.0, 1.0)
     link_prior: Any = dist.Normal(0.0, 0.4)

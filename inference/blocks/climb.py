@@ -8,7 +8,7 @@ from dataclasses import replace
 from torch import Tensor
 from torch.nn.functional import normalize, pad
 
-from cobayes.inference.blocks.conjugate.affinities import AffinityPresence
+from cobayes.inference.blocks.conjugate.affinities import TRIAL_TURNS, AffinityPresence
 from cobayes.inference.blocks.plan import Plan
 from cobayes.inference.blocks.restart import Restart
 from cobayes.inference.blocks.search.annealing import anneal
@@ -26,7 +26,6 @@ _TOLERANCE = 1e-4
 
 _LOOSER = 10
 """Latent factors creep up for hundreds of sweeps, which change no prediction. They stop at this many times that."""
-_LEAST_TURNS = 30
 _LESSONS = 3
 
 _FEW_LABELS = 10
@@ -135,8 +134,28 @@ class Climb:
         return self._sweeps(State.sweep, has_converged)
 
     def add_factors(self, plan: Plan) -> tuple[Plan, Run]:
-        """Bring in the latent factors that the search left out: those of presence, which inform those of values."""
-        self.unmerged, state, sites = None, self.state, plan.program.sites
+        """Bring in the latent factors that the search left out.
+
+        If most of its clusters then merge, they only stood in for the values' factors, and may have hidden real ones.
+        Those of presence alone are then tried too.
+        """
+        searched, found = self.state.blocks_used, self._with_factors(plan)
+        best, relation = self.state, self.state.relation
+        if self._is_fresh and relation.absences and plan.program.has_values and searched > 4 * best.blocks_used:
+            with self.driver.interruptible():
+                self.points = plan.presence_embedder.embed(plan.program.clusters)
+                start = self._k_means(max(plan.program.clusters))
+                self.state = anneal(State(relation, start, {}, plan.search[:-1]).global_step(start))
+                self._search()
+                self.state = replace(self.state, terms=plan.search).global_step(self.state.responsibilities)
+                if (other := self._with_factors(plan))[1].converged and self.state.bound > best.bound:
+                    best, found = self.state, other
+        self.state, self.unmerged = best, None
+        return found
+
+    def _with_factors(self, plan: Plan) -> tuple[Plan, Run]:
+        """First those of presence, since they inform those of the values."""
+        state, sites = self.state, plan.program.sites
         known = {
             name: factor
             for name, factor in self.earlier.items()
@@ -150,7 +169,7 @@ class Climb:
                 self.state, turns = replace(self.state, terms=[term], bound=-math.inf), itertools.count()
                 self._sweeps(
                     lambda state: state.global_step(state.responsibilities),
-                    lambda gain: next(turns) >= _LEAST_TURNS and gain < _LOOSER * self.least_gain,
+                    lambda gain: next(turns) > TRIAL_TURNS + 2 and gain < _LOOSER * self.least_gain,
                 )
         plan = plan.at(self.state.posterior)
         return plan, self.settle(plan, moves=True)
@@ -165,7 +184,7 @@ class Climb:
         def has_converged(gain: float) -> bool:
             if (next(turns) < 10 and moves) or gain > least_gain:
                 return False
-            before, self.state = self.state, mover.improve(self.state, gain) if moves else self.state
+            before, self.state = self.state, mover.merge(self.state, gain) if moves else self.state
             return self.state is before
 
         run = self._sweeps(State.sweep, has_converged)

@@ -1,6 +1,5 @@
 """Fitting a block model: its plan, its restarts, and raising a truncation that is reached."""
 
-import math
 from dataclasses import replace
 from typing import Any
 
@@ -17,19 +16,12 @@ from cobayes.inference.blocks.plan import Plan
 from cobayes.inference.blocks.program.program import Program, sweep_bytes
 from cobayes.inference.blocks.restart import Restart
 from cobayes.inference.blocks.results.checks import full_axes
-from cobayes.inference.blocks.sparse.whole import whole_of
 from cobayes.inference.blocks.state import State
 from cobayes.inference.core.driver import Driver, Run
 from cobayes.inference.core.learned import Learned
 from cobayes.models.core.isolation import isolated
 from cobayes.models.core.tracing import require_fixed_supports
 from cobayes.models.families.block_model import BlockModel
-
-
-def _blocks_used(state: State) -> int:
-    whole, shares = whole_of(state.relation), state.shares()
-    sizes = (whole.over_labels(at, each.argmax(1).bincount(minlength=each.shape[1])) for at, each in enumerate(shares))
-    return math.prod(int(each.count_nonzero()) for each in sizes)
 
 
 class Fitter:
@@ -118,7 +110,7 @@ class Fitter:
 
             coarse, fine = climb.state, climb.unmerged
             # If merging more than halved the clusters, the finer ones were mostly noise, and would predict badly.
-            if fine is None or not 1 < _blocks_used(fine) / _blocks_used(coarse) <= 2 ** len(program.clusters):
+            if fine is None or not 1 < fine.blocks_used / coarse.blocks_used <= 2 ** len(program.clusters):
                 return finished(coarse)
             return replace(finished(coarse), unmerged=finished(fine))
 

@@ -165,6 +165,11 @@ class Plan:
         return OffsetValues(*arguments, offsets)
 
     @cached_property
+    def presence_embedder(self) -> Embedder:
+        """For a start that ignores the values."""
+        return Embedder(self.seen, torch.empty(0, 0), self.embedder.balanced)
+
+    @cached_property
     def embedder(self) -> Embedder:
         """For the start."""
         relation, cells = self.program.relation, self.seen.present

@@ -51,6 +51,12 @@ class State:
         """The responsibilities of each axis."""
         return [(responsibilities or self.responsibilities)[owner] for owner in self.relation.owners]
 
+    @property
+    def blocks_used(self) -> int:
+        """How many blocks are some cell's likeliest."""
+        sizes = (each.argmax(1).bincount(minlength=each.shape[1]) for each in self.shares())
+        return math.prod(int(whole_of(self.relation).over_labels(*each).count_nonzero()) for each in enumerate(sizes))
+
     def scores(self, clustering: str, responsibilities: Mapping[str, Tensor] | None = None) -> Tensor:
         """Each label's expected log probability in each cluster: Suzuki et al. (2012), Eq. 21-22."""
         scores, shares = torch.zeros_like(self.responsibilities[clustering]), self.shares(responsibilities)

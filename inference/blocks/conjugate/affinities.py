@@ -1,57 +1,49 @@
 """The closed form for presence whose rate also has the mean product of its labels' Gamma affinities.
 
 A present cell's hidden count is shared out among the factors, given which each affinity is conjugate too.
+
+At a low evenness the factors part, on pure noise too; at a high one they say nothing. The bound cannot choose, since
+it charges low values too much. So the factors first get some turns without a tenth of the entries. The evenness then
+stays at the low end of its prior if they predict those entries, and goes to the high end if not.
 """
 
 import math
 from collections.abc import Sequence
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import pyro.distributions as dist
 import torch
 from torch import Tensor
 
-from cobayes.inference.blocks.conjugate.activity import ActivityPresence, gamma_priors
-from cobayes.inference.blocks.conjugate.counts import gamma_normaliser
+from cobayes.inference.blocks.conjugate.activity import ActivityPresence, gamma_divergence, gamma_priors
 from cobayes.inference.blocks.conjugate.terms import Observations, Shares
 from cobayes.inference.blocks.program.probe import Probe
 from cobayes.inference.core.posterior import FreeFactor, GammaFactor
 
+TRIAL_TURNS = 25
 _FIRST_SPREAD = 0.3
-_HELD_TURNS = 20
-"""The factors get this many turns to part, at a low evenness, before the evenness may rise and even them out."""
-_FIRST = 0.5
-_NODES = 65
+_HIDDEN = 0.1
+_SURE = 3
+"""By how many standard errors the factors must pass their trial."""
 
 
-class Evenness:
-    """The site that is every affinity's shape and multiplies its rate. Under any prior it is summed over a grid."""
+class Evenness(NamedTuple):
+    """The site that is every affinity's shape, and multiplies its rate. Its factor is a point."""
 
-    def __init__(self, site: str, prior: Any, transform: Any) -> None:
-        self.site, self._prior, self._transform = site, prior, transform
-        self._nodes = torch.linspace(-30, 20, 4001)
-        self.first = transform(self._nodes[(self._log_prior(self._nodes).softmax(0).cumsum(0) < 0.01).sum()]) * _FIRST
+    site: str
+    prior: Any
+    transform: Any
 
-    def _log_prior(self, nodes: Tensor) -> Tensor:
-        values = self._transform(nodes)
-        return (self._prior.log_prob(values) + self._transform.log_abs_det_jacobian(nodes, values)).nan_to_num(-1e300)
+    def log_prior(self, free: Tensor) -> Tensor:
+        """In unconstrained coordinates."""
+        value = self.transform(free)
+        return (self.prior.log_prob(value) + self.transform.log_abs_det_jacobian(free, value)).nan_to_num(-1e300)
 
-    def fitted(self, count: Tensor, gaps: Tensor) -> tuple[FreeFactor, Tensor]:
-        """Its factor and its part of the bound, given the sum of E[log x - x] over ``count`` affinities."""
-        nodes = self._nodes[::50]
-        for _ in range(6):
-            values = self._transform(nodes)
-            logs = self._log_prior(nodes) + (values * gaps - count * gamma_normaliser(values, values)).nan_to_num(
-                -1e300
-            )
-            step, chances, weighed = nodes[1] - nodes[0], logs.softmax(0), nodes
-            near = nodes[logs > logs.max() - 20]
-            if len(near) > _NODES // 3:
-                break
-            nodes = torch.linspace(float(near[0] - step), float(near[-1] + step), _NODES)
-        loc = chances @ weighed
-        factor = FreeFactor(loc, (chances @ (weighed - loc) ** 2).sqrt(), self._transform)
-        return factor, logs.logsumexp(0) + step.log()
+    def end(self, is_low: bool) -> FreeFactor:
+        """The prior's 1% or 95% quantile."""
+        nodes = torch.linspace(-30, 20, 20_001)
+        free = nodes[(self.log_prior(nodes).softmax(0).cumsum(0) < (0.01 if is_low else 0.95)).sum()]
+        return FreeFactor(free, torch.zeros(()), self.transform)
 
 
 class AffinityPresence(ActivityPresence):
@@ -67,7 +59,7 @@ class AffinityPresence(ActivityPresence):
     ) -> None:
         super().__init__([*sites, *dict(affinities), *([evenness.site] if evenness else [])], priors, seen)
         self._affinities, self._evenness, self._turns = affinities, evenness, 0
-        self._even = torch.ones(()) if evenness is None else evenness.first
+        self._trial: tuple[Tensor, Tensor, Tensor] | None = None
 
     @classmethod
     def recognise(cls, probe: Probe, seen: Observations) -> Self | None:
@@ -107,15 +99,42 @@ class AffinityPresence(ActivityPresence):
     def plain(self) -> ActivityPresence:
         return ActivityPresence(list(self.sites[: len(self._priors)]), self._priors, self._seen)
 
-    def _begin(self, shares: Shares, posterior: Any) -> None:
+    def _mean_rates(self, shares: Shares, posterior: Any, loads: list[Tensor]) -> tuple[Tensor, Tensor]:
+        """Each present cell's rate, and the sum of the absent cells'."""
+        cells, intensity = self._seen.present, posterior[self.sites[0]].mean
+        rates = (cells.lookup(shares, intensity) * cells.inner(loads)).double().clamp(min=1e-30)
+        return rates, self.whole.total((self._seen.known.pool(shares, loads) * intensity).sum() - rates.sum())
+
+    def _scatter(self, spread: float, posterior: Any) -> None:
         for axis, (name, prior) in enumerate(self._affinities):
-            if name not in posterior:
-                noise = torch.randn(prior.rate.shape) * _FIRST_SPREAD
-                noise = (self.whole.agreed(noise) if axis else noise).softmax(1) * noise.shape[1]
-                posterior[name] = GammaFactor(torch.full_like(noise, 100.0), 100 / (prior.mean * noise))
-        if self._evenness and self._evenness.site in posterior:
-            self._even, self._turns = posterior[self._evenness.site].mean, _HELD_TURNS
+            noise = torch.randn(prior.rate.shape) * spread
+            noise = (self.whole.agreed(noise) if axis else noise).softmax(1) * noise.shape[1]
+            posterior[name] = GammaFactor(torch.full_like(noise, 100.0), 100 / (prior.mean * noise))
+
+    def _begin(self, shares: Shares, posterior: Any) -> None:
+        if self._affinities[0][0] not in posterior:
+            self._scatter(_FIRST_SPREAD, posterior)
+            if self._evenness:
+                loads = [ActivityPresence._load(self, axis, posterior) for axis in range(len(shares))]
+                self._trial = torch.rand(len(self._seen.present)) < _HIDDEN, *self._mean_rates(shares, posterior, loads)
+        if self._evenness and self._evenness.site not in posterior:
+            posterior[self._evenness.site] = self._evenness.end(is_low=True)
         super()._begin(shares, posterior)
+
+    def _judge(self, hidden: Tensor, rates: Tensor, absent: Tensor, shares: Shares, posterior: Any) -> None:
+        """End the trial: have the factors raised the rates of the hidden entries more than those of absent cells?"""
+        new_rates, new_absent = self._mean_rates(shares, posterior, self._loads)
+        gains = (new_rates / rates)[hidden] / (new_absent / absent).nan_to_num(1.0) - 1
+        gain, squares = self.whole.total(torch.stack([gains.sum(), gains.square().sum()]))
+        self._trial = None
+        if self._evenness and gain <= _SURE * squares.sqrt():
+            posterior[self._evenness.site] = self._evenness.end(is_low=False)
+            self._scatter(0.0, posterior)
+            super()._begin(shares, posterior)
+
+    def _prior(self, axis: int, posterior: Any) -> GammaFactor:
+        prior = self._affinities[axis][1]
+        return prior.map(posterior[self._evenness.site].mean.mul) if self._evenness else prior
 
     def _load(self, axis: int, posterior: Any) -> Tensor:
         affinity = posterior[self._affinities[axis][0]].mean
@@ -128,28 +147,22 @@ class AffinityPresence(ActivityPresence):
         return super()._rates(shares, posterior).mul_(self._match).div_(self._typical[0].shape[1])
 
     def _evidence(self, axis: int, exposure: Tensor, posterior: Any) -> Sequence[Tensor]:
-        (name, prior), own = self._affinities[axis], self._typical[axis]
-        counts = self._seen.present.gather(axis, self._typical, self._counts / self._match) * own
-        counts, exposure = (self.whole.over_cells(axis, each) for each in (counts, exposure))
+        name, prior, own = self._affinities[axis][0], self._prior(axis, posterior), self._typical[axis]
+        weights = self._counts / self._match
+        if self._trial:
+            weights = weights.masked_fill_(self._trial[0], 0).div_(1 - _HIDDEN)
+        counts = self._seen.present.gather(axis, self._typical, weights) * own
+        totals = self._seen.present.sum_by(axis, self._counts) if self._trial else counts.sum(1)
+        counts, totals, exposure = (self.whole.over_cells(axis, each) for each in (counts, totals, exposure))
         exposure = exposure if axis else exposure / own.shape[1]
         activity = posterior[self.sites[1 + axis]].mean.unsqueeze(1)
-        posterior[name] = GammaFactor(self._even * prior.shape + counts, self._even * prior.rate + activity * exposure)
-        return counts.sum(1), (posterior[name].mean * exposure).sum(1)
+        posterior[name] = GammaFactor(prior.shape + counts, prior.rate + activity * exposure)
+        return totals, (posterior[name].mean * exposure).sum(1)
 
     def update(self, shares: Shares, posterior: Any) -> float:
-        bound, sums = super().update(shares, posterior), torch.zeros(3)
-        for axis, (name, prior) in enumerate(self._affinities):
-            q = posterior[name]
-            # The entropy, and all of the log prior that the evenness does not multiply.
-            rest = (gamma_normaliser(q.shape, q.rate) + q.shape * (1 - q.mean_log)).sum()
-            gaps = (prior.shape * (q.mean_log + prior.rate.log()) - prior.rate * q.mean).sum()
-            rest -= 0 if self._evenness else prior.shape.lgamma().sum()
-            sums += self.whole.over_labels(axis, torch.stack([rest, gaps, torch.tensor(float(q.shape.numel()))]))
-        rest, gaps, count = sums
-        if self._evenness is None:
-            return bound + float(rest + gaps)
-        posterior[self._evenness.site], evidence = self._evenness.fitted(count, gaps)
-        self._turns += 1
-        if self._turns >= _HELD_TURNS:
-            self._even = posterior[self._evenness.site].mean
-        return bound + float(rest + evidence)
+        if self._trial and self._turns == TRIAL_TURNS:
+            self._judge(*self._trial, shares, posterior)
+        bound, self._turns = super().update(shares, posterior), self._turns + 1
+        for axis, (name, _) in enumerate(self._affinities):
+            bound -= float(self.whole.over_labels(axis, gamma_divergence(posterior[name], self._prior(axis, posterior))))
+        return bound

@@ -21,12 +21,17 @@ class Mover:
         self.block_sites, self.points, self.least_gain = block_sites, points, least_gain
         self._given_up: set[tuple[str, str]] = set()
 
-    def improve(self, state: State, pace: float) -> State:
-        """A better state, or the same one if no move gains more than sweeps would, at ``pace`` each."""
-        start, self._pace = state, pace
+    def merge(self, state: State, pace: float) -> State:
+        """As `improve`, by merges alone."""
+        self._pace = pace
         for clustering in state.relation.clusterings:
             while (merged := self._merge(state, clustering)) is not state:
                 state = merged
+        return state
+
+    def improve(self, state: State, pace: float) -> State:
+        """A better state, or the same one if no move gains more than sweeps would, at ``pace`` each."""
+        start, state = state, self.merge(state, pace)
         if state is not start:
             return state
         # These cost several sweeps a try, so each is tried until it first fails.
