@@ -42,6 +42,10 @@ TotalRows = Annotated[
     ),
 ]
 IncludeData = Annotated[bool, typer.Option("--include-data", help="Keep the records in fit.nc.")]
+AxisFeatures = Annotated[
+    list[str] | None,
+    typer.Option("--features", help="A file with a row for each label of an axis. Repeatable.", metavar="AXIS=FILE"),
+]
 Weights = Annotated[str | None, typer.Option(help="The records' column of survey weights.", metavar="COLUMN")]
 
 
@@ -54,6 +58,18 @@ class BlockChoice(StrEnum):
     corrected = "corrected"
     continuous = "continuous"
     binary = "binary"
+    factor = "factor"
+
+
+class LikelihoodChoice(StrEnum):
+    normal = "normal"
+    student = "student"
+    lognormal = "lognormal"
+    poisson = "poisson"
+    negative_binomial = "negative-binomial"
+    ordinal = "ordinal"
+    categorical = "categorical"
+    multinomial = "multinomial"
 
 
 class Paper(StrEnum):
@@ -166,6 +182,8 @@ def cocluster(
     values: Annotated[str | None, typer.Option(help="The columns that hold its value.", metavar="V[,W]")] = None,
     unknown: Annotated[Path | None, typer.Option(help="The cells that were not looked at.")] = None,
     model: BlockChoice = BlockChoice.corrected,
+    likelihood: Annotated[LikelihoodChoice, typer.Option(help="How a block's values vary.")] = LikelihoodChoice.normal,
+    axis_features: AxisFeatures = None,
     method: Annotated[str | None, typer.Option(help="vb, svi or map.")] = None,
     max_clusters: Annotated[int | None, typer.Option(help="The truncation of each axis.", min=1)] = None,
     restarts: Annotated[int | None, typer.Option(help="How many starts to run.", min=1)] = None,
@@ -188,7 +206,7 @@ def cocluster(
     sheet: Sheet = None,
     total_rows: TotalRows = None,
 ) -> None:
-    """Cluster every axis of an incomplete matrix or tensor. Writes clusters.csv and blocks.csv.
+    """Cluster every axis of an incomplete matrix or tensor. Writes clusters.csv, profiles.csv and blocks.csv.
 
     Under torchrun, the ranks share out the labels of the first axis.
     """
@@ -200,6 +218,7 @@ def predict(
     context: typer.Context,
     folder: Annotated[Path, typer.Argument(help="What cocluster wrote, or a saved fit.", metavar="DIR")],
     cells: Annotated[Path, typer.Argument(help="A file with a column for each axis.")],
+    axis_features: AxisFeatures = None,
     level: Level = 0.9,
     separator: Separator = None,
     decimal: Decimal = None,

@@ -8,16 +8,19 @@ from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
+import pandas as pd
 import typer
 
 from cobayes.cli import launch
 from cobayes.cli.folder import ResultFolder
 from cobayes.data import FileFormat, InputError, read_aggregates, read_cells, read_margins
 from cobayes.data.core.errors import tails
+from cobayes.data.files.feature_files import read_features
 from cobayes.data.files.relation_files import read_shard
 from cobayes.data.files.writing import write_csv
 
-_BLOCK_MODELS = {"corrected": "CorrectedIRM", "continuous": "ContinuousIRM", "binary": "IRM"}
+_BLOCK_MODELS = {"corrected": "CorrectedIRM", "continuous": "ContinuousIRM", "binary": "IRM", "factor": "FactorIRM"}
+_LIKELIHOODS = {"student": "StudentT", "lognormal": "LogNormal"}
 _PAIR_MODELS = {"copula": "CopulaCooccurrence", "dirichlet": "DirichletCooccurrence"}
 _INPUTS = ("totals", "margins", "file", "records", "features", "validation", "impossible", "unknown", "known", "sizes")
 
@@ -56,7 +59,20 @@ def _form(args: Any) -> FileFormat:
 
 def _folder(args: Any, *names: str) -> ResultFolder:
     given = [getattr(args, name, None) for name in _INPUTS]
-    return ResultFolder(args.out, args.force, names, filter(None, [*given, *(getattr(args, "joint", None) or [])]))
+    given += [*(getattr(args, "joint", None) or []), *(_feature_files(args) or {}).values()]
+    return ResultFolder(args.out, args.force, names, filter(None, given))
+
+
+def _feature_files(args: Any) -> dict[str, Path] | None:
+    files = {}
+    for text in getattr(args, "axis_features", None) or []:
+        axis, _, path = text.partition("=")
+        if not path:
+            raise InputError(f"--features {text} must name an axis and a file, as in --features movie=films.csv.")
+        if axis.strip() in files:
+            raise InputError(f"--features is given twice for {axis!r}. Join the two files into one.")
+        files[axis.strip()] = Path(path).expanduser()
+    return files or None
 
 
 def _names(text: str | None) -> list[str]:
@@ -135,9 +151,21 @@ def crosstab(args: Any) -> None:
         typer.echo(outputs.write_tables(result, folder.staging, args.level, args.include_data))
 
 
+def _block_settings(args: Any) -> dict[str, Any]:
+    from cobayes import models
+
+    settings = {"max_clusters": args.max_clusters} if args.max_clusters else {}
+    if args.likelihood != "normal":  # which is each model's default
+        name = _LIKELIHOODS.get(args.likelihood) or args.likelihood.title().replace("-", "")
+        settings["likelihood"] = getattr(models, name)()
+    return settings
+
+
 def cocluster(args: Any) -> None:
     """Clusters and blocks of a relation, in one process or as a rank of a job."""
     rank, count = launch.place()
+    if args.likelihood != "normal" and (args.model == "binary" or not args.values):
+        raise InputError("--likelihood is that of the values. It needs --values, and a --model other than binary.")
     with ExitStack() as stack:
         if count > 1:
             from cobayes.inference.blocks.distributed import assembly, sharding
@@ -146,13 +174,13 @@ def cocluster(args: Any) -> None:
             stack.enter_context(sharding.joining_job())
         folder = stack.enter_context(_folder(args, "clusters.csv", "blocks.csv", "fit.nc")) if rank == 0 else None
         given = {name: getattr(args, name) for name in ("layout", "presence", "absences", "duplicates", "total_rows")}
+        given["features"] = _feature_files(args)
         source = args.file, _names(args.axes), _names(args.values), args.unknown
         data, rows = read_shard(*source, (rank, count), shared=_names(args.shared), form=_form(args), **given)
         if count > 1:
             data, args.device = sharding.Shard.of(data, rows), launch.own_device(args.device)
         del rows
-        settings = {"max_clusters": args.max_clusters} if args.max_clusters else {}
-        result = _fit(_BLOCK_MODELS[args.model], data, args, **settings)
+        result = _fit(_BLOCK_MODELS[args.model], data, args, **_block_settings(args))
         result = assembly.assemble(result, args.include_data) if count > 1 else result
         if folder and result:
             from cobayes.cli import outputs
@@ -194,7 +222,9 @@ def predict(args: Any) -> None:
         raise InputError(
             f"{args.folder} holds a fit of {type(result.model).__name__}; predict needs one from cocluster."
         )
-    _print(result.predict(read_cells(args.cells, result.data, _form(args)), args.level))
+    cells = read_cells(args.cells, result.data, _form(args))
+    labels = {axis: pd.Index(cells[axis].unique()) for axis in result.data.axes}
+    _print(result.predict(cells, args.level, features=read_features(_feature_files(args), labels, _form(args))))
 
 
 def ask(args: Any) -> None:

@@ -9,6 +9,8 @@ from cobayes.analysis.drawing import save_plot
 from cobayes.data.files.writing import write_csv
 from cobayes.inference import AreaFit, BlockFit, CrosstabFit, PairFit
 from cobayes.inference.blocks.results.outline import Outline
+from cobayes.inference.blocks.results.profiles import in_words
+from cobayes.models import FactorIRM
 
 
 def write_pairs(
@@ -55,6 +57,11 @@ def write_blocks(result: BlockFit, folder: Path, level: float = 0.9) -> str:
         names=["axis"],
     )
     write_csv(clusters.reset_index("axis"), folder / "clusters.csv")
+    profiles = pd.concat({axis: result.profiles(axis) for axis in result.data.clusterings}, names=["axis"])
+    write_csv(profiles := profiles.reset_index("axis"), folder / "profiles.csv")
+    if isinstance(result.model, FactorIRM):
+        factors = pd.concat({axis: result.factors(axis) for axis in result.data.axes}, names=["axis", "label"])
+        write_csv(factors.reset_index(), folder / "factors.csv")
     blocks = result.blocks(level)
     write_csv(blocks, folder / "blocks.csv")
     result.save(folder / "fit.nc")
@@ -64,4 +71,4 @@ def write_blocks(result: BlockFit, folder: Path, level: float = 0.9) -> str:
         save_plot(folder / "blocks.png", lambda ax: analysis.plot_blocks(result, ax=ax))
     if result.data.value_names and f"{result.data.value_names[0]}_mean" in blocks:
         save_plot(folder / "values.png", lambda ax: analysis.plot_blocks(result, result.data.value_names[0], ax=ax))
-    return f"{result}\n\n{result.diagnose()}\n"
+    return f"{result}\n\n{in_words(profiles)}\n\n{result.diagnose()}\n"

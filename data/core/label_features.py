@@ -71,13 +71,18 @@ def feature_table(given: Any, labels: pd.Index, axis: str, like: pd.DataFrame | 
     return pd.DataFrame({name: _typed(table[name], None if like is None else like[name]) for name in names}, rows)
 
 
-def by_axis(features: Any, axes: tuple[str, ...], pair: tuple[str, ...]) -> dict[str, Any]:
-    """The table of each axis that has one. Two axes over the same entities have the same."""
+def require_axes(features: Any, axes: tuple[str, ...]) -> dict[str, Any]:
+    """What is given for each axis."""
     if features is not None and not isinstance(features, Mapping):
         raise InputError(f"features must say whose they are, as in features={{{axes[-1]!r}: table}}.")
-    found = dict(features or {})
-    for axis in found:
+    for axis in features or {}:
         require_choice("The axis of features", axis, axes)
+    return dict(features or {})
+
+
+def by_axis(features: Any, axes: tuple[str, ...], pair: tuple[str, ...]) -> dict[str, Any]:
+    """The table of each axis that has one. Two axes over the same entities have the same."""
+    found = require_axes(features, axes)
     if named := [found[axis] for axis in pair if axis in found]:
         if named[0] is not named[-1]:
             raise InputError(f"{listing(pair)} are the same entities. Give their features once, for either.")

@@ -11,16 +11,17 @@ import pandas as pd
 from cobayes.data.aggregates import Aggregates
 from cobayes.data.core import overlaps, parsing
 from cobayes.data.core.errors import InputError, listing
-from cobayes.data.core.features import align_features, labels_column
+from cobayes.data.core.features import align_features
 from cobayes.data.core.frames import is_index, is_key
 from cobayes.data.core.labels import as_index, as_text, fold, locate
 from cobayes.data.core.published import DOUBTS, check_population, segment_sizes
 from cobayes.data.core.totals import summary_rows
 from cobayes.data.files.count_files import read_counts
+from cobayes.data.files.feature_files import labelled_features
 from cobayes.data.files.grid import FileFormat
 from cobayes.data.files.record_files import read_records
 from cobayes.data.files.sources import Source, blaming
-from cobayes.data.files.tables import Table, as_label
+from cobayes.data.files.tables import Table
 
 _COUNT_OF_BOTH = re.compile(r"(both|overlap|duplication|count|n|people|number)(\W.*)?")
 
@@ -144,51 +145,6 @@ def read_costs(source: Source) -> pd.Series:
         listed = read_counts(table := Table(source, None), ["item", "cost"], "share")
         table.report(f"the costs of {len(listed):,} items")
         return listed["cost"].set_axis(table.without_blanks(listed["item"]))
-
-
-def typed_features(table: Table, cells: pd.DataFrame) -> pd.DataFrame:
-    """Columns of a table, numeric where every cell is a number or blank, and else categorical."""
-    features = {}
-    for at, (name, column) in enumerate(cells.items()):
-        given = [str(cell) for cell in column if not parsing.is_blank(cell)]
-        is_faulty = any(re.fullmatch(r"(?i)[+-]?inf(inity)?|#[A-Z/0]+[!?]", text) for text in given)
-        # A column that is nearly all numbers has a typing error in it, which `numbers` names.
-        if is_faulty or sum(map(parsing.is_number, given)) >= 0.75 * len(given):
-            features[at] = table.numbers(column)
-        elif all(text.casefold() in parsing.WORDS or parsing.to_number(text) in (0, 1) for text in given):
-            features[at] = parsing.answers(column, table.place(column))
-        else:
-            if all(re.fullmatch(r"[^\w\s]?\s?-?[\d.,]*\d\s?\D{0,6}", text) for text in given):
-                table.warn(f"column {name!r} is taken as categories. If it holds numbers, drop their units.")
-            filled = column.mask(column.isin(["NA", "NaN", "nan"]), "")
-            features[at] = table.labels(filled, blanks=True).to_numpy(dtype=object)
-    if not features:
-        raise InputError(f"{table.name} has no feature columns after its labels.")
-    frame = pd.DataFrame(features).set_axis(cells.columns, axis=1)
-    kinds = frame.select_dtypes("number").shape[1]
-    table.report(f"{kinds} numeric and {frame.shape[1] - kinds} categorical feature(s) for {len(frame):,} rows")
-    return frame
-
-
-def labelled_features(table: Table, items: pd.Index, what: str) -> pd.DataFrame:
-    """The features of some items or areas, whose column is best called ``what``."""
-    start = table.find_header([what])
-    start = table.first_row() if start is None else start
-    first, *below = table.rows_from(start)
-    key = int(np.argmax([(locate(items, column) >= 0).sum() for column in zip(*below or [first], strict=True)]))
-    # --header is for all the files, and an item is no header.
-    table.take_header(start, named=bool(locate(items, [first[key]])[0] < 0) and table.form.header is not False)
-    table.require_sound()
-    key = table.position(what) if table.has(what) else labels_column(table.cells.map(as_label), items) or 0
-    if key and not table.has(what) and not is_key(table.cells.columns[key]):
-        table.warn(
-            f"column {table.cells.columns[key]!r} is taken as the {what}s. Call their column {what!r} to be sure."
-        )
-    names = table.labels(table.column(key), blanks=True)
-    is_item = locate(items, names.astype(object).fillna("")) >= 0
-    others = [at != key and not is_index(name) for at, name in enumerate(table.cells.columns)]
-    features = typed_features(table, table.cells.loc[is_item, others]).set_axis(as_index(names[is_item]))
-    return pd.concat([features, pd.DataFrame(index=as_index(names[~is_item].dropna()))])
 
 
 def read_aggregates(

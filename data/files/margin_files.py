@@ -10,8 +10,8 @@ from cobayes.data.core.errors import InputError, InputWarning, listing, with_nea
 from cobayes.data.core.frames import is_index
 from cobayes.data.core.labels import fold
 from cobayes.data.core.totals import summary_rows
-from cobayes.data.files.aggregate_files import labelled_features, typed_features
 from cobayes.data.files.count_files import count_column, read_counts
+from cobayes.data.files.feature_files import labelled_features, typed_features
 from cobayes.data.files.grid import FileFormat
 from cobayes.data.files.sources import Source, blaming
 from cobayes.data.files.tables import Table

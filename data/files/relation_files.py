@@ -17,6 +17,7 @@ from cobayes.data.core.frames import are_row_numbers, is_index
 from cobayes.data.core.labels import as_list, as_text, distinct, fold, locate
 from cobayes.data.core.totals import are_totals, set_aside, summary_rows
 from cobayes.data.files.collector import Collector
+from cobayes.data.files.feature_files import read_features
 from cobayes.data.files.grid import FileFormat
 from cobayes.data.files.sources import Source, blaming, name_of, opened, survey
 from cobayes.data.files.tables import Table, log
@@ -280,7 +281,7 @@ def read_relation(
         A column that says whether a listed cell is present (1), absent (0) or unknown (blank).
     form : FileFormat, optional
     **options
-        As for `Relation.from_frame`.
+        As for `Relation.from_frame`. Each axis's ``features`` may be a path.
     """
     return read_shard(path, axes, values, unknown, (0, 1), layout=layout, presence=presence, form=form, **options)[0]
 
@@ -300,7 +301,7 @@ def read_shard(
     """As `read_relation`, for shard ``shard[0]`` of ``shard[1]``: its rows' relation, and the labels of all rows."""
     require_choice("The layout", layout, [None, "long", "wide"])
     axes, values, total_rows = as_list(axes), as_list(values), options.pop("total_rows", None)
-    found, table = Collector(axes, values, *shard), None
+    found, table, features = Collector(axes, values, *shard), None, options.pop("features", None)
     with blaming(path):
         entries.check_names(tuple(axes), tuple(values))
         if not (isinstance(path, str | PathLike) and Path(path).is_file() and _matrix_market(path, found)):
@@ -337,4 +338,6 @@ def read_shard(
         for axis in axes:
             table.warn_of_look_alikes(found.labels(axis).to_series())
         table.report(summary)
+    if features is not None:
+        relation = relation.with_features(read_features(features, relation.labels, form))
     return relation, found.labels(axes[0])

@@ -164,5 +164,7 @@ class AffinityPresence(ActivityPresence):
             self._judge(*self._trial, shares, posterior)
         bound, self._turns = super().update(shares, posterior), self._turns + 1
         for axis, (name, _) in enumerate(self._affinities):
-            bound -= float(self.whole.over_labels(axis, gamma_divergence(posterior[name], self._prior(axis, posterior))))
+            bound -= float(
+                self.whole.over_labels(axis, gamma_divergence(posterior[name], self._prior(axis, posterior)))
+            )
         return bound

@@ -1,7 +1,10 @@
 """Tables about the labels of one axis: their latent factors, and what sets each of their clusters apart."""
 
+import textwrap
+
 import numpy as np
 import pandas as pd
+from scipy.stats import norm
 
 from cobayes.data import InputError, Relation
 from cobayes.data.core.label_features import as_numbers, rows_of
@@ -10,6 +13,7 @@ from cobayes.inference.blocks.results.outline import Outline
 from cobayes.inference.core.posterior import Posterior
 
 _MEMBERS = 5
+_SHOWN_CLUSTERS, _SHOWN_FEATURES = 6, 3
 
 
 def factor_table(program: Program, posterior: Posterior, axis: str) -> pd.DataFrame:
@@ -54,3 +58,22 @@ def profile_table(relation: Relation, axis: str, clusters: pd.DataFrame) -> pd.D
     )
     table = table.join(found).reset_index()
     return table.iloc[np.lexsort([-table["z"].astype(float).abs(), table["cluster"]])].reset_index(drop=True)
+
+
+def in_words(profiles: pd.DataFrame) -> str:
+    """The largest clusters of each ``axis``, with the features that differ from the rest by more than chance gives."""
+    lines = []
+    for axis, own in profiles.groupby("axis", sort=False):
+        clusters, least = own.groupby("cluster"), norm.isf(0.025 / len(own))
+        part = f"the largest {_SHOWN_CLUSTERS} of " * (len(clusters) > _SHOWN_CLUSTERS)
+        lines.append(f"{axis}, {part}{len(clusters)} cluster(s):")
+        for cluster, rows in list(clusters)[:_SHOWN_CLUSTERS]:
+            size, typical = rows.iloc[0][["size", "typical"]]
+            lines.append(f"  {cluster}: {size:,}, such as {textwrap.shorten(typical, 90, placeholder=' ...')}")
+            telling = rows[rows["z"].astype(float).abs() > least][:_SHOWN_FEATURES]
+            if len(telling):
+                parts = (
+                    f"{row.feature} {row.inside:.4g} against {row.outside:.4g}" for row in telling.round(2).itertuples()
+                )
+                lines.append(f"     {'; '.join(parts)}")
+    return "\n".join(lines)
