@@ -17,22 +17,49 @@ from cobayes.data import Relation, load_flights, load_movielens
 from cobayes.inference import fit
 
 ASPECTS = ["Rating", "Food", "Service", "Ambience", "Value"]
+PREDICTORS = ["FactorIRM", "CorrectedIRM"]
 
 
-def fold_trial(number: int) -> dict[str, float]:
+def fold_trial(model: str, number: int) -> dict[str, float]:
     train, test = movielens_fold(number)
-    result, rated = fit(models.CorrectedIRM(), train, progress=False), test[test["is_present"]]
+    result, rated = fit(getattr(models, model)(), train, progress=False), test[test["is_present"]]
     predicted = result.predict(rated[AXES])
     coverage = analysis.interval_coverage(rated["rating"], predicted["rating_low"], predicted["rating_high"])
     return score_fold(result, test) | {"coverage": coverage}
 
 
 def movielens() -> pd.DataFrame:
-    """CorrectedIRM on the five official folds, raw ratings."""
-    table = pd.DataFrame(
-        run_all(fold_trial, [(number,) for number in range(1, 6)]), index=[f"u{n}" for n in range(1, 6)]
+    """The five official folds, raw ratings."""
+    trials = list(itertools.product(PREDICTORS, range(1, 6)))
+    table = pd.DataFrame(run_all(fold_trial, trials), index=pd.MultiIndex.from_tuples(trials))
+    return pd.concat({"u1": table.xs(1, level=1), "mean of five": table.groupby(level=0, sort=False).mean()})
+
+
+def million_trial(model: str) -> dict[str, float]:
+    train, test = analysis.hide_entries(Relation.from_frame(load_movielens("1m").ratings, AXES, ["rating"]), 0.1)
+    began, result = time.perf_counter(), fit(getattr(models, model)(), train, progress=False)
+    return {"seconds": time.perf_counter() - began} | score_fold(result, test)
+
+
+def million() -> pd.DataFrame:
+    """MovieLens-1M with a tenth of the ratings hidden, against as many absent cells. One core."""
+    return pd.DataFrame(run_all(million_trial, [(model,) for model in PREDICTORS]), index=PREDICTORS)
+
+
+def ordinal_trial(model: str) -> dict[str, float]:
+    (train, test), began = movielens_fold(1), time.perf_counter()
+    result, rated = (
+        fit(getattr(models, model)(likelihood=models.Ordinal()), train, progress=False),
+        test[test["is_present"]],
     )
-    return pd.concat([table, table.agg(["mean"])])
+    seconds, predicted = time.perf_counter() - began, result.predict(rated[AXES])
+    ends = {"lowest": predicted["rating_low"].min(), "highest": predicted["rating_high"].max()}
+    return {"seconds": seconds} | score_fold(result, test) | ends | {"log score": result.log_score(rated).mean()}
+
+
+def ordinal() -> pd.DataFrame:
+    """Fold u1 with the Ordinal likelihood, and the ends of its 90% intervals. One core."""
+    return pd.DataFrame(run_all(ordinal_trial, [(model,) for model in PREDICTORS]), index=PREDICTORS)
 
 
 def calibration() -> pd.DataFrame:
@@ -57,13 +84,13 @@ def food() -> Relation:
     return Relation.from_frame(ratings, axes, ["rating"], unknown)
 
 
-def other_trial(name: str) -> dict[str, float]:
+def other_trial(name: str, model: str) -> dict[str, float]:
     if name == "flights":
         relation = Relation.from_frame(load_flights().routes, ["aircraft", "destination"], ["arrival_delay"])
     else:
         relation = food() if name == "food_world_cup" else opentable(["Rating"])
     (train, test), value = analysis.hide_entries(relation), relation.value_names[0]
-    predicted = fit(models.CorrectedIRM(), train, progress=False).predict(test, level=None)
+    predicted = fit(getattr(models, model)(), train, progress=False).predict(test, level=None)
     return {
         "AUC": analysis.auc(test["is_present"], predicted["presence"]),
         "count x count": analysis.auc(test["is_present"], analysis.count_product(train, test)),
@@ -73,9 +100,9 @@ def other_trial(name: str) -> dict[str, float]:
 
 
 def others() -> pd.DataFrame:
-    """CorrectedIRM with a fifth of the present cells hidden, against as many absent ones."""
-    names = ["flights", "food_world_cup", "opentable"]
-    return pd.DataFrame(run_all(other_trial, [(name,) for name in names]), index=names)
+    """A fifth of the present cells hidden, against as many absent ones."""
+    trials = list(itertools.product(["flights", "food_world_cup", "opentable"], PREDICTORS))
+    return pd.DataFrame(run_all(other_trial, trials), index=pd.MultiIndex.from_tuples(trials))
 
 
 def vectors() -> pd.DataFrame:
@@ -104,7 +131,7 @@ def tensor_trial(name: str, model: str, seed: int) -> dict[str, float]:
 
 def tensors() -> pd.DataFrame:
     """A tenth of the cells unknown, and a clustering for each axis: means of five splits."""
-    trials = list(itertools.product(["umls", "kinship"], ["CorrectedIRM", "IRM"], range(5)))
+    trials = list(itertools.product(["umls", "kinship"], [*PREDICTORS, "IRM"], range(5)))
     scores = pd.DataFrame(run_all(tensor_trial, trials), index=pd.MultiIndex.from_tuples(trials))
     return scores.groupby(level=[0, 1], sort=False).mean()
 
@@ -126,7 +153,7 @@ def planted_trial(count: int, model: str) -> dict[str, Any]:
 
 def planted() -> pd.DataFrame:
     """Clusters found in 1,000 x 1,000 simulated matrices."""
-    trials = list(itertools.product([3, 8, 15], ["ContinuousIRM", "CorrectedIRM"]))
+    trials = list(itertools.product([3, 8, 15], ["ContinuousIRM", *PREDICTORS]))
     return pd.DataFrame(run_all(planted_trial, trials), index=pd.MultiIndex.from_tuples(trials))
 
 
@@ -141,4 +168,4 @@ def student() -> pd.DataFrame:
 
 
 if __name__ == "__main__":
-    main(movielens, calibration, others, vectors, tensors, planted, student)
+    main(movielens, million, ordinal, calibration, others, vectors, tensors, planted, student)

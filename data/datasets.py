@@ -165,7 +165,8 @@ def load_movielens(size: str = "100k", folder: str | Path | None = None, *, down
         movies = pd.read_csv(home / "movies.dat", sep="::", engine="python", header=None, encoding="latin-1")
         movies = movies.set_index(0).rename_axis("movie")
         genres = movies[2].str.get_dummies("|")
-        return MovieLens(_ratings(home / "ratings.dat", "::"), movies[1].rename("title"), genres, genres, home)
+        ratings = _ratings(min(home.glob("ratings.dat*")), "::")  # plain, or else gzipped
+        return MovieLens(ratings, movies[1].rename("title"), genres, genres, home)
     names = ["movie", "title", "released", "video", "url", *_GENRES]
     movies = pd.read_csv(home / "u.item", sep="|", names=names, index_col=0, encoding="latin-1")
     released = pd.to_datetime(movies["released"], format="%d-%b-%Y")
@@ -206,7 +207,7 @@ def _locate(name: str, folder: str | Path | None, download: bool) -> Path:
     source, cache = _SOURCES[name], Path(pooch.os_cache("cobayes"))
     for root in [folder] if folder else filter(None, [os.environ.get("COBAYES_DATA"), cache]):
         for home in (Path(root) / name, Path(root)):
-            if (home / source.marker).exists():
+            if (home / source.marker).exists() or (home / f"{source.marker}.gz").exists():
                 return home
     way_out = f"Unpack {source.url} yourself and name its folder with COBAYES_DATA or folder=. Terms: {source.terms}"
     if folder or not download:

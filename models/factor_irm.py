@@ -59,7 +59,7 @@ class FactorIRM(BlockModel):
     link_prior: Any = dist.Normal(0.0, 0.4)
     max_clusters: int | Mapping[str, int] = 40
     max_raises: int = 2
-    default_restarts = 6
+    default_restarts = 4
 
     def sample_globals(self, relation: Relation) -> Globals:
         weights = {}

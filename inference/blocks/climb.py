@@ -26,7 +26,7 @@ _TOLERANCE = 1e-4
 
 _LOOSER = 10
 """Latent factors creep up for hundreds of sweeps, which change no prediction. They stop at this many times that."""
-_LESSONS = 3
+_LESSONS = 2
 
 _FEW_LABELS = 10
 _COARSE = (3, 7, 15)

@@ -7,15 +7,17 @@ the plain prior there stays at 0, so useless features change nothing.
 import copy
 import math
 from collections.abc import Callable, Iterator
+from typing import Any
 
+import pyro.distributions as dist
 import torch
 from pyro.params import param_with_module_name
 from torch import Tensor
 
 from cobayes.inference.blocks.program.program import Program
 from cobayes.inference.blocks.state import State
-from cobayes.inference.core.posterior import Posterior
-from cobayes.models.core.distributions import tensor
+from cobayes.inference.core.posterior import Factor, GammaFactor, NormalFactor, Posterior
+from cobayes.models.core.distributions import base_of, tensor
 from cobayes.models.core.tracing import trace_of
 from cobayes.models.families.block_model import prior_network
 from cobayes.models.families.informing import PriorNetwork, moved
@@ -27,7 +29,7 @@ _LEAST_GAIN = 0.03
 """Nats for each held-out label. A lesson that gains less than this on the last one is the last."""
 
 Score = Callable[[Tensor], Tensor]
-"""Each label's expected log prior under some shifts."""
+"""How likely each label's cells are under some shifts: a log, up to a constant."""
 
 
 class Teacher:
@@ -75,12 +77,36 @@ def _lessons(program: Program, state: State) -> Iterator[tuple[str, str, torch.S
         nodes = trace_of(program.story, {name: means[name] for name in program.sites}).nodes
     for axis, weights in nodes["_RETURN"]["value"].weights.items():
         if axis in program.relation.features:
-            logs, shares = weights.clamp(min=1e-300).log(), state.responsibilities[axis]
-            yield f"{axis}_cluster", axis, logs.shape, lambda shift: (shares * (logs + shift).log_softmax(1)).sum(1)
+            logs, now = weights.clamp(min=1e-300).log(), program.cluster_chances(axis, weights).clamp(min=1e-300).log()
+            said = state.responsibilities[axis].double().clamp(min=1e-30).log() - now
+            yield f"{axis}_cluster", axis, logs.shape, lambda shift: (said + (logs + shift).log_softmax(1)).logsumexp(1)
     for name, axis in program.label_sites.items():
         if "before_features" in nodes[name]["infer"]:
             prior, unit = nodes[name]["infer"]["before_features"]
-            yield name, axis, prior.event_shape, lambda shift: moved(prior, unit * shift).log_prob(means[name])
+            score = _evidence(base_of(nodes[name]["fn"]), state.posterior[name])
+            yield (
+                name,
+                axis,
+                prior.event_shape,
+                lambda shift: score(moved(prior, unit * shift)).reshape(len(shift), -1).sum(1),
+            )
+
+
+def _evidence(now: Any, factor: Factor) -> Callable[[Any], Tensor]:
+    """Scores a prior by what the cells say of a site, which is its posterior less the prior that it has ``now``.
+
+    Where no closed form sums the site out it is taken at its mean, and labels with few cells hold the network back.
+    """
+    if isinstance(factor, GammaFactor) and isinstance(now, dist.Gamma):
+        exposure = (factor.rate - now.rate).clamp(min=0)
+        return lambda prior: (
+            now.concentration * (rate := base_of(prior).rate).log() - factor.shape * (rate + exposure).log()
+        )
+    if isinstance(factor, NormalFactor) and isinstance(now, dist.Normal | dist.MultivariateNormal):
+        unexplained = torch.linalg.inv(factor.precision).diagonal(dim1=-2, dim2=-1) / now.variance
+        gap, told = factor.loc - now.loc, (1 - unexplained).clamp(min=0)
+        return lambda prior: (step := base_of(prior).loc - now.loc) * (gap - told * step / 2) / now.variance
+    return lambda prior: prior.log_prob(factor.mean)
 
 
 def _trained(network: PriorNetwork, features: Tensor, score: Score, held_out: Tensor) -> PriorNetwork:
