@@ -30,6 +30,12 @@ CASES = {
     "vectors": lambda: (models.ContinuousIRM(max_clusters=2), untidy(), {"method": "svi"}),
     "map": lambda: (models.DirichletCooccurrence(latent_weight=0.0), aggregates(10), {"method": "map"}),
     "corrected": lambda: (models.CorrectedIRM(max_clusters=3, max_raises=0), untidy(), {"max_steps": 6}),
+    "factors": lambda: (
+        models.FactorIRM(max_clusters=2, max_raises=0, affinities=2, tastes=2),
+        blocks((20, 8), features={"a": pd.DataFrame({"x": range(20)}).rename_axis("a")})[0],
+        {},
+    ),
+    "ordinal": lambda: (models.CorrectedIRM(likelihood=models.Ordinal(), max_clusters=2, max_raises=0), small(), {}),
     "tensor": lambda: (models.IRM(max_clusters=3), blocks((8, 6, 5), (2, 2, 2))[0], {"max_steps": 6}),
     "poisson": lambda: (models.ContinuousIRM(likelihood=models.Poisson(), max_clusters=2), small(), {}),
     "levels": lambda: (models.ContinuousIRM(likelihood=models.Categorical(), max_clusters=2), small(), {}),

@@ -102,6 +102,7 @@ EDITS = {
         [("Surveyed(logits,", "Surveyed(0 * logits,")],
     ],
 }
+EDITS["FactorIRM"] = EDITS["CorrectedIRM"]
 
 
 class Blocks:
@@ -178,11 +179,13 @@ class Case(NamedTuple):
 
 
 SHORT = {"max_steps": 30}
+EVEN = {"max_clusters": 1, "max_raises": 0, "activity_prior": dist.Gamma(1e5, 1e5)}
 pytestmark = pytest.mark.filterwarnings("ignore:Over the main counts")
 CASES = {
     "IRM": Case(Blocks(), {"max_clusters": 1}),
     "ContinuousIRM": Case(Blocks(), {"max_clusters": 1}),
-    "CorrectedIRM": Case(Blocks(), {"max_clusters": 1, "max_raises": 0, "activity_prior": dist.Gamma(1e5, 1e5)}),
+    "CorrectedIRM": Case(Blocks(), EVEN),
+    "FactorIRM": Case(Blocks(), EVEN | {"affinities": 2, "tastes": 1, "evenness": 1e5}),
     "DirichletCooccurrence": Case(Pairs(), {"hidden": 4}),
     "CopulaCooccurrence": Case(Pairs(), {"factors": 2, "general_prior": 0.0, "dispersion_prior": 1.5}, SHORT),
     "Crosstab": Case(Tables(), {"factors": 2, "classes": 12}, SHORT),

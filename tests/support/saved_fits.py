@@ -4,6 +4,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import torch
 from planted import aggregates, blocks, census, fit, knowledge, voters
 
@@ -21,13 +22,18 @@ def answer(result):
 
 
 if __name__ == "__main__":
-    relation = blocks((16, 12))[0]
+    relation, (many, truth) = blocks((16, 12))[0], blocks((60, 6))
+    described = many.with_features(
+        {"a": pd.DataFrame({"kind": truth["a"].astype(str), "x": range(60)}).rename_axis("a")}
+    )
     torch.distributed.init_process_group("gloo", store=torch.distributed.HashStore(), rank=0, world_size=1)
     for name, (model, data) in {
         "irm": (models.IRM(max_clusters=3), relation),
         "continuous": (models.ContinuousIRM(max_clusters=3), relation),
         "student": (models.ContinuousIRM(likelihood=models.StudentT(), max_clusters=3), relation),
         "corrected": (models.CorrectedIRM(max_clusters=3), relation),
+        "factor": (models.FactorIRM(max_clusters=3, affinities=2, tastes=2), relation),
+        "features": (models.ContinuousIRM(max_clusters=3), described),
         "sharded": (models.CorrectedIRM(max_clusters=3), Shard.of(relation, relation.labels["a"])),
         "dirichlet": (models.DirichletCooccurrence(hidden=3), aggregates(20, 10, items=4)),
         "copula": (models.CopulaCooccurrence(factors=2), aggregates(20, items=4)),

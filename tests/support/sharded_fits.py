@@ -8,7 +8,7 @@ import numpy as np
 from planted import blocks, fit
 
 from cobayes.data import InputError, Relation
-from cobayes.models import IRM, Categorical, ContinuousIRM, CorrectedIRM, NormalWishart, Poisson, StudentT
+from cobayes.models import IRM, Categorical, ContinuousIRM, CorrectedIRM, FactorIRM, NormalWishart, Poisson, StudentT
 
 
 def noisy(rng, mean):
@@ -33,6 +33,7 @@ CASES = {
     "raised": lambda: (CorrectedIRM(max_clusters=2), blocks((70, 30), (4, 3))[0]),
     "untidy": lambda: (CorrectedIRM(max_clusters=6), untidy()),
     "own precisions": lambda: (CorrectedIRM(likelihood=NormalWishart(), max_clusters=4), untidy()),
+    "factors": lambda: (FactorIRM(max_clusters=4, affinities=2, tastes=2), blocks(draw=noisy)[0]),
     "no absences": lambda: (ContinuousIRM(max_clusters=5), blocks(draw=noisy, absences=False)[0]),
     "tensor": lambda: (IRM(max_clusters=4), blocks((18, 16, 14), (3, 2, 2))[0]),
     "counts": lambda: (

@@ -18,7 +18,18 @@ from cobayes.inference.blocks.plan import Plan
 from cobayes.inference.blocks.program.program import Program
 from cobayes.inference.core.driver import Driver, Options
 from cobayes.inference.core.posterior import BetaFactor, DirichletFactor, GammaFactor, WishartFactor
-from cobayes.models import IRM, Categorical, ContinuousIRM, CorrectedIRM, Multinomial, NormalWishart, Poisson, Wishart
+from cobayes.models import (
+    IRM,
+    Categorical,
+    ContinuousIRM,
+    CorrectedIRM,
+    FactorIRM,
+    LogNormal,
+    Multinomial,
+    NormalWishart,
+    Poisson,
+    Wishart,
+)
 from cobayes.models.core.isolation import isolated
 from cobayes.models.core.tracing import trace_of
 from cobayes.models.families.block_model import label_plates, sample_assignments
@@ -87,6 +98,7 @@ SOFT = {"max_clusters": 3, "concentration": 1.5, "presence_prior": dist.Beta(2.0
             blocks((7, 6), components=2)[0],
         ),
         (ContinuousIRM(likelihood=NormalWishart(shared_precision=True), **SOFT), blocks((7, 6), components=2)[0]),
+        (ContinuousIRM(likelihood=LogNormal(), **SOFT), blocks((7, 6), draw=lambda rng, mean: rng.lognormal(mean))[0]),
         (ContinuousIRM(likelihood=Poisson(), **SOFT), blocks((7, 6), draw=whole_numbers)[0]),
         (ContinuousIRM(likelihood=Categorical(), **SOFT), blocks((7, 6), draw=whole_numbers)[0]),
         (ContinuousIRM(likelihood=Multinomial(), **SOFT), blocks((7, 6), components=3, draw=whole_numbers)[0]),
@@ -121,17 +133,20 @@ def test_bound_of_a_shared_clustering_equals_the_sum_over_all_assignments(self_l
     assert float(total) == pytest.approx(result.history[-1], abs=1e-4)
 
 
-def test_bound_with_offsets_equals_pyros_on_average():
-    result = fit(
-        CorrectedIRM(max_clusters=2, max_raises=0), blocks((7, 6), components=2, absences=False)[0], restarts=1
-    )
+TWO = {"max_clusters": 2, "max_raises": 0}
+
+
+@pytest.mark.parametrize("model", [CorrectedIRM(**TWO), FactorIRM(tastes=2, **TWO)])
+def test_bound_with_offsets_and_tastes_equals_pyros_on_average(model):
+    result = fit(model, blocks((7, 6), components=2, absences=False)[0], restarts=1)
     draws = pyro_elbo(result, 300)
     assert draws.mean() == pytest.approx(result.history[-1], abs=4 * draws.std() / 300**0.5)
 
 
-def test_bound_with_activities_is_just_below_pyros():
+@pytest.mark.parametrize("model", [CorrectedIRM(**TWO), FactorIRM(affinities=2, evenness=4.0, **TWO)])
+def test_bound_with_activities_and_affinities_is_just_below_pyros(model):
     relation = with_unknown(Relation.from_array(np.random.default_rng(0).random((12, 10)) < 0.15, ["a", "b"]))
-    result = fit(CorrectedIRM(max_clusters=2, max_raises=0), relation, restarts=1)
+    result = fit(model, relation, restarts=1)
     # Pyro's program has no hidden counts; the closed form's factor for them costs a little for each entry.
     gap = pyro_elbo(result, 300).mean() - result.history[-1]
     assert -0.3 < gap < 0.12 * relation.entries
