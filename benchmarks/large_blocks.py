@@ -21,6 +21,7 @@ AXES = ["row", "column"]
 MODELS = {
     "ContinuousIRM": models.ContinuousIRM,
     "CorrectedIRM": models.CorrectedIRM,
+    "FactorIRM": models.FactorIRM,
     "ContinuousIRM, StudentT": lambda: models.ContinuousIRM(likelihood=models.StudentT()),
     "CorrectedIRM, StudentT": lambda: models.CorrectedIRM(likelihood=models.StudentT()),
 }

@@ -27,13 +27,13 @@ def ours(model: str, train: pd.DataFrame, shape: tuple[int, int], seed: int) -> 
     return lambda cells: dict(result.predict(cells, level=None))
 
 
-def least_squares(penalty: float, train: pd.DataFrame, shape: tuple[int, int], seed: int) -> Predictor:
-    """64 factors, with a present cell weighing twice an absent one."""
+def least_squares(setting: tuple[float, float], train: pd.DataFrame, shape: tuple[int, int], seed: int) -> Predictor:
+    """64 factors. ``setting`` is the weight of a present cell against an absent one, and the penalty."""
     from implicit.cpu.als import AlternatingLeastSquares
     from threadpoolctl import threadpool_limits
 
     with threadpool_limits(1, "blas"):  # as its manual asks
-        model = AlternatingLeastSquares(64, penalty, alpha=2.0, random_state=seed)
+        model = AlternatingLeastSquares(64, setting[1], alpha=setting[0], random_state=seed)
         model.fit(_rated(train, shape), show_progress=False)
     return lambda cells: {"presence": (model.user_factors[cells["user"]] * model.item_factors[cells["movie"]]).sum(1)}
 
@@ -63,7 +63,10 @@ TOOLS: dict[str, tuple[str, Callable[..., Predictor], Any]] = {
     "CorrectedIRM": ("cobayes.inference", ours, "CorrectedIRM"),
     "myfm": ("myfm", machine, False),
     "myfm, with who rated what": ("myfm", machine, True),
-} | {f"implicit's ALS, penalty {each}": ("implicit", least_squares, each) for each in (10, 20, 40)}
+} | {
+    f"ALS, weight {each[0]}, penalty {each[1]}": ("implicit", least_squares, each)
+    for each in ((5, 30), (10, 60), (20, 120))
+}
 
 
 def fits(tool: str, train: pd.DataFrame, test: pd.DataFrame, shape: tuple[int, int]) -> list[dict[str, float]]:

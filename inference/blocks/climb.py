@@ -24,8 +24,8 @@ _MAX_SWEEPS = 1000
 _TOLERANCE = 1e-4
 """A fit has converged when a sweep gains less than this for each present entry, and no move helps."""
 
-_LOOSER = 10
-"""Latent factors creep up for hundreds of sweeps, which change no prediction. They stop at this many times that."""
+_LOOSER = 6
+"""Latent factors creep up for hundreds of sweeps, which hardly change a prediction. They stop at this many times that."""
 _LESSONS = 2
 
 _FEW_LABELS = 10
@@ -151,7 +151,11 @@ class Climb:
                 if (other := self._with_factors(plan))[1].converged and self.state.bound > best.bound:
                     best, found = self.state, other
         self.state, self.unmerged = best, None
-        return found
+        if not plan.program.habits or not found[1].converged:
+            return found
+        plan = plan.at(best.posterior)  # the habits have moved with the clusters
+        last = self.settle(plan)
+        return plan, replace(last, history=found[1].history + last.history)
 
     def _with_factors(self, plan: Plan) -> tuple[Plan, Run]:
         """First those of presence, since they inform those of the values."""

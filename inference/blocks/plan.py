@@ -12,7 +12,7 @@ from torch import Tensor
 from cobayes.inference.blocks.conjugate.activity import ActivityPresence
 from cobayes.inference.blocks.conjugate.affinities import AffinityPresence
 from cobayes.inference.blocks.conjugate.counts import DirichletValues, PoissonValues
-from cobayes.inference.blocks.conjugate.normal import NormalValues, Scale
+from cobayes.inference.blocks.conjugate.normal import NormalValues
 from cobayes.inference.blocks.conjugate.offsets import OffsetValues
 from cobayes.inference.blocks.conjugate.tastes import TasteValues
 from cobayes.inference.blocks.conjugate.terms import BetaPresence, Leanings, Observations, Sticks, Term
@@ -21,11 +21,12 @@ from cobayes.inference.blocks.gradient.term import STEPS_A_SWEEP, GradientTerm
 from cobayes.inference.blocks.program.probe import Probe
 from cobayes.inference.blocks.program.program import Program
 from cobayes.inference.blocks.search.scores import quantile_scores
+from cobayes.inference.blocks.search.stand_ins import stand_in
 from cobayes.inference.blocks.search.start import Embedder
 from cobayes.inference.blocks.state import State
 from cobayes.inference.core.driver import Options
 from cobayes.inference.core.learned import Learned
-from cobayes.inference.core.posterior import Factor, GammaFactor, NormalFactor, Posterior, WishartFactor
+from cobayes.inference.core.posterior import Factor, Posterior
 from cobayes.models.core.tracing import typical_values
 
 _PRESENCE_FORMS = (BetaPresence, ActivityPresence, AffinityPresence)
@@ -52,7 +53,7 @@ class Plan:
         program = program.held_at({}) if program.habits is None else program
         self.program, self.seen, self.options, self.probe = program, seen, options, Probe.scattered(program)
         self.closed, self._trusted = {output: self._recognise(output) for output in program.outputs}, trusted
-        self.terms = [term or self._stand_in(output) for output, term in self.closed.items()]
+        self.terms = [term or stand_in(output, self.probe, seen) for output, term in self.closed.items()]
         self._kept = {output: term for output, term in self.closed.items() if term and trusted(term)}
         if program.habits and "present" not in self._kept:
             self._kept.pop("value", None)  # its habits are not known until the end
@@ -136,33 +137,6 @@ class Plan:
         if by_label or len(relation.value_names) > 1:
             return minibatches.SampledValues(program, batch_size)
         return expectations.PooledValues(program)
-
-    def _stand_in(self, output: object) -> Term:
-        relation, clusters = self.program.relation, self.program.clusters
-        if isinstance(output, tuple):
-            axis = relation.axes.index(output[1])
-            return Sticks(f"~{output[1]}_sticks", axis, torch.ones(clusters[axis] - 1, 2), self.seen.whole)
-        by_label = self.probe.varies_by_label(output)
-        if output == "present" and by_label:
-            priors = [GammaFactor(torch.ones(shape), torch.ones(shape)) for shape in (clusters, *zip(relation.shape))]
-            return ActivityPresence(["~intensity", *(f"~{axis}_activity" for axis in relation.axes)], priors, self.seen)
-        if output == "present":
-            return BetaPresence("~presence", torch.full((*clusters, 2), 0.5), self.seen)
-        summary = quantile_scores(relation)
-        size = summary.shape[1]
-        freedom = torch.full(clusters, size + 2.0)
-        prior = (
-            NormalFactor(torch.zeros(*clusters, size), torch.ones(clusters)),
-            WishartFactor(freedom, torch.eye(size) / freedom[..., None, None]),
-        )
-        arguments = ["~mean", "~precision"], prior, self.seen, Scale(summary, np.zeros(size), np.ones(size))
-        if not by_label:
-            return NormalValues(*arguments)
-        offsets = {
-            axis: (f"~{name}_offset", NormalFactor(torch.zeros(count, size), 5 * torch.eye(size).expand(count, -1, -1)))
-            for axis, (name, count) in enumerate(zip(relation.axes, relation.shape, strict=True))
-        }
-        return OffsetValues(*arguments, offsets)
 
     @cached_property
     def presence_embedder(self) -> Embedder:

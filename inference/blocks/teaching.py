@@ -124,7 +124,7 @@ def _trained(network: PriorNetwork, features: Tensor, score: Score, held_out: Te
         with torch.no_grad():
             gains = (score(network.eval()(features)) - plain)[held_out]
         gain, doubt = float(gains.mean()), float(gains.std()) / len(gains) ** 0.5
-        if gain > max(most, 1.5 * doubt):
+        if gain > max(most, 2 * doubt):
             best, most = copy.deepcopy(network), gain
         waited, nearest = 0 if gain > nearest + 1e-4 else waited + 1, max(nearest, gain)
         if waited >= _PATIENCE:

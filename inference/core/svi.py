@@ -20,7 +20,7 @@ from cobayes.data import InputError
 from cobayes.inference.core.driver import Driver, Options, Run
 from cobayes.inference.core.guides import KEPT_DRAWS, guide_draws, private_guide, with_spread
 from cobayes.inference.core.learned import Learned
-from cobayes.inference.core.posterior import DrawsFactor, Factor, FreeFactor, Posterior
+from cobayes.inference.core.posterior import DrawsFactor, Factor, FreeFactor, NormalFactor, Posterior
 from cobayes.models.core.distributions import tensor
 from cobayes.models.core.mean_field import MeanField, Rows
 from cobayes.models.core.tracing import Coordinates, is_latent, typical_values
@@ -54,8 +54,13 @@ def continued(sites: Mapping[str, Coordinates], earlier: Mapping[str, Factor]) -
         for name, site in sites.items()
         if name in earlier and site.can_be(mean := tensor(earlier[name].mean))
     }
-    factors = {name: earlier[name] for name in centred}
-    return centred, {name: each.scale for name, each in factors.items() if isinstance(each, FreeFactor)}
+    scales = {}
+    for name in centred:
+        if isinstance(factor := earlier[name], FreeFactor):
+            scales[name] = factor.scale
+        elif isinstance(factor, NormalFactor) and not factor.given:
+            scales[name] = factor.precision.diagonal(dim1=-2, dim2=-1).rsqrt()
+    return centred, scales
 
 
 class Stepper:

@@ -47,40 +47,24 @@ class Taste(NamedTuple):
         return cls(name, link, scale**-2 / probe.values[above], above, GammaFactor(own.concentration, own.rate))
 
 
-class _Moments(NamedTuple):
-    """Of one axis's tastes: means (components, labels, factors), and the upper triangles of their second moments."""
+class LabelPriors(NamedTuple):
+    """Each axis's offsets, with their links, and either no tastes or each axis's. ``above`` are their priors' sites."""
 
-    first: Tensor
-    second: Tensor
-
-
-class TasteValues(OffsetValues):
-    """``links`` gives the prior mean of each axis's offsets. ``tastes`` is empty, or has each axis's."""
-
-    def __init__(self, *plain: Any, links: dict[int, Link], tastes: list[Taste]) -> None:
-        super().__init__(*plain)
-        self._plain, self._links, self._tastes, self._turns = plain, links, tastes, 0
-        further = [link.site for link in links.values()] + [n for t in tastes for n in (t.site, t.link.site, t.above)]
-        self.sites = [*self.sites, *filter(None, further)]
-        self._moments: list[_Moments] = []
-        self._products: list[list[Tensor]] = []
-        size = tastes[0].link.base.shape[-1] if tastes else 0
-        self._rows, self._columns = torch.triu_indices(size, size)
-        self._places = torch.zeros(size, size, dtype=torch.long)
-        self._places[self._rows, self._columns] = self._places[self._columns, self._rows] = torch.arange(
-            len(self._rows)
-        )
+    offsets: dict[int, tuple[str, NormalFactor]]
+    links: dict[int, Link]
+    tastes: list[Taste]
+    above: set[str]
 
     @classmethod
-    def recognise(cls, probe: Probe, seen: Observations) -> Self | None:
-        """The term for the present cells' values."""
-        relation, used, size = seen.relation, probe.uses("value"), len(seen.relation.value_names)
-        own = [name for axis in relation.axes for name in probe.program.sites_of(axis) if name in used]
+    def recognise(cls, probe: Probe) -> Self | None:
+        """From the label sites that the values use, whatever their likelihood."""
+        relation, used = probe.program.relation, probe.uses("value")
+        own, size = (
+            [n for axis in relation.axes for n in probe.program.sites_of(axis) if n in used],
+            len(relation.value_names),
+        )
         offsets, tastes = ([name for name in own if probe.values[name].dim() == rank] for rank in (2, 3))
-        found = normal_wishart_prior(probe, list(used - {*offsets, *tastes}))
         above = set().union(*(probe.uses(("prior", name)) for name in own))
-        if found is None or not probe.serve_only("value", used, above):
-            return None
         for names in (offsets, tastes or offsets):
             shapes = [(probe.program.label_sites[name], *probe.values[name].shape[1:]) for name in names]
             if not names or shapes != [(axis, size, *shapes[0][2:]) for axis in relation.axes]:
@@ -96,7 +80,46 @@ class TasteValues(OffsetValues):
             if (tightness != tightness[0]).any():
                 return None
             links[axis], priors[axis] = link, (name, NormalFactor(link.base[..., 0], tightness))
-        parts, scale = [Taste.recognise(probe, name, above) for name in tastes], Scale.of(probe)
+        parts = [Taste.recognise(probe, name, above) for name in tastes]
+        return None if None in parts else cls(priors, links, list(filter(None, parts)), above)
+
+
+class _Moments(NamedTuple):
+    """Of one axis's tastes: means (components, labels, factors), and the upper triangles of their second moments."""
+
+    first: Tensor
+    second: Tensor
+
+
+class TasteValues(OffsetValues):
+    """``plain`` are the arguments of `NormalValues`."""
+
+    def __init__(self, *plain: Any, own: LabelPriors) -> None:
+        self._plain: tuple[Any, ...] = (*plain, own.offsets)
+        super().__init__(*self._plain)
+        links, tastes = own.links, own.tastes
+        self._links, self._tastes, self._turns = links, tastes, 0
+        further = [link.site for link in links.values()] + [n for t in tastes for n in (t.site, t.link.site, t.above)]
+        self.sites = [*self.sites, *filter(None, further)]
+        self._moments: list[_Moments] = []
+        self._products: list[list[Tensor]] = []
+        size = tastes[0].link.base.shape[-1] if tastes else 0
+        self._rows, self._columns = torch.triu_indices(size, size)
+        self._places = torch.zeros(size, size, dtype=torch.long)
+        self._places[self._rows, self._columns] = self._places[self._columns, self._rows] = torch.arange(
+            len(self._rows)
+        )
+
+    @classmethod
+    def recognise(cls, probe: Probe, seen: Observations) -> Self | None:
+        """The term for the present cells' values."""
+        if (own := LabelPriors.recognise(probe)) is None:
+            return None
+        used, scale = probe.uses("value"), Scale.of(probe)
+        offsets, tastes = [name for name, _ in own.offsets.values()], [taste.site for taste in own.tastes]
+        found = normal_wishart_prior(probe, list(used - {*offsets, *tastes}))
+        if found is None or not probe.serve_only("value", used, own.above):
+            return None
 
         def statement(at: Any) -> Any:
             shift = sum(map(at, offsets))
@@ -104,10 +127,10 @@ class TasteValues(OffsetValues):
                 shift = shift + tensor(scale.spread) * math.prod(map(at, tastes)).sum(-1)
             return scale.stated(at(found[0][0]), at(found[0][1]), shift)
 
-        if None in parts or not probe.says("value", statement):
+        if not probe.says("value", statement):
             return None
-        term = cls(*found, seen, scale, priors, links=links, tastes=list(filter(None, parts)))
-        return term.stating(statement) if sorted(term.sites) == sorted(used | above) else None
+        term = cls(*found, seen, scale, own=own)
+        return term.stating(statement) if sorted(term.sites) == sorted(used | own.above) else None
 
     def plain(self) -> OffsetValues:
         return OffsetValues(*self._plain)

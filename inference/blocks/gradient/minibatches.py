@@ -19,7 +19,7 @@ from cobayes.inference.blocks.program.program import Program
 from cobayes.models.core.distributions import PartlyObserved
 from cobayes.models.families.blocks import Globals
 
-_REPEATED_WORK = 2**24
+_REPEATED_WORK = 2**22
 """On small data, a local step repeats its draws until it has worked out this many log probabilities."""
 _CHUNK = 2**18
 _ABSENT_AN_ENTRY = 4

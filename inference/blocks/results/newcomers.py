@@ -8,6 +8,7 @@ import pandas as pd
 import pyro.distributions as dist
 import torch
 from pyro.poutine.messenger import Messenger
+from torch import Tensor
 
 from cobayes.data import InputError, Relation
 from cobayes.data.core.errors import listing, warn
@@ -64,16 +65,27 @@ def locate_cells(relation: Relation, cells: pd.DataFrame, features: Any) -> tupl
     return codes, newcomers
 
 
-class CommonDraws(Messenger):
-    """All labels of a site share one random draw, where its prior allows: like features then give like answers."""
+def members(clusters: Tensor, count: int) -> Tensor:
+    """From clusters (labels, draws): a random member of each cluster in each draw, or any label if it has none."""
+    keys, chosen = torch.rand(clusters.shape).argsort(0), torch.full((count, clusters.shape[1]), -1)
+    chosen.scatter_reduce_(0, clusters.long(), keys, "amax")
+    return keys.argsort(0).gather(0, chosen.clamp(min=0))
+
+
+class Playing(Messenger):
+    """Each new label lies as far from its own prior as the known label that plays it does, where the prior allows.
+
+    A prior is often wider than the labels are, and does not say how their sites go together.
+    """
+
+    def __init__(self, priors: dict[str, Any], values: dict[str, Tensor], players: dict[str, Tensor]) -> None:
+        super().__init__()
+        self._priors, self._values, self._players = priors, values, players
 
     def _pyro_sample(self, site: Any) -> None:
-        prior = base_of(site["fn"])
-        if "labels_of" not in site["infer"] or prior.shape() != site["fn"].shape():
-            return
-        if isinstance(prior, dist.Normal):
-            site["value"] = prior.loc + prior.scale * torch.randn(prior.shape()[1:])
-        elif isinstance(prior, dist.MultivariateNormal):
-            site["value"] = prior.loc + prior.scale_tril @ torch.randn(prior.event_shape)
-        elif isinstance(prior, dist.Gamma) and (prior.concentration == prior.concentration[0]).all():
-            site["value"] = dist.Gamma(prior.concentration[0], 1.0).sample() / prior.rate
+        if (at := self._players.get(site["name"])) is not None:
+            prior, known, values = base_of(site["fn"]), self._priors[site["name"]], self._values[site["name"]]
+            if isinstance(prior, dist.Normal | dist.MultivariateNormal):
+                site["value"] = prior.loc + values[at] - known.loc.expand_as(values)[at]
+            elif isinstance(prior, dist.Gamma):
+                site["value"] = values[at] * known.rate.expand_as(values)[at] / prior.rate

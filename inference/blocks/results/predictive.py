@@ -16,7 +16,7 @@ from cobayes.data import InputError, Relation
 from cobayes.data.core.keys import cell_codes, cell_keys
 from cobayes.inference.blocks.program.program import Program, chance_of
 from cobayes.inference.blocks.restart import Restart
-from cobayes.inference.blocks.results.newcomers import CommonDraws
+from cobayes.inference.blocks.results.newcomers import Playing, members
 from cobayes.inference.blocks.results.values import CellValues, GridValues
 from cobayes.inference.blocks.sparse.cells import Cells
 from cobayes.inference.core.posterior import FreeFactor
@@ -63,30 +63,32 @@ class Draws:
         return found
 
     def with_newcomers(self, newcomers: Relation) -> "Draws":
-        """With further labels after the known ones, drawn from the priors that their features give them."""
-        other, program = copy.copy(self), self.program.for_labels(newcomers)
-        shared = {name: drawn for name, drawn in self.sites.items() if name not in program.label_sites}
-        with poutine.block(), CommonDraws():
-            stories = [
-                poutine.condition(program.story, {name: drawn[at] for name, drawn in shared.items()})()
-                for at in range(self.count)
-            ]
-        labels = {name: dict(axes) for name, axes in self.globals.labels.items()}
-        for name, axes in labels.items():
-            for axis in axes.keys() & newcomers.features.keys():
-                axes[axis] = torch.cat([axes[axis], torch.stack([each.labels[name][axis] for each in stories])], 1)
-        other.globals = replace(self.globals, labels=labels)
-        shares, other.clusters = dict(self.restart.responsibilities), dict(self.clusters)
-        for axis in (axis for axis in shares if axis in newcomers.features):
-            chances = program.cluster_chances(axis, torch.stack([each.weights[axis] for each in stories]).mean(0))
+        """With further labels after the known ones. Each draws a cluster by its features, and a member to play it."""
+        other, program, players = copy.copy(self), self.program.for_labels(newcomers), {}
+        other.shares, other.clusters = dict(self.shares), dict(self.clusters)
+        means, stories = self.restart.posterior.means(), []
+        weights = trace_of(self.program.story, means).nodes["_RETURN"]["value"].weights
+        for axis in (axis for axis in self.shares if axis in newcomers.features):
+            chances = program.cluster_chances(axis, weights[axis])
             # Two new labels of a network meet in one cell, and so need draws of their own.
             levels = stratified(len(chances) if axis in newcomers.shared else 1, self.count).expand(len(chances), -1)
-            drawn = torch.searchsorted(chances[:, :-1].cumsum(1), levels.contiguous()).to(torch.int16)
-            shares[axis], other.clusters[axis] = (
-                torch.cat([shares[axis], chances]),
-                torch.cat([self.clusters[axis], drawn]),
-            )
-        other.shares = shares
+            drawn = torch.searchsorted(chances[:, :-1].cumsum(1), levels.contiguous())
+            other.shares[axis] = torch.cat([self.shares[axis], chances])
+            other.clusters[axis] = torch.cat([self.clusters[axis], drawn.to(torch.int16)])
+            played = members(self.clusters[axis], chances.shape[1]).gather(0, drawn)
+            owned = (name for name, owner in zip(newcomers.axes, newcomers.owners, strict=True) if owner == axis)
+            players |= {site: played for name in owned for site in program.sites_of(name)}
+        priors = {site: self.program.prior_at(site, means) for site in players}
+        for at in range(self.count if players else 0):
+            values = {name: drawn[at] for name, drawn in self.sites.items()}
+            shared = {name: value for name, value in values.items() if name not in program.label_sites}
+            with poutine.block(), Playing(priors, values, {site: each[:, at] for site, each in players.items()}):
+                stories.append(poutine.condition(program.story, shared)().labels)
+        labels = {name: dict(axes) for name, axes in self.globals.labels.items()}
+        for name, axes in labels.items():
+            for axis in axes.keys() & newcomers.features.keys() if stories else ():
+                axes[axis] = torch.cat([axes[axis], torch.stack([each[name][axis] for each in stories])], 1)
+        other.globals = replace(self.globals, labels=labels)
         return other
 
     @cached_property

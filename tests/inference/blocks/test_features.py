@@ -20,7 +20,7 @@ ROWS = pd.DataFrame({"kind": np.array(["ant", "bee", "cat"])[TRUTH["a"]], "noise
 ROWS.loc[:100:9, "kind"] = ROWS.loc[::7, "noise"] = np.nan
 FRAME = WHOLE.to_frame()
 KNOWN = Relation.from_frame(FRAME[FRAME["a"] < 120], ["a", "b"], ["y0"])
-NEW = WHOLE.cell_frame(np.indices((30, 30)).reshape(2, -1) + [[120], [0]])
+NEW = WHOLE.cell_frame(np.indices((30, 30)).reshape(2, -1) + np.array([[120], [0]]))
 SMALL = {"max_clusters": 5}
 
 
@@ -105,7 +105,8 @@ def test_a_network_of_your_own_replaces_the_default(tmp_path):
         network=nn.Sequential(nn.LazyLinear(8), nn.BatchNorm1d(8), nn.Tanh(), nn.Dropout(0.1)), **SMALL
     )
     (result := fit(model, relation, restarts=1)).save(tmp_path / "fit.nc")
-    assert max(errors(predicted := result.predict(NEW))) < 0.35
+    predicted = result.predict(NEW)
+    assert max(errors(predicted)) < 0.35
     pd.testing.assert_frame_equal(load(tmp_path / "fit.nc", model=model).predict(NEW), predicted)
     with pytest.raises(InputError, match="LazyLinear"):
         fit(IRM(network=nn.Linear(99, 2)), relation)
