@@ -173,7 +173,7 @@ class Climb:
                 self.state, turns = replace(self.state, terms=[term], bound=-math.inf), itertools.count()
                 self._sweeps(
                     lambda state: state.global_step(state.responsibilities),
-                    lambda gain: next(turns) > TRIAL_TURNS + 2 and gain < _LOOSER * self.least_gain,
+                    lambda gain: next(turns) > TRIAL_TURNS + 2 and gain < 2 * _LOOSER * self.least_gain,
                 )
         plan = plan.at(self.state.posterior)
         return plan, self.settle(plan, moves=True)
@@ -188,7 +188,7 @@ class Climb:
         def has_converged(gain: float) -> bool:
             if (next(turns) < 10 and moves) or gain > least_gain:
                 return False
-            before, self.state = self.state, mover.merge(self.state, gain) if moves else self.state
+            before, self.state = self.state, mover.merge(self.state, gain, 2) if moves else self.state
             return self.state is before
 
         run = self._sweeps(State.sweep, has_converged)

@@ -16,6 +16,7 @@ import torch
 from torch import Tensor
 
 from cobayes.inference.blocks.conjugate.activity import ActivityPresence, gamma_divergence, gamma_priors
+from cobayes.inference.blocks.conjugate.counts import gamma_normaliser
 from cobayes.inference.blocks.conjugate.terms import Observations, Shares
 from cobayes.inference.blocks.program.probe import Probe
 from cobayes.inference.core.posterior import FreeFactor, GammaFactor
@@ -119,6 +120,7 @@ class AffinityPresence(ActivityPresence):
                 self._trial = torch.rand(len(self._seen.present)) < _HIDDEN, *self._mean_rates(shares, posterior, loads)
         if self._evenness and self._evenness.site not in posterior:
             posterior[self._evenness.site] = self._evenness.end(is_low=True)
+        self._set_priors(posterior)
         super()._begin(shares, posterior)
 
     def _judge(self, hidden: Tensor, rates: Tensor, absent: Tensor, shares: Shares, posterior: Any) -> None:
@@ -130,11 +132,12 @@ class AffinityPresence(ActivityPresence):
         if self._evenness and gain <= _SURE * squares.sqrt():
             posterior[self._evenness.site] = self._evenness.end(is_low=False)
             self._scatter(0.0, posterior)
-            super()._begin(shares, posterior)
+            self._begin(shares, posterior)
 
-    def _prior(self, axis: int, posterior: Any) -> GammaFactor:
-        prior = self._affinities[axis][1]
-        return prior.map(posterior[self._evenness.site].mean.mul) if self._evenness else prior
+    def _set_priors(self, posterior: Any) -> None:
+        priors = [prior for _, prior in self._affinities]
+        priors = [each.map(posterior[self._evenness.site].mean.mul) for each in priors] if self._evenness else priors
+        self._even_priors = [(each, gamma_normaliser(each.shape, each.rate).sum()) for each in priors]
 
     def _load(self, axis: int, posterior: Any) -> Tensor:
         affinity = posterior[self._affinities[axis][0]].mean
@@ -147,7 +150,7 @@ class AffinityPresence(ActivityPresence):
         return super()._rates(shares, posterior).mul_(self._match).div_(self._typical[0].shape[1])
 
     def _evidence(self, axis: int, exposure: Tensor, posterior: Any) -> Sequence[Tensor]:
-        name, prior, own = self._affinities[axis][0], self._prior(axis, posterior), self._typical[axis]
+        name, prior, own = self._affinities[axis][0], self._even_priors[axis][0], self._typical[axis]
         weights = self._counts / self._match
         if self._trial:
             weights = weights.masked_fill_(self._trial[0], 0).div_(1 - _HIDDEN)
@@ -164,7 +167,5 @@ class AffinityPresence(ActivityPresence):
             self._judge(*self._trial, shares, posterior)
         bound, self._turns = super().update(shares, posterior), self._turns + 1
         for axis, (name, _) in enumerate(self._affinities):
-            bound -= float(
-                self.whole.over_labels(axis, gamma_divergence(posterior[name], self._prior(axis, posterior)))
-            )
+            bound -= float(self.whole.over_labels(axis, gamma_divergence(posterior[name], *self._even_priors[axis])))
         return bound

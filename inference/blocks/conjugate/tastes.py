@@ -3,6 +3,7 @@
 Given the other axes' tastes, a label's are a linear regression, and get a normal factor with a full covariance.
 """
 
+import itertools
 import math
 from typing import Any, NamedTuple, Self
 
@@ -18,6 +19,7 @@ from cobayes.inference.blocks.program.probe import Probe
 from cobayes.inference.core.posterior import GammaFactor, NormalFactor
 from cobayes.models.core.distributions import tensor
 
+_AIMING_TURNS = 20
 _HELD_TURNS = 6
 """The tastes get this many turns to grow before their precision may rise and shrink them."""
 
@@ -150,7 +152,23 @@ class TasteValues(OffsetValues):
                 )
         factors, dtype = [posterior[taste.site] for taste in self._tastes], residuals[0].cells.dtype
         self._moments = [self._moments_of(q.loc, torch.linalg.inv(q.precision), dtype) for q in factors]
+        if len(factors) > 2 and not self._turns:
+            self._aim(residuals, posterior)
         self._products = [self._sums(each, [own.first for own in self._moments]) for each in residuals]
+
+    def _aim(self, residuals: list[Residuals], posterior: Any) -> None:
+        """Least squares in turn, with no factor below its usual size: a product of three small ones only shrinks."""
+        size, dtype = len(self._places), residuals[0].cells.dtype
+        for _, (axis, taste) in itertools.product(range(_AIMING_TURNS), enumerate(self._tastes)):
+            for each in residuals:
+                each.products = self._sums(each, [own.first for own in self._moments])
+            evidence = self._evidence(axis, residuals)
+            precision = evidence[..., size:][..., self._places] + taste.tightness * torch.eye(size)
+            loc = torch.linalg.solve(precision, evidence[..., :size])
+            squares = self.whole.over_labels(axis, loc.square().sum(0)) / self.whole.labels(axis, loc)
+            loc = loc / (squares * taste.tightness).sqrt().clamp(1e-100, 1)
+            posterior[taste.site] = NormalFactor(loc, posterior[taste.site].precision)
+            self._moments[axis] = self._moments_of(loc, torch.zeros(()), dtype)
 
     @staticmethod
     def _sums(residuals: Residuals, factors: list[Tensor]) -> list[Tensor]:
@@ -178,7 +196,8 @@ class TasteValues(OffsetValues):
             evidence = self._evidence(axis, residuals)
             precision = evidence[..., size:][..., self._places] + tightness * torch.eye(size)
             root = torch.linalg.cholesky(precision)
-            covariance = torch.cholesky_inverse(root)
+            undone = torch.linalg.solve_triangular(root, torch.eye(size), upper=False)
+            covariance = undone.mT @ undone
             loc[:, at] = (covariance[:, at] @ (evidence[:, at, :size] + tightness * centre[:, at]).unsqueeze(-1))[
                 ..., 0
             ]

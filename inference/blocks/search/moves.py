@@ -21,11 +21,11 @@ class Mover:
         self.block_sites, self.points, self.least_gain = block_sites, points, least_gain
         self._given_up: set[tuple[str, str]] = set()
 
-    def merge(self, state: State, pace: float) -> State:
-        """As `improve`, by merges alone."""
+    def merge(self, state: State, pace: float, sweeps: int = 4) -> State:
+        """As `improve`, by merges alone. One that loses at first gets this many sweeps to win."""
         self._pace = pace
         for clustering in state.relation.clusterings:
-            while (merged := self._merge(state, clustering)) is not state:
+            while (merged := self._merge(state, clustering, sweeps)) is not state:
                 state = merged
         return state
 
@@ -70,7 +70,7 @@ class Mover:
                 break
         return trial if trial.bound > goal else state
 
-    def _merge(self, state: State, clustering: str) -> State:
+    def _merge(self, state: State, clustering: str, sweeps: int) -> State:
         current = state.responsibilities[clustering]
         occupied = (_sizes(state, clustering) > _OCCUPIED).nonzero()[:, 0]
         if len(occupied) < 2:
@@ -93,7 +93,7 @@ class Mover:
         # The likeliest pair gets sweeps even if it loses at first: the other terms may yet adapt to it.
         if pairs[0][0] <= 0 and ("merge", clustering) in self._given_up:
             return state
-        trial = self._attempt(state, clustering, _joined(current, [pairs[0][1:]]), 4)
+        trial = self._attempt(state, clustering, _joined(current, [pairs[0][1:]]), sweeps)
         if trial is state:
             self._given_up.add(("merge", clustering))
         return trial
