@@ -172,7 +172,8 @@ def cocluster(args: Any) -> None:
 
             stack.enter_context(launch.ending_cleanly())
             stack.enter_context(sharding.joining_job())
-        folder = stack.enter_context(_folder(args, "clusters.csv", "blocks.csv", "fit.nc")) if rank == 0 else None
+        names = ["clusters.csv", "profiles.csv", "blocks.csv", "fit.nc", *["factors.csv"] * (args.model == "factor")]
+        folder = stack.enter_context(_folder(args, *names)) if rank == 0 else None
         given = {name: getattr(args, name) for name in ("layout", "presence", "absences", "duplicates", "total_rows")}
         given["features"] = _feature_files(args)
         source = args.file, _names(args.axes), _names(args.values), args.unknown

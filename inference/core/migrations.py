@@ -5,8 +5,19 @@ from typing import Any
 State = dict[str, Any]
 
 
+def _marking_priors(spec: Any) -> Any:
+    """In version 1 these were always Pyro's distributions, and never likelihoods."""
+    if isinstance(spec, list):
+        return [_marking_priors(part) for part in spec]
+    if not isinstance(spec, dict):
+        return spec
+    is_prior = spec.get("class") in ("LogNormal", "NegativeBinomial")
+    return {key: _marking_priors(part) for key, part in spec.items()} | ({"is_prior": True} if is_prior else {})
+
+
 def _from_1(state: State) -> State:
     """A posterior gained what its program learns, and a fit its fingerprint."""
+    state = state | {"model": _marking_priors(state["model"])}
 
     def posterior(factors: State) -> State:
         return {"factors": factors, "params": {}}

@@ -26,7 +26,7 @@ class PriorNetwork(nn.Module):
         super().__init__()
         self.sizes = features.shape[1], shape
         default = nn.Sequential(nn.Linear(features.shape[1], _HIDDEN), nn.SiLU())
-        self.body = (default if given is None else copy.deepcopy(given)).to(features).eval()
+        self.body = (default if given is None else copy.deepcopy(given)).to(features.device, features.dtype).eval()
         try:
             with torch.no_grad():
                 width = self.body(features[:1].expand(3, -1).clone()).reshape(3, -1).shape[1]
@@ -35,7 +35,7 @@ class PriorNetwork(nn.Module):
                 f"A network must map rows of encoded features, {features.shape[1]} numbers each here, to rows of "
                 f"numbers. torch.nn.LazyLinear takes any width. ({error})"
             ) from error
-        self.last = nn.Linear(width, math.prod(shape)).to(features)
+        self.last = nn.Linear(width, math.prod(shape)).to(features.device, features.dtype)
         nn.init.zeros_(self.last.weight)
         nn.init.zeros_(self.last.bias)
 

@@ -3,6 +3,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
 from planted import blocks, census, knowledge, shoppers, voters
@@ -133,7 +134,7 @@ def test_crosstab(run):
     assert tables.groupby(["variable_a", "variable_b"])["count"].sum().tolist() == pytest.approx([3000] * 3)
 
 
-@pytest.mark.parametrize("model", ["corrected", "continuous", "binary"])
+@pytest.mark.parametrize("model", ["corrected", "continuous", "binary", "factor"])
 def test_cocluster_and_predict(run, tmp_path, model):
     assert run(f"{COCLUSTER} --model {model}").exit_code == 0
     clusters = pd.read_csv("out/clusters.csv")
@@ -147,6 +148,20 @@ def test_cocluster_and_predict(run, tmp_path, model):
         load("out/fit.nc").predict(pd.DataFrame({"a": ["=SUM(1)"], "b": [3]}))["presence"].item()
     )
     assert done.stderr.count("Warning") == 1
+
+
+def test_cocluster_with_features_and_a_likelihood(run, tmp_path):
+    relation, truth = blocks((90, 20), draw=lambda rng, mean: rng.lognormal(mean, 0.3))
+    relation.to_frame().to_csv("ratings.csv", index=False)
+    pd.DataFrame({"a": range(90), "kind": np.array(["x", "y", "z"])[truth["a"]]}).to_csv("kinds.csv", index=False)
+    done = run(f"{COCLUSTER} --model continuous --features a=kinds.csv --likelihood lognormal")
+    assert "kind: x 1 against 0" in done.stdout
+    assert type(load("out/fit.nc").model.likelihood).__name__ == "LogNormal"
+    assert pd.read_csv("out/profiles.csv").query("axis == 'a' and inside == 1")["size"].tolist() == [30] * 3
+    (tmp_path / "new.csv").write_text("a,kind\nfirst,x\nsecond,y\nthird,z\n")
+    (tmp_path / "cells.csv").write_text("a,b\nfirst,0\nsecond,0\nthird,0\n")
+    predicted = pd.read_csv(io.StringIO(run("predict out cells.csv --features a=new.csv").stdout))
+    assert predicted["presence"].tolist() == pytest.approx(truth["presence"][:, truth["b"][0]].tolist(), abs=0.12)
 
 
 def test_earlier_results_are_replaced_only_whole_and_with_force(run, tmp_path, monkeypatch):
@@ -174,6 +189,8 @@ def test_earlier_results_are_replaced_only_whole_and_with_force(run, tmp_path, m
         ("cooccur totals.csv --population 2000 --out totals.csv", "not a folder"),
         ("cooccur totals.csv --population 2000 --level 90 --out out", "level"),
         ("cocluster ratings.csv --axes a,z --out out", "no column 'z'"),
+        ("cocluster ratings.csv --axes a,b --likelihood ordinal --out out", "needs --values"),
+        ("cocluster ratings.csv --axes a,b --features features.csv --out out", "movie=films.csv"),
         ("crosstab totals.csv --out out", "variable, level, count"),
         ("predict totals.csv ratings.csv", "not a saved fit"),
     ],
@@ -200,7 +217,8 @@ def test_an_input_in_the_folder_is_never_replaced(run, tmp_path):
 
 def test_a_folder_from_the_first_release_is_replaced_with_force(run, tmp_path):
     run(COCLUSTER)
-    (tmp_path / "out" / LIST).unlink()
+    for newer in (LIST, "profiles.csv"):
+        (tmp_path / "out" / newer).unlink()
     for name in ("report.md", "pairs.csv"):
         (tmp_path / "out" / name).write_text("mine")
     assert "--force" in run("crosstab margins.csv --out out").stderr

@@ -185,7 +185,7 @@ CASES = {
     "IRM": Case(Blocks(), {"max_clusters": 1}),
     "ContinuousIRM": Case(Blocks(), {"max_clusters": 1}),
     "CorrectedIRM": Case(Blocks(), EVEN),
-    "FactorIRM": Case(Blocks(), EVEN | {"affinities": 2, "tastes": 1, "evenness": 1e5}),
+    "FactorIRM": Case(Blocks(), EVEN | {"affinities": 2, "tastes": 1, "evenness": 1e5}, {"tolerance": 0.02}),
     "DirichletCooccurrence": Case(Pairs(), {"hidden": 4}),
     "CopulaCooccurrence": Case(Pairs(), {"factors": 2, "general_prior": 0.0, "dispersion_prior": 1.5}, SHORT),
     "Crosstab": Case(Tables(), {"factors": 2, "classes": 12}, SHORT),

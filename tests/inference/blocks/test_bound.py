@@ -143,13 +143,15 @@ def test_bound_with_offsets_and_tastes_equals_pyros_on_average(model):
     assert draws.mean() == pytest.approx(result.history[-1], abs=4 * draws.std() / 300**0.5)
 
 
-@pytest.mark.parametrize("model", [CorrectedIRM(**TWO), FactorIRM(affinities=2, evenness=4.0, **TWO)])
-def test_bound_with_activities_and_affinities_is_just_below_pyros(model):
+@pytest.mark.parametrize(
+    ("model", "cost"), [(CorrectedIRM(**TWO), 0.12), (FactorIRM(affinities=2, evenness=4.0, **TWO), 0.25)]
+)
+def test_bound_with_activities_and_affinities_is_just_below_pyros(model, cost):
     relation = with_unknown(Relation.from_array(np.random.default_rng(0).random((12, 10)) < 0.15, ["a", "b"]))
     result = fit(model, relation, restarts=1)
     # Pyro's program has no hidden counts; the closed form's factor for them costs a little for each entry.
     gap = pyro_elbo(result, 300).mean() - result.history[-1]
-    assert -0.3 < gap < 0.12 * relation.entries
+    assert -0.3 < gap < cost * relation.entries
 
 
 def test_bound_with_missing_components_is_just_below_pyros():

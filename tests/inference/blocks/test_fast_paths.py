@@ -16,7 +16,6 @@ def test_sums_over_slabs(rows):
     left, right = np.random.default_rng(0).random((2, rows, 3), np.float32)
     exact = left.astype(float).T @ right
     np.testing.assert_allclose(cross(torch.tensor(left), torch.tensor(right)), exact, rtol=1e-6)
-    np.testing.assert_allclose(column_sums(torch.tensor(right), torch.tensor(left[:, 0])), exact[0], rtol=1e-6)
     np.testing.assert_allclose(column_sums(torch.tensor(left)), left.sum(axis=0, dtype=float), rtol=1e-6)
 
 

@@ -9,17 +9,22 @@ import torch
 from planted import blocks, fit, one_block, recovery
 from scipy import special, stats
 
-from cobayes.data import InputError
+from cobayes.data import InputError, Relation
 from cobayes.models import (
     Categorical,
     ContinuousIRM,
+    CorrectedIRM,
     Likelihood,
+    LogNormal,
     Multinomial,
+    NegativeBinomial,
     NormalWishart,
+    Ordinal,
     Poisson,
     StudentT,
     Wishart,
 )
+from cobayes.models.likelihoods.ordinal import Graded
 
 
 class Laplace(Likelihood):
@@ -37,6 +42,10 @@ def counts(rng, mean):
     return rng.poisson(np.exp(mean / 2 + 1))
 
 
+def spread_counts(rng, mean):
+    return rng.negative_binomial(4, 4 / (4 + np.exp(mean / 2 + 2)))
+
+
 def stars(rng, mean):
     return 1 + rng.binomial(4, special.expit(mean))
 
@@ -51,6 +60,9 @@ CASES = {
     "student vectors": (StudentT(df=dist.Gamma(2.0, 0.1)), {"components": 2}, "svi"),
     "poisson": (Poisson(), {"draw": counts}, "vb"),
     "poisson, log-normal": (Poisson(rate_prior=dist.LogNormal(1.0, 2.0)), {"draw": counts}, "svi"),
+    "log-normal": (LogNormal(), {"draw": lambda rng, mean: rng.lognormal(mean / 2, 0.3)}, "vb"),
+    "negative binomial": (NegativeBinomial(), {"draw": spread_counts}, "svi"),
+    "ordinal": (Ordinal(), {"draw": stars}, "svi"),
     "categorical": (Categorical(), {"draw": stars}, "vb"),
     "multinomial": (Multinomial(), {"components": 6, "draw": bags}, "vb"),
     "own, far from its prior": (Laplace(), {"draw": lambda rng, mean: 1000 + rng.laplace(mean, 0.4)}, "svi"),
@@ -72,6 +84,48 @@ def test_a_likelihood_fits_predicts_simulates_and_exports(case):
     assert np.isfinite(result.log_score(frame)).all()
     assert model.simulate(relation, seed=1).data.value_names == relation.value_names
     assert np.isfinite(result.to_arviz(draws=20).log_likelihood["observation"]).all()
+
+
+@pytest.mark.parametrize(
+    ("likelihood", "draw", "link"),
+    [
+        (LogNormal(), lambda rng, place: rng.lognormal(place, 0.3), np.log),
+        (NegativeBinomial(), lambda rng, place: spread_counts(rng, 2 * place), np.log),
+        (
+            Ordinal(),
+            lambda rng, place: 1 + np.digitize(rng.logistic(2 * place), [0]),
+            lambda mean: special.logit(mean - 1) / 2,
+        ),
+    ],
+)
+def test_offsets_add_on_each_likelihoods_own_scale(likelihood, draw, link):
+    rng = np.random.default_rng(0)
+    place = np.add.outer(np.linspace(-0.7, 0.7, 60), np.linspace(-0.7, 0.7, 50))
+    relation = Relation.from_array(draw(rng, place) * 1.0, ["a", "b"], absences=False)
+    result = fit(CorrectedIRM(likelihood=likelihood, max_clusters=1, max_raises=0), relation, restarts=1)
+    found = link(result.predict(relation.to_frame()[["a", "b"]], level=None)["value_mean"])
+    assert np.polyfit(place.ravel(), found, 1)[0] == pytest.approx(1, abs=0.15)
+    assert np.corrcoef(place.ravel(), found)[0, 1] > 0.9
+
+
+def test_ordinal_stays_on_the_scale_and_is_suggested_where_a_normal_leaves_it():
+    relation = blocks((30, 20), draw=stars)[0]
+    normal, graded = (
+        fit(CorrectedIRM(likelihood=each, max_clusters=4, max_raises=0), relation, restarts=1)
+        for each in (NormalWishart(), Ordinal())
+    )
+    cells = relation.to_frame()[["a", "b"]]
+    assert normal.predict(cells)["y0_high"].max() > 5
+    assert graded.predict(cells).filter(like="y0").stack().between(1, 5).all()
+    assert ["Ordinal()" in str(each.diagnose()) for each in (normal, graded)] == [True, False]
+    assert "Ordinal" not in str(fit(CorrectedIRM(), blocks((12, 9))[0], restarts=1).diagnose())
+
+
+def test_ordinal_is_the_cumulative_logit():
+    cuts, levels = torch.tensor([-1.0, 0.5, 2.0]).double(), torch.tensor([1.0, 2.0, 4.0, 5.0]).double()
+    own, pyros = Graded(levels, torch.tensor(0.7).double(), cuts), dist.OrderedLogistic(torch.tensor(0.7).double(), cuts)
+    torch.testing.assert_close(own.log_prob(levels), pyros.logits)
+    torch.testing.assert_close(own.probs, pyros.probs)
 
 
 def test_student_t_recovers_clusters_better_under_gross_outliers():
@@ -106,6 +160,9 @@ def test_conjugate_means_match_the_closed_forms():
     [
         (Poisson(), [1, 2.5], "2.5"),
         (Poisson(), [1, -2], "-2"),
+        (NegativeBinomial(), [1, 2.5], "2.5"),
+        (LogNormal(), [1, 0], "value 0 is impossible"),
+        (Ordinal(levels=[1, 2]), [1, 3], "3"),
         (Categorical(levels=[1, 2]), [1, 3], "3"),
         (Multinomial(), [1, 2], "two words"),
         (Multinomial(), [[1, 2], [1, np.nan]], "part of their components"),
