@@ -1,20 +1,18 @@
 """Features of a relation's rows and columns: tables by label, and the numbers that a network reads from them."""
 
-import warnings
 from collections.abc import Mapping
-from contextlib import suppress
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from cobayes.data.core import parsing
-from cobayes.data.core.errors import InputError, listing, require_choice
+from cobayes.data.core.dates import readings
+from cobayes.data.core.errors import InputError, listing, require_choice, warn
 from cobayes.data.core.features import labels_column
 from cobayes.data.core.frames import as_frame, is_index
 from cobayes.data.core.labels import as_index, as_text, canonical, distinct, locate, require_columns
 
-_DATE = r"\d{1,4}([-/.])\w{1,3}\1\d{1,4}([ T].*)?"
 _MOST_LEVELS = 200
 _KNOTS = 256
 
@@ -26,9 +24,8 @@ def _typed(column: pd.Series, like: pd.Series | None = None) -> pd.Series:
     if kind == "O" and like is None and len(cells):
         if cells.map(lambda cell: parsing.is_number(cell) or str(cell).casefold() in parsing.WORDS).all():
             kind = "f"
-        elif cells.astype(str).str.fullmatch(_DATE).all():
-            with suppress(InputError):
-                return _typed(column, pd.Series(dtype="datetime64[s]"))
+        elif cells.astype(str).str.contains(r"\d").all() and readings(cells):
+            kind = "M"
     if kind in "biuf":
         if column.dtype.kind in "bO":
             column = column.astype(object).map(lambda cell: parsing.WORDS.get(str(cell).casefold(), cell))
@@ -37,12 +34,15 @@ def _typed(column: pd.Series, like: pd.Series | None = None) -> pd.Series:
         )
     if kind != "M":
         return column.astype(object).map(as_text, na_action="ignore").astype(object)
-    try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # pandas says which format it has settled on
-            return pd.to_datetime(column, utc=True).dt.tz_localize(None).astype("datetime64[s]")
-    except ValueError as error:
-        raise InputError(f"Feature {column.name!r} must hold dates in one format: {error}") from None
+    if column.dtype.kind == "M" or cells.empty:
+        return pd.to_datetime(column, utc=True).dt.tz_localize(None).astype("datetime64[s]")
+    if not (ways := readings(cells)):
+        raise InputError(f"Feature {column.name!r} must hold dates, all in one format, not {listing(cells, 3)}.")
+    if not ways[0].equals(ways[-1]):
+        warn(
+            f"The dates of feature {column.name!r} are read with the month first. Write them as 2024-01-31 to be sure."
+        )
+    return ways[0].reindex(column.index).astype("datetime64[s]")
 
 
 def feature_table(given: Any, labels: pd.Index, axis: str, like: pd.DataFrame | None = None) -> pd.DataFrame:

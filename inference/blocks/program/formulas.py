@@ -9,6 +9,7 @@ from typing import Any
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves
+from torch.utils.weak import WeakIdKeyDictionary
 
 _RESHAPING = {
     *("broadcast_tensors", "broadcast_to", "clone", "contiguous", "double", "expand", "expand_as", "flatten"),
@@ -37,7 +38,7 @@ class Formulas(TorchFunctionMode):
         super().__init__()
         self.escaped: set[str] = set()
         self.touched: set[str] = set()
-        self._known: dict[int, tuple[Tensor, int]] = {}
+        self._known = WeakIdKeyDictionary()  # a large program's intermediate results would take gigabytes
         self._numbers: dict[Any, int] = {None: 0}
         self._sources: list[frozenset[str]] = [frozenset()]
 
@@ -50,14 +51,14 @@ class Formulas(TorchFunctionMode):
     def named(self, name: str, value: Tensor) -> Tensor:
         """A copy of a tensor, as a source."""
         own = value.detach().clone()
-        self._known[id(own)] = own, self._number(name, [name])
+        self._known[own] = self._number(name, [name])
         return own
 
     def of(self, value: Any) -> int:
         """A value's formula as a number: the same for the same operations on the same sources; 0 if constant."""
-        if id(value) in self._known:
-            return self._known[id(value)][1]
-        return self._number(LEARNED, [LEARNED]) if isinstance(value, Tensor) and value.requires_grad else 0
+        if not isinstance(value, Tensor):
+            return 0
+        return self._known.get(value) or (self._number(LEARNED, [LEARNED]) if value.requires_grad else 0)
 
     def sources(self, value: Any) -> frozenset[str]:
         """The names that a value derives from."""
@@ -97,5 +98,5 @@ class Formulas(TorchFunctionMode):
                 ]
                 number = self._number((name, at, *(sorted(used) if name in _NEUTRAL else used)), sources)
             if number:
-                self._known[id(output)] = output, number
+                self._known[output] = number
         return result

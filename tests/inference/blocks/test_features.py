@@ -122,9 +122,10 @@ def test_your_own_loop_trains_the_network(own_store):
     assert from_guide(model, relation, model.guide).predict(NEW).groupby("b")["presence"].std().min() > 0.08
 
 
-def test_a_file_of_features_reads_as_the_table_does(tmp_path):
+@pytest.mark.parametrize("dates", [None, "%d %b %Y", "%d/%m/%Y", "%B %d, %Y"])
+def test_a_file_of_features_reads_as_the_table_does(tmp_path, dates):
     rows = ROWS.assign(born=pd.date_range("1990-01-01", periods=150, freq="40D"), tags=["x|y", "y", "z"] * 50)
-    rows.sample(frac=1, random_state=0).to_csv(tmp_path / "rows.csv", sep=";", decimal=",")
+    rows.sample(frac=1, random_state=0).to_csv(tmp_path / "rows.csv", sep=";", decimal=",", date_format=dates)
     found = read_relation(KNOWN.to_frame(), ["a", "b"], ["y0"], features={"a": tmp_path / "rows.csv"})
     encoded, expected = (each.encoded_features["a"] for each in (found, KNOWN.with_features({"a": rows})))
     assert {"born", "tags: x", "kind: blank"} < set(encoded)

@@ -123,7 +123,10 @@ def test_ordinal_stays_on_the_scale_and_is_suggested_where_a_normal_leaves_it():
 
 def test_ordinal_is_the_cumulative_logit():
     cuts, levels = torch.tensor([-1.0, 0.5, 2.0]).double(), torch.tensor([1.0, 2.0, 4.0, 5.0]).double()
-    own, pyros = Graded(levels, torch.tensor(0.7).double(), cuts), dist.OrderedLogistic(torch.tensor(0.7).double(), cuts)
+    own, pyros = (
+        Graded(levels, torch.tensor(0.7).double(), cuts),
+        dist.OrderedLogistic(torch.tensor(0.7).double(), cuts),
+    )
     torch.testing.assert_close(own.log_prob(levels), pyros.logits)
     torch.testing.assert_close(own.probs, pyros.probs)
 
