@@ -2,8 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import replace
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -27,7 +25,8 @@ def independence(data: Aggregates) -> pd.DataFrame:
 def count_product(relation: Relation, cells: pd.DataFrame) -> np.ndarray:
     """Row count x column count: a score for presence that knows only popularity."""
     counts = [
-        np.r_[np.bincount(at, minlength=size), 0.0] for at, size in zip(relation.codes, relation.shape, strict=True)
+        np.r_[np.bincount(at, minlength=size), 0.0]
+        for at, size in zip(relation.both_ways()[0], relation.shape, strict=True)
     ]
     return np.prod(
         [count[locate(relation.labels[axis], cells[axis])] for axis, count in zip(relation.axes, counts, strict=True)],
@@ -76,10 +75,7 @@ def with_absent(present: pd.DataFrame, absent: pd.DataFrame) -> pd.DataFrame:
 
 def rebuild(relation: Relation, frame: pd.DataFrame, unknown: Sequence[pd.DataFrame] = ()) -> Relation:
     """A relation like this one, with all its labels, but with other entries and further unknown cells."""
-    hidden = pd.concat([relation.cell_frame(relation.unknown), *unknown])
-    options: dict[str, Any] = {name: getattr(relation, name) for name in ("labels", "shared", "self_links", "absences")}
-    rebuilt = Relation.from_frame(frame, relation.axes, relation.value_names, hidden, total_rows=False, **options)
-    return replace(rebuilt, features=relation.features)
+    return relation.with_cells(frame, pd.concat([relation.cell_frame(relation.unknown), *unknown]))
 
 
 def hide_entries(relation: Relation, share: float = 0.2, seed: int = 0) -> tuple[Relation, pd.DataFrame]:

@@ -10,6 +10,7 @@ from cobayes.data.files.margin_files import read_margins
 from cobayes.data.files.relation_files import read_cells, read_relation
 from cobayes.data.margins import Margins
 from cobayes.data.relation import Relation
+from cobayes.data.relations import Relations
 
 forward_moved_modules()
 
@@ -20,6 +21,7 @@ __all__ = [
     "InputWarning",
     "Margins",
     "Relation",
+    "Relations",
     "load_flights",
     "load_movielens",
     "load_sushi",

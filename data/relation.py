@@ -9,17 +9,19 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from cobayes.data.core import arrays, entries, label_features
+from cobayes.data.core import arrays, entries, label_features, ties
 from cobayes.data.core.errors import InputError, listing, require_choice, warn
 from cobayes.data.core.frames import as_frame
 from cobayes.data.core.keys import cell_codes, cell_keys, contains
-from cobayes.data.core.labels import as_list, locate, require_columns
+from cobayes.data.core.labels import as_list, canonical, locate, order_of, require_columns
 from cobayes.data.core.parsing import numbers
+from cobayes.data.core.scales import Scales
+from cobayes.data.core.steps import in_time_order
 from cobayes.data.core.totals import are_totals, summary_rows, total_cells
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Relation:
+class Relation(Scales):
     """Labelled, incomplete relational data. Build one with `from_frame` or another ``from_`` method.
 
     Attributes
@@ -28,7 +30,7 @@ class Relation:
     labels : dict of pandas.Index
         Each axis's labels, in natural order, or in that of ordered categories.
     codes : numpy.ndarray
-        Positions of the present cells, shape (axes, entries), sorted.
+        Positions of the present cells, shape (axes, entries), sorted. An undirected tie is there once.
     values : numpy.ndarray
         Their values, shape (entries, components), NaN where blank.
     unknown : numpy.ndarray
@@ -50,6 +52,12 @@ class Relation:
     features: dict[str, pd.DataFrame] = field(default_factory=dict)
     _encoded_by: dict[str, pd.Index] = field(default_factory=dict)
     """The labels whose features set the encoding, where some have been added since a fit."""
+    directed: bool = True
+    time: str | None = None
+    listed: dict[str, np.ndarray] = field(default_factory=dict)
+    """Where an axis also has other relations' labels, which are its own. All cells of the others are unknown."""
+    moving: tuple[str, ...] = ()
+    """The axes whose labels have a cluster at each step. A model that follows time sets them."""
 
     @classmethod
     def from_frame(
@@ -66,6 +74,8 @@ class Relation:
         labels: Mapping[str, Iterable[Any]] | None = None,
         total_rows: bool | None = None,
         features: Mapping[str, Any] | None = None,
+        directed: bool | None = None,
+        time: str | None = None,
     ) -> Self:
         """Read a long pandas, polars or Arrow table with a row for each present cell.
 
@@ -92,6 +102,10 @@ class Relation:
             Whether a label such as "Total" or "All" is the table's own total. By default the values decide.
         features : dict, optional
             For any axis, a table indexed by label: numbers, dates and categories, with any blanks.
+        directed : bool, optional
+            False makes a tie between the shared axes, by default the first two, count once, whichever way it is listed.
+        time : str, optional
+            The axis of ordered steps, for `DynamicIRM`. Its labels sort as dates or numbers, also if they are text.
 
         Examples
         --------
@@ -114,7 +128,14 @@ class Relation:
             raise InputError("The data has no rows: at least one cell must be present.")
         if not absences and not names:
             raise InputError("With absences=False only values are modelled, so values= must name a column.")
-        pair = entries.shared_pair(shared, axes)
+        require_choice("time", time, [None, *axes])
+        require_choice("directed", directed, [None, True, False])
+        is_directed, others = directed is None or bool(directed), [axis for axis in axes if axis != time]
+        if len(others) < 2:
+            raise InputError(f"Beside the time axis {time!r}, axes must name at least two columns.")
+        pair = entries.shared_pair(shared or (() if is_directed else others[:2]), axes)
+        if time in pair:
+            raise InputError(f"The time axis {time!r} cannot be shared.")
         frames = [frame] if unknown is None or unknown.empty else [frame, unknown]
         known, coded = entries.encode(frames, axes, pair, labels or {})
         named = {
@@ -125,7 +146,11 @@ class Relation:
             frame = frames[0] = frame[~is_total]
             declared = {axis: pd.Index(each)[~are_totals(each)] for axis, each in (labels or {}).items()}
             known, coded = entries.encode(frames, axes, pair, declared)
-        shape = [len(known[axis]) for axis in axes]
+        if time and order_of(frame[time]) is None and order_of((labels or {}).get(time)) is None:
+            natural, known[time] = known[time], in_time_order(known[time], time)
+            for each in coded:
+                each[axes.index(time)] = known[time].get_indexer(natural).astype(np.int32)[each[axes.index(time)]]
+        shape, ends = [len(known[axis]) for axis in axes], [axes.index(axis) for axis in pair]
         if math.prod(shape) >= 2**63:
             raise InputError(f"A tensor of shape {shape} has more than 9e18 cells. Drop an axis or pool its labels.")
         matrix = np.empty((len(frame), len(names)))
@@ -136,14 +161,23 @@ class Relation:
             places = np.unravel_index(key, shape)
             return "(" + ", ".join(str(known[axis][at]) for axis, at in zip(axes, places, strict=True)) + ")"
 
-        keys, matrix, notes = entries.combine(cell_keys(coded.pop(0), shape), matrix, duplicates, describe)
+        if is_directed:
+            keys, matrix, notes = entries.combine(cell_keys(coded.pop(0), shape), matrix, duplicates, describe)
+        else:
+            keys, matrix, notes = ties.once(coded.pop(0), matrix, shape, ends, duplicates, describe)
         hidden = np.unique(cell_keys(coded[0], shape)) if coded else keys[:0]
+        hidden = hidden if is_directed else ties.unknown_once(hidden, shape, ends)
         clash = hidden[contains(keys, hidden)]
         if clash.size:
             raise InputError(f"Cell {describe(clash[0])} is both present and unknown. List it in only one of the two.")
         codes, hidden_codes = cell_codes(keys, shape), cell_codes(hidden if absences else hidden[:0], shape)
         if pair:
-            first, second = (axes.index(axis) for axis in pair)
+            if directed is None and ties.returned_share(codes, shape, ends) == 0:
+                warn(
+                    "No tie is listed in both directions, so each is taken as absent in the other. If ties have no "
+                    "direction, pass directed=False (--undirected); if they have, directed=True (--directed)."
+                )
+            first, second = ends
             loops = codes[first] == codes[second]
             if self_links is False and loops.any():
                 raise InputError(f"Cell {describe(keys[loops][0])} is a self-link, but self_links is False.")
@@ -158,6 +192,7 @@ class Relation:
             notes.append(f"{blank.any(axis=1).sum():,} cell(s) with a blank value: present, that value left out")
         links = bool(self_links) or not pair
         relation = cls(axes, known, codes, matrix, names, hidden_codes, pair, links, absences, tuple(notes))
+        relation = replace(relation, directed=is_directed, time=time)
         return relation if features is None else relation.with_features(features)
 
     def with_features(self, features: Mapping[str, Any]) -> Self:
@@ -177,6 +212,30 @@ class Relation:
                 "different text for every label. Leave them out, or add others."
             )
         return relation
+
+    def with_cells(self, frame: pd.DataFrame, unknown: pd.DataFrame) -> "Relation":
+        """A relation like this one, with at least its labels, but with these present and unknown cells."""
+        own = {axis: each[self.listed[axis]] if axis in self.listed else each for axis, each in self.labels.items()}
+        labels = {
+            axis: each if each.equals(canonical(each, axis)) else pd.CategoricalIndex(each, each, ordered=True)
+            for axis, each in own.items()
+        }
+        names = ("shared", "self_links", "absences", "directed", "time")
+        options = {name: getattr(self, name) for name in names} | {"labels": labels, "total_rows": False}
+        return replace(
+            Relation.from_frame(frame, self.axes, self.value_names, unknown, **options), features=self.features
+        )
+
+    @classmethod
+    def from_networkx(
+        cls, graph: Any, axes: Sequence[str] = ("source", "target"), values: Any = True, **options: Any
+    ) -> Self:
+        """Read a networkx graph, directed or not, with all its nodes.
+
+        The values are its edges' ``weight`` if they have one, or the attributes that ``values`` names; None leaves them
+        out. Axes after the first two are attributes of the edges too. Further options are those of `from_frame`.
+        """
+        return cls.from_frame(**(ties.from_networkx(graph, axes, values) | options))
 
     @classmethod
     def from_wide(
@@ -210,16 +269,6 @@ class Relation:
         return cls.from_frame(**(arrays.from_array(array, axes, value, labels or {}) | options))
 
     @property
-    def shape(self) -> tuple[int, ...]:
-        """The number of labels on each axis."""
-        return tuple(len(self.labels[axis]) for axis in self.axes)
-
-    @property
-    def entries(self) -> int:
-        """The number of present cells."""
-        return self.codes.shape[1]
-
-    @property
     def _unknown_cells(self) -> int:
         return self.unknown.shape[1]
 
@@ -234,71 +283,58 @@ class Relation:
         return tuple(dict.fromkeys(self.owners))
 
     @property
+    def pair(self) -> list[int]:
+        """The positions of the shared axes, if there are any."""
+        return [self.axes.index(axis) for axis in self.shared]
+
+    @property
+    def roles(self) -> tuple[str, ...]:
+        """The axes whose labels have parameters of their own: all but the second end of an undirected tie."""
+        return self.axes if self.directed else self.clusterings
+
+    def role_of(self, axis: str) -> str:
+        """The axis whose labels' parameters an axis uses."""
+        return axis if self.directed else self.owners[self.axes.index(axis)]
+
+    @property
     def known_cells(self) -> int:
         """The number of cells that are present or absent."""
         if not self.absences:
             return self.entries
-        cells = math.prod(self.shape)
-        return cells - self._unknown_cells - (0 if self.self_links else cells // len(self.labels[self.shared[0]]))
+        sizes = {axis: len(each) for axis, each in self.labels.items()}
+        sizes |= {axis: int(each.sum()) for axis, each in self.listed.items()}
+        cells = math.prod(sizes.values())
+        loops = cells // sizes[self.shared[0]] if self.shared else 0
+        return (cells - loops) // (1 if self.directed else 2) + loops * self.self_links - self._unknown_cells
 
-    def _by_part(self, part: Any) -> np.ndarray:
-        """A summary of these entries, stacked with those of any other parts of the same data."""
-        return np.asarray(part)[None]
+    @property
+    def members(self) -> tuple[int, ...]:
+        """How many things each axis assigns to clusters: its labels or, if they move, each of them at each step."""
+        steps = len(self.labels[self.time]) if self.time else 1
+        return tuple(len(self.labels[axis]) * (steps if axis in self.moving else 1) for axis in self.axes)
 
-    def _mean(self, values: np.ndarray) -> np.ndarray:
-        sums, counts = self._by_part([np.nansum(values, axis=0), (~np.isnan(values)).sum(axis=0)]).sum(axis=0)
-        return sums / counts
+    def members_at(self, codes: Any) -> Any:
+        """For cells' positions on each axis, which of its `members` they are. Steps follow one another."""
+        if not self.moving:
+            return codes
+        step = codes[self.axes.index(str(self.time))]
+        return [
+            step * len(self.labels[axis]) + at if axis in self.moving else at
+            for axis, at in zip(self.axes, codes, strict=True)
+        ]
 
-    @cached_property
-    def centre(self) -> np.ndarray:
-        """The mean of each value component."""
-        return self._mean(self.values)
+    def as_kept(self, codes: np.ndarray) -> np.ndarray:
+        """Cells, shape (axes, cells), in the direction in which an undirected relation keeps them."""
+        return codes if self.directed else ties.ordered(codes, self.pair)
 
-    @cached_property
-    def spread(self) -> np.ndarray:
-        """The standard deviation of each value component; where all are equal, their size or 1."""
-        varies = np.ptp(self._by_part([np.nanmin(self.values, axis=0), np.nanmax(self.values, axis=0)]), (0, 1)) > 0
-        deviation = np.sqrt(self._mean((self.values - self.centre) ** 2))
-        return np.where(varies, deviation, np.where(self.centre == 0, 1.0, abs(self.centre)))
-
-    @cached_property
-    def robust_moments(self) -> tuple[np.ndarray, np.ndarray]:
-        """The median of each component, and a standard deviation from its 10% and 90% quantiles."""
-        low, median, high = self._by_part(np.nanquantile(self.values, [0.1, 0.5, 0.9], axis=0)).mean(axis=0)
-        return median, np.where(high > low, (high - low) / 2.563, self.spread)
-
-    @cached_property
-    def label_covariance(self) -> dict[str, np.ndarray]:
-        """For each axis, roughly how the labels' mean values vary beyond what chance gives."""
-        standard = np.nan_to_num((self.values - self.centre) / self.spread, copy=False)
-        entries = self._by_part(self.entries).sum()
-        # Not a matrix product: NumPy's BLAS threads would go on spinning beside torch's.
-        correlation = 0.9 * self._by_part(np.einsum("na,nb->ab", standard, standard)).sum(axis=0) / entries
-        np.fill_diagonal(correlation, 1)
-        found = {}
-        for axis, at, size in zip(self.axes, self.codes, self.shape, strict=True):
-            by_label = np.stack([np.bincount(at, column, size) for column in [None, *standard.T]])
-            # A row lies in one part; any other label has cells in all of them.
-            counts, *sums = by_label if axis == self.axes[0] else self._by_part(by_label).sum(axis=0)
-            totals = np.array([np.count_nonzero(counts), *((each**2 / counts.clip(min=1)).sum() for each in sums)])
-            used, *between = self._by_part(totals).sum(axis=0) if axis == self.axes[0] else totals
-            spread = self.spread * np.sqrt(((np.array(between) - used) / max(1, entries - used)).clip(0.01, 1))
-            found[axis] = correlation * np.outer(spread, spread)
-        return found
-
-    @cached_property
-    def levels(self) -> np.ndarray:
-        """The distinct values, sorted."""
-        return np.unique(self.values[~np.isnan(self.values)])
-
-    @cached_property
-    def log_moments(self) -> tuple[np.ndarray, np.ndarray]:
-        """The mean and the standard deviation of the logs of each component's positive values, or 0 and 1."""
-        logs = np.log(np.where(self.values > 0, self.values, np.nan))
-        with np.errstate(invalid="ignore"):
-            mean = self._mean(logs)
-            deviation = np.sqrt(self._mean((logs - mean) ** 2))
-        return np.nan_to_num(mean), np.where(deviation > 1e-9, deviation, 1.0)
+    def both_ways(self) -> tuple[np.ndarray, np.ndarray]:
+        """The entries' positions and values, with an undirected tie in each direction."""
+        if self.directed:
+            return self.codes, self.values
+        between = np.not_equal(*self.codes[self.pair])
+        return np.hstack([self.codes, ties.turned(self.codes[:, between], self.pair)]), np.vstack(
+            [self.values, self.values[between]]
+        )
 
     @cached_property
     def encoded_features(self) -> dict[str, pd.DataFrame]:
@@ -321,17 +357,20 @@ class Relation:
         return self.values[np.arange(count) * self.entries // count]
 
     def is_known(self, codes: np.ndarray) -> np.ndarray:
-        """Which of these cells, shape (axes, cells), are present or absent."""
+        """Which of these cells, shape (axes, cells), are present or absent. An undirected one is so `as_kept` only."""
         keys = cell_keys(codes, self.shape)
         if not self.absences:
             return contains(self.keys, keys)
-        return ~contains(cell_keys(self.unknown, self.shape), keys) & self.is_possible(codes)
+        known = ~contains(cell_keys(self.unknown, self.shape), keys) & self.is_possible(codes)
+        for axis, own in self.listed.items():
+            known &= own[codes[self.axes.index(axis)]]
+        return known if self.directed else known & np.less_equal(*codes[self.pair])
 
     def is_possible(self, codes: np.ndarray) -> np.ndarray:
         """Which of these cells are not self-links of a relation that has none."""
         if self.self_links:
             return np.ones(codes.shape[1], dtype=bool)
-        first, second = (codes[self.axes.index(axis)] for axis in self.shared)
+        first, second = codes[self.pair]
         return (first != second) | (first < 0)
 
     def cell_frame(self, codes: np.ndarray) -> pd.DataFrame:
@@ -344,7 +383,10 @@ class Relation:
 
     def __repr__(self) -> str:
         parts = [" x ".join(f"{size:,} {axis}" for size, axis in zip(self.shape, self.axes, strict=True))]
-        parts.append(f"{self.entries:,} present ({100 * self.entries / math.prod(self.shape):.3g}%)")
+        cells = math.prod(self.shape) if self.directed or not self.absences else self.known_cells + self._unknown_cells
+        parts += ["undirected"] * (not self.directed) + [
+            f"{self.entries:,} present ({100 * self.entries / cells:.3g}%)"
+        ]
         if self._unknown_cells:
             parts.append(f"{self._unknown_cells:,} unknown")
         if self.value_names:

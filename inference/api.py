@@ -7,7 +7,7 @@ from typing import Any
 import pyro
 import torch
 
-from cobayes.data import Aggregates, InputError, Margins, Relation
+from cobayes.data import Aggregates, InputError, Margins, Relation, Relations
 from cobayes.data.core.errors import require_choice, require_count
 from cobayes.inference.aggregates.results import format_1
 from cobayes.inference.aggregates.results.areas import AreaFit
@@ -16,6 +16,7 @@ from cobayes.inference.aggregates.results.crosstab import CrosstabFit
 from cobayes.inference.aggregates.results.dirichlet import DirichletFit
 from cobayes.inference.blocks.distributed.assembly import ShardFit
 from cobayes.inference.blocks.distributed.sharding import Shard
+from cobayes.inference.blocks.results.joint import JointFit
 from cobayes.inference.blocks.results.result import BlockFit
 from cobayes.inference.core import external, specs, storage
 from cobayes.inference.core.driver import Driver, Options
@@ -42,6 +43,8 @@ _FAMILIES: list[tuple[type[Configurable], type, type[Fit]]] = [
 def _result_type(model: Any, *data: Any) -> type[Fit]:
     for base, data_type, result_type in _FAMILIES:
         if isinstance(model, base):
+            if base is BlockModel and data and isinstance(data[0], Relations):
+                data_type, result_type = Relations, JointFit
             if data and not isinstance(data[0], data_type):
                 given = type(data[0]).__name__
                 raise InputError(
@@ -213,6 +216,8 @@ def load(path: str | Path, model: Any = None) -> Any:
             )
         model = specs.rebuild(saved["spec"])
     result_type = _result_type(model)
+    if result_type is BlockFit and state["kind"] == JointFit.kind:
+        result_type = JointFit
     if result_type.kind != state["kind"]:
         raise InputError(f"{path} holds a fit of {saved['name']}, not of {type(model).__name__}.")
     if state.get("_is_format_1"):

@@ -7,6 +7,7 @@ from cobayes.models.core.wishart import Wishart
 from cobayes.models.corrected_irm import CorrectedIRM
 from cobayes.models.crosstab import Crosstab
 from cobayes.models.dirichlet_cooccurrence import DirichletCooccurrence
+from cobayes.models.dynamic_irm import DynamicIRM
 from cobayes.models.factor_irm import FactorIRM
 from cobayes.models.families.block_model import BlockModel
 from cobayes.models.families.blocks import Cell, Globals
@@ -34,6 +35,7 @@ __all__ = [
     "CorrectedIRM",
     "Crosstab",
     "DirichletCooccurrence",
+    "DynamicIRM",
     "FactorIRM",
     "Globals",
     "Likelihood",

@@ -1,5 +1,6 @@
 """The continuous-valued Infinite Relational Model: Suzuki et al. (2012), Eq. 10-19."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import pyro
@@ -40,8 +41,6 @@ class ContinuousIRM(BlockModel):
     presence_prior: Any = dist.Beta(0.1, 0.1)  # b_1, b_2
 
     def sample_globals(self, relation: Relation) -> Globals:
-        if not relation.value_names:
-            raise InputError("ContinuousIRM needs values. Name a column with values= (--values), or use IRM.")
         weights = {}
         for axis in relation.clusterings:
             concentration = number_or_site(f"{axis}_concentration", self.concentration)
@@ -51,14 +50,19 @@ class ContinuousIRM(BlockModel):
             blocks = {}
             if relation.absences:
                 blocks["presence"] = pyro.sample("presence", self.presence_prior)  # eta, Eq. 14
-            blocks |= self.likelihood.sample_blocks(relation)  # Lambda and mu, Eq. 15-16
+            if relation.value_names:
+                blocks |= self.likelihood.sample_blocks(relation)  # Lambda and mu, Eq. 15-16
         return Globals(weights, blocks)
 
     def cell(self, at: CellParameters) -> Cell:
         return Cell(
             present=dist.Bernoulli(at["presence"]) if at.relation.absences else None,  # x, Eq. 17
-            value=self.likelihood.distribution(at),  # y, Eq. 18
+            value=self.likelihood.distribution(at) if at.relation.value_names else None,  # y, Eq. 18
         )
+
+    def require_fit_for(self, relations: Sequence[Relation]) -> None:
+        if not any(relation.value_names for relation in relations):
+            raise InputError("ContinuousIRM needs values. Name a column with values= (--values), or use IRM.")
 
     def validate(self) -> None:
         super().validate()

@@ -68,7 +68,7 @@ class CorrectedIRM(BlockModel):
             if relation.value_names:
                 drawn.blocks |= self.likelihood.sample_blocks(relation)
 
-        for axis in relation.axes:
+        for axis in relation.roles:
             if relation.absences:
                 activity = self.sample_labels("activity", relation, axis, self.activity_prior)
                 drawn.labels.setdefault("activity", {})[axis] = activity

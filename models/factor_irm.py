@@ -75,7 +75,7 @@ class FactorIRM(BlockModel):
                 drawn.blocks |= self.likelihood.sample_blocks(relation)
 
         evenness = number_or_site("evenness", self.evenness) if relation.absences and self.affinities else None
-        for axis in relation.axes:
+        for axis in relation.roles:
             own, habits = {}, None
             if relation.absences:
                 own["activity"] = self.sample_labels("activity", relation, axis, self.activity_prior)

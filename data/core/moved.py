@@ -10,7 +10,7 @@ from typing import Any
 MOVED = {
     "data.constraints": ["data.core.constraints"],
     "data.errors": ["data.core.errors"],
-    "models.block_model": ["models.families.block_model"],
+    "models.block_model": ["models.families.dense", "models.families.block_model"],
     "models.blocks": ["models.families.blocks"],
     "models.crowd": ["models.families.format_1"],
     "models.distributions": ["models.core.distributions"],

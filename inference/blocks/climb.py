@@ -9,15 +9,17 @@ from torch import Tensor
 from torch.nn.functional import normalize, pad
 
 from cobayes.inference.blocks.conjugate.affinities import TRIAL_TURNS, AffinityPresence
+from cobayes.inference.blocks.places import Place
 from cobayes.inference.blocks.plan import Plan
+from cobayes.inference.blocks.plans import Plans, Steps
 from cobayes.inference.blocks.restart import Restart
 from cobayes.inference.blocks.search.annealing import anneal
 from cobayes.inference.blocks.search.moves import Mover
 from cobayes.inference.blocks.search.start import k_means
+from cobayes.inference.blocks.sparse.whole import whole_of
 from cobayes.inference.blocks.state import State
 from cobayes.inference.blocks.teaching import Teacher
 from cobayes.inference.core.driver import Driver, Run
-from cobayes.inference.core.learned import Learned
 from cobayes.inference.core.posterior import DrawsFactor, FreeFactor
 
 _MAX_SWEEPS = 1000
@@ -25,7 +27,7 @@ _TOLERANCE = 1e-4
 """A fit has converged when a sweep gains less than this for each present entry, and no move helps."""
 
 _LOOSER = 6
-"""Latent factors creep up for hundreds of sweeps, which hardly change a prediction. They stop at this many times that."""
+"""Latent factors creep up for hundreds of sweeps that hardly change a prediction, so they stop at this multiple."""
 _LESSONS = 2
 
 _FEW_LABELS = 10
@@ -41,38 +43,40 @@ class Climb:
         The state before the first move, if the model predicts with that too.
     """
 
-    def __init__(self, plan: Plan, driver: Driver, earlier: Restart | None) -> None:
-        self.plan, self.driver = plan, driver
+    def __init__(self, plans: Plans, driver: Driver, earlier: Restart | None) -> None:
+        self.plans, self.driver, self._whole = plans, driver, whole_of(plans.data)
         self.unmerged: State | None = None
-        program, relation, whole = plan.program, plan.program.relation, plan.seen.whole
-        self.least_gain = (driver.options.tolerance or _TOLERANCE) * whole.cells(relation)[0]
-        self.points = plan.embedder.embed(program.clusters)
-        self._is_fresh = earlier is None
+        entries = sum(self._whole.cells(place.relation)[0] for place in plans.places)
+        self.least_gain = (driver.options.tolerance or _TOLERANCE) * entries
+        self.points, self._is_fresh = plans.embed(), earlier is None
+        self._searching = plans.terms(lambda plan: plan.search)
         if earlier is None:
-            start = self._k_means(max(program.clusters))
+            start = self._k_means()
         else:
-            start = {name: each.to(plan.seen.present.dtype) for name, each in earlier.responsibilities.items()}
+            start = {name: each.to(plans.dtype) for name, each in earlier.responsibilities.items()}
         self.earlier = {} if earlier is None else earlier.posterior.factors
         # An earlier fit's blocks that the search does not fit go along, so that they follow its clusters' order.
-        searched = {site for term in plan.search for site in term.sites}
+        searched, counts = {site for term in self._searching for site in term.sites}, plans.clusters
         carried = {
-            name: factor
-            for name, factor in self.earlier.items()
-            if name in set(program.block_sites) - searched
-            and all(each.shape[: len(relation.axes)] == program.clusters for each in factor.tensors().values())
+            name: self.earlier[name]
+            for name, axes in plans.block_sites.items()
+            if name in self.earlier.keys() - searched
+            and all(
+                list(each.shape[: len(axes)]) == [counts[plans.data.owners[axis]] for axis in axes]
+                for each in self.earlier[name].tensors().values()
+            )
         }
-        self.state = State(relation, start, carried, plan.search).global_step(start)
+        self.state = State(plans.data, start, carried, self._searching).global_step(start)
         if earlier is None:
             self.state = anneal(self.state)
 
-    def _k_means(self, most: int) -> dict[str, Tensor]:
+    def _k_means(self, most: float = math.inf) -> dict[str, Tensor]:
         """At most this many clusters on each axis, from as many of the embedding's leading directions."""
-        program, start = self.plan.program, {}
-        for name, points in self.points.items():
-            axis = program.relation.axes.index(name)
-            count = min(most, size := program.clusters[axis])
-            leading = points if count == size else normalize(points[:, -count:])
-            start[name] = pad(k_means(leading, count, axis, self.plan.seen.whole), (0, size - count))
+        start = {}
+        for name, size in self.plans.clusters.items():
+            count, axis = int(min(most, size)), self.plans.data.owners.index(name)
+            leading = self.points[name] if count == size else normalize(self.points[name][:, -count:])
+            start[name] = pad(k_means(leading, count, axis, self._whole), (0, size - count))
         return start
 
     def _sweeps(self, sweep: Callable[[State], State], has_converged: Callable[[float], bool]) -> Run:
@@ -93,24 +97,25 @@ class Climb:
         A start with a handful of labels in each cluster is mostly noise, and can melt into one cluster. No split
         of one axis then gains, if the groups show only against those of another.
         """
-        run, relation, whole = self._search(), self.state.relation, self.plan.seen.whole
-        best, first = (run, self.state, self.unmerged), self.state.responsibilities
-        labels = {name: whole.labels(relation.axes.index(name), each) for name, each in first.items()}
-        is_fine = any(labels[name] < _FEW_LABELS * each.shape[1] for name, each in first.items())
+        run, data, whole = self._search(), self.plans.data, self._whole
+        best, sizes = (run, self.state, self.unmerged), self.plans.sizes
+        counts = {name: count for name, count in self.plans.clusters.items() if count > 1}
+        labels = {name: whole.labels(data.owners.index(name), self.points[name][: sizes[name]]) for name in counts}
+        is_fine = any(labels[name] < _FEW_LABELS * count for name, count in counts.items())
         for count in _COARSE if self._is_fresh and is_fine else ():
-            shares = best[1].responsibilities.items()
             found = min(
-                int((whole.over_labels(relation.axes.index(name), each.sum(0)) > 0.5).sum()) for name, each in shares
+                int((whole.over_labels(data.owners.index(name), best[1].responsibilities[name].sum(0)) > 0.5).sum())
+                for name in counts
             )
             if (
                 not self.driver.interrupted
-                and found < count < max(self.plan.program.clusters)
+                and found < count < max(counts.values())
                 and 3 * count <= max(labels.values())
                 and best[0].converged
             ):
                 with self.driver.interruptible():
                     start = self._k_means(count)
-                    self.state, self.unmerged = State(relation, start, {}, self.plan.search).global_step(start), None
+                    self.state, self.unmerged = State(data, start, {}, self._searching).global_step(start), None
                     if (run := self._search()).converged and run.objective > best[0].objective + self.least_gain:
                         best = run, self.state, self.unmerged
         run, self.state, self.unmerged = best
@@ -118,14 +123,14 @@ class Climb:
 
     def _search(self) -> Run:
         """Closed-form sweeps, with moves whenever they slow down."""
-        mover = Mover([*self.plan.program.block_sites, "~mean", "~precision"], self.points, self.least_gain)
+        mover = Mover(self.plans.block_sites, self.points, self.least_gain)
         patience = 10.0  # moves are first tried early, since sweeps take long to undo what one merge undoes
 
         def has_converged(gain: float) -> bool:
             nonlocal patience
             if gain > patience * self.least_gain:
                 return False
-            if self.unmerged is None and self.plan.program.model.predicts_unmerged:
+            if self.unmerged is None and self.plans.plans[0].program.model.predicts_unmerged:
                 self.unmerged = replace(self.state, terms=())
             before, self.state = self.state, mover.improve(self.state, gain)
             is_done, patience = self.state is before and patience == 1, 1.0 if self.state is before else patience
@@ -133,33 +138,34 @@ class Climb:
 
         return self._sweeps(State.sweep, has_converged)
 
-    def add_factors(self, plan: Plan) -> tuple[Plan, Run]:
+    def add_factors(self, plans: Plans) -> tuple[Plans, Run]:
         """Bring in the latent factors that the search left out.
 
         If most of its clusters then merge, they only stood in for the values' factors, and may have hidden real ones.
         Those of presence alone are then tried too.
         """
-        searched, found = self.state.blocks_used, self._with_factors(plan)
-        best, relation = self.state, self.state.relation
-        if self._is_fresh and relation.absences and plan.program.has_values and searched > 4 * best.blocks_used:
+        searched, found = self.state.blocks_used, self._with_factors(plans)
+        best = self.state = replace(self.state, terms=())
+        if self._is_fresh and any(plan.has_both for plan in plans.plans) and searched > 4 * best.blocks_used:
             with self.driver.interruptible():
-                self.points = plan.presence_embedder.embed(plan.program.clusters)
-                start = self._k_means(max(plan.program.clusters))
-                self.state = anneal(State(relation, start, {}, plan.search[:-1]).global_step(start))
+                self.points, terms = plans.embed(False), plans.terms(lambda plan: plan.search[: -plan.has_both or None])
+                start = self._k_means()
+                self.state = anneal(State(plans.data, start, {}, terms).global_step(start))
                 self._search()
-                self.state = replace(self.state, terms=plan.search).global_step(self.state.responsibilities)
-                if (other := self._with_factors(plan))[1].converged and self.state.bound > best.bound:
+                self.state = replace(self.state, terms=self._searching).global_step(self.state.responsibilities)
+                if (other := self._with_factors(plans))[1].converged and self.state.bound > best.bound:
                     best, found = self.state, other
-        self.state, self.unmerged = best, None
-        if not plan.program.habits or not found[1].converged:
+        self.state, self.unmerged, run = best, None, found[1]
+        if not any(plan.program.habits for plan in plans.plans) or not run.converged:
             return found
-        plan = plan.at(best.posterior)  # the habits have moved with the clusters
-        last = self.settle(plan)
-        return plan, replace(last, history=found[1].history + last.history)
+        del found, best  # with the plans and the posterior that they hold
+        plans = plans.at(self.state.posterior)  # the habits have moved with the clusters
+        last = self.settle(plans)
+        return plans, replace(last, history=run.history + last.history)
 
-    def _with_factors(self, plan: Plan) -> tuple[Plan, Run]:
+    def _with_factors(self, plans: Plans) -> tuple[Plans, Run]:
         """First those of presence, since they inform those of the values."""
-        state, sites = self.state, plan.program.sites
+        sites = plans.sites
         known = {
             name: factor
             for name, factor in self.earlier.items()
@@ -167,23 +173,24 @@ class Climb:
             and factor.mean.shape == sites[name].typical.shape
             and not isinstance(factor, FreeFactor | DrawsFactor)
         }
-        self.state = replace(state, posterior=known | state.posterior)
-        for term in plan.terms:
-            if isinstance(term, AffinityPresence):
-                self.state, turns = replace(self.state, terms=[term], bound=-math.inf), itertools.count()
-                self._sweeps(
-                    lambda state: state.global_step(state.responsibilities),
-                    lambda gain: next(turns) > TRIAL_TURNS + 2 and gain < 2 * _LOOSER * self.least_gain,
-                )
-        plan = plan.at(self.state.posterior)
-        return plan, self.settle(plan, moves=True)
+        self.state, turns = replace(self.state, posterior=known | self.state.posterior), itertools.count()
+        if terms := plans.terms(lambda plan: [term for term in plan.terms if isinstance(term, AffinityPresence)]):
+            self.state = replace(self.state, terms=terms, bound=-math.inf)
+            self._sweeps(
+                lambda state: state.global_step(state.responsibilities),
+                lambda gain: next(turns) > TRIAL_TURNS + 2 and gain < 2 * _LOOSER * self.least_gain,
+            )
+        plans = plans.at(self.state.posterior)
+        return plans, self.settle(plans, moves=True)
 
-    def settle(self, plan: Plan, moves: bool = False) -> Run:
-        """Closed-form sweeps of all of a plan's terms, from where the last ones ended."""
-        has_factors, turns = plan.has_factors, itertools.count()
-        least_gain = self.least_gain * (_LOOSER if has_factors else 1)
-        mover = Mover([*plan.program.block_sites, "~mean", "~precision"], self.points, least_gain)
-        self.state = replace(self.state, terms=[*plan.terms, *plan.leanings]).global_step(self.state.responsibilities)
+    def settle(self, plans: Plans, moves: bool = False) -> Run:
+        """Closed-form sweeps of all the terms, from where the last ones ended."""
+        least_gain, turns = self.least_gain * (_LOOSER if plans.has_factors else 1), itertools.count()
+        mover, terms = (
+            Mover(plans.block_sites, self.points, least_gain),
+            plans.terms(lambda plan: plan.terms + plan.leanings),
+        )
+        self.state = replace(self.state, terms=terms).global_step(self.state.responsibilities)
 
         def has_converged(gain: float) -> bool:
             if (next(turns) < 10 and moves) or gain > least_gain:
@@ -195,36 +202,44 @@ class Climb:
         run.history = run.history or [self.state.bound]
         return run
 
-    def use_features(self, plan: Plan, learned: Learned, run: Run) -> tuple[Run, dict[str, Tensor]]:
+    def use_features(self, plans: Plans, run: Run) -> tuple[Run, dict[str, Tensor]]:
         """Train the features' networks and go on under their priors, in turn. Also returns their parameters."""
-        teacher = Teacher(plan.program)
+        teachers = {place: Teacher(plan.program) for place, plan in plans}
+
+        def taught(place: Place, plan: Plan) -> Plan:
+            teacher, own = teachers[place], place.state(self.state)
+            return (
+                plan.at(own.posterior, teacher.shifts)
+                if not teacher.is_done and teacher.teach(plan.program, own)
+                else plan
+            )
+
         with self.driver.interruptible():
             for _ in range(_LESSONS):
-                if self.driver.interrupted or teacher.is_done or not teacher.teach(plan.program, self.state):
+                if self.driver.interrupted or (later := plans.changed(taught)).plans == plans.plans:
                     break
-                plan = plan.at(self.state.posterior, teacher.shifts)
-                run = self.settle(plan) if plan.is_closed else self.refine(plan, learned)
-        return run, teacher.params
+                plans, run = later, self.settle(later) if later.is_closed else self.refine(later)
+        return run, {place.site(name): each for place, own in teachers.items() for name, each in own.params.items()}
 
-    def refine(self, plan: Plan, learned: Learned) -> Run:
-        """Sweeps of the program's own terms, with gradient steps for the sites that have no closed form."""
-        gradient, self.unmerged = plan.gradient(), None
-        known = {name: factor for name, factor in self.state.posterior.items() if name in plan.program.sites}
-        gradient.begin(self.state.shares(), self.earlier | known, self.driver.options, learned)
-        state = replace(self.state, terms=[*plan.kept, gradient], posterior=known)
+    def refine(self, plans: Plans) -> Run:
+        """Sweeps of the programs' own terms, with gradient steps for the sites that have no closed form."""
+        sites, self.unmerged = plans.sites, None
+        known = {name: factor for name, factor in self.state.posterior.items() if name in sites}
+        steps = Steps(plans, self.state, self.earlier | known)
+        state = replace(self.state, terms=[*plans.terms(lambda plan: plan.kept), *steps.terms], posterior=known)
         self.state, settled, turn = state.global_step(state.responsibilities), False, 0
 
         def sweep(state: State) -> State:
             # The guide settles on the start's clusters before they may move, or its first, wide draws scatter them.
-            return state.global_step(gradient.local_step(state, turn) if settled else state.responsibilities)
+            return state.global_step(steps.local_step(state, turn) if settled else state.responsibilities)
 
         def has_converged(gain: float) -> bool:
             nonlocal settled, turn
-            is_level = settled and gradient.stepper.judge(self.state.bound, 4 * self.least_gain)  # less is noise
+            is_level = settled and steps.are_level(self.state.bound, 4 * self.least_gain)  # less is noise
             turn, settled = turn + settled, settled or gain < 30 * self.least_gain
-            return is_level and turn >= gradient.turns
+            return is_level and turn >= steps.turns
 
         run = self._sweeps(sweep, has_converged)
         run.history = run.history or [self.state.bound]  # Ctrl-C came before the first sweep
-        self.state = replace(self.state, posterior=self.state.posterior | gradient.stepper.factors())
+        self.state = replace(self.state, posterior=self.state.posterior | steps.factors())
         return run

@@ -6,22 +6,25 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from cobayes.data import InputError, Relation
-from cobayes.data.core.errors import memory_limit
+from cobayes.data import InputError
+from cobayes.data.core.errors import listing, memory_limit
 from cobayes.data.core.labels import locate
 from cobayes.inference.blocks.climb import Climb
 from cobayes.inference.blocks.conjugate.terms import Observations
 from cobayes.inference.blocks.gradient.dense import fit_dense
+from cobayes.inference.blocks.places import Place, places_of
 from cobayes.inference.blocks.plan import Plan
+from cobayes.inference.blocks.plans import Plans
+from cobayes.inference.blocks.program.probe import Probe
 from cobayes.inference.blocks.program.program import Program, sweep_bytes
 from cobayes.inference.blocks.restart import Restart
 from cobayes.inference.blocks.results.checks import full_axes
 from cobayes.inference.blocks.state import State
 from cobayes.inference.core.driver import Driver, Run
-from cobayes.inference.core.learned import Learned
 from cobayes.models.core.isolation import isolated
 from cobayes.models.core.tracing import require_fixed_supports
-from cobayes.models.families.block_model import BlockModel
+from cobayes.models.families.block_model import BlockModel, has_own_program, parts_of, truncations
+from cobayes.models.families.linking import Data, moving_clusterings
 
 
 class Fitter:
@@ -35,31 +38,38 @@ class Fitter:
         Whether any start took gradient steps.
     """
 
-    def __init__(self, model: BlockModel, relation: Relation, driver: Driver, earlier: Any = None) -> None:
-        self.driver, self._raises, self._init = driver, getattr(model, "max_raises", 0), earlier
+    def __init__(self, model: BlockModel, data: Data, driver: Driver, earlier: Any = None) -> None:
+        self.driver, self.data, self._raises, self._init = driver, data, getattr(model, "max_raises", 0), earlier
         if self._raises and earlier is not None:
             sizes = {axis: each.shape[1] for axis, each in earlier.restarts[0].responsibilities.items()}
-            model.max_clusters = {axis: max(size, model.truncation(relation, axis)) for axis, size in sizes.items()}
+            model.max_clusters = {axis: max(sizes[axis], size) for axis, size in truncations(model, data).items()}
             self._raises = 0
+        self._places = places_of(data)
         with isolated(0, driver.options.device):
-            self.model, self.plan = model, self._plan(model, Observations(relation))
-        self.by_gradient = False
+            self._seen = [Observations(place.relation) for place in self._places]
+        self.model, self.plans, self.by_gradient = model, self._plans(model), False
 
-    def _plan(self, model: BlockModel, seen: Observations) -> Plan:
+    def _plans(self, model: BlockModel) -> Plans:
+        parts = zip(parts_of(model.fresh(), self.data).values(), self._places, self._seen, strict=True)
+        return Plans(self.data, self._places, [self._plan(own, place, seen) for (own, _), place, seen in parts])
+
+    def _plan(self, model: BlockModel, place: Place, seen: Observations) -> Plan:
         with isolated(0, self.driver.options.device):
-            program = Program(model.fresh(), seen.relation)  # with its priors on the device
+            program = Program(model.fresh(), seen.relation, place.borrowed)  # with its priors on the device
             require_fixed_supports(program.dense if program.is_dense else program.story)
             if program.is_dense:
                 self.driver.options.refuse("batch_size", "A model with its own `model` scores every cell at each step")
-            if program.is_dense and seen.relation.features:
+            if program.is_dense and (seen.relation.features or place.name):
                 raise InputError(
-                    "A model with its own `model` takes features only in your own SVI loop, with from_guide. State "
-                    "the change in `sample_globals` or `cell`."
+                    "A model with its own `model` takes features, or several relations, only in your own SVI loop. "
+                    "State the change in `sample_globals` or `cell`."
                 )
+            if place.borrowed:
+                _require_lent_sites_unused(Program(model.fresh(), seen.relation), program, place.name)
             return Plan(program, seen, self.driver.options)
 
     def _distrusted(self, plan: Plan) -> Plan:
-        return Plan(plan.program, plan.seen, self.driver.options, trusted=lambda _: False)
+        return plan.distrusted()
 
     def restarts(self) -> list[Restart]:
         """Best first."""
@@ -67,72 +77,86 @@ class Fitter:
         return self.driver.restarts(self._start_raising, default, lambda restart: restart.run.objective)
 
     def _start_raising(self, number: int) -> Restart:
-        restart = self._start(self.plan, number)
+        restart = self._start(self.plans, number)
         with self.driver.interruptible():
             for _ in range(0 if number else self._raises):
                 if self.driver.interrupted or not (limits := self._roomier(restart)):
                     break
                 model = self.model.fresh()
                 model.max_clusters = limits
-                plan = self._plan(model, self.plan.seen)
+                plans = self._plans(model)
                 with self.driver.isolated(number):
-                    restart, self.model, self.plan = self._start(plan, number), model, plan
+                    restart, self.model, self.plans = self._start(plans, number), model, plans
         return restart
 
     def _roomier(self, restart: Restart) -> dict[str, int]:
         """Half as many clusters again on the axes that a restart filled, if there are any and memory allows."""
-        program, full = self.plan.program, full_axes(restart)
-        sizes = {axis: each.shape[1] for axis, each in restart.responsibilities.items()}
-        limits = {axis: size + (size + 1) // 2 * (axis in full) for axis, size in sizes.items()}
-        needed = sweep_bytes(program.relation, tuple(limits[owner] for owner in program.relation.owners))
-        return limits if full and needed <= memory_limit() and not program.is_dense else {}
+        full, owners = full_axes(self.data, restart), self.data.owners
+        limits = {axis: size + (size + 1) // 2 * (axis in full) for axis, size in self.plans.clusters.items()}
+        needed = max(sweep_bytes(each.relation, tuple(limits[owners[at]] for at in each.axes)) for each in self._places)
+        return limits if full and needed <= memory_limit() and not has_own_program(self.model) else {}
 
-    def _start(self, plan: Plan, number: int) -> Restart:
-        program, earlier = plan.program, self._earlier(plan.program, number)
-        learned = Learned(program.model, program.witness, earlier.posterior.params if earlier else {})
-        with learned.active():
-            climb = Climb(plan, self.driver, earlier)
+    def _start(self, plans: Plans, number: int) -> Restart:
+        earlier = self._earlier(plans, number)
+        plans = plans.started(earlier.posterior.params if earlier else {})
+        with plans.active():
+            climb = Climb(plans, self.driver, earlier)
             run = climb.search()
-            if plan.has_factors:
-                plan, run = climb.add_factors(plan)
-            if not program.is_dense and not plan.holds_at(climb.state):
-                plan = self._distrusted(plan)
-            self.by_gradient |= not plan.is_closed
-            if program.is_dense:
-                return fit_dense(program, climb.state, climb.earlier, self.driver, learned)
-            if not plan.is_closed:
-                run = climb.refine(plan, learned)
+            if plans.has_factors:
+                plans, run = climb.add_factors(plans)
+            if (program := plans.plans[0].program).is_dense:
+                self.by_gradient = True
+                return fit_dense(program, climb.state, climb.earlier, self.driver, plans.places[0].learned)
+            plans = plans.changed(
+                lambda place, plan: plan if plan.holds_at(place.state(climb.state)) else self._distrusted(plan)
+            )
+            if not plans.is_closed:
+                self.by_gradient, run = True, climb.refine(plans)
 
             def finished(state: State) -> Restart:
                 climb.state = state
-                last, taught = climb.use_features(plan, learned, run)
-                return self._kept(climb.state, last, learned.values() | taught)
+                last, taught = climb.use_features(plans, run)
+                return self._kept(climb.state, last, plans.params() | taught)
 
             coarse, fine = climb.state, climb.unmerged
             # If merging more than halved the clusters, the finer ones were mostly noise, and would predict badly.
-            if fine is None or not 1 < fine.blocks_used / coarse.blocks_used <= 2 ** len(program.clusters):
+            axes = sum(plans.clusters[owner] > 1 for owner in self.data.owners)
+            if fine is None or not 1 < fine.blocks_used / coarse.blocks_used <= 2**axes:
                 return finished(coarse)
             return replace(finished(coarse), unmerged=finished(fine))
 
     def _kept(self, state: State, run: Run, params: dict[str, Tensor]) -> Restart:
         return Restart.of(state, run, params)
 
-    def _earlier(self, program: Program, number: int) -> Restart | None:
+    def _earlier(self, plans: Plans, number: int) -> Restart | None:
         """An earlier fit's restart, with its responsibilities matched to this data by label."""
         if self._init is None or number >= len(self._init.restarts):
             return None
-        relation, restart, device, matched = (
-            program.relation,
-            self._init.restarts[number],
-            torch.get_default_device(),
-            {},
-        )
+        restart, device, matched = self._init.restarts[number], torch.get_default_device(), {}
+        time = self._places[0].relation.time
+
+        def places(axis: str) -> Tensor:
+            return torch.as_tensor(locate(self._init.data.labels[axis], self.data.labels[axis]), device="cpu")
+
         for axis, old in restart.responsibilities.items():
-            spare = program.clusters[relation.axes.index(axis)] - old.shape[1]
+            spare = plans.clusters[axis] - old.shape[1]
             if spare < 0:
                 raise InputError(f"init has {old.shape[1]} clusters for {axis!r}; max_clusters must be at least that.")
-            rows = torch.cat([old, old.mean(0, keepdim=True)])[
-                locate(self._init.data.labels[axis], relation.labels[axis])
-            ]
+            by_step = old.view(-1, len(self._init.data.labels[axis]), old.shape[1])
+            rows = torch.cat([by_step, by_step.mean(1, keepdim=True)], 1)[:, places(axis)]
+            if time and axis in moving_clusterings(self.data):  # a new step starts as the one before it
+                rows = rows[places(time).cummax(0).values.clamp(0, len(rows) - 1)]
+            rows = rows.flatten(0, 1) if axis in moving_clusterings(self.data) else rows.mean(0)
             matched[axis] = torch.nn.functional.pad(rows, (0, spare)).to(device)
         return Restart(matched, restart.posterior.to(device), restart.run)
+
+
+def _require_lent_sites_unused(alone: Program, borrowing: Program, name: str) -> None:
+    """A story that borrows a clustering does not fit that clustering's sites, so nothing else in it may use them."""
+    probe, lent = Probe.scattered(alone), alone.sites.keys() - borrowing.sites.keys()
+    for output in [*borrowing.outputs, *(("prior", site) for site in borrowing.sites)]:
+        if used := probe.uses(output) & lent:
+            raise InputError(
+                f"The story of {name!r} uses {listing(sorted(used))} for more than its clusters' shares, and several "
+                "relations share that site. Give the other use a site of its own."
+            )

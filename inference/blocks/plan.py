@@ -11,6 +11,8 @@ from torch import Tensor
 
 from cobayes.inference.blocks.conjugate.activity import ActivityPresence
 from cobayes.inference.blocks.conjugate.affinities import AffinityPresence
+from cobayes.inference.blocks.conjugate.bursts import BurstPresence
+from cobayes.inference.blocks.conjugate.chain import StickyChain
 from cobayes.inference.blocks.conjugate.counts import DirichletValues, PoissonValues
 from cobayes.inference.blocks.conjugate.normal import NormalValues
 from cobayes.inference.blocks.conjugate.offsets import OffsetValues
@@ -30,6 +32,7 @@ from cobayes.inference.core.posterior import Factor, Posterior
 from cobayes.models.core.tracing import typical_values
 
 _PRESENCE_FORMS = (BetaPresence, ActivityPresence, AffinityPresence)
+_PRESENCE_IN_TIME = (BetaPresence, BurstPresence)
 _VALUE_FORMS = (NormalValues, OffsetValues, TasteValues, PoissonValues, DirichletValues)
 _BATCH_RANGE = (2**14, 2**18)
 """Within this range, the default minibatch is so large that a sweep's steps see about every entry once."""
@@ -81,6 +84,11 @@ class Plan:
         """Whether the search leaves a part of some term out."""
         return any(isinstance(term, AffinityPresence | TasteValues) for term in self.terms)
 
+    @property
+    def has_both(self) -> bool:
+        """Whether it models presence and values. The values' term is then the last."""
+        return self.program.relation.absences and self.program.has_values
+
     @cached_property
     def leanings(self) -> list[Term]:
         """What features add to the priors of the assignments."""
@@ -93,9 +101,18 @@ class Plan:
 
     def _recognise(self, output: Any) -> Term | None:
         if isinstance(output, tuple):
-            return Sticks.recognise(self.probe, output[1])
-        forms = _PRESENCE_FORMS if output == "present" else _VALUE_FORMS
+            return (StickyChain if output[1] in self.probe.drawn.transitions else Sticks).recognise(
+                self.probe, output[1]
+            )
+        relation = self.program.relation
+        if not relation.directed and relation.self_links and self.probe.varies_by_label(output):
+            return None  # on a self-link, a label's own parameters meet themselves
+        forms = _VALUE_FORMS if output == "value" else _PRESENCE_IN_TIME if relation.moving else _PRESENCE_FORMS
         return next(filter(None, (form.recognise(self.probe, self.seen) for form in forms)), None)
+
+    def distrusted(self) -> "Plan":
+        """With every part fitted by gradient."""
+        return Plan(self.program, self.seen, self.options, trusted=lambda _: False)
 
     def holds_at(self, state: State) -> bool:
         """Whether the program still says what the closed forms assume, at the fitted values and on the data itself."""
@@ -125,7 +142,9 @@ class Plan:
     def _piece(self, output: object) -> expectations.Piece:
         program, relation = self.program, self.program.relation
         if isinstance(output, tuple):
-            return expectations.Weights(output[1], relation.axes.index(output[1]))
+            place = output[1], relation.axes.index(output[1])
+            is_chain = output[1] in program.typical.transitions
+            return expectations.Transitions(program, *place) if is_chain else expectations.Weights(*place)
         batch_size = self.options.batch_size or int(np.clip(relation.entries // STEPS_A_SWEEP, *_BATCH_RANGE))
         by_label = self.probe.varies_by_label(output) or self.options.batch_size is not None
         if output == "present":

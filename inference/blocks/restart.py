@@ -1,6 +1,6 @@
 """What is kept of one restart of a block model."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from typing import Any, Self
 
@@ -19,12 +19,15 @@ class Restart:
 
     ``unmerged`` is the same restart before its first move, if the model predicts with that too. The bound favours
     few clusters, which is right for reading them, but an average of finer clusterings predicts better.
+
+    Where clusters move, a row is a label at one step, and ``attending`` says which of them count as being there.
     """
 
     responsibilities: dict[str, Tensor]
     posterior: Posterior
     run: Run
     unmerged: "Restart | None" = None
+    attending: dict[str, Tensor] = field(default_factory=dict)
 
     @classmethod
     def of(cls, state: State, run: Run, params: dict[str, Tensor]) -> Self:
@@ -43,7 +46,8 @@ class Restart:
         """
         found = {}
         for axis, shares in self.responsibilities.items():
-            clusters, first, sizes = np.unique(shares.argmax(1).numpy(), return_index=True, return_counts=True)
+            likeliest = shares.argmax(1)[self.attending.get(axis, slice(None))]
+            clusters, first, sizes = np.unique(likeliest.numpy(), return_index=True, return_counts=True)
             found[axis] = torch.from_numpy(clusters[np.lexsort([first, -sizes])])
         return found
 

@@ -1,6 +1,7 @@
 """The one sweep: a local step for the responsibilities, then a global step for every term."""
 
 import copy
+import itertools
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -8,12 +9,12 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from cobayes.data import Relation
 from cobayes.inference.blocks.conjugate.terms import Term
 from cobayes.inference.blocks.sparse.tall import CACHED_ROWS
 from cobayes.inference.blocks.sparse.whole import whole_of
 from cobayes.inference.core.driver import DivergenceError
 from cobayes.inference.core.posterior import Factor
+from cobayes.models.families.linking import Data
 
 _NEGLIGIBLE = 1e-12
 """Smaller responsibilities become 0: in float32 their products would be denormal, which is slow."""
@@ -39,9 +40,13 @@ def normalise(scores: Tensor) -> Tensor:
 
 @dataclass(frozen=True, eq=False)
 class State:
-    """A point of the optimisation. It never changes, so a rejected move or an interrupt just keeps the older one."""
+    """A point of the optimisation. It never changes, so a rejected move or an interrupt just keeps the older one.
 
-    relation: Relation
+    Responsibilities belong to clusterings. An axis is a position among ``relation.owners``, which has the clustering
+    of each axis of each relation.
+    """
+
+    relation: Data
     responsibilities: Mapping[str, Tensor]
     posterior: dict[str, Factor]
     terms: Sequence[Term]
@@ -50,6 +55,10 @@ class State:
     def shares(self, responsibilities: Mapping[str, Tensor] | None = None) -> list[Tensor]:
         """The responsibilities of each axis."""
         return [(responsibilities or self.responsibilities)[owner] for owner in self.relation.owners]
+
+    def axes_of(self, clustering: str) -> list[int]:
+        """The axes that use a clustering."""
+        return [axis for axis, owner in enumerate(self.relation.owners) if owner == clustering]
 
     @property
     def blocks_used(self) -> int:
@@ -60,12 +69,12 @@ class State:
     def scores(self, clustering: str, responsibilities: Mapping[str, Tensor] | None = None) -> Tensor:
         """Each label's expected log probability in each cluster: Suzuki et al. (2012), Eq. 21-22."""
         scores, shares = torch.zeros_like(self.responsibilities[clustering]), self.shares(responsibilities)
-        for axis, owner in enumerate(self.relation.owners):
-            if owner == clustering:
-                for term in self.terms:
-                    term.add_scores(scores, axis, shares, self.posterior)
-        scores = whole_of(self.relation).over_cells(axis := self.relation.axes.index(clustering), scores)
-        for term in self.terms:
+        if scores.shape[1] == 1:
+            return scores
+        for axis, term in itertools.product(self.axes_of(clustering), self.terms):
+            term.add_scores(scores, axis, shares, self.posterior)
+        scores = whole_of(self.relation).over_cells(self.relation.owners.index(clustering), scores)
+        for axis, term in itertools.product(self.axes_of(clustering), self.terms):
             term.add_prior(scores, axis, self.posterior)
         return scores
 
@@ -85,7 +94,7 @@ class State:
         whole = whole_of(self.relation)
         bound = sum(term.update(shares, posterior) for term in terms)
         for clustering, each in responsibilities.items():
-            bound += float(whole.over_labels(self.relation.axes.index(clustering), _entropy(each)))
+            bound += float(whole.over_labels(self.relation.owners.index(clustering), _entropy(each)))
         bound = float(whole.agreed(torch.tensor(bound)))
         if not math.isfinite(bound):
             raise DivergenceError

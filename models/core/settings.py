@@ -67,6 +67,8 @@ class Configurable(ABC):  # noqa: B024 (its subclasses state the abstract method
 def _private(value: Any) -> Any:
     if isinstance(value, Configurable):
         return value.fresh()
+    if isinstance(value, dict) and any(isinstance(each, Configurable) for each in value.values()):
+        return {name: _private(each) for name, each in value.items()}
     value = as_double(value if isinstance(value, Distribution) else copy.deepcopy(value))
     if isinstance(value, torch.nn.Module):
         if _in_own_precision not in value._forward_pre_hooks.values():

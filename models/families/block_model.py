@@ -1,13 +1,11 @@
 """What all block models share: the dense Pyro program that composes a story, its guide, and simulation."""
 
-import math
+import copy
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
-from dataclasses import replace
 from typing import Any, ClassVar
 
-import numpy as np
 import pandas as pd
 import pyro
 import pyro.distributions as dist
@@ -16,17 +14,28 @@ from pyro import poutine
 from torch import Tensor
 from torch.distributions import constraints
 
-from cobayes.data import InputError, Relation
-from cobayes.data.core.errors import require_choice, require_count, require_memory
+from cobayes.data import InputError, Relation, Relations
+from cobayes.data.core.errors import require_choice, require_count
+from cobayes.models.core.chain import MarkovChain
 from cobayes.models.core.distributions import PartlyObserved, require_prior, tensor
-from cobayes.models.core.isolation import isolated
 from cobayes.models.core.mean_field import MeanField
-from cobayes.models.core.priors import hold, prior_table, require_sites
+from cobayes.models.core.priors import prior_table
 from cobayes.models.core.settings import Configurable
 from cobayes.models.core.simulation import Simulation
-from cobayes.models.core.tracing import Coordinates, find_coordinates, latent_sites, source_digest
+from cobayes.models.core.tracing import Coordinates, find_coordinates, source_digest
+from cobayes.models.families import simulating
 from cobayes.models.families.blocks import Cell, CellParameters, Globals, open_grid, sample_per_label
+from cobayes.models.families.dense import (
+    assigned,
+    clusters_of_cells,
+    dense_cells,
+    first_logits,
+    label_plate,
+    label_plates,
+    sample_assignments,
+)
 from cobayes.models.families.informing import PriorNetwork, moved, shift_of
+from cobayes.models.families.linking import Data, leaders_of, scopes_of
 
 
 class BlockModel(Configurable):
@@ -36,6 +45,7 @@ class BlockModel(Configurable):
     max_clusters: int | Mapping[str, int] = 20
     network: Any = None
     default_restarts: ClassVar[int] = 4
+    follows_time: ClassVar[bool] = False
     predicts_unmerged: ClassVar[bool] = False
     """Whether predictions also average each restart's finer clusters, from before any were merged."""
 
@@ -74,56 +84,58 @@ class BlockModel(Configurable):
         shift = feature_shift(self, name, relation, axis, prior.event_shape)
         return sample_per_label(name, relation, axis, moved(prior, unit * shift), before_features=(prior, unit))
 
-    def model(self, relation: Relation) -> None:
+    def require_fit_for(self, relations: Sequence[Relation]) -> None:
+        """Raise `InputError` if the model cannot be fitted to these relations together."""
+
+    def moving_axes(self, relation: Relation) -> tuple[str, ...]:
+        """The axes whose labels have a cluster at each step."""
+        return ()
+
+    def model(self, relation: Data) -> None:
         """The whole program, over every cell: for small data, hand-written SVI and ``Predictive``."""
-        present, known, values = dense_cells(relation)
-        drawn = self.sample_globals(relation)
-        plates = label_plates(relation)
-        clusters = {}
-        for axis in relation.clusterings:
-            chances = cluster_chances(self, relation, axis, drawn.weights[axis])
-            with plates[axis]:
-                clusters[axis] = pyro.sample(f"{axis}_cluster", dist.Categorical(chances))  # Z, Eq. 5-6
-        cells = open_grid(relation.shape)
-        by_axis = [
-            clusters[owner] if owner == axis else clusters[owner].reshape(position.shape)
-            for axis, owner, position in zip(relation.axes, relation.owners, cells, strict=True)
-        ]
-        cell = self.cell(drawn.at(relation, by_axis, cells))
-        with ExitStack() as stack:
-            for plate in plates.values():
-                stack.enter_context(plate)
-            if relation.absences:
-                pyro.sample("present", cell.present.mask(known), obs=present)
-            if cell.value is not None:
-                pyro.sample("value", PartlyObserved(cell.value), obs=values)
+        data = taken(self, relation)
+        parts, scopes, clusters = parts_of(self, data), scopes_of(data), {}
+        drawn, plates = {}, {}
+        for name, (own, part) in parts.items():
+            with scopes[name]:
+                drawn[name], plates[name] = own.sample_globals(part), label_plates(part)
+        for clustering, (name, axis) in leaders_of(data).items():
+            with scopes[name]:
+                prior = cluster_prior(*parts[name], drawn[name], axis)
+                with plates[name][axis]:
+                    clusters[clustering] = pyro.sample(f"{axis}_cluster", prior)  # Z, Eq. 5-6
+        for name, (own, part) in parts.items():
+            with scopes[name]:
+                observe_cells(own, part, drawn[name], clusters_of_cells(data, part, clusters), plates[name])
 
-    def guide(self, relation: Relation) -> None:
-        """A mean-field guide for `model`. Under ``TraceEnum_ELBO`` the assignments are summed out exactly."""
-        MeanField(continuous_sites(self, relation))()
-        plates = label_plates(relation)
-        for axis in relation.clusterings:
-            size = self.truncation(relation, axis)
-            logits = pyro.param(f"{axis}_logits", lambda: _first_logits(relation, axis, size))
-            sample_assignments(relation, plates[axis], axis, logits)
+    def guide(self, relation: Data) -> None:
+        """A mean-field guide for `model`. Under ``TraceEnum_ELBO`` plain assignments are summed out exactly."""
+        data = taken(self, relation)
+        MeanField(continuous_sites(self, data))()
+        parts, scopes = parts_of(self, data), scopes_of(data)
+        for clustering, (name, axis) in leaders_of(data).items():
+            own, part = parts[name]
+            logits = pyro.param(f"{clustering}_logits", lambda: first_logits(part, axis, own.truncation(part, axis)))
+            with scopes[name]:
+                sample_assignments(part, label_plate(part, axis), axis, logits, is_alone=part is data)
 
-    def priors(self, relation: Relation) -> pd.Series:
+    def priors(self, relation: Data) -> pd.Series:
         """Each global site's prior for this data, with the defaults that depend on the data filled in."""
-        return prior_table(lambda: self.sample_globals(relation))
+        return prior_table(lambda: sample_stories(self, taken(self, relation)))
 
     def simulate(
         self,
-        like: Relation | Mapping[str, int],
+        like: Data | Mapping[str, int],
         *,
         values: Sequence[str] = ("value",),
         given: Mapping[str, Any] | None = None,
         seed: int = 0,
-    ) -> Simulation[Relation]:
+    ) -> Simulation[Any]:
         """Draw data from the program.
 
         Parameters
         ----------
-        like : Relation or dict
+        like : Relation, Relations or dict
             Data whose labels and scale to take, or the size of each axis.
         values : list of str
             The names of the value's components, when ``like`` is a dict.
@@ -136,26 +148,61 @@ class BlockModel(Configurable):
         >>> IRM().simulate({"user": 30, "movie": 20}, seed=1).truth["user_cluster"].shape
         (30,)
         """
-        template = like if isinstance(like, Relation) else _template(like, values)
-        with isolated(seed):
-            held = hold(given, [f"{axis}_cluster" for axis in template.clusterings])
-            for axis, position in zip(template.axes, open_grid(template.shape), strict=True):
-                if f"{axis}_cluster" in held:
-                    held[f"{axis}_cluster"] = held[f"{axis}_cluster"].reshape(position.shape)
-            trace = poutine.trace(poutine.condition(poutine.uncondition(self.fresh().model), held)).get_trace(template)
-        require_sites(held, trace)
-        drawn = {name: site["value"].numpy() for name, site in latent_sites(trace)} | {
-            name: value.numpy() for name, value in held.items()
-        }
-        codes = np.array(np.nonzero(drawn.pop("present")), dtype=np.int32) if template.absences else template.codes
-        codes = codes[:, template.is_known(codes)]
-        found = drawn.pop("value")[tuple(codes)] if "value" in drawn else np.zeros((codes.shape[1], 0))
-        names = template.value_names if found.shape[1] else ()
-        for axis in template.clusterings:
-            drawn[f"{axis}_cluster"] = pd.Series(drawn[f"{axis}_cluster"].ravel(), index=template.labels[axis])
-        return Simulation(
-            replace(template, codes=codes, values=found.astype(float), value_names=names, notes=()), drawn
-        )
+        template = taken(self, like if isinstance(like, Data) else simulating.template(like, values, self.follows_time))
+        return simulating.simulate(self.fresh().model, template, given, seed)
+
+
+def taken(model: BlockModel, data: Any) -> Any:
+    """The data as this model reads it, which is with or without clusters that move."""
+    parts = dict(data) if isinstance(data, Relations) else {"": data}
+    model.require_fit_for(list(parts.values()))
+    if isinstance(named := getattr(model, "likelihood", None), Mapping):
+        if not isinstance(data, Relations):
+            raise InputError("A dict of likelihoods is for Relations. For one relation, give the likelihood itself.")
+        for name in named:
+            require_choice("The relation of a likelihood", name, [each for each in data if data[each].value_names])
+    for name, part in parts.items():
+        if (moving := model.moving_axes(part)) != part.moving:
+            parts[name] = copy.copy(part)
+            vars(parts[name])["moving"] = moving
+    return Relations._of_parts(parts) if isinstance(data, Relations) else parts[""]
+
+
+def parts_of(model: BlockModel, data: Data) -> dict[str, tuple[BlockModel, Relation]]:
+    """Each relation by name, and the model with the settings that concern it. One alone has no name."""
+    if not isinstance(data, Relations):
+        return {"": (model, data)}
+    parts = {}
+    for name, relation in data.items():
+        own = copy.copy(model)
+        vars(own)["_networks"] = vars(model).setdefault("_networks", {}).setdefault(name, {})
+        if isinstance(named := getattr(model, "likelihood", None), Mapping):
+            default = getattr(type(model), "likelihood")  # noqa: B009 (not every block model has one)
+            if name not in named and relation.value_names and isinstance(default, Mapping):
+                raise InputError(f"likelihood has none for {name!r}, which has values.")
+            vars(own)["likelihood"] = named.get(name, default)
+        for setting in ("max_clusters", "network"):
+            if isinstance(given := getattr(model, setting), Mapping):
+                for axis in given:
+                    require_choice(f"The axis of {setting}", axis, data.axes)
+                by_clustering = {data.clustering_of[axis]: each for axis, each in given.items()}
+                names = {axis: data.clustering_of[axis] for axis in relation.axes}
+                vars(own)[setting] = {axis: by_clustering[of] for axis, of in names.items() if of in by_clustering}
+        parts[name] = own, relation
+    return parts
+
+
+def truncations(model: BlockModel, data: Data) -> dict[str, int]:
+    """The most clusters that each clustering may have."""
+    parts = parts_of(model, data)
+    return {of: parts[name][0].truncation(parts[name][1], axis) for of, (name, axis) in leaders_of(data).items()}
+
+
+def sample_stories(model: BlockModel, data: Data) -> None:
+    """The globals of every relation."""
+    for scope, (own, part) in zip(scopes_of(data).values(), parts_of(model, data).values(), strict=True):
+        with scope:
+            own.sample_globals(part)
 
 
 def prior_network(model: BlockModel, relation: Relation, axis: str, shape: torch.Size) -> PriorNetwork:
@@ -193,82 +240,50 @@ def cluster_chances(model: BlockModel, relation: Relation, axis: str, weights: T
     )
 
 
-def assigned(relation: Relation, clusters: Mapping[str, Tensor] | None = None) -> dict[str, Tensor]:
-    """Values for the assignments' sites, from a vector for each clustering. By default all labels are in cluster 0."""
-    grid = dict(zip(relation.axes, open_grid(relation.shape), strict=True))
-    return {
-        f"{axis}_cluster": clusters[axis][grid[axis]] if clusters else 0 * grid[axis] for axis in relation.clusterings
-    }
+def cluster_prior(model: BlockModel, relation: Relation, drawn: Globals, axis: str) -> Any:
+    """Of a label's cluster or, if it moves, of its cluster at each step."""
+    chances = cluster_chances(model, relation, axis, drawn.weights[axis])
+    if axis not in relation.moving:
+        return dist.Categorical(chances)
+    return MarkovChain(chances, drawn.transitions_of(axis), len(relation.labels[str(relation.time)]))
 
 
-def continuous_sites(model: BlockModel, relation: Relation) -> dict[str, Coordinates]:
+def observe_cells(model: BlockModel, relation: Relation, drawn: Globals, clusters: list[Tensor], plates: Any) -> None:
+    """Whether each cell is present, and its value, given its clusters."""
+    present, known, values = dense_cells(relation)
+    cell = model.cell(drawn.at(relation, clusters, open_grid(relation.shape)))
+    with ExitStack() as stack:
+        for plate in plates.values():
+            stack.enter_context(plate)
+        if relation.absences:
+            pyro.sample("present", cell.present.mask(known), obs=present)
+        if cell.value is not None:
+            pyro.sample("value", PartlyObserved(cell.value), obs=values)
+
+
+def continuous_sites(model: BlockModel, data: Data) -> dict[str, Coordinates]:
     """The sites of the whole program, but for the assignments."""
-    if not has_own_program(model):
-        return find_coordinates(lambda: model.sample_globals(relation))
-    return find_coordinates(lambda: poutine.condition(model.model, assigned(relation))(relation))
-
-
-def label_plates(relation: Relation) -> dict[str, Any]:
-    """A plate over the labels of each axis."""
-    return {
-        axis: pyro.plate(f"{axis}_labels", size, dim=at - len(relation.axes))
-        for at, (axis, size) in enumerate(zip(relation.axes, relation.shape, strict=True))
-    }
-
-
-def sample_assignments(relation: Relation, plate: Any, axis: str, logits: Tensor) -> None:
-    """The guide's site for an axis's assignments, from logits of shape (labels, K)."""
-    # A clustering that two axes share meets itself in every cell, which enumeration cannot express.
-    infer = {} if relation.shared else {"enumerate": "parallel"}
-    with plate:
-        shaped = logits.reshape(len(logits), *[1] * (-plate.dim - 1), -1)
-        pyro.sample(f"{axis}_cluster", dist.Categorical(logits=shaped), infer=infer)
-
-
-def dense_cells(relation: Relation) -> tuple[Tensor, Tensor, Tensor]:
-    """Which cells are present, which are known, and their values (NaN where there is none)."""
-    components = max(1, len(relation.value_names))
-    size = 64 * math.prod(relation.shape) * components
-    require_memory(size, f"The dense program over {relation.shape} cells", "Use fit(), which works on sparse data")
-    present, values = np.zeros(relation.shape), np.full((*relation.shape, components), np.nan)
-    present[tuple(relation.codes)] = 1
-    if relation.value_names:
-        values[tuple(relation.codes)] = relation.values
-    known = relation.is_known(np.indices(relation.shape).reshape(len(relation.axes), -1)).reshape(relation.shape)
-    return tensor(present), torch.tensor(known), tensor(values)
-
-
-def _first_logits(relation: Relation, axis: str, clusters: int) -> Tensor:
-    """Lean each label towards the most similar of a few far-apart ones: equal logits are a saddle point."""
-    present, _, values = dense_cells(relation)
-    if relation.value_names:
-        values = (values - tensor(relation.centre)) / tensor(relation.spread)
-    rows = torch.cat([present.unsqueeze(-1), values.nan_to_num()], -1).movedim(relation.axes.index(axis), 0).flatten(1)
-    left, strength, _ = torch.linalg.svd(rows - rows.mean(0), full_matrices=False)
-    points = (left * strength)[:, :clusters]
-    seeds = [int(torch.randint(len(points), ()))]
-    while len(seeds) < clusters:
-        seeds.append(int(torch.cdist(points, points[seeds]).amin(1).argmax()))
-    return 4 * torch.nn.functional.one_hot(torch.cdist(points, points[seeds]).argmin(1), clusters).double()
-
-
-def _template(sizes: Mapping[str, int], values: Sequence[str]) -> Relation:
-    """Empty data of this shape, on which priors that scale to the data take unit scale."""
-    for axis, size in sizes.items():
-        require_count(f"The size of {axis!r}", size)
-    corner = pd.DataFrame({name: [0] for name in [*sizes, *values]})
-    template = Relation.from_frame(corner, list(sizes), values, labels={axis: range(n) for axis, n in sizes.items()})
-    vars(template)["levels"] = np.arange(1.0, 6.0)
-    return template
+    if not has_own_program(model) or isinstance(data, Relations) or data.moving:
+        return find_coordinates(lambda: sample_stories(model, data))
+    return find_coordinates(lambda: poutine.condition(model.model, assigned(data))(data))
 
 
 def has_own_program(model: BlockModel) -> bool:
     """Whether `model` was overridden or edited, so that it may say more than the two story methods."""
-    parts = getattr(model.model, "__func__", None), label_plates, dense_cells, cluster_chances
+    parts = getattr(model.model, "__func__", None), *_PARTS
     return [source_digest(part) for part in parts] != _SHIPPED
 
 
-_SHIPPED = ["99f6eec4a73e", "dc9bc920fe0f", "86e2196118db", "027509bf7f7c"]
+_PARTS = label_plates, dense_cells, cluster_chances, cluster_prior, clusters_of_cells, observe_cells
+_SHIPPED = [
+    "e8bd00b971ce",
+    "5b2e27d1e832",
+    "86e2196118db",
+    "027509bf7f7c",
+    "f97f359f2590",
+    "b83675b45105",
+    "74bdfff6152a",
+]
 """The digests of the code that the sparse sweep is tested to equal. No run on some values could show that."""
-for _part in (BlockModel.model, label_plates, dense_cells, cluster_chances):
+for _part in (BlockModel.model, *_PARTS):
     source_digest(_part)  # now, while the file still says what was imported

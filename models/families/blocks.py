@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import pyro
@@ -28,24 +28,35 @@ class Globals:
         those dimensions is shared by all blocks.
     labels : dict
         Parameters of the rows and columns, by name and then by axis, shape (labels, ...).
+    steps : dict
+        In a dynamic model, likewise those that a label has at each step, shape (labels, steps).
+    transitions : dict
+        In a dynamic model, for each clustering that moves: the chance of each cluster after each, shape (K, K).
     """
 
     weights: dict[str, Tensor]
     blocks: dict[str, Tensor]
     labels: dict[str, dict[str, Tensor]] = field(default_factory=dict)
+    steps: dict[str, dict[str, Tensor]] = field(default_factory=dict)
+    transitions: dict[str, Tensor] = field(default_factory=dict)
 
     def tensors(self) -> list[Tensor]:
         """Every tensor, in a fixed order."""
-        by_label = [value for axes in self.labels.values() for value in axes.values()]
-        return [*self.weights.values(), *self.blocks.values(), *by_label]
+        by_label = [value for axes in (*self.labels.values(), *self.steps.values()) for value in axes.values()]
+        return [*self.weights.values(), *self.blocks.values(), *by_label, *self.transitions.values()]
 
     def map(self, change: Callable[[Tensor], Tensor]) -> "Globals":
         """The same structure with each tensor changed, in the order of `tensors`."""
-        return Globals(
-            {name: change(value) for name, value in self.weights.items()},
-            {name: change(value) for name, value in self.blocks.items()},
-            {name: {axis: change(value) for axis, value in axes.items()} for name, axes in self.labels.items()},
-        )
+
+        def changed(part: dict[str, Any]) -> dict[str, Any]:
+            return {name: changed(each) if isinstance(each, dict) else change(each) for name, each in part.items()}
+
+        return Globals(*map(changed, (self.weights, self.blocks, self.labels, self.steps, self.transitions)))
+
+    def transitions_of(self, axis: str) -> Tensor:
+        """A clustering's. Without any, each step draws afresh from its shares."""
+        weights = self.weights[axis]
+        return self.transitions.get(axis, weights.unsqueeze(-2).expand(*weights.shape, -1))
 
     def by_block(self, relation: Relation) -> "Globals":
         """With a value for each block, where a parameter has one for all blocks or for all along an axis."""
@@ -57,17 +68,19 @@ class Globals:
             is_plated = len(leading) == len(shape) and all(a in (1, b) for a, b in zip(leading, shape, strict=True))
             return value if leading == shape else value.expand(*shape, *value.shape[len(shape) * is_plated :])
 
-        return Globals(self.weights, {name: spread(value) for name, value in self.blocks.items()}, self.labels)
+        return replace(self, blocks={name: spread(value) for name, value in self.blocks.items()})
 
     def at(
         self, relation: Relation, clusters: Sequence[Any], cells: Sequence[Any] = (), draw: Any = None
     ) -> "CellParameters":
         """Look up cells by their cluster and position on each axis, and by ``draw`` in a stack of draws."""
         first, blocks = ((), self.by_block(relation).blocks) if draw is None else ((draw,), self.blocks)
-        places = dict(zip(relation.axes, cells, strict=False))
+        places, clusters = dict(zip(relation.axes, cells, strict=False)), block_of(relation, clusters)
 
         def of_label(name: str, axis: str) -> Tensor:
-            values = self.labels[name][axis]
+            if name in self.steps:
+                return self.steps[name][relation.role_of(axis)][(*first, places[axis], places[str(relation.time)])]
+            values = self.labels[name][relation.role_of(axis)]
             if draw is None:
                 return values[places[axis]]
             rows = draw * values.shape[1] + places[axis]  # whole rows are copied much faster than they are indexed
@@ -100,7 +113,10 @@ class CellParameters(Mapping[str, Tensor]):
 
     def each(self, name: str) -> list[Tensor]:
         """A per-label parameter for the cell's row, its column and so on; empty if the model has none."""
-        return [self._of_label(name, axis) for axis in self._source.labels.get(name, {})]
+        roles, relation = self._source.labels.get(name) or self._source.steps.get(name, {}), self.relation
+        return [
+            self._of_label(name, axis) for role in roles for axis in relation.axes if relation.role_of(axis) == role
+        ]
 
 
 class Cell(NamedTuple):
@@ -108,6 +124,25 @@ class Cell(NamedTuple):
 
     present: Any
     value: Any = None
+
+
+def block_of(relation: Relation, clusters: Sequence[Any]) -> list[Any]:
+    """The block of cells with these clusters. Undirected ties use only the blocks on and above the diagonal."""
+    found = list(clusters)
+    if not relation.directed:
+        first, second = relation.pair
+        ends = torch.as_tensor(found[first]), torch.as_tensor(found[second])
+        found[first], found[second] = torch.minimum(*ends), torch.maximum(*ends)
+    return found
+
+
+def mirrored(relation: Relation, table: Tensor, leading: int = 0) -> Tensor:
+    """A table of blocks, after some ``leading`` dimensions, in which each place has what `block_of` finds for it."""
+    if relation.directed:
+        return table
+    first, second = (leading + at for at in relation.pair)
+    grid = open_grid(table.shape)
+    return torch.where(grid[first] <= grid[second], table, table.transpose(first, second))
 
 
 def weights_of_sticks(sticks: Tensor) -> Tensor:
@@ -142,6 +177,12 @@ def sample_per_label(name: str, relation: Relation, axis: str, prior: Any, **rol
     with pyro.plate(f"{axis}_{name}_labels", len(relation.labels[axis]), dim=-1):
         drawn = pyro.sample(f"{axis}_{name}", prior, infer={"labels_of": axis, **role})
     return drawn.flatten(0, -1 - prior.event_dim)  # Predictive puts dimensions of 1 in front
+
+
+def sample_per_step(name: str, relation: Relation, axis: str, prior: Any) -> Tensor:
+    """As `sample_per_label`, with one number for each label at each step."""
+    steps = len(relation.labels[str(relation.time)])
+    return sample_per_label(name, relation, axis, prior.expand([steps]).to_event(1), by_step=True)
 
 
 def open_grid(sizes: Sequence[int]) -> list[Tensor]:

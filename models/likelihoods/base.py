@@ -1,6 +1,7 @@
 """What a likelihood has to state."""
 
 from abc import abstractmethod
+from collections.abc import Mapping
 from typing import Any
 
 from torch import Tensor
@@ -37,7 +38,11 @@ class Likelihood(Configurable):
 
 
 def require_likelihood(likelihood: Any) -> None:
-    """Check that a setting is a likelihood."""
+    """Check that a setting is a likelihood, or a dict of them by relation."""
+    if isinstance(likelihood, Mapping):
+        for each in likelihood.values():
+            require_likelihood(each)
+        return
     stated = all(callable(getattr(likelihood, name, None)) for name in ("sample_blocks", "distribution"))
     if isinstance(likelihood, type) or not stated:
         raise InputError(f"likelihood must be an instance of Likelihood, such as NormalWishart(), not {likelihood!r}.")

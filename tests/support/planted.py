@@ -99,3 +99,23 @@ def census(people=3000, seed=0):
     y = np.where(rng.random(people) < 0.7, x, rng.integers(3, size=people))
     z = rng.random(people) < np.where(x == 0, 0.8, 0.3)
     return pd.DataFrame({"x": np.array(list("abc"))[x], "y": np.array(list("pqr"))[y], "z": np.where(z, "yes", "no")})
+
+
+def network(size=60, groups=3, within=0.5, between=0.08, seed=0):
+    """Undirected ties, each listed once with a value, and the nodes' groups."""
+    rng = np.random.default_rng(seed)
+    truth, (a, b) = rng.permutation(np.arange(size) % groups), np.triu_indices(size, 1)
+    is_within = truth[a] == truth[b]
+    frame = pd.DataFrame({"a": a, "b": b, "y": 2.0 * is_within + rng.normal(0, 0.7, len(a))})
+    return frame[rng.random(len(a)) < np.where(is_within, within, between)], truth
+
+
+def drifting(size=60, groups=3, steps=6, within=0.5, between=0.05, drift=0.1, seed=0):
+    """The same at each step ``t``, at which a share of the nodes draws its group again. The truth is (steps, nodes)."""
+    rng = np.random.default_rng(seed)
+    truth, (a, b), frames = [rng.permutation(np.arange(size) % groups)], np.triu_indices(size, 1), []
+    for step in range(steps):
+        is_tied = rng.random(len(a)) < np.where(truth[-1][a] == truth[-1][b], within, between)
+        frames.append(pd.DataFrame({"a": a[is_tied], "b": b[is_tied], "t": step}))
+        truth.append(np.where(rng.random(size) < drift, rng.integers(groups, size=size), truth[-1]))
+    return pd.concat(frames, ignore_index=True), np.stack(truth[:-1])

@@ -4,8 +4,10 @@ A present cell hides a Poisson count of at least 1, and an absent one a count of
 conjugate, and the absent cells still enter only through sums over clusters.
 """
 
+import itertools
 import math
 from collections.abc import Collection, Sequence
+from functools import reduce
 from typing import Any, Self
 
 import pyro.distributions as dist
@@ -15,7 +17,7 @@ from torch import Tensor
 from cobayes.inference.blocks.conjugate.counts import gamma_normaliser
 from cobayes.inference.blocks.conjugate.terms import Conjugate, Observations, Shares
 from cobayes.inference.blocks.program.probe import Probe
-from cobayes.inference.blocks.sparse.cells import Features
+from cobayes.inference.blocks.sparse.cells import Cells, Features
 from cobayes.inference.core.posterior import GammaFactor
 
 
@@ -24,6 +26,13 @@ def gamma_divergence(q: GammaFactor, prior: GammaFactor, prior_normaliser: Tenso
     gaps = (q.shape - prior.shape) * q.mean_log - (q.rate - prior.rate) * q.mean
     own = gamma_normaliser(prior.shape, prior.rate).sum() if prior_normaliser is None else prior_normaliser
     return (gaps - gamma_normaliser(q.shape, q.rate)).sum() + own
+
+
+def place(posterior: Any, name: str, factor: GammaFactor, axes: Sequence[int]) -> None:
+    """Update a label site. If it is at both ends of a tie, which move at once, its mean goes half the way."""
+    if len(axes) > 1 and name in posterior:
+        factor = GammaFactor(factor.shape, factor.shape / (factor.mean * posterior[name].mean).sqrt())
+    posterior[name] = factor
 
 
 def gamma_priors(probe: Probe, used: Collection[str]) -> tuple[list[str], list[GammaFactor]] | None:
@@ -47,7 +56,7 @@ class ActivityPresence(Conjugate):
     """``sites`` are the blocks' intensity, and then each axis's activity. It goes on from a posterior that has them."""
 
     def __init__(self, sites: list[str], priors: list[GammaFactor], seen: Observations) -> None:
-        self.sites, self._priors, self._seen, self.whole = sites, priors, seen, seen.whole
+        self.sites, self._priors, self.seen, self.whole = sites, priors, seen, seen.whole
         self.prior = torch.stack([priors[0].shape, priors[0].rate], -1)
         self._normalisers = [gamma_normaliser(prior.shape, prior.rate).sum() for prior in priors]
         self._counts, self._features = torch.ones(()), Features(seen.present)
@@ -61,7 +70,9 @@ class ActivityPresence(Conjugate):
             return None
 
         def statement(at: Any) -> Any:
-            return dist.Bernoulli(-torch.expm1(-(at(found[0][0]) * math.prod(map(at, found[0][1:])))))
+            return dist.Bernoulli(
+                -torch.expm1(-(at(found[0][0]) * math.prod(map(at, found[0][1:], itertools.count()))))
+            )
 
         return cls(*found, seen).stating(statement) if probe.says("present", statement) else None
 
@@ -71,7 +82,7 @@ class ActivityPresence(Conjugate):
     def add_scores(self, scores: Tensor, axis: int, shares: Shares, posterior: Any) -> None:
         intensity = posterior[self.sites[0]]
         self._features.add_scores(scores, axis, shares, intensity.mean_log.unsqueeze(-1))
-        self._seen.known.add_scores(scores, axis, shares, -intensity.mean, self._loads)
+        self.seen.known.add_scores(scores, axis, shares, -intensity.mean, self._loads)
 
     def _begin(self, shares: Shares, posterior: Any) -> None:
         if self.sites[1] in posterior:
@@ -80,23 +91,33 @@ class ActivityPresence(Conjugate):
             return
         self._loads = []
         for axis, prior in enumerate(self._priors[1:]):
-            degrees = self.whole.over_cells(axis, self._seen.present.degrees(axis)) + 1.0
+            axes = next(each for each in self.seen.roles if axis in each)
+            degrees = self.whole.over_cells(axis, self._sums(axes, self.seen.present)) + 1.0
             average = self.whole.over_labels(axis, degrees.sum()) / self.whole.labels(axis, degrees)
-            self._loads.append((prior.mean * degrees / average).unsqueeze(1))
+            self._loads.append(self._spread(axis, prior.mean * degrees / average))
+
+    def _spread(self, axis: int, activity: Tensor) -> Tensor:
+        """The labels' activity as a column of loads."""
+        return activity.unsqueeze(1)
 
     def _load(self, axis: int, posterior: Any) -> Tensor:
-        return posterior[self.sites[1 + axis]].mean.unsqueeze(1)
+        return self._spread(axis, posterior[self.sites[1 + axis]].mean)
 
-    def _evidence(self, axis: int, exposure: Tensor, posterior: Any) -> Sequence[Tensor]:
-        """Each label's hidden count, and its exposure."""
-        sums = torch.stack([self._seen.present.sum_by(axis, self._counts), exposure[:, 0]])
-        return self.whole.over_cells(axis, sums).unbind()
+    def _sums(self, axes: Sequence[int], cells: Cells) -> Tensor:
+        """Each label's hidden count."""
+        return reduce(torch.add, (cells.sum_by(axis, self._counts) for axis in axes))
+
+    def _evidence(self, axes: Sequence[int], exposure: Tensor, posterior: Any) -> Sequence[Tensor]:
+        """For the labels in one role: their hidden counts, and their exposure."""
+        return self.whole.over_cells(
+            axes[0], torch.stack([self._sums(axes, self.seen.present), exposure[:, 0]])
+        ).unbind()
 
     def _rates(self, shares: Shares, posterior: Any) -> Tensor:
         """Of the present cells' hidden counts."""
-        logs = self._seen.present.lookup(shares, posterior[self.sites[0]].mean_log)
+        logs = self.seen.present.lookup(shares, posterior[self.sites[0]].mean_log)
         for axis, name in enumerate(self.sites[1 : len(self._priors)]):
-            logs += self._seen.present.take(axis, posterior[name].mean_log)
+            logs += self.seen.present.take(axis, posterior[name].mean_log)
         return logs.exp_()
 
     def _recount(self, shares: Shares, posterior: Any) -> Tensor:
@@ -104,24 +125,27 @@ class ActivityPresence(Conjugate):
         rates = self._rates(shares, posterior).clamp_(min=1e-30)
         chances = rates.neg().expm1_().neg_()
         self._counts = rates / chances
-        self._features = Features(self._seen.present, [self._counts])
+        self._features = Features(self.seen.present, [self._counts])
         return chances.log_().add_(rates).sum().double()
 
     def update(self, shares: Shares, posterior: Any) -> float:
         if not self._loads:
             self._begin(shares, posterior)
-        known, whole, loads = self._seen.known, self.whole, list(self._loads)
-        self.statistics = whole.total(
-            torch.stack([self._features.pool(shares)[..., 0], known.pool(shares, self._loads)], -1)
-        )
-        posterior[self.sites[0]] = GammaFactor(*(self.prior + self.statistics).unbind(-1))
+        known, whole, loads = self.seen.known, self.whole, self._loads
+        sums = torch.stack([self._features.pool(shares)[..., 0], known.pool(shares, self._loads)], -1)
+        self.statistics = self.seen.total(sums).clamp(min=0)
+        blocks = GammaFactor(*(self.prior + self.statistics).unbind(-1))
+        posterior[self.sites[0]] = self.seen.mirrored(blocks)
         exposure_of = known.exposures(shares, posterior[self.sites[0]].mean)
-        for axis, prior in enumerate(self._priors[1:]):
-            exposure = exposure_of(axis, loads)
-            count, total = self._evidence(axis, exposure, posterior)
-            posterior[self.sites[1 + axis]] = GammaFactor(prior.shape + count, prior.rate + total)
-            loads[axis] = self._load(axis, posterior)
-        self._loads = loads
-        bound = whole.total(self._recount(shares, posterior) - (exposure * loads[-1]).sum())
-        blocks, *labels = map(gamma_divergence, map(posterior.__getitem__, self.sites), self._priors, self._normalisers)
-        return float(bound - blocks - sum(whole.over_labels(axis, each) for axis, each in enumerate(labels)))
+        divergence = gamma_divergence(blocks, self._priors[0], self._normalisers[0])
+        for axes in self.seen.roles:
+            name, prior = self.sites[1 + axes[0]], self._priors[1 + axes[0]]
+            exposure = reduce(torch.add, (exposure_of(axis, loads) for axis in axes)).clamp_(min=0)
+            count, total = self._evidence(axes, exposure, posterior)
+            place(posterior, name, GammaFactor(prior.shape + count, prior.rate + total), axes)
+            own = gamma_divergence(posterior[name], prior, self._normalisers[1 + axes[0]])
+            divergence = divergence + whole.over_labels(axes[0], own)
+            loads = [self._load(axis, posterior) if axis in axes else each for axis, each in enumerate(loads)]
+        self._loads, last = loads, self.seen.roles[-1]
+        expected = ((exposure if len(last) == 1 else exposure_of(last[0], loads)) * loads[last[0]]).sum()
+        return float(whole.total(self._recount(shares, posterior) - expected) - divergence)

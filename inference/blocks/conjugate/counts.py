@@ -28,12 +28,8 @@ class _Counted(Conjugate):
     def __init__(
         self, site: str, prior: Tensor, seen: Observations, features: Sequence[np.ndarray], constant: float
     ) -> None:
-        self.sites, self.prior, self.whole, self._constant = (
-            [site],
-            prior,
-            seen.whole,
-            float(seen.whole.total(tensor(constant))),
-        )
+        self.sites, self.prior, self.seen = [site], prior, seen
+        self._constant = float(seen.whole.total(tensor(constant)))
         self._features = Features(seen.present, [tensor(feature) for feature in features])
 
     @abstractmethod
@@ -48,8 +44,8 @@ class _Counted(Conjugate):
         self._features.add_scores(scores, axis, shares, self.table(posterior[self.sites[0]]))
 
     def update(self, shares: Shares, posterior: Any) -> float:
-        self.statistics = self.whole.total(self._features.pool(shares))
-        posterior[self.sites[0]] = self.factor(self.prior + self.statistics)
+        self.statistics = self.seen.total(self._features.pool(shares))
+        posterior[self.sites[0]] = self.seen.mirrored(self.factor(self.prior + self.statistics))
         return self.evidence() + self._constant
 
 

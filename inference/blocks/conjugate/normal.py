@@ -209,7 +209,7 @@ class NormalValues(Conjugate):
         values, centre, spread, of_logs = scale
         self.sites, self.centre, self.spread = sites, tensor(centre), tensor(spread)
         self.size, self.units = len(centre), outer(self.spread, self.spread)
-        self.whole, self._prior_factors, self._scale = seen.whole, prior, scale
+        self.seen, self.whole, self._prior_factors, self._scale = seen, seen.whole, prior, scale
         mean, precision = prior
         self._is_shared, self._curvature = not precision.df.dim(), torch.eye(self.size)
         self.patterns = patterns_of(seen, values, centre, spread, self._is_shared)
@@ -294,15 +294,18 @@ class NormalValues(Conjugate):
         count, first, second, entropy = (
             sum(parts[1:], parts[0]) for parts in zip(*(p.sums(shares, full) for p in self.patterns), strict=True)
         )
-        self.statistics = self.whole.total(
+        self.statistics = self.seen.total(
             torch.cat([count.unsqueeze(-1), count.unsqueeze(-1), first, second.flatten(-2)], -1)
         )
         weight, freedom, loc, scatter = self._split(self.prior + self.statistics)
         freedom, scatter, evidence = (
             self._pool(weight, freedom, scatter) if self._is_shared else (freedom, scatter, self.evidence())
         )
-        posterior[self.sites[0]] = NormalFactor(self.centre + self.spread * loc, weight, self.sites[1])
-        posterior[self.sites[1]] = WishartFactor(freedom, inverse(scatter) / self.units)
+        posterior[self.sites[0]] = self.seen.mirrored(
+            NormalFactor(self.centre + self.spread * loc, weight, self.sites[1])
+        )
+        precision = WishartFactor(freedom, inverse(scatter) / self.units)
+        posterior[self.sites[1]] = precision if self._is_shared else self.seen.mirrored(precision)
         return evidence + float(self.whole.total(tensor(entropy))) + self._jacobian
 
 

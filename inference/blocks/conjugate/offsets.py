@@ -1,5 +1,6 @@
 """The closed form for normal values plus a normal offset for each label."""
 
+import itertools
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, Self
@@ -103,7 +104,9 @@ class OffsetValues(NormalValues):
     def recognise(cls, probe: Probe, seen: Observations) -> Self | None:
         """The term for the present cells' values."""
         relation, used, size = seen.relation, probe.uses("value"), len(seen.relation.value_names)
-        by_axis = {relation.axes.index(axis): name for name, axis in probe.program.label_sites.items() if name in used}
+        by_axis = {
+            at: name for at, axis in enumerate(relation.axes) for name in probe.program.sites_of(axis) if name in used
+        }
         found = normal_wishart_prior(probe, list(used - set(by_axis.values())))
         if not by_axis or found is None or not probe.serve_only("value", used):
             return None
@@ -116,7 +119,7 @@ class OffsetValues(NormalValues):
         scale = Scale.of(probe)
 
         def statement(at: Any) -> Any:
-            return scale.stated(at(found[0][0]), at(found[0][1]), sum(map(at, by_axis.values())))
+            return scale.stated(at(found[0][0]), at(found[0][1]), sum(map(at, by_axis.values(), by_axis)))
 
         return cls(*found, seen, scale, offsets).stating(statement) if probe.says("value", statement) else None
 
@@ -129,21 +132,25 @@ class OffsetValues(NormalValues):
         for axis, (name, prior) in self._offsets.items():
             for each in residuals:
                 each.set_offsets(axis, posterior.get(name, prior).loc / self.spread)
-        covariances, divergence = {}, self._explain(residuals, posterior)
-        for axis, (name, _) in self._offsets.items():
-            centre, tightness = self._standard_priors[axis]
-            evidence = torch.zeros(len(centre), self.size, self.size + 1)
-            for each in residuals:
+        covariances: dict[int, Tensor] = {}
+        divergence = self._explain(residuals, posterior)
+        for axes in (axes for axes in self.seen.roles if axes[0] in self._offsets):
+            (name, prior), (centre, tightness) = self._offsets[axes[0]], self._standard_priors[axes[0]]
+            evidence, before = torch.zeros(len(centre), self.size, self.size + 1), posterior.get(name, prior).loc
+            for each, axis in itertools.product(residuals, axes):
                 each.add_evidence(axis, evidence)
-            evidence = self.whole.over_cells(axis, evidence)
+                if len(axes) > 1:
+                    each.set_offsets(axis, before / self.spread)
+            evidence = self.whole.over_cells(axes[0], evidence)
             precision, pull = tightness + evidence[..., :-1], apply(tightness, centre) + evidence[..., -1]
-            posterior[name] = NormalFactor(apply(inverse(precision), pull) * self.spread, precision / self.units)
+            loc = apply(inverse(precision), pull) * self.spread
+            # Both ends of a tie move at once, so each goes half the way.
+            posterior[name] = NormalFactor(loc if len(axes) == 1 else (loc + before) / 2, precision / self.units)
             # Read back, since a posterior may hold some labels as they were.
-            loc, covariances[axis] = posterior[name].loc / self.spread, inverse(posterior[name].precision * self.units)
-            for each in residuals:
+            loc, covariance = posterior[name].loc / self.spread, inverse(posterior[name].precision * self.units)
+            covariances |= dict.fromkeys(axes, covariance)
+            for each, axis in itertools.product(residuals, axes):
                 each.set_offsets(axis, loc)
-            divergence += float(
-                self.whole.over_labels(axis, normal_divergence(loc - centre, covariances[axis], tightness))
-            )
+            divergence += float(self.whole.over_labels(axes[0], normal_divergence(loc - centre, covariance, tightness)))
         self.patterns = [each.updated(covariances) for each in residuals]
         return super().update(shares, posterior) - divergence

@@ -5,6 +5,7 @@ Given the other axes' tastes, a label's are a linear regression, and get a norma
 
 import itertools
 import math
+from collections.abc import Sequence
 from typing import Any, NamedTuple, Self
 
 import torch
@@ -12,10 +13,11 @@ from torch import Tensor
 
 from cobayes.inference.blocks.conjugate.activity import gamma_divergence
 from cobayes.inference.blocks.conjugate.links import Link
-from cobayes.inference.blocks.conjugate.normal import NORMALS, Scale, normal_parameters, normal_wishart_prior, outer
+from cobayes.inference.blocks.conjugate.normal import NORMALS, Scale, normal_parameters, normal_wishart_prior
 from cobayes.inference.blocks.conjugate.offsets import OffsetValues, Residuals
 from cobayes.inference.blocks.conjugate.terms import Observations
 from cobayes.inference.blocks.program.probe import Probe
+from cobayes.inference.blocks.sparse.tall import CACHED_ROWS
 from cobayes.inference.core.posterior import GammaFactor, NormalFactor
 from cobayes.models.core.distributions import tensor
 
@@ -69,7 +71,7 @@ class LabelPriors(NamedTuple):
         above = set().union(*(probe.uses(("prior", name)) for name in own))
         for names in (offsets, tastes or offsets):
             shapes = [(probe.program.label_sites[name], *probe.values[name].shape[1:]) for name in names]
-            if not names or shapes != [(axis, size, *shapes[0][2:]) for axis in relation.axes]:
+            if not names or shapes != [(relation.role_of(axis), size, *shapes[0][2:]) for axis in relation.axes]:
                 return None
         links, priors = {}, {}
         for axis, name in enumerate(offsets):
@@ -124,21 +126,48 @@ class TasteValues(OffsetValues):
             return None
 
         def statement(at: Any) -> Any:
-            shift = sum(map(at, offsets))
+            shift = sum(map(at, offsets, itertools.count()))
             if tastes:
-                shift = shift + tensor(scale.spread) * math.prod(map(at, tastes)).sum(-1)
+                shift = shift + tensor(scale.spread) * math.prod(map(at, tastes, itertools.count())).sum(-1)
             return scale.stated(at(found[0][0]), at(found[0][1]), shift)
 
         if not probe.says("value", statement):
             return None
         term = cls(*found, seen, scale, own=own)
-        return term.stating(statement) if sorted(term.sites) == sorted(used | own.above) else None
+        return term.stating(statement) if set(term.sites) == used | own.above and term._has_own_sites() else None
+
+    def _has_own_sites(self) -> bool:
+        """Whether no two roles share a link or a precision, which each would then update without the other."""
+        names = [self._links[axis].site for axis, *_ in self.seen.roles]
+        names += [
+            n for axis, *_ in self.seen.roles for t in self._tastes[axis : axis + 1] for n in (t.link.site, t.above)
+        ]
+        return len(named := list(filter(None, names))) == len(set(named))
 
     def plain(self) -> OffsetValues:
         return OffsetValues(*self._plain)
 
+    def _inverted(self, precision: Tensor, pull: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """The means, the covariances' upper triangles, and half the log determinant. A few labels at a time."""
+        parts = []
+        for own, pulled in zip(precision.split(CACHED_ROWS), pull.split(CACHED_ROWS), strict=True):
+            root = torch.linalg.cholesky(own)
+            undone = torch.linalg.solve_triangular(root, torch.eye(len(self._places)), upper=False)
+            covariance, volume = undone.mT @ undone, root.diagonal(dim1=-2, dim2=-1).log().sum()
+            parts.append(
+                ((covariance @ pulled.unsqueeze(-1))[..., 0], covariance[..., self._rows, self._columns], volume)
+            )
+        means, covariances, volumes = zip(*parts, strict=True)
+        return torch.cat(means), torch.cat(covariances), torch.stack(volumes).sum()
+
+    def _set_moments(self, axes: Sequence[int], loc: Tensor, covariance: Tensor, residuals: list[Residuals]) -> None:
+        own = self._moments_of(loc, covariance, residuals[0].cells.dtype)
+        self._moments = [own if axis in axes else each for axis, each in enumerate(self._moments)]
+        for each in residuals:
+            each.products = self._sums(each, [own.first for own in self._moments])
+
     def _moments_of(self, loc: Tensor, covariance: Tensor, dtype: torch.dtype) -> _Moments:
-        second = (covariance + outer(loc, loc))[..., self._rows, self._columns]
+        second = torch.addcmul(covariance, loc[..., self._rows], loc[..., self._columns])
         return _Moments(*(each.transpose(0, 1).to(dtype).contiguous() for each in (loc, second)))
 
     def _begin(self, residuals: list[Residuals], posterior: Any) -> None:
@@ -151,65 +180,59 @@ class TasteValues(OffsetValues):
                     loc, (1e6 * taste.tightness * torch.eye(size)).expand(*loc.shape, size)
                 )
         factors, dtype = [posterior[taste.site] for taste in self._tastes], residuals[0].cells.dtype
-        self._moments = [self._moments_of(q.loc, torch.linalg.inv(q.precision), dtype) for q in factors]
+        self._moments = [self._moments_of(q.loc, self._inverted(q.precision, q.loc)[1], dtype) for q in factors]
         if len(factors) > 2 and not self._turns:
             self._aim(residuals, posterior)
         self._products = [self._sums(each, [own.first for own in self._moments]) for each in residuals]
 
     def _aim(self, residuals: list[Residuals], posterior: Any) -> None:
         """Least squares in turn, with no factor below its usual size: a product of three small ones only shrinks."""
-        size, dtype = len(self._places), residuals[0].cells.dtype
-        for _, (axis, taste) in itertools.product(range(_AIMING_TURNS), enumerate(self._tastes)):
-            for each in residuals:
-                each.products = self._sums(each, [own.first for own in self._moments])
-            evidence = self._evidence(axis, residuals)
+        size = len(self._places)
+        for each in residuals:
+            each.products = self._sums(each, [own.first for own in self._moments])
+        for _, axes in itertools.product(range(_AIMING_TURNS), self.seen.roles):
+            evidence, taste = self._evidence(axes, residuals), self._tastes[axes[0]]
             precision = evidence[..., size:][..., self._places] + taste.tightness * torch.eye(size)
-            loc = torch.linalg.solve(precision, evidence[..., :size])
-            squares = self.whole.over_labels(axis, loc.square().sum(0)) / self.whole.labels(axis, loc)
+            loc = posterior[taste.site].loc.lerp(torch.linalg.solve(precision, evidence[..., :size]), 1 / len(axes))
+            squares = self.whole.over_labels(axes[0], loc.square().sum(0)) / self.whole.labels(axes[0], loc)
             loc = loc / (squares * taste.tightness).sqrt().clamp(1e-100, 1)
             posterior[taste.site] = NormalFactor(loc, posterior[taste.site].precision)
-            self._moments[axis] = self._moments_of(loc, torch.zeros(()), dtype)
+            self._set_moments(axes, loc, torch.zeros(()), residuals)
 
     @staticmethod
     def _sums(residuals: Residuals, factors: list[Tensor]) -> list[Tensor]:
         return [residuals.cells.inner([each[at] for each in factors]) for at in residuals.pattern.have]
 
-    def _evidence(self, axis: int, residuals: list[Residuals]) -> Tensor:
+    def _evidence(self, axes: Sequence[int], residuals: list[Residuals]) -> Tensor:
         """What the cells say of each label's tastes: precision x mean, and then the precision's upper triangle."""
-        size, base = len(self._places), self._tastes[axis].link.base
+        size, base = len(self._places), self._tastes[axes[0]].link.base
         evidence = torch.zeros(*base.shape[:2], size + len(self._rows))
         for each in residuals:
             for a, (at, pull) in enumerate(zip(each.pattern.have, each.pulls(), strict=True)):
                 curvature = each.curvature[a][a]
                 pull.addcmul_(curvature, each.products[a])
-                evidence[:, at, :size] += each.cells.gather(axis, [own.first[at] for own in self._moments], pull)
-                evidence[:, at, size:] += each.cells.gather(axis, [own.second[at] for own in self._moments], curvature)
-        return self.whole.over_cells(axis, evidence)
+                firsts, seconds = ([each[at] for each in own] for own in zip(*self._moments, strict=True))
+                for axis in axes:
+                    evidence[:, at, :size] += each.cells.gather(axis, firsts, pull)
+                    evidence[:, at, size:] += each.cells.gather(axis, seconds, curvature)
+        return self.whole.over_cells(axes[0], evidence)
 
-    def _update_tastes(self, axis: int, residuals: list[Residuals], posterior: Any) -> float:
-        taste, size, components = self._tastes[axis], len(self._places), torch.eye(self.size)
+    def _update_tastes(self, axes: Sequence[int], residuals: list[Residuals], posterior: Any) -> float:
+        taste, size, components = self._tastes[axes[0]], len(self._places), torch.eye(self.size)
         above = posterior.get(taste.above, taste.prior)
         tightness = taste.tightness * (above.mean if above else 1)
         variance, divergence = taste.link.update(posterior[taste.site].loc, tightness * components, posterior)
         centre, loc = taste.link.mean(posterior), posterior[taste.site].loc.clone()
         for at in range(self.size):  # in turn, since the components' errors may go together
-            evidence = self._evidence(axis, residuals)
-            precision = evidence[..., size:][..., self._places] + tightness * torch.eye(size)
-            root = torch.linalg.cholesky(precision)
-            undone = torch.linalg.solve_triangular(root, torch.eye(size), upper=False)
-            covariance = undone.mT @ undone
-            loc[:, at] = (covariance[:, at] @ (evidence[:, at, :size] + tightness * centre[:, at]).unsqueeze(-1))[
-                ..., 0
-            ]
+            evidence = self._evidence(axes, residuals)
+            precision = evidence[..., size:][..., self._places].add_(tightness * torch.eye(size))
+            means, covariance, volume = self._inverted(precision, evidence[..., :size] + tightness * centre)
+            loc[:, at] = loc[:, at].lerp(means[:, at], 1 / len(axes))  # both ends of a tie move at once
             posterior[taste.site] = NormalFactor(loc.clone(), precision)
             loc = posterior[taste.site].loc.clone()  # a posterior may hold some labels as they were
-            own = self._moments_of(loc, covariance, residuals[0].cells.dtype)
-            self._moments = [*self._moments[:axis], own, *self._moments[axis + 1 :]]
-            for each in residuals:
-                each.products = self._sums(each, [own.first for own in self._moments])
-        squares = (loc - centre).square().sum() + covariance.diagonal(dim1=-2, dim2=-1).sum()
-        sums = torch.stack([squares, root.diagonal(dim1=-2, dim2=-1).log().sum(), tensor(loc.numel())])
-        squares, volume, count = self.whole.over_labels(axis, sums)
+            self._set_moments(axes, loc, covariance, residuals)
+        squares = (loc - centre).square().sum() + covariance[..., self._rows == self._columns].sum()
+        squares, volume, count = self.whole.over_labels(axes[0], torch.stack([squares, volume, tensor(loc.numel())]))
         squares, logs = taste.tightness * (squares + variance.sum()), taste.tightness.log()
         if taste.prior is not None:
             fitted = GammaFactor(taste.prior.shape + count / 2, taste.prior.rate + squares / 2)
@@ -227,7 +250,7 @@ class TasteValues(OffsetValues):
                 self._begin(residuals, posterior)
             for each, products in zip(residuals, self._products, strict=True):
                 each.products = products
-            divergence = sum(self._update_tastes(axis, residuals, posterior) for axis in range(len(self._tastes)))
+            divergence = sum(self._update_tastes(axes, residuals, posterior) for axes in self.seen.roles)
             first, *rest = (own.second for own in self._moments)
             doubled = first * torch.where(self._rows == self._columns, 1, 2)
             for each in residuals:
@@ -237,8 +260,8 @@ class TasteValues(OffsetValues):
                 ]
             self._products, self._turns = [list(each.products) for each in residuals], self._turns + 1
         self._standard_priors = dict(self._standard_priors)
-        for axis, link in self._links.items():
-            name, prior = self._offsets[axis]
+        for axis, *_ in self.seen.roles:
+            link, (name, prior) = self._links[axis], self._offsets[axis]
             variance, own = link.update(posterior.get(name, prior).loc.unsqueeze(-1), prior.precision[0], posterior)
             self._standard_priors[axis] = link.mean(posterior)[..., 0] / self.spread, self._standard_priors[axis][1]
             divergence += own + float(prior.precision[0].diagonal() @ variance) / 2

@@ -6,8 +6,8 @@ unless the program says exactly what the term assumes.
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from functools import cached_property
-from typing import Any, Self
+from functools import cached_property, partial
+from typing import Any, Self, TypeVar
 
 import numpy as np
 import pyro.distributions as dist
@@ -21,18 +21,43 @@ from cobayes.inference.blocks.sparse.cells import Cells, Features
 from cobayes.inference.blocks.sparse.known import KnownCells
 from cobayes.inference.blocks.sparse.tall import column_sums
 from cobayes.inference.blocks.sparse.whole import Whole, whole_of
-from cobayes.inference.core.posterior import BetaFactor
-from cobayes.models.families.blocks import weights_of_sticks
+from cobayes.inference.core.posterior import BetaFactor, Factor
+from cobayes.models.families.blocks import mirrored, open_grid, weights_of_sticks
 
 Shares = Sequence[Tensor]
+AnyFactor = TypeVar("AnyFactor", bound=Factor)
 
 
 class Observations:
-    """A relation's cells in the forms that terms sum over, built once and shared by all terms and restarts."""
+    """A relation's cells in the forms that terms sum over, built once and shared by all terms and restarts.
+
+    Attributes
+    ----------
+    roles : list of list of int
+        The axes that have the same label parameters: each alone, but for the two ends of an undirected tie.
+    """
 
     def __init__(self, relation: Relation) -> None:
         self.relation, self.whole = relation, whole_of(relation)
         self.present = Cells(relation, relation.codes)
+        self.roles = [
+            [at for at, axis in enumerate(relation.axes) if relation.role_of(axis) == role] for role in relation.roles
+        ]
+
+    def folded(self, sums: Tensor) -> Tensor:
+        """Sums by block, with all that undirected ties give on and above the diagonal."""
+        if self.relation.directed:
+            return sums
+        first, second = (open_grid(sums.shape)[at] for at in self.relation.pair)
+        return (sums + sums.transpose(*self.relation.pair)) * ((second - first).sign() + 1) / 2
+
+    def total(self, sums: Tensor) -> Tensor:
+        """Sums by block, folded and over all the data."""
+        return self.whole.total(self.folded(sums))
+
+    def mirrored(self, factor: AnyFactor) -> AnyFactor:
+        """The blocks' posterior. The unused ones below the diagonal repeat those above, so that tables are whole."""
+        return factor if self.relation.directed else factor.map(partial(mirrored, self.relation))
 
     @cached_property
     def known(self) -> KnownCells:
@@ -78,13 +103,17 @@ class Term(ABC):
         """How this term would change if an axis's clusters were put in order of size."""
         return 0.0
 
+    def entropy_share(self, axis: int) -> float:
+        """How much of the entropy of an axis's responsibilities is left once this term has tied them together."""
+        return 1.0
+
 
 class Conjugate(Term):
     """A term whose block posterior has the natural parameters ``prior + statistics``, in the last dimension."""
 
     prior: Tensor
     statistics: Tensor
-    whole: Whole
+    seen: Observations
 
     @abstractmethod
     def log_normaliser(self, natural: Tensor) -> Tensor:
@@ -100,8 +129,10 @@ class Conjugate(Term):
 
     def merge_gains(self, axis: int, kept: Tensor, merged: Tensor) -> Tensor:
         # An estimate: it takes one block's prior for all. The bound itself decides.
-        prior = self.prior.reshape(-1, self.prior.shape[-1])[0]
-        rows = self.statistics.movedim(axis, 0).flatten(1, -2)
+        prior, relation = self.prior.reshape(-1, self.prior.shape[-1])[0], self.seen.relation
+        if relation.axes[axis] not in relation.roles:
+            return torch.zeros(len(kept))
+        rows = mirrored(relation, self.statistics).movedim(axis, 0).flatten(1, -2)
         rows = rows[:, rows.abs().amax((0, 2)) > 1e-6 * rows.abs().amax().clamp(max=1)] if rows.any() else rows
         apart = self.log_normaliser(prior + rows).sum(1)
         chunk = max(1, 2**22 // rows[0].numel())
@@ -120,7 +151,8 @@ def mean_log(weights: Tensor) -> Tensor:
     return weights.digamma() - weights.sum(-1, keepdim=True).digamma()
 
 
-def _beta_weights(prior: Any, shape: Sequence[int]) -> Tensor:
+def beta_weights(prior: Any, shape: Sequence[int]) -> Tensor:
+    """Of (yes, no), in a last dimension."""
     return torch.stack([prior.concentration1.expand(shape), prior.concentration0.expand(shape)], -1)
 
 
@@ -143,11 +175,11 @@ class Sticks(Term):
         )
 
         def statement(at: Any) -> Tensor:
-            return weights_of_sticks(at(names[0]))
+            return weights_of_sticks(at(names[0], whole=True))
 
         if prior is None or "sticks_of" not in probe.program.sites[names[0]].role or not probe.says(output, statement):
             return None
-        weights = _beta_weights(prior, probe.values[names[0]].shape)
+        weights = beta_weights(prior, probe.values[names[0]].shape)
         return cls(names[0], relation.axes.index(axis), weights, whole_of(relation)).stating(statement)
 
     def _posterior(self, sizes: Tensor) -> tuple[Tensor, Tensor]:
@@ -161,11 +193,18 @@ class Sticks(Term):
 
     def add_prior(self, scores: Tensor, axis: int, posterior: Any) -> None:
         if axis == self.axis:
-            taken, left = mean_log(posterior[self.sites[0]].weights).unbind(-1)
-            scores += (pad(taken, (0, 1)) + pad(left.cumsum(0), (1, 0))).to(scores.dtype)
+            scores += self._logs(posterior).to(scores.dtype)
+
+    def _logs(self, posterior: Any) -> Tensor:
+        """The expected log of each cluster's share."""
+        taken, left = mean_log(posterior[self.sites[0]].weights).unbind(-1)
+        return pad(taken, (0, 1)) + pad(left.cumsum(0), (1, 0))
 
     def update(self, shares: Shares, posterior: Any) -> float:
-        self.sizes = self.whole.over_labels(self.axis, column_sums(shares[self.axis]))
+        return self._count(self.whole.over_labels(self.axis, column_sums(shares[self.axis])), posterior)
+
+    def _count(self, sizes: Tensor, posterior: Any) -> float:
+        self.sizes = sizes
         posterior[self.sites[0]] = BetaFactor(torch.stack(self._posterior(self.sizes), -1))
         return float(self.evidence(self.sizes))
 
@@ -203,12 +242,12 @@ class PresenceCounts:
     """Each block's expected number of present and of absent cells, without visiting an absent one."""
 
     def __init__(self, seen: Observations) -> None:
-        self._present, self._known = Features(seen.present), seen.known
+        self._present, self._known, self._seen = Features(seen.present), seen.known, seen
 
     def pool(self, shares: Shares) -> Tensor:
         """A table with (present, absent) in its last dimension."""
         present = self._present.pool(shares)[..., 0]
-        return torch.stack([present, (self._known.pool(shares) - present).clamp(min=0)], -1)
+        return self._seen.folded(torch.stack([present, self._known.pool(shares) - present], -1)).clamp(min=0)
 
     def add_scores(self, scores: Tensor, axis: int, shares: Shares, table: Tensor) -> None:
         """Score each label by a table of the log probabilities of (present, absent)."""
@@ -223,7 +262,7 @@ class BetaPresence(Conjugate):
         return log_beta(natural)
 
     def __init__(self, site: str, prior: Tensor, seen: Observations) -> None:
-        self.sites, self.prior, self.whole, self._counts = [site], prior, seen.whole, PresenceCounts(seen)
+        self.sites, self.prior, self.seen, self._counts = [site], prior, seen, PresenceCounts(seen)
 
     @classmethod
     def recognise(cls, probe: Probe, seen: Observations) -> Self | None:
@@ -236,12 +275,12 @@ class BetaPresence(Conjugate):
 
         if not name or prior is None or not probe.says("present", statement):
             return None
-        return cls(name, _beta_weights(prior, probe.program.clusters), seen).stating(statement)
+        return cls(name, beta_weights(prior, probe.program.clusters), seen).stating(statement)
 
     def add_scores(self, scores: Tensor, axis: int, shares: Shares, posterior: Any) -> None:
         self._counts.add_scores(scores, axis, shares, mean_log(posterior[self.sites[0]].weights))
 
     def update(self, shares: Shares, posterior: Any) -> float:
-        self.statistics = self.whole.total(self._counts.pool(shares))
-        posterior[self.sites[0]] = BetaFactor(self.prior + self.statistics)
+        self.statistics = self.seen.whole.total(self._counts.pool(shares))
+        posterior[self.sites[0]] = self.seen.mirrored(BetaFactor(self.prior + self.statistics))
         return self.evidence()

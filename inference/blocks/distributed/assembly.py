@@ -11,6 +11,7 @@ from cobayes.data.core.keys import cell_keys
 from cobayes.inference.blocks.conjugate.terms import Conjugate, Observations
 from cobayes.inference.blocks.distributed.sharding import Shard
 from cobayes.inference.blocks.fit import Fitter
+from cobayes.inference.blocks.places import Place
 from cobayes.inference.blocks.plan import Plan
 from cobayes.inference.blocks.restart import Restart
 from cobayes.inference.blocks.results.outline import KEPT_FIELDS, SCALES, Outline
@@ -23,9 +24,11 @@ from cobayes.models.families.block_model import BlockModel
 
 
 class _ShardFitter(Fitter):
-    def _plan(self, model: BlockModel, seen: Observations) -> Plan:
+    def _plan(self, model: BlockModel, place: Place, seen: Observations) -> Plan:
         self.driver.returns_partial = False  # the ranks may stop at different exchanges
-        plan = super()._plan(model, seen)
+        if seen.relation.moving:
+            raise InputError("A dynamic model keeps each label's path of clusters whole. Fit it in one process.")
+        plan = super()._plan(model, place, seen)
         if not plan.is_closed:
             self._distrusted(plan)
         priors = torch.cat([term.prior.flatten() for term in plan.search if isinstance(term, Conjugate)])
@@ -46,13 +49,15 @@ class _ShardFitter(Fitter):
             cast(Shard, state.relation).whole.joined,
         )
         by_row = {
-            name: own.posterior[name].map(join) for name, axis in self.plan.program.label_sites.items() if axis == rows
+            name: own.posterior[name].map(join)
+            for name, axis in self.plans.plans[0].program.label_sites.items()
+            if axis == rows
         }
         shares = own.responsibilities | {rows: join(own.responsibilities[rows])}
         return Restart(shares, Posterior(own.posterior.factors | by_row), run)
 
     def _roomier(self, restart: Restart) -> dict[str, int]:
-        return self.plan.seen.whole.gathered(super()._roomier(restart))[0]  # the leader alone has all the rows
+        return self._seen[0].whole.gathered(super()._roomier(restart))[0]  # the leader alone has all the rows
 
 
 class ShardFit(BlockFit):

@@ -13,11 +13,11 @@ from cobayes.inference.core.learned import Learned
 from cobayes.inference.core.posterior import Factor, Posterior
 from cobayes.inference.core.svi import Stepper
 from cobayes.models.core.tracing import find_coordinates
-from cobayes.models.families.block_model import label_plates, sample_assignments
+from cobayes.models.families.dense import label_plates, sample_assignments
 
 
 def fit_dense(
-    program: Program, start: State, earlier: Mapping[str, Factor], driver: Driver, learned: Learned
+    program: Program, start: State, earlier: Mapping[str, Factor], driver: Driver, learned: Learned | None
 ) -> Restart:
     """SVI on ``model`` itself, with the assignments enumerated in the guide, from the clusters of a search."""
     relation, options = program.relation, driver.options

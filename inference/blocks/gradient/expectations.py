@@ -13,6 +13,7 @@ from torch import Tensor
 
 from cobayes.inference.blocks.conjugate.terms import Observations, PresenceCounts, Shares
 from cobayes.inference.blocks.program.program import Program
+from cobayes.inference.blocks.sparse import paths
 from cobayes.inference.blocks.sparse.cells import Cells, Features
 from cobayes.inference.blocks.sparse.tall import column_sums
 from cobayes.models.core.distributions import PartlyObserved, tensor
@@ -45,9 +46,11 @@ class Piece(ABC):
     def take(self, stacked: Globals) -> None:
         """Take new draws of the globals, before a local step."""
 
-    @abstractmethod
-    def add_scores(self, scores: Tensor, axis: int, shares: Shares) -> None:
+    def add_scores(self, scores: Tensor, axis: int, shares: Shares) -> None:  # noqa: B027
         """As `Term.add_scores`, averaged over those draws."""
+
+    def add_prior(self, scores: Tensor, axis: int) -> None:  # noqa: B027
+        """As `Term.add_prior`, likewise."""
 
 
 class Weights(Piece):
@@ -68,9 +71,41 @@ class Weights(Piece):
     def take(self, stacked: Globals) -> None:
         self._table = self._logs(stacked).mean(0)
 
-    def add_scores(self, scores: Tensor, axis: int, shares: Shares) -> None:
+    def add_prior(self, scores: Tensor, axis: int) -> None:
         if axis == self.axis:
             scores += self._table
+
+
+class Transitions(Weights):
+    """The prior probability of one clustering's paths, under any chances of each cluster after each."""
+
+    def __init__(self, program: Program, clustering: str, axis: int) -> None:
+        super().__init__(clustering, axis)
+        self._size, self._typical = program.relation.shape[axis], program.typical.transitions[clustering]
+
+    def prepare(self, shares: Shares) -> None:
+        by_step = shares[self.axis].double().view(-1, self._size, len(self._typical))
+        left, right = (each.flatten(0, 1) for each in paths.matched(by_step, self._typical))
+        self._sizes, self._pairs = by_step[0].sum(0), self._typical.clamp(min=paths.TINY) * (left.T @ right)
+        logs = [each.clamp(min=paths.TINY).log() for each in (left, right, self._typical)]
+        before, after = by_step[:-1].flatten(0, 1), by_step[1:].flatten(0, 1)
+        pairs = -sum((each * own).sum() for each, own in zip((before, after, self._pairs), logs, strict=True))
+        self._shared = paths.entropy(before) + paths.entropy(after) - pairs  # the mutual information
+
+    def _log_transitions(self, drawn: Globals) -> Tensor:
+        return drawn.transitions[self.clustering].clamp(min=paths.TINY).log()
+
+    def log_likelihood(self, drawn: Globals) -> Tensor:
+        return super().log_likelihood(drawn) + (self._pairs * self._log_transitions(drawn)).sum() - self._shared
+
+    def take(self, stacked: Globals) -> None:
+        super().take(stacked)
+        self._typical = self._log_transitions(stacked).mean(0).exp()
+
+    def add_prior(self, scores: Tensor, axis: int) -> None:
+        if axis == self.axis:
+            by_step = scores.view(-1, self._size, len(self._typical))
+            by_step += paths.messages(by_step, self._table.exp(), self._typical)
 
 
 class _Pooled(Piece):

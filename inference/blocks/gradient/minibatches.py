@@ -56,7 +56,7 @@ class Sampled(Piece):
     def _tie(self, clusters: list[Tensor], codes: Tensor) -> list[Tensor]:
         relation = self.program.relation
         if relation.shared:
-            first, second = (relation.axes.index(axis) for axis in relation.shared)
+            first, second = relation.pair
             clusters[second] = torch.where(codes[first] == codes[second], clusters[first], clusters[second])
         return clusters
 
@@ -72,7 +72,10 @@ class Sampled(Piece):
             chosen = ((torch.arange(self.batch_size) + torch.rand(self.batch_size)) * stretch).long()
             chosen.clamp_(max=len(weights) - 1)
             codes, outcomes, weights = codes[:, chosen], outcomes[chosen], weights[chosen] * stretch
-        clusters = [_draw_clusters(each, at) for each, at in zip(self._cumulative, codes, strict=True)]
+        clusters = [
+            _draw_clusters(each, at)
+            for each, at in zip(self._cumulative, self.program.relation.members_at(codes), strict=True)
+        ]
         return self._tie(clusters, codes), codes.long(), outcomes, weights
 
     def log_likelihood(self, drawn: Globals) -> Tensor:
@@ -93,14 +96,15 @@ class Sampled(Piece):
         repeats = max(1, min(DRAWS, _REPEATED_WORK // (len(weights) * width)))
         for rows in wanted.nonzero()[:, 0].split(max(1, _CHUNK // width)) * repeats:
             at = codes[:, rows].long()
+            members = relation.members_at(at)
             clusters = [
-                torch.arange(size).unsqueeze(0) if other == axis else _draw_clusters(each, at[other]).unsqueeze(1)
+                torch.arange(size).unsqueeze(0) if other == axis else _draw_clusters(each, members[other]).unsqueeze(1)
                 for other, each in enumerate(cumulative)
             ]
             draw, at = torch.randint(DRAWS, (len(rows), 1)), at.unsqueeze(-1)
             cell = self.program.cell_at(self._stacked, self._tie(clusters, at), at, draw)
             logs = self.score(cell, outcomes[rows].unsqueeze(1)).clamp(min=LOWEST) * (weights[rows, None] / repeats)
-            scores.index_add_(0, at[axis, :, 0], logs.to(scores.dtype).expand(-1, size))
+            scores.index_add_(0, members[axis], logs.to(scores.dtype).expand(-1, size))
 
 
 class SampledValues(Sampled):

@@ -1,6 +1,5 @@
 """The global step by gradient: SVI on the sites that have no closed form."""
 
-import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -15,7 +14,6 @@ from cobayes.inference.blocks.conjugate.terms import Shares, Term
 from cobayes.inference.blocks.gradient.expectations import DRAWS, Piece, Weights
 from cobayes.inference.blocks.gradient.minibatches import Sampled
 from cobayes.inference.blocks.program.program import Program
-from cobayes.inference.blocks.state import State
 from cobayes.inference.core.driver import Options
 from cobayes.inference.core.learned import Learned
 from cobayes.inference.core.posterior import Factor, Posterior
@@ -25,7 +23,6 @@ from cobayes.models.core.tracing import Coordinates, find_coordinates, typical_v
 
 STEPS_A_SWEEP = 20
 _PLACING_STEPS = 50
-_WORK_A_SWEEP = 2**26
 
 
 class GradientTerm(Term):
@@ -36,7 +33,6 @@ class GradientTerm(Term):
     def __init__(self, program: Program, sites: Sequence[str], pieces: Sequence[Piece]) -> None:
         self.program, self.sites, self.pieces = program, sites, pieces
         self._fixed: dict[str, Tensor] = {}
-        self.turns = max(1, math.ceil(sum(piece.work for piece in pieces) / _WORK_A_SWEEP))
 
     def objective(self, relation: Relation) -> None:
         """The program with the assignments summed out under the responsibilities."""
@@ -114,17 +110,9 @@ class GradientTerm(Term):
             for piece in self.pieces:
                 piece.take(stacked)
 
-    def local_step(self, state: State, turn: int) -> dict[str, Tensor]:
-        """New responsibilities. Where scoring every cell would take long, the labels move in ``turns`` groups."""
-        turn %= self.turns
+    def add_prior(self, scores: Tensor, axis: int, posterior: Any) -> None:
         for piece in self.pieces:
-            piece.turn = (turn, self.turns)
-
-        def choose(clustering: str, scores: Tensor) -> Tensor:
-            moving = torch.arange(len(scores)).unsqueeze(1) % self.turns == turn
-            return state.damped(0.5)(clustering, scores).where(moving, state.responsibilities[clustering])
-
-        return state.local_step(choose)
+            piece.add_prior(scores, axis)
 
     def add_scores(self, scores: Tensor, axis: int, shares: Shares, posterior: Any) -> None:
         with torch.no_grad():

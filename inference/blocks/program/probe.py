@@ -17,12 +17,12 @@ from cobayes.inference.blocks.program.formulas import Formulas
 from cobayes.inference.blocks.program.program import Program
 from cobayes.models.core.distributions import PartlyObserved, base_of, is_real, tensor
 from cobayes.models.core.tracing import find_coordinates, trace_of, typical_values
-from cobayes.models.families.blocks import Globals
+from cobayes.models.families.blocks import Globals, block_of
 
 _LABEL, _CLUSTER = "~label", "~cluster"
 _FITTED_CELLS = 2**14
-Statement = Callable[[Callable[[str], Tensor]], Any]
-"""Builds what an output should be, given a function that looks up a site at the probed cells."""
+Statement = Callable[[Callable[..., Tensor]], Any]
+"""Builds what an output should be, given a function that looks up a site, and a label site by axis, at the cells."""
 
 
 class Probe:
@@ -65,17 +65,20 @@ class Probe:
         relation = program.relation
         rows = slice(None, None, 1 + relation.entries // _FITTED_CELLS)
         cells = torch.as_tensor(relation.codes[:, rows]).long()
-        clusters = [each[at].argmax(1) for each, at in zip(shares, cells, strict=True)]
+        clusters = [each[at].argmax(1) for each, at in zip(shares, relation.members_at(cells), strict=True)]
         return cls(program, values, clusters, list(cells), tensor(relation.values[rows]))
 
     def _score(self, output: Any, stated: Any = None) -> Tensor:
-        """An output's log probabilities, or the weights themselves: the program's, or those of what is stated."""
+        """An output's log probabilities, or the weights above any transitions: the program's, or what is stated."""
         if output == "present":
             return (stated or self.cell.present).log_prob(tensor([[1.0], [0.0]]))
         if output == "value":
             return PartlyObserved(stated or self.cell.value).log_prob(self._observed)
         if output[0] == "weights":
-            return self.drawn.weights[output[1]] if stated is None else stated
+            if stated is not None:
+                return stated
+            weights, transitions = self.drawn.weights[output[1]], self.drawn.transitions.get(output[1])
+            return weights if transitions is None else torch.cat([weights.unsqueeze(0), transitions])
         site = self._trace.nodes[output[1]]
         return scale_and_mask(site["fn"].log_prob(site["value"]), site["scale"], site["mask"])
 
@@ -96,15 +99,17 @@ class Probe:
         """Whether an output can differ between the cells of one block."""
         return _LABEL in self._sources[output]
 
-    def _at_cells(self, name: str) -> Tensor:
-        if name in self.program.label_sites:
-            return self.values[name][self._cells[self.program.relation.axes.index(self.program.label_sites[name])]]
-        value, blocks = self.values[name], self.program.clusters
-        if "sticks_of" in self.program.sites[name].role:
+    def _at_cells(self, name: str, axis: int | None = None, whole: bool = False) -> Tensor:
+        program, value, relation = self.program, self.values[name], self.program.relation
+        if axis is not None:
+            step = (
+                [self._cells[relation.axes.index(str(relation.time))]] if "by_step" in program.sites[name].role else []
+            )
+            return value[(self._cells[axis], *step)]
+        if whole:
             return value
-        return (value if name in self.program.block_sites else value.expand(*blocks, *value.shape))[
-            tuple(self._clusters)
-        ]
+        by_block = value if name in program.block_sites else value.expand(*program.clusters, *value.shape)
+        return by_block[tuple(block_of(relation, self._clusters))]
 
     def says(self, output: Any, statement: Statement) -> bool:
         """Whether an output is what is stated: by the same operations, and with the same result."""

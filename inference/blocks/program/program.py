@@ -2,8 +2,9 @@
 
 import copy
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from contextlib import nullcontext
+from dataclasses import replace
 from functools import partial
 from typing import Any, Self
 
@@ -18,9 +19,11 @@ from cobayes.inference.blocks.program.formulas import Formulas
 from cobayes.inference.core.learned import Learned
 from cobayes.models.core.distributions import PartlyObserved, base_of, tensor, unmasked
 from cobayes.models.core.tracing import find_coordinates, read_site, trace_of, typical_values
-from cobayes.models.families.block_model import BlockModel, assigned, cluster_chances, continuous_sites, has_own_program
-from cobayes.models.families.blocks import Cell, CellParameters, Globals
+from cobayes.models.families.block_model import BlockModel, cluster_chances, continuous_sites, has_own_program
+from cobayes.models.families.blocks import Cell, CellParameters, Globals, mirrored
+from cobayes.models.families.dense import assigned
 from cobayes.models.families.informing import holding
+from cobayes.models.families.linking import clustering_sites
 
 _MOST_DENSE_TERMS = 5_000_000
 """Cells x blocks: every step of the dense path visits that many."""
@@ -44,12 +47,13 @@ def _repeats(value: Tensor, site: Tensor) -> bool:
 def sweep_bytes(relation: Relation, clusters: tuple[int, ...]) -> float:
     """The memory of the block tables, and of one axis spread over the other axes' clusters."""
     features, blocks = (len(relation.value_names) + 1) ** 2, math.prod(clusters)
-    spread = max(size * blocks / count for size, count in zip(relation.shape, clusters, strict=True))
-    return min(features, 64) * (400.0 * blocks + 4 * spread)
+    spread = max(size * blocks / count for size, count in zip(relation.members, clusters, strict=True))
+    chains = 200.0 * max(size * count for size, count in zip(relation.members, clusters, strict=True))
+    return min(features, 64) * (400.0 * blocks + 4 * spread) + chains * bool(relation.moving)
 
 
 class Program:
-    """A block model on one relation.
+    """A block model on one relation. The clusterings of the ``borrowed`` axes are drawn by another relation's story.
 
     Attributes
     ----------
@@ -63,7 +67,8 @@ class Program:
         What the features' networks give each site, and each axis's habits, where these are held as constants.
     """
 
-    def __init__(self, model: BlockModel, relation: Relation) -> None:
+    def __init__(self, model: BlockModel, relation: Relation, borrowed: Collection[str] = ()) -> None:
+        self.borrowed = borrowed
         self.model, self.relation, self.is_dense = model, relation, has_own_program(model)
         self.clusters = tuple(model.truncation(relation, axis) for axis in relation.axes)
         self._learned: Learned | None = None
@@ -72,6 +77,8 @@ class Program:
         self._require_room()
         self._held: dict[str, Tensor] = {}
         self.sites = self.all_sites = find_coordinates(self.story)
+        for name in self.sites.keys() & {site for axis in borrowed for site in clustering_sites(axis)}:
+            self._held[name] = self.sites.pop(name).typical
         if self.is_dense:  # its `model` may add sites, and may hold some of the story's at values
             self.all_sites = continuous_sites(model, relation)
             nodes = trace_of(self.dense, typical_values(self.all_sites)).nodes
@@ -105,12 +112,19 @@ class Program:
             raise InputError(
                 f"The data has no absences, so {type(model).__name__} has nothing to fit. Use ContinuousIRM."
             )
-        self.outputs: list[Any] = [("weights", axis) for axis, each in self.typical.weights.items() if len(each) > 1]
+        self.outputs: list[Any] = [
+            ("weights", axis) for axis, each in self.typical.weights.items() if len(each) > 1 and axis not in borrowed
+        ]
         self.outputs += ["present"] * relation.absences + ["value"] * self.has_values
 
     def _require_room(self) -> None:
         what = f"A sweep over {' x '.join(map(str, self.clusters))} blocks"
         require_memory(sweep_bytes(self.relation, self.clusters), what, "Lower max_clusters (--max-clusters)")
+        if self.is_dense and self.relation.moving:
+            raise InputError(
+                f"{type(self.model).__name__} has its own `model`, which `fit` cannot sum over paths. State "
+                "the change in `sample_globals` or `cell`, or train it in your own SVI loop."
+            )
         terms = math.prod(self.relation.shape) * math.prod(self.clusters)
         if self.is_dense and terms > _MOST_DENSE_TERMS:
             raise InputError(
@@ -121,7 +135,7 @@ class Program:
 
     def sites_of(self, axis: str) -> list[str]:
         """The sites that have a value for each label of an axis."""
-        return [name for name, of in self.label_sites.items() if of == axis]
+        return [name for name, of in self.label_sites.items() if of == self.relation.role_of(axis)]
 
     def held_at(self, values: Mapping[str, Tensor], shifts: Mapping[str, Tensor] | None = None) -> Self:
         """A copy whose habits are held as they are at these values of some sites, and with any further shifts."""
@@ -167,8 +181,10 @@ class Program:
 
     def story(self) -> Globals:
         """Sample the globals."""
-        with poutine.condition(data=self._held) if self._held else nullcontext():
-            return self._call(self.model.sample_globals, self.relation).by_block(self.relation)
+        sample = self.model.sample_globals
+        if self._held:
+            sample = poutine.block(poutine.condition(sample, self._held), hide=list(self._held))
+        return self._call(sample, self.relation).by_block(self.relation)
 
     def globals(self, values: Mapping[str, Tensor]) -> Globals:
         """The globals with every site held at a value."""
@@ -197,13 +213,15 @@ class Program:
         cell = self.cell_at(drawn, clusters, cells)
         for axis, weights in drawn.weights.items():
             pyro.deterministic(f"{axis}_cluster", self.cluster_chances(axis, weights).log())
+        for axis, transitions in drawn.transitions.items():
+            pyro.deterministic(f"{axis}_transitions", transitions.log())
         pyro.deterministic("present", chance_of(cell.present).log())
         if cell.value is not None:
             pyro.deterministic("value", PartlyObserved(cell.value).log_prob(values))
 
     def stack(self, draws: Mapping[str, Tensor], count: int) -> Globals:
         """The globals of ``count`` draws, with a leading dimension of draws."""
-        needed = Globals({}, self.typical.blocks, self.typical.labels)
+        needed = replace(self.typical, weights={}, transitions={})
         sites = [
             next((name for name, site in self._typical.items() if _repeats(value, site)), None)
             for value in needed.tensors()
@@ -234,10 +252,14 @@ class Program:
         """The distribution of a cell of each block (and draw), for the first label of each axis."""
         first = (slice(None), slice(0, 1)) if stacked else (slice(0, 1),)
         first += (None,) * (len(self.clusters) - 1)  # type: ignore[assignment]
+        relation = self.relation
+
+        def of_label(name: str, axis: str) -> Tensor:
+            role = relation.role_of(axis)
+            return (drawn.steps[name][role][..., 0] if name in drawn.steps else drawn.labels[name][role])[first]
+
         return self._cell(
-            CellParameters(
-                self.relation, drawn, drawn.blocks.__getitem__, lambda name, axis: drawn.labels[name][axis][first]
-            )
+            CellParameters(relation, drawn, lambda name: mirrored(relation, drawn.blocks[name], stacked), of_label)
         )
 
     def _cell(self, at: CellParameters) -> Cell:

@@ -6,27 +6,40 @@ from collections.abc import Sequence
 import numpy as np
 
 from cobayes.data import Relation
+from cobayes.data.core.ties import returned_share
 from cobayes.inference.blocks.program.program import Program
 from cobayes.inference.blocks.restart import Restart
 from cobayes.inference.blocks.results.outline import Outline
 from cobayes.inference.core.diagnosis import Finding, adjusted_rand_index
+from cobayes.models.families.linking import Data, moving_clusterings
 
 _FEW_LEVELS = 11
 
 
-def full_axes(restart: Restart) -> list[str]:
+def _of_labels(data: Data) -> Sequence[str]:
+    """The clusterings, without that of a dynamic model's steps."""
+    return moving_clusterings(data) or data.clusterings
+
+
+def full_axes(data: Data, restart: Restart) -> list[str]:
     """The clusterings that use every cluster allowed, and have labels enough for more."""
+    shares = restart.responsibilities
     return [
         axis
-        for axis, shares in restart.responsibilities.items()
-        if len(restart.occupied[axis]) == shares.shape[1] < len(shares)
+        for axis in _of_labels(data)
+        if len(shares[axis].argmax(1).unique()) == shares[axis].shape[1] < len(shares[axis])
     ]
 
 
-def findings(
-    relation: Relation, restarts: Sequence[Restart], method: str, chances: np.ndarray, means: np.ndarray
-) -> list[Finding]:
-    """Given each restart's predictions for some cells."""
+def spread(relation: Relation, chances: np.ndarray, means: np.ndarray) -> dict[str, float]:
+    """How far the restarts' predictions for some cells lie apart."""
+    found = {"presence": chances} if relation.absences else {}
+    found |= {name: means[..., at] for at, name in enumerate(relation.value_names[: means.shape[-1]])}
+    return {name: float(each.std(axis=0, ddof=1).mean()) for name, each in found.items() if len(each) > 1}
+
+
+def findings(data: Data, restarts: Sequence[Restart], method: str, spreads: dict[str, float]) -> list[Finding]:
+    """Given the `spread` of the predictions."""
     point = (
         "A MAP fit has no posterior to check."
         if method == "map"
@@ -36,7 +49,7 @@ def findings(
             "az.loo(result.to_arviz()) gives one for each cell. Variational intervals for blocks tend to be narrow."
         )
     )
-    return [_agreement(relation, restarts, chances, means), _truncation(restarts[0]), Finding("Pareto k", None, point)]
+    return [_agreement(data, restarts, spreads), _truncation(data, restarts[0]), Finding("Pareto k", None, point)]
 
 
 def scale(program: Program) -> list[Finding]:
@@ -55,7 +68,20 @@ def scale(program: Program) -> list[Finding]:
     return [Finding("likelihood", None, text, {"levels": len(levels)})]
 
 
-def _agreement(relation: Relation, restarts: Sequence[Restart], chances: np.ndarray, means: np.ndarray) -> Finding:
+def direction(relation: Relation) -> list[Finding]:
+    """A note, if a directed network has every tie both ways."""
+    if not (
+        relation.shared and relation.directed and returned_share(relation.codes, relation.shape, relation.pair) == 1
+    ):
+        return []
+    text = (
+        "Every tie is there in both directions. If ties have no direction, each then counts twice and the fit is too "
+        "sure: pass directed=False (--undirected)."
+    )
+    return [Finding("direction", None, text)]
+
+
+def _agreement(data: Data, restarts: Sequence[Restart], spread: dict[str, float]) -> Finding:
     if len(restarts) < 2:
         return Finding("restarts", None, "There was one start, so agreement is unknown. Fit with restarts=4 to see it.")
     indices = {
@@ -67,12 +93,7 @@ def _agreement(relation: Relation, restarts: Sequence[Restart], chances: np.ndar
                 ]
             )
         )
-        for axis in relation.clusterings
-    }
-    spread = {"presence": float(chances.std(axis=0, ddof=1).mean())} if relation.absences else {}
-    spread |= {
-        name: float(means[..., at].std(axis=0, ddof=1).mean())
-        for at, name in enumerate(relation.value_names[: means.shape[-1]])
+        for axis in _of_labels(data)
     }
     text = (
         "The adjusted Rand index between restarts is "
@@ -91,10 +112,10 @@ def _agreement(relation: Relation, restarts: Sequence[Restart], chances: np.ndar
     )
 
 
-def _truncation(best: Restart) -> Finding:
-    full = full_axes(best)
+def _truncation(data: Data, best: Restart) -> Finding:
+    full = full_axes(data, best)
     used = ", ".join(
-        f"{len(best.occupied[axis])} of {r.shape[1]} for {axis}" for axis, r in best.responsibilities.items()
+        f"{len(best.occupied[axis])} of {best.responsibilities[axis].shape[1]} for {axis}" for axis in _of_labels(data)
     )
     advice = (
         f" The truncation was reached for {', '.join(full)}: raise max_clusters for finer clusters." if full else ""

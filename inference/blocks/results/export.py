@@ -14,10 +14,13 @@ from cobayes.data.core.keys import cell_codes, cell_keys, contains
 from cobayes.data.core.labels import require_columns, require_known
 from cobayes.inference.blocks.program.program import Program, chance_of
 from cobayes.inference.blocks.restart import Restart
+from cobayes.inference.blocks.results.moving import transitions_of
 from cobayes.inference.blocks.results.predictive import Draws
+from cobayes.inference.blocks.sparse import paths
 from cobayes.inference.core.export import Groups, Variables
 from cobayes.models.core.distributions import PartlyObserved
 from cobayes.models.core.tracing import trace_of
+from cobayes.models.families.blocks import mirrored
 
 _CELLS = 1000
 _BLOCKS = 900
@@ -40,8 +43,11 @@ def default_cells(relation: Relation) -> np.ndarray:
 def chosen_cells(relation: Relation, cells: pd.DataFrame) -> np.ndarray:
     """The positions of a user's selection."""
     require_columns(cells, relation.axes, "cells")
-    cells = cells.drop_duplicates(list(relation.axes))
-    codes = np.stack([require_known(relation.labels[axis], cells[axis], axis) for axis in relation.axes])
+    codes = relation.as_kept(
+        np.stack([require_known(relation.labels[axis], cells[axis], axis) for axis in relation.axes])
+    )
+    is_first = ~pd.Index(cell_keys(codes, relation.shape)).duplicated()
+    cells, codes = cells[is_first], codes[:, is_first]
     known = relation.is_known(codes)
     if not len(cells) or not known.all():
         example = f"; {tuple(cells[list(relation.axes)].iloc[int(np.argmin(known))])} is unknown" if len(cells) else ""
@@ -143,22 +149,28 @@ class _Selection:
         taken |= {f"{axis}_{part}" for axis in relation.axes for part in ("cluster", "weights", "assignment")}
         taken |= {f"{name}_cell" for name in relation.value_names}
         self.dims = {axis: f"{axis}_label" if axis in taken else axis for axis in relation.axes}
+        if relation.moving:
+            self.labels[str(relation.time)] = np.arange(len(relation.labels[str(relation.time)]))
         self.coords = {self.dims[axis]: relation.labels[axis][at] for axis, at in self.labels.items()}
 
     def variables(self, sites: Mapping[str, Tensor], count: int) -> Variables:
         program, relation = self.program, self.program.relation
         weights = program.stack_all(sites, count).weights
         variables: Variables = {
-            f"{axis}_weights": ([f"{axis}_cluster"], w[:, self.clusters[axis]]) for axis, w in weights.items()
+            f"{axis}_weights": ([f"{axis}_cluster"], w[:, self.clusters[axis]])
+            for axis, w in weights.items()
+            if w.shape[1] > 1 or not relation.moving
         }
         for name, drawn in sites.items():
             dims = []
             if name in program.block_sites:
+                drawn = mirrored(relation, drawn, 1)
                 for at, axis in enumerate(relation.axes):
                     drawn = drawn.index_select(at + 1, self.clusters[axis])
                     dims.append(f"{axis}_cluster")
             elif name in program.label_sites:
                 dims, drawn = [self.dims[program.label_sites[name]]], drawn[:, self.labels[program.label_sites[name]]]
+                dims += [self.dims[str(relation.time)]] if "by_step" in program.sites[name].role else []
             elif "sticks_of" in program.all_sites[name].role:
                 continue  # the weights say the same, in the users' numbering
             rest = drawn.shape[1 + len(dims) :]
@@ -168,13 +180,23 @@ class _Selection:
         return variables
 
     def assignments(self, draws: Draws) -> Variables:
-        return {
-            f"{axis}_assignment": (
-                [self.dims[axis]],
-                self.restart.numbering(axis)[clusters[self.labels[axis]].long()].T,
-            )
-            for axis, clusters in draws.clusters.items()
-        }
+        variables: Variables = {}
+        for axis, clusters in draws.clusters.items():
+            dims, drawn = [self.dims[axis]], clusters[self.labels[axis]].long().T
+            if axis in self.program.relation.moving:
+                dims, drawn = [*dims, self.dims[str(self.program.relation.time)]], self._paths(draws, axis)
+            variables[f"{axis}_assignment"] = dims, self.restart.numbering(axis)[drawn]
+        return variables
+
+    def _paths(self, draws: Draws, axis: str) -> Tensor:
+        """Whole ones, shape (draws, labels, steps)."""
+        shares, size = self.restart.responsibilities[axis], len(self.program.relation.labels[axis])
+        shares = shares.view(-1, size, shares.shape[1])[:, self.labels[axis]]
+        transitions = transitions_of(draws.program, self.restart, axis)
+        path = [draws.clusters[axis][self.labels[axis]].long().T]
+        for right in paths.matched(shares, transitions)[1]:
+            path.append(torch.distributions.Categorical(transitions[path[-1]].clamp(min=paths.TINY) * right).sample())
+        return torch.stack(path, -1)
 
 
 def _log_likelihood(draws: Draws, codes: Tensor, present: Tensor, values: Tensor) -> Tensor:
@@ -191,7 +213,7 @@ def _log_likelihood(draws: Draws, codes: Tensor, present: Tensor, values: Tensor
         return score(torch.arange(len(present)), *draws.cells(codes)).T
     rows, clusters, weights = torch.arange(len(present)), [], torch.ones(len(present))  # type: ignore[var-annotated]
     for axis, owner in enumerate(relation.owners):
-        shares = draws.restart.responsibilities[owner][codes[axis, rows]]
+        shares = draws.restart.responsibilities[owner][relation.members_at(codes)[axis][rows]]
         if owner != relation.axes[axis]:
             first = relation.axes.index(owner)
             tied = torch.nn.functional.one_hot(clusters[first], shares.shape[1]).double()

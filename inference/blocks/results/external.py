@@ -8,7 +8,7 @@ import torch
 from scipy.optimize import linear_sum_assignment
 from torch import Tensor
 
-from cobayes.data import InputError
+from cobayes.data import InputError, Relation, Relations
 from cobayes.data.core.errors import listing
 from cobayes.inference.blocks.conjugate.terms import Observations
 from cobayes.inference.blocks.plan import Plan
@@ -18,6 +18,8 @@ from cobayes.inference.blocks.sparse.cells import working_precision
 from cobayes.inference.blocks.state import State
 from cobayes.inference.core.driver import Options, Run
 from cobayes.inference.core.posterior import Posterior
+from cobayes.models.families.block_model import BlockModel, truncations
+from cobayes.models.families.linking import leaders_of
 
 _SWITCHED = 0.1
 """The share of labels that renumbering may bring into agreement, by chance alone."""
@@ -27,13 +29,10 @@ def restart_of(program: Program, posterior: Posterior, draws: Mapping[str, Tenso
     """With each label's share of the draws in each cluster. One clustering may be inferred from the rest."""
     relation, shares, missing = program.relation, {}, []
     for axis in relation.clusterings:
-        name, shape = f"{axis}_cluster", (len(relation.labels[axis]), program.clusters[relation.axes.index(axis)])
-        if name in draws:
-            shares[axis] = _frequencies(name, draws[name], shape)
-        else:
-            shares[axis] = torch.full(shape, 1 / shape[1])
-            missing += [axis] * (shape[1] > 1)
-    if len(missing) > 1 or (missing and (missing[0] in relation.shared or program.is_dense)):
+        count = program.clusters[relation.axes.index(axis)]
+        shares[axis] = _shares(relation, axis, count, f"{axis}_cluster", draws)
+        missing += [axis] * (count > 1 and f"{axis}_cluster" not in draws)
+    if len(missing) > 1 or (missing and (missing[0] in relation.shared or program.is_dense or relation.moving)):
         raise InputError(
             f"There are no draws of {listing(f'{axis}_cluster' for axis in missing)}. Give the assignments too."
         )
@@ -53,6 +52,28 @@ def restart_of(program: Program, posterior: Posterior, draws: Mapping[str, Tenso
         )
         shares[missing[0]] = state.scores(missing[0]).double().softmax(1)
     return Restart(shares, posterior, Run(converged=True, external=True))
+
+
+def joint_restart_of(model: BlockModel, data: Relations, posterior: Posterior, draws: Mapping[str, Tensor]) -> Restart:
+    """Likewise for several relations, all of whose assignments must be given."""
+    counts, shares = truncations(model, data), {}
+    for clustering, (name, axis) in leaders_of(data).items():
+        if counts[clustering] > 1 and f"{clustering}_cluster" not in draws:
+            raise InputError(f"There are no draws of '{clustering}_cluster'. Give the assignments too.")
+        shares[clustering] = _shares(data[name], axis, counts[clustering], f"{clustering}_cluster", draws)
+    return Restart(shares, posterior, Run(converged=True, external=True))
+
+
+def _shares(relation: Relation, axis: str, count: int, name: str, draws: Mapping[str, Tensor]) -> Tensor:
+    """Even ones, without any draws."""
+    shape = relation.members[relation.axes.index(axis)], count
+    if name not in draws:
+        return torch.full(shape, 1 / count)
+    if axis not in relation.moving or draws[name][0].numel() != shape[0]:
+        return _frequencies(name, draws[name], shape)
+    return _frequencies(
+        name, draws[name].reshape(len(draws[name]), len(relation.labels[axis]), -1).mT.flatten(1), shape
+    )
 
 
 def _frequencies(name: str, drawn: Tensor, shape: tuple[int, int]) -> Tensor:

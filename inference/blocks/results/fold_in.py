@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from cobayes.data import InputError, Relation
-from cobayes.data.core.labels import canonical, locate, require_columns
+from cobayes.data.core.labels import locate, require_columns
 from cobayes.inference.blocks.conjugate.terms import Observations, Term
 from cobayes.inference.blocks.plan import Plan
 from cobayes.inference.blocks.program.program import Program
@@ -47,14 +47,7 @@ def extended(old: Relation, frame: pd.DataFrame, unknown: pd.DataFrame | None, f
             into.append(table)
     if frame.empty:
         raise InputError("The new entries have no rows.")
-    options: dict[str, Any] = {"shared": old.shared, "self_links": old.self_links, "absences": old.absences}
-    labels = {
-        axis: each if each.equals(canonical(each, axis)) else pd.CategoricalIndex(each, each, ordered=True)
-        for axis, each in old.labels.items()
-    }
-    options |= {"labels": labels, "total_rows": False}
-    wider = Relation.from_frame(pd.concat(frames), old.axes, old.value_names, pd.concat(hidden), **options)
-    return replace(wider, **further_features(old, features))
+    return replace(old.with_cells(pd.concat(frames), pd.concat(hidden)), **further_features(old, features))
 
 
 class _Held(dict[str, Factor]):

@@ -7,7 +7,7 @@ import numpy as np
 from cobayes.data.core.errors import InputError
 from cobayes.data.relation import Relation
 
-KEPT_FIELDS = ("axes", "labels", "value_names", "shared", "self_links", "absences")
+KEPT_FIELDS = ("axes", "labels", "value_names", "shared", "self_links", "absences", "time")
 SCALES = ("centre", "spread", "robust_moments", "label_covariance", "levels", "log_moments")
 """The summaries of the values to which priors may be scaled."""
 
@@ -18,7 +18,7 @@ class Outline(Relation):
     cells: tuple[int, int]
 
     def __init__(self, **known: Any) -> None:
-        vars(self).update(known, notes=("entries left out",), features={})
+        vars(self).update(known, notes=("entries left out",), features={}, listed={})
 
     def pack(self) -> dict[str, Any]:
         """The arguments that make it again."""

@@ -22,7 +22,7 @@ from cobayes.inference.blocks.sparse.cells import Cells
 from cobayes.inference.core.posterior import FreeFactor
 from cobayes.models.core.distributions import PartlyObserved, unmasked
 from cobayes.models.core.tracing import trace_of
-from cobayes.models.families.blocks import Globals
+from cobayes.models.families.blocks import Globals, mirrored
 
 _DRAWS = 400
 _CHUNK = 2**20
@@ -91,6 +91,32 @@ class Draws:
         other.globals = replace(self.globals, labels=labels)
         return other
 
+    def ahead(self, horizons: Sequence[int]) -> "Draws":
+        """With further steps after the known ones, each so many past the last. A random known step plays each."""
+        other, relation = copy.copy(self), self.program.relation
+        time, draw, other.clusters = str(relation.time), torch.arange(self.count), dict(self.clusters)
+        played = self._stand_ins[relation.axes.index(time)][0]
+        stacked = self.program.stack_all(self.sites, self.count)
+        for axis, drawn in self.clusters.items():
+            last = drawn[-1 if axis == time else -len(relation.labels[axis]) :].long()
+            levels, later = stratified(len(last), self.count, torch.Generator().manual_seed(self._seed)), [drawn]
+            for horizon in horizons:
+                reached = torch.linalg.matrix_power(stacked.transitions_of(axis), horizon)[..., :-1].cumsum(-1)
+                passed = (each[draw, last] < levels for each in reached.unbind(-1))
+                later.append(sum(passed, torch.zeros_like(last, dtype=drawn.dtype)))
+            other.clusters[axis] = torch.cat(later)
+
+        def longer(values: Tensor, at: int) -> Tensor:
+            by_step = values.movedim(at, 1)
+            further = by_step[draw, played].unsqueeze(1).expand(-1, len(horizons), *by_step.shape[2:])
+            return torch.cat([by_step, further], 1).movedim(1, at).contiguous()
+
+        labels, steps = self.globals.labels, self.globals.steps
+        labels = {name: axes | ({time: longer(axes[time], 1)} if time in axes else {}) for name, axes in labels.items()}
+        steps = {name: {axis: longer(each, 2) for axis, each in axes.items()} for name, axes in steps.items()}
+        other.globals = replace(self.globals, labels=labels, steps=steps)
+        return other
+
     @cached_property
     def _grids(self) -> tuple[Tensor, list[Any]]:
         relation, chances, values = self.program.relation, [], []
@@ -116,7 +142,10 @@ class Draws:
         if self.program.is_dense:
             chances, values = self._grids
             return chances[(*positions, draw)], GridValues(values, positions, relation.shape) if values else None
-        clusters = [self.clusters[owner][at, draw].long() for owner, at in zip(relation.owners, positions, strict=True)]
+        clusters = [
+            self.clusters[owner][at, draw].long()
+            for owner, at in zip(relation.owners, relation.members_at(positions), strict=True)
+        ]
         cell = self.program.cell_at(self.globals, clusters, positions, draw)
         shape = positions[0].shape
         return chance_of(cell.present).expand(shape), None if cell.value is None else CellValues(cell.value, shape)
@@ -130,9 +159,11 @@ class Draws:
         # Where the program passes a site on unchanged, its exact mean beats the mean of its draws.
         for name, factor in self.restart.posterior.items():
             if not isinstance(factor, FreeFactor):
-                drawn = self.sites[name].mean(0)
-                chance = factor.mean if torch.equal(drawn, chance) else chance
-                mean = factor.mean if mean is not None and torch.equal(drawn, mean) else mean
+                drawn, exact = self.sites[name].mean(0), factor.mean
+                if name in program.block_sites:
+                    drawn, exact = mirrored(program.relation, drawn), mirrored(program.relation, exact)
+                chance = exact if torch.equal(drawn, chance) else chance
+                mean = exact if mean is not None and torch.equal(drawn, mean) else mean
         return chance, mean
 
 
@@ -141,7 +172,7 @@ class Predictor:
 
     def __init__(self, program: Program, restarts: Sequence[Restart]) -> None:
         self.program, self.relation = program, program.relation
-        numbers = restarts[0].posterior.size + sum(self.relation.shape)
+        numbers = restarts[0].posterior.size + sum(self.relation.members)
         factors = sum(each[0].numel() for axes in program.typical.labels.values() for each in axes.values())
         self._weight = max(1, factors // 24)  # how much dearer a draw of a cell is for its labels' latent factors
         fewest = np.clip(_MOST_NUMBERS / numbers / len(restarts), 4, 16)
@@ -150,7 +181,7 @@ class Predictor:
         self.levels = (torch.randperm(count * len(restarts)).reshape(len(restarts), count) + 0.5) / (
             count * len(restarts)
         )
-        blockwise = not program.is_dense and not program.typical.labels
+        blockwise = not program.is_dense and not program.typical.labels and not self.relation.moving
         self._tables = [draws.tables() for draws in self.draws] if blockwise else None
 
     def with_newcomers(self, newcomers: Relation | None) -> "Predictor":
@@ -162,12 +193,21 @@ class Predictor:
             other.draws = [draws.with_newcomers(newcomers) for draws in self.draws]
         return other
 
+    def ahead(self, horizons: Sequence[int]) -> "Predictor":
+        """See `Draws.ahead`."""
+        other = copy.copy(self)
+        other.draws = [draws.ahead(horizons) for draws in self.draws]
+        return other
+
     def _chunks(self, codes: np.ndarray) -> Iterator[tuple[slice, list[tuple[Tensor, Any]]]]:
         width = self.levels.numel() * max(1, len(self.relation.value_names)) ** 2
         size = max(1, _CHUNK // (width * self._weight))
         for start in range(0, codes.shape[1], size):
             rows = slice(start, start + size)
-            yield rows, [draws.cells(torch.as_tensor(codes[:, rows]).long()) for draws in self.draws]
+            yield (
+                rows,
+                [draws.cells(torch.as_tensor(self.relation.as_kept(codes[:, rows])).long()) for draws in self.draws],
+            )
 
     def by_restart(self, codes: np.ndarray, values: bool = True) -> tuple[Tensor, Tensor]:
         """Each restart's chance of presence (restarts, n) and mean value given presence (restarts, n, components)."""
@@ -177,7 +217,9 @@ class Predictor:
         if self._tables is not None and codes.size:
             # Exact sums over the assignments. A last row of average responsibilities stands for a new label.
             shape = [len(self.draws[0].shares[owner]) + 1 for owner in self.relation.owners]
-            keys, inverse = np.unique(cell_keys(codes % np.array(shape)[:, None], shape), return_inverse=True)
+            keys, inverse = np.unique(
+                cell_keys(self.relation.as_kept(codes) % np.array(shape)[:, None], shape), return_inverse=True
+            )
             cells = Cells(self.relation, cell_codes(keys, shape), shape=shape, dtype=torch.float64)
             for at, (draws, (chances, means)) in enumerate(zip(self.draws, self._tables, strict=True)):
                 typical = {axis: each.mean(0, keepdim=True) for axis, each in draws.restart.responsibilities.items()}

@@ -20,7 +20,9 @@ def factor_table(program: Program, posterior: Posterior, axis: str) -> pd.DataFr
     """A column for each number that the program samples for a label."""
     relation, columns = program.relation, {}
     for site in program.sites_of(axis):
-        name, means = site.removeprefix(f"{axis}_"), posterior[site].mean.numpy()
+        if "by_step" in program.sites[site].role:
+            continue
+        name, means = site.removeprefix(f"{relation.role_of(axis)}_"), posterior[site].mean.numpy()
         for place in np.ndindex(means.shape[1:]):
             parts = [name, *map(str, place)]
             if name in ("offset", "taste") and means.shape[1:2] == (len(relation.value_names),):
@@ -32,17 +34,20 @@ def factor_table(program: Program, posterior: Posterior, axis: str) -> pd.DataFr
 
 
 def profile_table(relation: Relation, axis: str, clusters: pd.DataFrame) -> pd.DataFrame:
-    """From each label's ``cluster``, with its ``probability`` and ``stability``."""
+    """From a table by position of each ``label``'s ``cluster``, with its ``probability`` and ``stability``."""
     entries = 0
     if not isinstance(relation, Outline):
-        entries = np.bincount(relation.codes[relation.axes.index(axis)], minlength=len(clusters))
+        entries = np.bincount(relation.both_ways()[0][relation.axes.index(axis)], minlength=len(relation.labels[axis]))
+        entries = entries[clusters.index]
     sureness = (clusters["probability"] * clusters["stability"].fillna(1)).round(1)
     ranked = clusters.assign(sureness=sureness, entries=entries)
     members = ranked.sort_values(["sureness", "entries"], ascending=False, kind="stable").groupby("cluster")["label"]
     table = pd.DataFrame(
         {"size": members.size(), "typical": members.apply(lambda labels: "; ".join(map(str, labels.iloc[:_MEMBERS])))}
     )
-    rows = rows_of(relation.features[axis], relation.labels[axis]) if axis in relation.features else pd.DataFrame()
+    if axis not in relation.features:
+        return table.reindex(columns=[*table, "feature", "inside", "outside", "difference", "z"]).reset_index()
+    rows = rows_of(relation.features[axis], relation.labels[axis])
     numbers = as_numbers(rows, rows)
     numbers = numbers.loc[:, numbers.nunique() > 1].reindex(relation.labels[axis]).rename_axis(columns="feature")
     groups = numbers.groupby(clusters["cluster"].to_numpy())

@@ -8,8 +8,10 @@ import pandas as pd
 import torch
 from torch import Tensor
 
+from cobayes.data import Relation
 from cobayes.data.core.keys import cell_keys
 from cobayes.inference.blocks.program.program import chance_of
+from cobayes.inference.blocks.restart import Restart
 from cobayes.inference.blocks.results.predictive import Draws
 from cobayes.inference.blocks.results.values import CellValues
 from cobayes.inference.core.result import Fit
@@ -25,15 +27,45 @@ def _typical_cells(draws: Draws, numbers: Tensor) -> tuple[Tensor, Tensor | None
         chance, value = draws.cells(torch.stack([each[at] for each, at in zip(members, numbers, strict=True)]))
         return chance, None if value is None else value.mean
 
-    def average(axis: str, values: Tensor) -> Tensor:
+    def average(axis: str, values: Tensor, by_step: bool = False) -> Tensor:
         shares = restart.responsibilities[owners[axis]]
-        return torch.einsum("sn...,nk->sk...", values, shares / shares.sum(0).clamp(min=1e-12))
+        shares = (shares / shares.sum(0).clamp(min=1e-12)).view(-1, values.shape[1], shares.shape[1])
+        if by_step:
+            return torch.einsum("snt,tnk->sk", values, shares).unsqueeze(-1)
+        return torch.einsum("sn...,nk->sk...", values, shares.sum(0))
 
-    labels = {name: {axis: average(axis, v) for axis, v in axes.items()} for name, axes in draws.globals.labels.items()}
+    labels, steps = (
+        {name: {axis: average(axis, each, by_step) for axis, each in axes.items()} for name, axes in own.items()}
+        for own, by_step in ((draws.globals.labels, False), (draws.globals.steps, True))
+    )
     clusters = [restart.occupied[owner][at].unsqueeze(1) for owner, at in zip(relation.owners, numbers, strict=True)]
-    cell = program.cell_at(Globals({}, draws.globals.blocks, labels), clusters, clusters, torch.arange(draws.count))
+    averaged = Globals({}, draws.globals.blocks, labels, steps)
+    cell = program.cell_at(averaged, clusters, clusters, torch.arange(draws.count))
     shape = numbers.shape[1], draws.count
     return chance_of(cell.present).expand(shape), None if cell.value is None else CellValues(cell.value, shape).mean
+
+
+def _cells_by_block(relation: Relation, restart: Restart, shape: Sequence[int]) -> np.ndarray:
+    """How many cells each block's labels make. An undirected tie counts once, and labels meet only within a step."""
+    steps, sizes = len(relation.labels[str(relation.time)]) if relation.moving else 1, []
+    for axis, owner, count in zip(relation.axes, relation.owners, shape, strict=True):
+        clusters = restart.assignments(owner).numpy()
+        counted = np.resize(relation.listed.get(axis, True), len(clusters)) & np.asarray(
+            restart.attending.get(owner, True)
+        )
+        places = (np.arange(len(clusters)) * steps // len(clusters) * count + clusters)[counted]
+        sizes.append(np.bincount(places, minlength=steps * count).reshape(steps, count))
+
+    def product(axes: Sequence[int]) -> np.ndarray:
+        return np.einsum(*(each for at in axes for each in (sizes[at], [len(shape), at])), list(axes))
+
+    cells = product(range(len(shape)))
+    if not relation.directed:
+        first, second = relation.pair
+        loops = np.expand_dims(product([at for at in range(len(shape)) if at != second]), second)
+        grid = np.indices(shape)
+        cells = np.where(grid[first] == grid[second], (cells - loops) // 2 + loops * relation.self_links, cells)
+    return cells
 
 
 def entries_by_block(codes: np.ndarray, clusters: Sequence[np.ndarray], shape: Sequence[int]) -> np.ndarray:
@@ -52,12 +84,15 @@ def block_table(draws: Draws, tails: tuple[float, float] | None, entries: np.nda
     """
     restart, relation = draws.restart, draws.program.relation
     assigned = [restart.assignments(owner).numpy() for owner in relation.owners]
-    shape = [int(each.max()) + 1 for each in assigned]
+    shape = [len(restart.occupied[owner]) for owner in relation.owners]
     numbers = np.indices(shape).reshape(len(shape), -1)
     table = pd.DataFrame({f"{axis}_cluster": at for axis, at in zip(relation.axes, numbers, strict=True)})
-    table["cells"] = np.prod([np.bincount(each)[at] for each, at in zip(assigned, numbers, strict=True)], axis=0)
+    table["cells"] = _cells_by_block(relation, restart, shape).ravel()
     if entries is None:
-        table["entries"] = entries_by_block(relation.codes, assigned, shape).ravel()
+        entries = entries_by_block(np.asarray(relation.members_at(relation.codes)), assigned, shape)
+        if not relation.directed:
+            entries = entries + entries.swapaxes(*relation.pair) * np.not_equal(*np.indices(shape)[relation.pair])
+        table["entries"] = entries.ravel()
     else:
         table["entries"] = entries[np.ix_(*(restart.occupied[owner].numpy() for owner in relation.owners))].ravel()
 

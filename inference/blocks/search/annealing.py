@@ -18,7 +18,7 @@ def anneal(state: State) -> State:
     floors, certainties = (dict.fromkeys(relation.clusterings, 0.0) for _ in range(2))
 
     def choose(clustering: str, scores: Tensor) -> Tensor:
-        axis = relation.axes.index(clustering)
+        axis = relation.owners.index(clustering)
         while True:
             used = min(1.0, max(coldness, floors[clustering]))
             new = state.damped(0.5)(clustering, scores * used)

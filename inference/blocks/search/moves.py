@@ -1,5 +1,6 @@
 """Moves that coordinate ascent cannot make: reorder, merge, delete and split. Each is kept only if the bound rises."""
 
+import itertools
 from collections.abc import Collection, Mapping
 
 import torch
@@ -15,9 +16,12 @@ _OCCUPIED = 0.3
 
 
 class Mover:
-    """Tries moves on a closed-form state. ``points`` is the start's embedding, along which clusters are split."""
+    """Tries moves on a closed-form state.
 
-    def __init__(self, block_sites: Collection[str], points: Mapping[str, Tensor], least_gain: float) -> None:
+    ``block_sites`` has each block site's axes. ``points`` is the start's embedding, along which clusters are split.
+    """
+
+    def __init__(self, block_sites: Mapping[str, range], points: Mapping[str, Tensor], least_gain: float) -> None:
         self.block_sites, self.points, self.least_gain = block_sites, points, least_gain
         self._given_up: set[tuple[str, str]] = set()
 
@@ -45,8 +49,8 @@ class Mover:
             if state is not start:
                 return state
         for clustering in state.relation.clusterings:
-            axis = state.relation.axes.index(clustering)
-            gain = whole_of(state.relation).agreed(torch.tensor(sum(term.order_gain(axis) for term in state.terms)))
+            gains = [term.order_gain(axis) for term in state.terms for axis in state.axes_of(clustering)]
+            gain = whole_of(state.relation).agreed(torch.tensor(sum(gains)))
             if float(gain) > self.least_gain + pace:
                 state = self._attempt(state, clustering, state.responsibilities[clustering], 0, self.least_gain)
         return state
@@ -55,9 +59,9 @@ class Mover:
         """Put the proposed clusters in order of size, as stick-breaking favours, and give them some sweeps to win."""
         order = _whole(state, clustering, column_sums(proposed)).argsort(descending=True, stable=True)
         posterior = dict(state.posterior)
-        for axis, owner in enumerate(state.relation.owners):
-            for name in set(self.block_sites) & set(posterior) if owner == clustering else ():
-                posterior[name] = posterior[name].map(lambda value: value.index_select(axis, order))
+        for axis, (name, axes) in itertools.product(state.axes_of(clustering), self.block_sites.items()):
+            if name in posterior and axis in axes:
+                posterior[name] = posterior[name].map(lambda value: value.index_select(axis - axes.start, order))
         proposed = proposed.gather(1, order.expand_as(proposed))
         trial = state.global_step({**state.responsibilities, clustering: proposed}, posterior)
         goal = state.bound + self._pace + margin
@@ -76,13 +80,14 @@ class Mover:
         if len(occupied) < 2:
             return state
         kept, merged = occupied[torch.triu_indices(len(occupied), len(occupied), 1)]
-        axes = [axis for axis, owner in enumerate(state.relation.owners) if owner == clustering]
+        axes = state.axes_of(clustering)
         gains = torch.stack([term.merge_gains(axis, kept, merged) for term in state.terms for axis in axes]).sum(0)
         gains, best = whole_of(state.relation).agreed(gains).topk(min(len(gains), 2 * len(occupied)))
         # Merging also loses entropy, which is dearer to work out, and so only is for the pairs that might gain.
         if hopeful := int((gains > 0).sum()):
             lost = _entropy_lost(current, kept[best[:hopeful]], merged[best[:hopeful]])
-            gains[:hopeful] -= _whole(state, clustering, lost)
+            share = min(term.entropy_share(axis) for term in state.terms for axis in axes)
+            gains[:hopeful] -= share * _whole(state, clustering, lost)
         pairs = sorted(zip(gains.tolist(), kept[best].tolist(), merged[best].tolist(), strict=True), reverse=True)
         chosen: list[tuple[int, int]] = []
         for gain, a, b in pairs:
@@ -136,7 +141,7 @@ class Mover:
 
 
 def _whole(state: State, clustering: str, sums: Tensor) -> Tensor:
-    return whole_of(state.relation).over_labels(state.relation.axes.index(clustering), sums)
+    return whole_of(state.relation).over_labels(state.relation.owners.index(clustering), sums)
 
 
 def _sizes(state: State, clustering: str) -> Tensor:

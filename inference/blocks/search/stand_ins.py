@@ -6,6 +6,8 @@ import numpy as np
 import torch
 
 from cobayes.inference.blocks.conjugate.activity import ActivityPresence
+from cobayes.inference.blocks.conjugate.bursts import BurstPresence
+from cobayes.inference.blocks.conjugate.chain import StickyChain
 from cobayes.inference.blocks.conjugate.normal import NormalValues, Scale
 from cobayes.inference.blocks.conjugate.offsets import OffsetValues
 from cobayes.inference.blocks.conjugate.tastes import LabelPriors, TasteValues
@@ -21,12 +23,16 @@ def stand_in(output: Any, probe: Probe, seen: Observations) -> Term:
     relation, clusters = probe.program.relation, probe.program.clusters
     if isinstance(output, tuple):
         axis = relation.axes.index(output[1])
-        return Sticks(f"~{output[1]}_sticks", axis, torch.ones(clusters[axis] - 1, 2), seen.whole)
+        sticks = f"~{output[1]}_sticks", axis, torch.ones(clusters[axis] - 1, 2)
+        if output[1] in probe.drawn.transitions:
+            return StickyChain(*sticks, relation, (f"~{output[1]}_stickiness", torch.ones(2)))
+        return Sticks(*sticks, seen.whole)
     if output == "value":
         return _values(probe, seen)
     if probe.varies_by_label(output):
         priors = [GammaFactor(torch.ones(shape), torch.ones(shape)) for shape in (clusters, *zip(relation.shape))]
-        return ActivityPresence(["~intensity", *(f"~{axis}_activity" for axis in relation.axes)], priors, seen)
+        sites = ["~intensity", *(f"~{relation.role_of(axis)}_activity" for axis in relation.axes)]
+        return BurstPresence(sites, priors, seen, {}) if relation.moving else ActivityPresence(sites, priors, seen)
     return BetaPresence("~presence", torch.full((*clusters, 2), 0.5), seen)
 
 
@@ -49,6 +55,6 @@ def _values(probe: Probe, seen: Observations) -> Term:
         return NormalValues(*arguments)
     offsets = {
         axis: (f"~{name}_offset", NormalFactor(torch.zeros(count, size), 5 * torch.eye(size).expand(count, -1, -1)))
-        for axis, (name, count) in enumerate(zip(relation.axes, relation.shape, strict=True))
+        for axis, (name, count) in enumerate(zip(map(relation.role_of, relation.axes), relation.shape, strict=True))
     }
     return OffsetValues(*arguments, offsets)

@@ -30,12 +30,17 @@ class Embedder:
     def __init__(self, seen: Observations, values: Tensor, balanced: bool) -> None:
         relation, self.whole, self.balanced = seen.relation, seen.whole, balanced
         self.relation, self._dtype = relation, seen.present.dtype
-        cells = Cells(relation, relation.codes, tied=False) if relation.shared else seen.present
+        cells = (
+            Cells(relation, relation.codes, tied=False, still=True)
+            if relation.shared or relation.moving
+            else seen.present
+        )
         features = values / math.sqrt(len(values)) if len(values) > 1 else values
         self._features = Features(cells, [None, *features] if relation.absences else list(features))
         self._scales = []
         for axis in range(len(relation.axes) if balanced else 0):
-            counts = self.whole.over_cells(axis, cells.degrees(axis)).double()
+            ends = next(each for each in seen.roles if axis in each)
+            counts = self.whole.over_cells(axis, torch.stack([cells.degrees(end) for end in ends]).sum(0)).double()
             mean = self.whole.over_labels(axis, counts.sum()) / self.whole.labels(axis, counts)
             self._scales.append((counts + mean / 10).rsqrt().unsqueeze(1).to(self._dtype))
 
@@ -43,7 +48,7 @@ class Embedder:
         return rows * self._scales[axis] if self.balanced else rows
 
     def embed(self, clusters: Sequence[int]) -> dict[str, Tensor]:
-        """Coordinates for each clustering's labels, by subspace iteration from a random start."""
+        """Coordinates for each clustering's labels, by subspace iteration. They are the same at every step."""
         relation, whole, points = self.relation, self.whole, {}
         bases = [
             # The first axis is placed by the others, and so needs no start unless it is one of them.
@@ -56,13 +61,23 @@ class Embedder:
             for clustering in relation.clusterings:
                 axes = [axis for axis, owner in enumerate(relation.owners) if owner == clustering]
                 profiles = [self._scaled(axis, self._features.profiles(axis, bases)) for axis in axes]
-                joined = whole.over_cells(axes[0], torch.cat(profiles, 1) if len(axes) > 1 else profiles[0])
+                profiles = profiles if relation.directed else [torch.stack(profiles).sum(0)]
+                joined = whole.over_cells(axes[0], torch.cat(profiles, 1) if len(profiles) > 1 else profiles[0])
                 points[clustering], lengths = _principal(joined, clusters[axes[0]], axes[0], whole)
                 for axis in axes:
                     bases[axis] = self._scaled(axis, points[clustering] / lengths.clamp(min=1e-9).to(self._dtype))
         # Busy labels lie far out and far apart, and would take most of the clusters. They are drawn in.
         power = 1.0 if self.balanced else 0.5
-        return {name: each / each.norm(dim=1, keepdim=True).clamp(min=1e-12) ** power for name, each in points.items()}
+        points = {
+            name: each / each.norm(dim=1, keepdim=True).clamp(min=1e-12) ** power for name, each in points.items()
+        }
+        steps = len(relation.labels[str(relation.time)]) if relation.moving else 1
+        return {name: each.repeat(steps, 1) if name in relation.moving else each for name, each in points.items()}
+
+
+def together(points: Sequence[Tensor], count: int) -> Tensor:
+    """One embedding from those that several relations give the same labels."""
+    return points[0] if len(points) == 1 else _principal(torch.cat(list(points), 1), count, 0, Whole())[0]
 
 
 def _principal(rows: Tensor, count: int, axis: int, whole: Whole) -> tuple[Tensor, Tensor]:

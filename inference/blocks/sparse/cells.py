@@ -4,6 +4,7 @@ Throughout, ``shares`` is a list with a matrix of shape (labels, clusters) for e
 dimension of clusters for each axis.
 """
 
+import copy
 import itertools
 import warnings
 from collections.abc import Sequence
@@ -199,7 +200,8 @@ class Cells:
     """Distinct cells of a relation in row-major order, given as positions of shape (axes, cells).
 
     On a self-link both shared axes have one and the same assignment, so its block lies on the table's diagonal.
-    ``tied=False`` ignores that.
+    ``tied=False`` ignores that. Where clusters move, ``shares`` have a row for each label at each step, unless the
+    cells are taken ``still``.
     """
 
     def __init__(
@@ -208,22 +210,39 @@ class Cells:
         codes: np.ndarray,
         *,
         tied: bool = True,
+        still: bool = False,
         shape: Sequence[int] | None = None,
         dtype: torch.dtype | None = None,
     ) -> None:
         self.codes = torch.as_tensor(np.ascontiguousarray(codes))
         self.dtype = dtype or working_precision(relation)
-        self.pair = [relation.axes.index(axis) for axis in relation.shared]
-        self.shape, everything = list(shape or relation.shape), list(range(len(codes)))
-        choices: list[tuple[list[int], Any]] = [(everything, slice(None))]
+        self.pair, self.shape, self._is_sorted = relation.pair, list(shape or relation.shape), True
+        self._time = relation.axes.index(str(relation.time)) if relation.moving and not still else None
+        self.moves, axes = self._time is not None, [axis for axis in range(len(codes)) if axis != self._time]
+        self._members, self._sizes = self.codes, self.shape
+        if self.moves:  # the steps have one cluster, and so no part in the products
+            self._members, self._sizes = torch.stack(relation.members_at(self.codes)), list(relation.members)
+        choices: list[tuple[list[int], Any]] = [(axes, slice(None))]
         if self.pair and tied and (loops := self.codes[self.pair[0]] == self.codes[self.pair[1]]).any():
-            choices = [(everything, ~loops), ([axis for axis in everything if axis != self.pair[1]], loops)]
+            choices = [(axes, ~loops), ([axis for axis in axes if axis != self.pair[1]], loops)]
         self.pieces = []
         self._degrees: dict[int, Tensor] = {}
-        for axes, which in choices:
-            chosen = self.codes[:, which] if axes == everything else self.codes[axes][:, which]
+        for own, which in choices:
+            if self._time is not None:
+                rows = torch.arange(len(self))[which]
+                which = rows[self.codes[self._time, rows].argsort(stable=True)]
+            chosen = self.codes[:, which] if len(own) == len(codes) else self._members[own][:, which]
             if chosen.shape[1]:
-                self.pieces.append((_Product(chosen, [self.shape[axis] for axis in axes], self.dtype), axes, which))
+                self.pieces.append((_Product(chosen, [self._sizes[axis] for axis in own], self.dtype), own, which))
+
+    @cached_property
+    def by_member(self) -> "Cells":
+        """The same cells, for which a label at each step counts as a label of its own."""
+        if not self.moves:
+            return self
+        other = copy.copy(self)
+        other.codes, other.shape, other._degrees, other._is_sorted = self._members, self._sizes, {}, False
+        return other
 
     def __len__(self) -> int:
         return self.codes.shape[1]
@@ -242,7 +261,7 @@ class Cells:
         """For each label of an axis, the sum over its cells of a vector, or of one number."""
         if not values.dim():
             return self.degrees(axis) * values.double()
-        if axis == 0:
+        if axis == 0 and self._is_sorted:
             return torch.segment_reduce(values, "sum", lengths=self.degrees(0), unsafe=True).double()
         return torch.bincount(self.codes[axis], values, minlength=self.shape[axis]).double()
 
@@ -271,16 +290,16 @@ class Cells:
 
     def view(self, table: Tensor, axes: list[int]) -> Tensor:
         """The part of a table that a piece with these axes can reach."""
-        if len(axes) == len(self.codes):
-            return table
-        return table.diagonal(dim1=self.pair[0], dim2=self.pair[1]).movedim(-1, self.pair[0])
+        if self.pair and self.pair[1] not in axes:
+            table = table.diagonal(dim1=self.pair[0], dim2=self.pair[1]).movedim(-1, self.pair[0])
+        return table if self._time is None else table.select(sum(axis < self._time for axis in axes), 0)
 
     def lookup(self, shares: Sequence[Tensor], table: Tensor) -> Tensor:
         """Each cell's expected entry of a table, shape (cells,)."""
         found = [
             product.lookup([shares[axis] for axis in axes], self.view(table, axes)) for product, axes, _ in self.pieces
         ]
-        if len(found) == 1:
+        if len(found) == 1 and not self.moves:
             return found[0]
         result = torch.empty(len(self), dtype=self.dtype)
         for (_, _, which), part in zip(self.pieces, found, strict=True):

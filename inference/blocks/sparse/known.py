@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from functools import reduce
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from cobayes.data import Relation
@@ -12,37 +13,85 @@ from cobayes.inference.blocks.sparse.cells import Cells, Features
 from cobayes.inference.blocks.sparse.tall import column_sums, cross
 
 Loads = Sequence[Tensor] | None
-"""A matrix (labels, factors) for each axis. A cell weighs the sum over factors of its labels' product, or else 1."""
+"""A matrix (members, factors) for each axis. A cell weighs the sum over factors of its labels' product, or else 1."""
 
 
-def _sizes(axis: int, shares: Sequence[Tensor], loads: Loads) -> Tensor:
-    """The load of each cluster of an axis: (clusters, factors)."""
-    return column_sums(shares[axis]).unsqueeze(1) if loads is None else cross(loads[axis], shares[axis]).T
+class _Grid:
+    """Every cell."""
+
+    def _sizes(self, axis: int, shares: Sequence[Tensor], loads: Loads) -> Tensor:
+        """The load of each cluster of an axis: (clusters, factors)."""
+        return column_sums(shares[axis]).unsqueeze(1) if loads is None else cross(loads[axis], shares[axis]).T
+
+    def _other_sizes(self, axis: int, shares: Sequence[Tensor], loads: Loads) -> Tensor:
+        """The products of those over every axis but one: (blocks, factors)."""
+        sizes = [self._sizes(other, shares, loads) for other in range(len(shares)) if other != axis]
+        return reduce(lambda left, right: (left.unsqueeze(1) * right).flatten(0, 1), sizes)
+
+    def _contract(self, table: Tensor, axis: int, shares: Sequence[Tensor], loads: Loads) -> Tensor:
+        """Sum a table against the clusters' loads on every axis but one: (clusters, factors)."""
+        return (table.movedim(axis, 0).flatten(1) @ self._other_sizes(axis, shares, loads)).to(shares[axis].dtype)
+
+    def pool(self, shares: Sequence[Tensor], loads: Loads) -> Tensor:
+        sums = self._sizes(0, shares, loads) @ self._other_sizes(0, shares, loads).T
+        return sums.reshape([each.shape[1] for each in shares])
+
+    def add_scores(self, scores: Tensor, axis: int, shares: Sequence[Tensor], table: Tensor, loads: Loads) -> None:
+        rows = self._contract(table, axis, shares, loads).T
+        if loads is None:
+            scores += rows
+        else:
+            scores.addmm_(loads[axis].to(rows.dtype), rows)
+
+    def exposure(self, axis: int, shares: Sequence[Tensor], table: Tensor, loads: Loads) -> Tensor:
+        return (shares[axis] @ self._contract(table, axis, shares, loads)).double()
 
 
-def _other_sizes(axis: int, shares: Sequence[Tensor], loads: Loads) -> Tensor:
-    """The products of those over every axis but one: (blocks, factors)."""
-    sizes = [_sizes(other, shares, loads) for other in range(len(shares)) if other != axis]
-    return reduce(lambda left, right: (left.unsqueeze(1) * right).flatten(0, 1), sizes)
+class _SteppedGrid(_Grid):
+    """Members meet only within a step. Loads have one factor, and the steps take the factors' place in the sums."""
 
+    def __init__(self, steps: int) -> None:
+        self._steps = steps
 
-def _contract(table: Tensor, axis: int, shares: Sequence[Tensor], loads: Loads) -> Tensor:
-    """Sum a table against the clusters' loads on every axis but one: (clusters, factors)."""
-    return (table.movedim(axis, 0).flatten(1) @ _other_sizes(axis, shares, loads)).to(shares[axis].dtype)
+    def _by_step(self, members: Tensor) -> Tensor:
+        return members.view(self._steps, -1, members.shape[1])
+
+    def _sizes(self, axis: int, shares: Sequence[Tensor], loads: Loads) -> Tensor:
+        own = self._by_step(shares[axis])
+        return (own.sum(1) if loads is None else (self._by_step(loads[axis].to(own.dtype)).mT @ own)[:, 0]).T.double()
+
+    def add_scores(self, scores: Tensor, axis: int, shares: Sequence[Tensor], table: Tensor, loads: Loads) -> None:
+        rows = self._contract(table, axis, shares, loads).T.unsqueeze(1)
+        self._by_step(scores).add_(rows if loads is None else rows * self._by_step(loads[axis].to(rows.dtype)))
+
+    def exposure(self, axis: int, shares: Sequence[Tensor], table: Tensor, loads: Loads) -> Tensor:
+        rows = self._contract(table, axis, shares, loads).T.unsqueeze(2)
+        return (self._by_step(shares[axis]) @ rows).flatten(0, 1).double()
 
 
 class KnownCells:
-    """Every present or absent cell, weighted by its labels' `Loads`."""
+    """Every present or absent cell, weighted by its labels' `Loads`.
+
+    Undirected cells are half the grid. That holds for symmetric tables, and for sums that are then folded.
+    """
 
     def __init__(self, relation: Relation) -> None:
-        self._corrections = [(-1.0, Cells(relation, relation.unknown))] if relation.unknown.size else []
+        self._grid = _SteppedGrid(len(relation.labels[str(relation.time)])) if relation.moving else _Grid()
+        self._part = 1.0 if relation.directed else 0.5
+        self._listed = [
+            torch.as_tensor(np.resize(relation.listed.get(axis, True), (size, 1))).double()
+            for axis, size in zip(relation.axes, relation.members, strict=True)
+            if relation.listed
+        ]
+        corrections = [(-1.0, Cells(relation, relation.unknown))] if relation.unknown.size else []
         if relation.shared:
             # The grid's formula takes a self-link's two assignments as independent. Take those out, and put them
             # back tied if they can exist.
             loops = _self_links(relation)
-            self._corrections.append((-1.0, Cells(relation, loops, tied=False)))
+            corrections.append((-self._part, Cells(relation, loops, tied=False)))
             if relation.self_links:
-                self._corrections.append((1.0, Cells(relation, loops)))
+                corrections.append((1.0, Cells(relation, loops)))
+        self._corrections = [(sign, cells.by_member) for sign, cells in corrections]
         self._last: tuple[Loads, list[Features]] | None = None
 
     def _features(self, loads: Loads) -> list[Features]:
@@ -53,24 +102,23 @@ class KnownCells:
             self._last = (loads, weighted)
         return self._last[1]
 
+    def _of_listed(self, loads: Loads) -> Loads:
+        if not self._listed:
+            return loads
+        return self._listed if loads is None else [own * each for own, each in zip(self._listed, loads, strict=True)]
+
     def pool(self, shares: Sequence[Tensor], loads: Loads = None) -> Tensor:
         """The expected weight of each block."""
-        total = (_sizes(0, shares, loads) @ _other_sizes(0, shares, loads).T).reshape(
-            [each.shape[1] for each in shares]
-        )
+        total = self._grid.pool(shares, self._of_listed(loads)) * self._part
         for (sign, _), features in zip(self._corrections, self._features(loads), strict=True):
             total = total + sign * features.pool(shares)[..., 0]
-        return total.clamp(min=0)
+        return total
 
     def add_scores(
         self, scores: Tensor, axis: int, shares: Sequence[Tensor], table: Tensor, loads: Loads = None
     ) -> None:
         """Add, for each label and cluster of an axis, the expected weighted sum of a table over its known cells."""
-        rows = _contract(table, axis, shares, loads).T
-        if loads is None:
-            scores += rows
-        else:
-            scores.addmm_(loads[axis].to(rows.dtype), rows)
+        self._grid.add_scores(scores, axis, shares, table * self._part, self._of_listed(loads))
         for (sign, _), features in zip(self._corrections, self._features(loads), strict=True):
             features.add_scores(scores, axis, shares, sign * table.unsqueeze(-1))
 
@@ -79,17 +127,21 @@ class KnownCells:
         listed = [(sign, cells, cells.lookup(shares, table)) for sign, cells in self._corrections]
 
         def exposure(axis: int, loads: Sequence[Tensor]) -> Tensor:
-            total = (shares[axis] @ _contract(table, axis, shares, loads)).double()
+            total = self._grid.exposure(axis, shares, table * self._part, self._of_listed(loads))
+            if self._listed:
+                total *= self._listed[axis]
             for sign, cells, values in listed:
                 total += sign * cells.gather(axis, loads, values)
-            return total.clamp(min=0)
+            return total
 
         return exposure
 
 
 def _self_links(relation: Relation) -> np.ndarray:
-    first, second = (relation.axes.index(axis) for axis in relation.shared)
+    first, second = relation.pair
     shape = [1 if axis == second else size for axis, size in enumerate(relation.shape)]
     codes = np.indices(shape).reshape(len(shape), -1)
     codes[second] = codes[first]
+    for axis, own in relation.listed.items():
+        codes = codes[:, own[codes[relation.axes.index(axis)]]]
     return cell_codes(np.sort(cell_keys(codes, relation.shape)), relation.shape)

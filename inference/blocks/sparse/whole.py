@@ -51,6 +51,6 @@ class Whole:
         return every
 
 
-def whole_of(relation: Relation) -> Whole:
+def whole_of(relation: Any) -> Whole:
     """The data that a relation is, or is a part of."""
     return getattr(relation, "whole", None) or Whole()

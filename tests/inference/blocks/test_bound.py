@@ -13,8 +13,7 @@ from pyro import poutine
 
 from cobayes.data import Relation
 from cobayes.inference.blocks.climb import Climb
-from cobayes.inference.blocks.conjugate.terms import Observations
-from cobayes.inference.blocks.plan import Plan
+from cobayes.inference.blocks.fit import Fitter
 from cobayes.inference.blocks.program.program import Program
 from cobayes.inference.core.driver import Driver, Options
 from cobayes.inference.core.posterior import BetaFactor, DirichletFactor, GammaFactor, WishartFactor
@@ -32,7 +31,7 @@ from cobayes.models import (
 )
 from cobayes.models.core.isolation import isolated
 from cobayes.models.core.tracing import trace_of
-from cobayes.models.families.block_model import label_plates, sample_assignments
+from cobayes.models.families.dense import label_plates, sample_assignments
 
 
 def as_distribution(factor, values):
@@ -174,7 +173,7 @@ def test_no_sweep_lowers_the_bound(model, seed):
     assert (np.diff(fit(model, relation, restarts=1).history) >= 0).all()
     # A fit keeps the older state if a sweep is worse, so the raw updates are checked too.
     with isolated(seed):
-        state = Climb(Plan(Program(model, relation), Observations(relation), Options()), Driver(Options()), None).state
+        state = Climb(Fitter(model, relation, Driver(Options())).plans, Driver(Options()), None).state
         for _ in range(15):
             before, state = state.bound, state.global_step(state.local_step())
             assert state.bound >= before - 1e-7

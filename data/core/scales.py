@@ -1,0 +1,84 @@
+"""A relation's size, and the summaries of its values to which priors are scaled."""
+
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+
+class Scales:
+    """The base of `Relation`."""
+
+    axes: tuple[str, ...]
+    codes: np.ndarray
+    values: np.ndarray
+    labels: dict[str, Any]
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """The number of labels on each axis."""
+        return tuple(len(self.labels[axis]) for axis in self.axes)
+
+    @property
+    def entries(self) -> int:
+        """The number of present cells."""
+        return self.codes.shape[1]
+
+    def _by_part(self, part: Any) -> np.ndarray:
+        """A summary of these entries, stacked with those of any other parts of the same data."""
+        return np.asarray(part)[None]
+
+    def _mean(self, values: np.ndarray) -> np.ndarray:
+        sums, counts = self._by_part([np.nansum(values, axis=0), (~np.isnan(values)).sum(axis=0)]).sum(axis=0)
+        return sums / counts
+
+    @cached_property
+    def centre(self) -> np.ndarray:
+        """The mean of each value component."""
+        return self._mean(self.values)
+
+    @cached_property
+    def spread(self) -> np.ndarray:
+        """The standard deviation of each value component; where all are equal, their size or 1."""
+        varies = np.ptp(self._by_part([np.nanmin(self.values, axis=0), np.nanmax(self.values, axis=0)]), (0, 1)) > 0
+        deviation = np.sqrt(self._mean((self.values - self.centre) ** 2))
+        return np.where(varies, deviation, np.where(self.centre == 0, 1.0, abs(self.centre)))
+
+    @cached_property
+    def robust_moments(self) -> tuple[np.ndarray, np.ndarray]:
+        """The median of each component, and a standard deviation from its 10% and 90% quantiles."""
+        low, median, high = self._by_part(np.nanquantile(self.values, [0.1, 0.5, 0.9], axis=0)).mean(axis=0)
+        return median, np.where(high > low, (high - low) / 2.563, self.spread)
+
+    @cached_property
+    def label_covariance(self) -> dict[str, np.ndarray]:
+        """For each axis, roughly how the labels' mean values vary beyond what chance gives."""
+        standard = np.nan_to_num((self.values - self.centre) / self.spread, copy=False)
+        entries = self._by_part(self.entries).sum()
+        # Not a matrix product: NumPy's BLAS threads would go on spinning beside torch's.
+        correlation = 0.9 * self._by_part(np.einsum("na,nb->ab", standard, standard)).sum(axis=0) / entries
+        np.fill_diagonal(correlation, 1)
+        found = {}
+        for axis, at, size in zip(self.axes, self.codes, self.shape, strict=True):
+            by_label = np.stack([np.bincount(at, column, size) for column in [None, *standard.T]])
+            # A row lies in one part; any other label has cells in all of them.
+            counts, *sums = by_label if axis == self.axes[0] else self._by_part(by_label).sum(axis=0)
+            totals = np.array([np.count_nonzero(counts), *((each**2 / counts.clip(min=1)).sum() for each in sums)])
+            used, *between = self._by_part(totals).sum(axis=0) if axis == self.axes[0] else totals
+            spread = self.spread * np.sqrt(((np.array(between) - used) / max(1, entries - used)).clip(0.01, 1))
+            found[axis] = correlation * np.outer(spread, spread)
+        return found
+
+    @cached_property
+    def levels(self) -> np.ndarray:
+        """The distinct values, sorted."""
+        return np.unique(self.values[~np.isnan(self.values)])
+
+    @cached_property
+    def log_moments(self) -> tuple[np.ndarray, np.ndarray]:
+        """The mean and the standard deviation of the logs of each component's positive values, or 0 and 1."""
+        logs = np.log(np.where(self.values > 0, self.values, np.nan))
+        with np.errstate(invalid="ignore"):
+            mean = self._mean(logs)
+            deviation = np.sqrt(self._mean((logs - mean) ** 2))
+        return np.nan_to_num(mean), np.where(deviation > 1e-9, deviation, 1.0)

@@ -1,0 +1,164 @@
+"""Several relations whose axes of one name are the same entities."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from typing import Self
+
+import numpy as np
+import pandas as pd
+from scipy.cluster.hierarchy import DisjointSet
+
+from cobayes.data.core.errors import InputError, listing, warn
+from cobayes.data.core.keys import cell_keys
+from cobayes.data.core.labels import canonical, joined, locate
+from cobayes.data.core.steps import in_time_order
+from cobayes.data.relation import Relation
+
+
+class Relations(Mapping[str, Relation]):
+    """Relations by name, each with its own axes and values. Axes of one name share a clustering.
+
+    They need not list the same labels. Each relation gains the others' labels, and knows nothing of their cells.
+
+    Attributes
+    ----------
+    clustering_of : dict
+        For each axis, the name of its clustering: the first of the axes that share it.
+    labels : dict of pandas.Index
+        Each axis's labels, from all the relations.
+
+    Examples
+    --------
+    >>> likes = Relation.from_frame(pd.DataFrame({"who": ["al", "bo"], "film": "Up"}), ["who", "film"])
+    >>> has = Relation.from_frame(pd.DataFrame({"who": ["bo", "cy"], "pet": "cat"}), ["who", "pet"])
+    >>> list(Relations({"likes": likes, "has": has}).labels["who"])
+    ['al', 'bo', 'cy']
+    """
+
+    def __init__(self, relations: Mapping[str, Relation]) -> None:
+        if not isinstance(relations, Mapping) or not relations:
+            raise InputError("Relations takes a dict of at least one, such as {'ties': ties, 'traits': traits}.")
+        for name, relation in relations.items():
+            if not isinstance(name, str) or not name or "/" in name:
+                raise InputError(f"A relation's name must be text without a '/', not {name!r}.")
+            if not isinstance(relation, Relation):
+                raise InputError(
+                    f"{name!r} must be a Relation, not a {type(relation).__name__}. See Relation.from_frame."
+                )
+        self.clustering_of = _clusterings(relations)
+        unions = {name: self._union(name, relations) for name in self.clusterings}
+        self.labels = {axis: unions[name] for axis, name in self.clustering_of.items()}
+        self._parts = {name: _widened(relation, self.labels) for name, relation in relations.items()}
+        self._warn_of_islands()
+
+    def _union(self, clustering: str, relations: Mapping[str, Relation]) -> pd.Index:
+        uses = [(name, own, axis) for name, own in relations.items() for axis in own.clusterings]
+        uses = [use for use in uses if self.clustering_of[use[2]] == clustering]
+        if len(described := [name for name, own, axis in uses if axis in own.features]) > 1:
+            raise InputError(f"{listing(described)} each have features of {clustering!r}. Give them all to one.")
+        union, *others = (own.labels[axis] for _, own, axis in uses)
+        size, is_time = len(union), any(own.time == axis for _, own, axis in uses)
+        for (name, _, _), labels in zip(uses[1:], others, strict=True):
+            new = labels[locate(union, labels) < 0]
+            if len(new) == len(labels) and not is_time:
+                warn(
+                    f"{name!r} and {uses[0][0]!r} have no {clustering} in common: {listing(labels, 2)} against "
+                    f"{listing(union, 2)}. If some are the same, spell them alike."
+                )
+            union = joined(union, new) if len(new) else union
+        if len(union) == size:
+            return union
+        union = canonical(union, f"Axis {clustering!r}")
+        return in_time_order(union, clustering) if is_time else union
+
+    def _warn_of_islands(self) -> None:
+        linked = DisjointSet(self)
+        for name, relation in self.items():
+            for axis in relation.axes:
+                linked.merge(name, self.leader(axis))
+        if linked.n_subsets > 1:
+            first = next(iter(self))
+            warn(
+                f"{listing(name for name in self if not linked.connected(name, first))} and {first!r} have no axis of "
+                "one name, so neither informs the other. Give the same entities the same name."
+            )
+
+    def __getitem__(self, name: str) -> Relation:
+        return self._parts[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._parts)
+
+    def __len__(self) -> int:
+        return len(self._parts)
+
+    @property
+    def axes(self) -> tuple[str, ...]:
+        """Every axis's name, once."""
+        return tuple(self.clustering_of)
+
+    @property
+    def clusterings(self) -> tuple[str, ...]:
+        """The axes that own a clustering."""
+        return tuple(dict.fromkeys(self.clustering_of.values()))
+
+    @property
+    def owners(self) -> tuple[str, ...]:
+        """The clustering of each axis of each relation, one relation after another."""
+        return tuple(self.clustering_of[axis] for relation in self.values() for axis in relation.axes)
+
+    @property
+    def shared(self) -> tuple[str, ...]:
+        """The clusterings that meet themselves in some relation's cells."""
+        return tuple(self.clustering_of[relation.shared[0]] for relation in self.values() if relation.shared)
+
+    def leader(self, axis: str) -> str:
+        """The relation whose story draws an axis's clusters: the one with its features, or else the first with it."""
+        uses = [(name, own, each) for name, own in self.items() for each in own.axes]
+        uses = [use for use in uses if self.clustering_of[use[2]] == self.clustering_of[axis]]
+        return min(uses, key=lambda use: use[2] not in use[1].features)[0]
+
+    @classmethod
+    def _of_parts(cls, parts: Mapping[str, Relation]) -> Self:
+        """From relations that already have one another's labels."""
+        own = object.__new__(cls)
+        own._parts, own.clustering_of = dict(parts), _clusterings(parts)
+        own.labels = {axis: labels for part in parts.values() for axis, labels in part.labels.items()}
+        return own
+
+    def __repr__(self) -> str:
+        return f"Relations({', '.join(f'{name}={relation!r}' for name, relation in self.items())})"
+
+
+def _clusterings(relations: Mapping[str, Relation]) -> dict[str, str]:
+    same = DisjointSet(axis for relation in relations.values() for axis in relation.axes)
+    for relation in relations.values():
+        if relation.shared:
+            same.merge(*relation.shared)
+    found = {axis: next(other for other in same if same.connected(axis, other)) for axis in same}
+    for name, relation in relations.items():
+        if len({found[axis] for axis in relation.axes}) < len(relation.clusterings):
+            raise InputError(
+                f"Two axes of {name!r} are the same entities in another relation. Say so there too, with shared=."
+            )
+    return found
+
+
+def _widened(relation: Relation, labels: Mapping[str, pd.Index]) -> Relation:
+    """With all of an axis's labels, of which its own are `listed`."""
+    own = {axis: labels[axis] for axis in relation.axes}
+    places, listed = [locate(own[axis], relation.labels[axis]).astype(np.int32) for axis in own], {}
+    if all(np.array_equal(at, np.arange(len(own[axis]))) for axis, at in zip(own, places, strict=True)):
+        return replace(relation, labels=own)
+    for axis, at in zip(own, places, strict=True):
+        at = at[relation.listed.get(axis, slice(None))]
+        if len(at) < len(own[axis]):
+            listed[axis] = np.bincount(at, minlength=len(own[axis])) > 0
+
+    def moved(codes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        codes = relation.as_kept(np.stack([each[at] for each, at in zip(places, codes, strict=True)]))
+        order = cell_keys(codes, [len(each) for each in own.values()]).argsort()
+        return codes[:, order], order
+
+    (codes, order), unknown = moved(relation.codes), moved(relation.unknown)[0]
+    return replace(relation, labels=own, codes=codes, values=relation.values[order], unknown=unknown, listed=listed)

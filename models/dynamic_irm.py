@@ -1,0 +1,111 @@
+"""An IRM in which a label's cluster follows a sticky Markov chain along an ordered axis."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import pyro
+import pyro.distributions as dist
+import torch
+from torch.distributions import constraints
+
+from cobayes.data import Relation
+from cobayes.data.core.errors import require_count
+from cobayes.models.core.distributions import number_or_site, per_component, require_prior
+from cobayes.models.families.blocks import (
+    Cell,
+    CellParameters,
+    Globals,
+    block_plates,
+    sample_per_label,
+    sample_per_step,
+    stick_breaking,
+)
+from cobayes.models.families.dynamic_model import DynamicModel
+from cobayes.models.likelihoods import Likelihood, NormalWishart, require_likelihood
+from cobayes.models.likelihoods.offsets import default_offset_prior, with_offset
+
+
+class DynamicIRM(DynamicModel):
+    """Clusters the labels at each step. The blocks stay the same, so a cluster's number keeps its meaning.
+
+    At each step a label keeps its cluster or else draws one afresh. Cells are as in `CorrectedIRM`, in which each step
+    too has an activity and an offset. A label's activity also has a burst, or a lull, at each step.
+
+    Parameters
+    ----------
+    stickiness : float or Distribution
+        The chance that a label keeps its cluster without a new draw.
+    steadiness : float or Distribution
+        The larger, the less a label's activity varies between steps.
+    likelihood, concentration, intensity_prior, activity_prior, offset_prior, max_clusters, max_raises
+        As for `CorrectedIRM`.
+
+    Examples
+    --------
+    >>> DynamicIRM(stickiness=0.9).simulate({"user": 8, "shop": 5, "week": 3}).truth["user_cluster"].unstack().shape
+    (8, 3)
+    """
+
+    stickiness: Any = dist.Beta(1.0, 1.0)
+    steadiness: Any = dist.LogNormal(2.0, 3.0)
+    likelihood: Likelihood = NormalWishart(mean_weight=3.0, shared_precision=True)
+    intensity_prior: Any = dist.Gamma(0.05, 0.3)
+    activity_prior: Any = dist.Gamma(1.0, 1.0)
+    offset_prior: Any = None
+    max_clusters: int | Mapping[str, int] = 30
+    max_raises: int = 1
+    predicts_unmerged = True
+
+    def sample_globals(self, relation: Relation) -> Globals:
+        drawn = Globals({}, {})
+        for axis in relation.clusterings:
+            concentration = number_or_site(f"{axis}_concentration", self.concentration)
+            shares = stick_breaking(axis, dist.Beta(1.0, concentration), self.truncation(relation, axis))
+            drawn.weights[axis] = shares
+            if axis in relation.moving and len(shares) > 1:
+                stickiness = number_or_site(f"{axis}_stickiness", self.stickiness)
+                drawn.transitions[axis] = stickiness * torch.eye(len(shares)) + (1 - stickiness) * shares
+
+        with block_plates(relation, drawn.weights):
+            if relation.absences:
+                drawn.blocks["intensity"] = pyro.sample("intensity", self.intensity_prior)
+            if relation.value_names:
+                drawn.blocks |= self.likelihood.sample_blocks(relation)
+
+        for axis in relation.roles:
+            if relation.absences:
+                activity = sample_per_label("activity", relation, axis, self.activity_prior)
+                drawn.labels.setdefault("activity", {})[axis] = activity
+                if axis in relation.moving:
+                    steadiness = number_or_site(f"{axis}_steadiness", self.steadiness)
+                    burst = sample_per_step("burst", relation, axis, dist.Gamma(steadiness, steadiness))
+                    drawn.steps.setdefault("burst", {})[axis] = burst
+            if relation.value_names:
+                any_value = self.likelihood.distribution(drawn.at(relation, [0] * len(relation.axes)))
+                if prior := self.offset_prior or default_offset_prior(any_value, relation, axis):
+                    offset = sample_per_label("offset", relation, axis, per_component(prior, len(relation.value_names)))
+                    drawn.labels.setdefault("offset", {})[axis] = offset
+        return drawn
+
+    def cell(self, at: CellParameters) -> Cell:
+        present = value = None
+        if at.relation.absences:
+            rate = at["intensity"] * math.prod(at.each("activity")) * math.prod(at.each("burst"))
+            present = dist.Bernoulli(-torch.expm1(-rate))
+        if at.relation.value_names:
+            value = self.likelihood.distribution(at)
+            if offsets := at.each("offset"):
+                value = with_offset(value, sum(offsets[1:], offsets[0]))
+        return Cell(present, value)
+
+    def validate(self) -> None:
+        super().validate()
+        require_likelihood(self.likelihood)
+        require_count("max_raises", self.max_raises, 0)
+        require_prior("stickiness", self.stickiness, constraints.unit_interval, number=True)
+        require_prior("steadiness", self.steadiness, constraints.positive, number=True)
+        for name in ("intensity_prior", "activity_prior"):
+            require_prior(name, getattr(self, name), constraints.positive)
+        if self.offset_prior is not None:
+            require_prior("offset_prior", self.offset_prior)

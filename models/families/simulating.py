@@ -1,0 +1,58 @@
+"""Running a block model's program forward, and reading its draw as data."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from pyro import poutine
+
+from cobayes.data import Relation, Relations
+from cobayes.data.core.errors import require_count
+from cobayes.models.core.isolation import isolated
+from cobayes.models.core.priors import hold, require_sites
+from cobayes.models.core.simulation import Simulation
+from cobayes.models.core.tracing import latent_sites
+from cobayes.models.families.blocks import open_grid
+from cobayes.models.families.linking import Data, leaders_of
+
+
+def template(sizes: Mapping[str, int], values: Sequence[str], has_time: bool) -> Relation:
+    """Empty data of this shape, on which priors that scale to the data take unit scale. Time is the last axis."""
+    for axis, size in sizes.items():
+        require_count(f"The size of {axis!r}", size)
+    corner, labels = pd.DataFrame({name: [0] for name in [*sizes, *values]}), {a: range(n) for a, n in sizes.items()}
+    found = Relation.from_frame(corner, list(sizes), values, labels=labels, time=[*sizes][-1] if has_time else None)
+    vars(found)["levels"] = np.arange(1.0, 6.0)
+    return found
+
+
+def simulate(model: Callable[[Any], None], like: Data, given: Mapping[str, Any] | None, seed: int) -> Simulation[Any]:
+    """New cells for the labels of some data. A label's clusters in time have the shape (labels, steps)."""
+    parts = dict(like) if isinstance(like, Relations) else {"": like}
+    places = {f"{clustering}_cluster": (parts[name], axis) for clustering, (name, axis) in leaders_of(like).items()}
+    with isolated(seed):
+        held = hold(given, places)
+        for site in held.keys() & places.keys():
+            part, axis = places[site]
+            shape = open_grid(part.shape)[part.axes.index(axis)].shape
+            held[site] = held[site].reshape(*shape, *[-1] * (axis in part.moving))
+        trace = poutine.trace(poutine.condition(poutine.uncondition(model), held)).get_trace(like)
+    require_sites(held, trace)
+    drawn: dict[str, Any] = {name: site["value"].numpy() for name, site in latent_sites(trace)}
+    drawn |= {name: value.numpy() for name, value in held.items()}
+    for site, (part, axis) in places.items():
+        index = part.labels[axis]
+        if axis in part.moving:
+            index = pd.MultiIndex.from_product([index, part.labels[str(part.time)]], names=["label", part.time])
+        drawn[site] = pd.Series(drawn[site].ravel(), index=index)
+    found = {name: _with_cells(part, drawn, name and f"{name}/") for name, part in parts.items()}
+    return Simulation(Relations._of_parts(found) if isinstance(like, Relations) else found[""], drawn)
+
+
+def _with_cells(like: Relation, drawn: dict[str, Any], prefix: str) -> Relation:
+    codes = np.array(np.nonzero(drawn.pop(f"{prefix}present")), dtype=np.int32) if like.absences else like.codes
+    codes, values = codes[:, like.is_known(codes)], drawn.pop(f"{prefix}value", None)
+    found = np.zeros((codes.shape[1], 0)) if values is None else values[tuple(codes)].astype(float)
+    return replace(like, codes=codes, values=found, value_names=like.value_names if found.shape[1] else (), notes=())
