@@ -6,8 +6,10 @@ import numpy as np
 import pandas as pd
 
 from cobayes.analysis.drawing import ACCENT, INK, MUTED, axes_for, label_ticks, plain
+from cobayes.analysis.flow import plot_moves
 from cobayes.data import InputError
 from cobayes.data.core.labels import require_known
+from cobayes.inference import BlockFit, JointFit
 
 _MOST_AREAS = 300
 
@@ -49,7 +51,12 @@ def plot_rates(result: Any, variable: Any = None, given: Any = None, *, level: f
 
 
 def plot_flow(result: Any, variable: Any = None, given: Any = None, *, ax: Any = None) -> Any:
-    """Bands from each row to each column, as wide as their people. A band is pale if its interval is wider than it."""
+    """Bands from each row to each column, as wide as their people. A band is pale if its interval is wider than it.
+
+    For a dynamic block model, the bands go from each step's clusters to the next's, and ``variable`` is the axis.
+    """
+    if isinstance(result, BlockFit | JointFit):
+        return plot_moves(result, variable, ax)
     (variable, given), data = _variables(result, variable, given), result.data
     table, sides = result.table(given, variable), (data.levels[given], data.levels[variable])
     counts = table["count"].to_numpy().reshape(len(sides[0]), -1) / data.population

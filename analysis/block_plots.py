@@ -8,29 +8,40 @@ import pandas as pd
 from matplotlib.ticker import MaxNLocator
 
 from cobayes.analysis.drawing import ACCENT, INK, axes_for, heat_map, label_ticks, plain
-from cobayes.data.core.errors import require_choice
+from cobayes.data.core.errors import InputError, require_choice
 from cobayes.inference import BlockFit
 
 _PIXELS = 500
 
 
 def _two_axes(result: BlockFit, axes: Sequence[str] | None) -> list[str]:
-    chosen = list(axes or result.data.axes[:2])
+    if not isinstance(result, BlockFit):
+        raise InputError("This plot is of one relation of a block model. Of several, pass one: result[name].")
+    chosen = list(axes or (result.data.moving or result.data.axes)[:2])
     require_choice("The number of axes", len(set(chosen)), [2])
     for axis in chosen:
-        require_choice("axis", axis, result.data.axes)
+        require_choice("axis", axis, result.data.moving or result.data.axes)
     return chosen
 
 
-def _by_cluster(result: BlockFit, axis: str) -> pd.DataFrame:
-    """An axis's labels in order of cluster and, within one, of their number of entries. The index is their position."""
-    table = result.clusters(axis)
-    entries = np.bincount(result.data.codes[result.data.axes.index(axis)], minlength=len(table))
+def _by_cluster(result: Any, axis: str) -> pd.DataFrame:
+    """An axis's labels in order of cluster and, within one, of their number of entries. The index is their position.
+
+    A label that moves is in the cluster that it has most often.
+    """
+    table, data = result.clusters(axis), result.data
+    labels, entries = data.labels[axis], np.zeros(len(data.labels[axis]))
+    if isinstance(result, BlockFit):
+        entries = np.bincount(data.both_ways()[0][data.axes.index(axis)], minlength=len(labels))
+    if table.shape[1] > 3:
+        usual = pd.crosstab(labels.get_indexer(table["label"]), table["cluster"].to_numpy()).idxmax(axis=1)
+        table = pd.DataFrame({"label": labels, "cluster": usual.reindex(range(len(labels)), fill_value=0)})
     return table.iloc[np.lexsort([-entries, table["cluster"]])]
 
 
 def _mark_clusters(ax: Any, side: str, table: pd.DataFrame, name: str) -> None:
-    axis, sizes = getattr(ax, f"{side}axis"), table["cluster"].value_counts().sort_index().to_numpy()
+    axis, counts = getattr(ax, f"{side}axis"), table["cluster"].value_counts().sort_index()
+    sizes = counts.to_numpy()
     ends = sizes.cumsum()
     for end in ends[:-1]:
         (ax.axvline if side == "x" else ax.axhline)(end - 0.5, color=ACCENT, linewidth=0.5, alpha=0.6)
@@ -38,7 +49,7 @@ def _mark_clusters(ax: Any, side: str, table: pd.DataFrame, name: str) -> None:
         label_ticks(axis, table["label"].tolist())
     else:
         wide = np.flatnonzero(sizes >= len(table) / 45)
-        axis.set_ticks((ends - sizes / 2 - 0.5)[wide], wide, fontsize=7)
+        axis.set_ticks((ends - sizes / 2 - 0.5)[wide], counts.index[wide], fontsize=7)
     axis.set_label_text(f"{plain(name)}: {len(table):,} in {len(sizes)} cluster{'s' * (len(sizes) > 1)}")
 
 
@@ -54,9 +65,8 @@ def plot_matrix(
     tables = [_by_cluster(result, axis) for axis in names]
     shape = [min(len(table), _PIXELS) for table in tables]
     pixels = [np.argsort(table.index) * size // len(table) for table, size in zip(tables, shape, strict=True)]
-    place = (
-        pixels[0][data.codes[data.axes.index(names[0])]] * shape[1] + pixels[1][data.codes[data.axes.index(names[1])]]
-    )
+    codes, values = data.both_ways()
+    place = pixels[0][codes[data.axes.index(names[0])]] * shape[1] + pixels[1][codes[data.axes.index(names[1])]]
 
     def pooled(weights: Any) -> np.ndarray:
         return np.bincount(place, weights, shape[0] * shape[1]).reshape(shape)
@@ -76,14 +86,14 @@ def plot_matrix(
         )
     else:
         require_choice("value", value, data.value_names)
-        values = data.values[:, data.value_names.index(value)]
+        values = values[:, data.value_names.index(value)]
         counts = pooled(~np.isnan(values))
         image = pooled(np.nan_to_num(values)) / np.where(counts > 0, counts, np.nan)
         low, high = np.nanquantile(image, [0.02, 0.98])
         heat_map(ax, image, plain(value), "viridis", vmin=low, vmax=high, extent=extent)
     _mark_clusters(ax, "y", tables[0], names[0])
     _mark_clusters(ax, "x", tables[1], names[1])
-    ax.set_title("The data, sorted into its blocks")
+    ax.set_title("The data, sorted into its blocks" + ": all steps, by usual cluster" * bool(data.moving))
     return ax
 
 
@@ -112,11 +122,13 @@ def plot_blocks(
 
 def plot_cluster_sizes(result: BlockFit, axis: str, *, ax: Any = None) -> Any:
     """How many labels each cluster of an axis has."""
-    sizes, ax = result.clusters(axis)["cluster"].value_counts().sort_index(), axes_for(ax, (6.4, 3.4))
+    table, ax = result.clusters(axis), axes_for(ax, (6.4, 3.4))
+    steps = table.iloc[:, 1].nunique() if table.shape[1] > 3 else 1
+    sizes = table["cluster"].value_counts().sort_index() / steps
     ax.bar(sizes.index, sizes, color=INK)
     label_ticks(ax.xaxis, sizes.index)
     ax.yaxis.set_major_locator(MaxNLocator(integer=True))
-    ax.set(xlabel=f"{plain(axis)} cluster", ylabel="labels")
+    ax.set(xlabel=f"{plain(axis)} cluster", ylabel="labels" + ", in an average step" * (steps > 1))
     return ax
 
 

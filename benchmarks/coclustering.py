@@ -131,7 +131,7 @@ def tensor_trial(name: str, model: str, seed: int) -> dict[str, float]:
 
 def tensors() -> pd.DataFrame:
     """A tenth of the cells unknown, and a clustering for each axis: means of five splits."""
-    trials = list(itertools.product(["umls", "kinship"], [*PREDICTORS, "IRM"], range(5)))
+    trials = list(itertools.product(["umls", "kinship"], ["CorrectedIRM", "IRM"], range(5)))
     scores = pd.DataFrame(run_all(tensor_trial, trials), index=pd.MultiIndex.from_tuples(trials))
     return scores.groupby(level=[0, 1], sort=False).mean()
 

@@ -46,7 +46,7 @@ def _means(trial: Any, *levels: Any) -> pd.DataFrame:
 
 
 def school() -> pd.DataFrame:
-    """The adjusted Rand index with the classes, from log contact counts: undirected, and listed both ways. Three seeds."""
+    """The adjusted Rand index with the classes, from log contact counts, undirected or both ways. Three seeds."""
     return _means(school_trial, ["CorrectedIRM", "ContinuousIRM", "FactorIRM"], [False, True], range(3))
 
 
@@ -88,7 +88,7 @@ def linked() -> pd.DataFrame:
 
 
 def drifting(nodes: int, steps: int, drift: float, seed: int) -> tuple[Relation, np.ndarray]:
-    """Four groups. With 300 nodes a tie has the chance 0.12 within one and 0.04 between; more nodes keep that degree."""
+    """Four groups. With 300 nodes a tie has the chance 0.12 within one and 0.04 between; more keep that degree."""
     generator, (a, b) = np.random.default_rng(seed), np.triu_indices(nodes, 1)
     truth, frames = [generator.integers(4, size=nodes)], []
     for step in range(steps):

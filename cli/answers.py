@@ -13,7 +13,7 @@ from cobayes.data.files.writing import unguarded
 from cobayes.inference import BlockFit, Fit, PairFit
 from cobayes.inference.aggregates.results.tables import TableFit
 
-_ASKED_OF = {"table": (TableFit, "crosstab"), "recommend": (BlockFit, "cocluster")}
+_ASKED_OF = {"table": (TableFit, "crosstab"), "recommend": (BlockFit, "cocluster"), "forecast": (BlockFit, "cocluster")}
 _SETS = ("all_of", "any_of", "none_of")
 
 
@@ -40,6 +40,8 @@ def answer(result: Fit, args: Any) -> pd.DataFrame:
         if given:
             return fit.rates(names[0] if len(names) == 1 else names, given, level=args.level, by=args.by)
         return fit.table(names, level=args.level, by=args.by)
+    if args.question == "forecast":
+        return fit.forecast(level=args.level, k=size or 100)
     if args.question == "recommend":
         return fit.recommend(unguarded(args.label), size or 10, by=args.by, axis=args.axis, value=args.value)
 

@@ -59,6 +59,7 @@ class BlockChoice(StrEnum):
     continuous = "continuous"
     binary = "binary"
     factor = "factor"
+    dynamic = "dynamic"
 
 
 class LikelihoodChoice(StrEnum):
@@ -181,13 +182,22 @@ def cocluster(
     out: Out,
     values: Annotated[str | None, typer.Option(help="The columns that hold its value.", metavar="V[,W]")] = None,
     unknown: Annotated[Path | None, typer.Option(help="The cells that were not looked at.")] = None,
-    model: BlockChoice = BlockChoice.corrected,
+    model: Annotated[BlockChoice | None, typer.Option(help="By default corrected or, with --time, dynamic.")] = None,
     likelihood: Annotated[LikelihoodChoice, typer.Option(help="How a block's values vary.")] = LikelihoodChoice.normal,
     axis_features: AxisFeatures = None,
     method: Annotated[str | None, typer.Option(help="vb, svi or map.")] = None,
     max_clusters: Annotated[int | None, typer.Option(help="The truncation of each axis.", min=1)] = None,
     restarts: Annotated[int | None, typer.Option(help="How many starts to run.", min=1)] = None,
     shared: Annotated[str | None, typer.Option(help="Two axes over the same entities.", metavar="A,B")] = None,
+    directed: Annotated[
+        bool | None,
+        typer.Option(
+            "--directed/--undirected",
+            help="Whether ties between the shared axes, by default the first two, have a direction.",
+            show_default=False,
+        ),
+    ] = None,
+    time: Annotated[str | None, typer.Option(help="The axis of ordered steps.", metavar="AXIS")] = None,
     absences: Annotated[bool, typer.Option(help="Whether an unlisted cell is absent, or tells nothing.")] = True,
     duplicates: Annotated[str, typer.Option(help="For a repeated cell: error, mean, last or sum.")] = "error",
     presence: Annotated[str | None, typer.Option(help="A column: 1 present, 0 absent, blank unknown.")] = None,
@@ -207,6 +217,8 @@ def cocluster(
     total_rows: TotalRows = None,
 ) -> None:
     """Cluster every axis of an incomplete matrix or tensor. Writes clusters.csv, profiles.csv and blocks.csv.
+
+    With --time, clusters may change from step to step, and moves.csv says who moved and when.
 
     Under torchrun, the ranks share out the labels of the first axis.
     """

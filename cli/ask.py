@@ -140,3 +140,9 @@ def recommend(
 ) -> None:
     """A block model's K best cells, by default ten, that a label does not have."""
     _run(context)
+
+
+@app.command()
+def forecast(context: typer.Context, size: Size = None, top: Top = None, level: Level = 0.9) -> None:
+    """A dynamic block model's K likeliest cells at the next step, by default a hundred."""
+    _run(context)

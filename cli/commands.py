@@ -13,13 +13,20 @@ import typer
 
 from cobayes.cli import launch
 from cobayes.cli.folder import ResultFolder
-from cobayes.data import FileFormat, InputError, read_aggregates, read_cells, read_margins
+from cobayes.data import FileFormat, InputError, Relations, read_aggregates, read_cells, read_margins
 from cobayes.data.core.errors import tails
 from cobayes.data.files.feature_files import read_features
 from cobayes.data.files.relation_files import read_shard
 from cobayes.data.files.writing import write_csv
 
-_BLOCK_MODELS = {"corrected": "CorrectedIRM", "continuous": "ContinuousIRM", "binary": "IRM", "factor": "FactorIRM"}
+_BLOCK_MODELS = {
+    "corrected": "CorrectedIRM",
+    "continuous": "ContinuousIRM",
+    "binary": "IRM",
+    "factor": "FactorIRM",
+    "dynamic": "DynamicIRM",
+}
+_FURTHER_TABLES = {"factor": ["factors.csv"], "dynamic": ["moves.csv"]}
 _LIKELIHOODS = {"student": "StudentT", "lognormal": "LogNormal"}
 _PAIR_MODELS = {"copula": "CopulaCooccurrence", "dirichlet": "DirichletCooccurrence"}
 _INPUTS = ("totals", "margins", "file", "records", "features", "validation", "impossible", "unknown", "known", "sizes")
@@ -163,7 +170,16 @@ def _block_settings(args: Any) -> dict[str, Any]:
 
 def cocluster(args: Any) -> None:
     """Clusters and blocks of a relation, in one process or as a rank of a job."""
-    rank, count = launch.place()
+    (rank, count), axes = launch.place(), _names(args.axes)
+    args.model = args.model or ("dynamic" if args.time else "corrected")
+    if args.model == "dynamic" and not args.time:
+        raise InputError("--model dynamic needs the axis of steps. Name it with --time.")
+    if args.model == "dynamic" and count > 1:
+        raise InputError("A dynamic model keeps each label's path of clusters whole. Run it without torchrun.")
+    if (args.shared or args.directed is not None) and count > 1:
+        raise InputError("Axes that share a clustering cannot be sharded by row. Run it without torchrun.")
+    axes += [args.time] if args.time and args.time not in axes else []
+    shared = _names(args.shared) or [axis for axis in axes if axis != args.time][: 2 * (args.directed is not None)]
     if args.likelihood != "normal" and (args.model == "binary" or not args.values):
         raise InputError("--likelihood is that of the values. It needs --values, and a --model other than binary.")
     with ExitStack() as stack:
@@ -172,12 +188,12 @@ def cocluster(args: Any) -> None:
 
             stack.enter_context(launch.ending_cleanly())
             stack.enter_context(sharding.joining_job())
-        names = ["clusters.csv", "profiles.csv", "blocks.csv", "fit.nc", *["factors.csv"] * (args.model == "factor")]
+        names = ["clusters.csv", "profiles.csv", "blocks.csv", "fit.nc", *_FURTHER_TABLES.get(args.model, [])]
         folder = stack.enter_context(_folder(args, *names)) if rank == 0 else None
         given = {name: getattr(args, name) for name in ("layout", "presence", "absences", "duplicates", "total_rows")}
-        given["features"] = _feature_files(args)
-        source = args.file, _names(args.axes), _names(args.values), args.unknown
-        data, rows = read_shard(*source, (rank, count), shared=_names(args.shared), form=_form(args), **given)
+        given |= {"features": _feature_files(args), "directed": args.directed, "time": args.time}
+        source = args.file, axes, _names(args.values), args.unknown
+        data, rows = read_shard(*source, (rank, count), shared=shared, form=_form(args), **given)
         if count > 1:
             data, args.device = sharding.Shard.of(data, rows), launch.own_device(args.device)
         del rows
@@ -206,7 +222,12 @@ def _saved(args: Any) -> Any:
     from cobayes.inference import load
 
     folder = Path(args.folder)
-    return load(folder / "fit.nc" if folder.is_dir() else folder)
+    result = load(folder / "fit.nc" if folder.is_dir() else folder)
+    if isinstance(result.data, Relations):
+        raise InputError(
+            f"{folder} holds a fit of several relations. In Python, save one of them: result[name].save(...)."
+        )
+    return result
 
 
 def _print(table: Any) -> None:

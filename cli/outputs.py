@@ -52,23 +52,32 @@ def write_tables(result: CrosstabFit | AreaFit, folder: Path, level: float = 0.9
 def write_blocks(result: BlockFit, folder: Path, level: float = 0.9) -> str:
     """Write a block model's fit, and return its summary."""
     folder.mkdir(exist_ok=True)
+    data = result.data
+    axes = [axis for axis in data.roles if axis in (data.moving or data.axes)]
+    owners = [axis for axis in axes if axis in data.clusterings]
     clusters = pd.concat(
-        {axis: result.clusters(axis).join(result.stability(axis)["stability"]) for axis in result.data.axes},
+        {axis: result.clusters(axis).join(result.stability(axis)["stability"]) for axis in axes},
         names=["axis"],
     )
     write_csv(clusters.reset_index("axis"), folder / "clusters.csv")
-    profiles = pd.concat({axis: result.profiles(axis) for axis in result.data.clusterings}, names=["axis"])
+    profiles = pd.concat({axis: result.profiles(axis) for axis in owners}, names=["axis"])
     write_csv(profiles := profiles.reset_index("axis"), folder / "profiles.csv")
     if isinstance(result.model, FactorIRM):
-        factors = pd.concat({axis: result.factors(axis) for axis in result.data.axes}, names=["axis", "label"])
+        factors = pd.concat({axis: result.factors(axis) for axis in axes}, names=["axis", "label"])
         write_csv(factors.reset_index(), folder / "factors.csv")
     blocks = result.blocks(level)
     write_csv(blocks, folder / "blocks.csv")
     result.save(folder / "fit.nc")
+    story = in_words(profiles)
+    if data.moving:
+        moves = pd.concat({axis: result.moves(axis) for axis in owners}, names=["axis"]).reset_index("axis")
+        write_csv(moves, folder / "moves.csv")
+        save_plot(folder / "flow.png", lambda ax: analysis.plot_flow(result, ax=ax), (10.0, 6.0))
+        story += f"\n\n{len(moves):,} move(s) over {len(data.labels[str(data.time)]):,} steps."
     if not isinstance(result.data, Outline):
         save_plot(folder / "matrix.png", lambda ax: analysis.plot_matrix(result, ax=ax))
     if result.data.absences:
         save_plot(folder / "blocks.png", lambda ax: analysis.plot_blocks(result, ax=ax))
     if result.data.value_names and f"{result.data.value_names[0]}_mean" in blocks:
         save_plot(folder / "values.png", lambda ax: analysis.plot_blocks(result, result.data.value_names[0], ax=ax))
-    return f"{result}\n\n{in_words(profiles)}\n\n{result.diagnose()}\n"
+    return f"{result}\n\n{story}\n\n{result.diagnose()}\n"

@@ -221,7 +221,10 @@ class Relation(Scales):
             for axis, each in own.items()
         }
         names = ("shared", "self_links", "absences", "directed", "time")
-        options = {name: getattr(self, name) for name in names} | {"labels": labels, "total_rows": False}
+        options: dict[str, Any] = {name: getattr(self, name) for name in names} | {
+            "labels": labels,
+            "total_rows": False,
+        }
         return replace(
             Relation.from_frame(frame, self.axes, self.value_names, unknown, **options), features=self.features
         )

@@ -161,7 +161,7 @@ class Steps:
 
     def factors(self) -> dict[str, Factor]:
         """Those that a fit keeps."""
-        found = {}
+        found: dict[str, Factor] = {}
         for place, own in self._parts:
             with place.active():
                 found |= {place.site(name): factor for name, factor in own.stepper.factors().items()}

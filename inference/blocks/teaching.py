@@ -63,7 +63,9 @@ class Teacher:
                 before, self.shifts[site] = self.shifts.get(site, 0 * shift), shift
                 gain = max(gain, float((score(shift) - score(before))[held_out].mean()))
             changed |= not torch.equal(shift, before)
-            named = {param_with_module_name(f"{site}_network", name): each for name, each in network.named_parameters()}
+            named: dict[str, Tensor] = {
+                param_with_module_name(f"{site}_network", name): each for name, each in network.named_parameters()
+            }
             named |= {f"buffer._networks.{site}.{name}": each for name, each in network.named_buffers()}
             self.params |= {name: each.detach().cpu() for name, each in named.items()}
         self.is_done = gain < _LEAST_GAIN

@@ -48,7 +48,7 @@ class Globals:
     def map(self, change: Callable[[Tensor], Tensor]) -> "Globals":
         """The same structure with each tensor changed, in the order of `tensors`."""
 
-        def changed(part: dict[str, Any]) -> dict[str, Any]:
+        def changed(part: Any) -> dict[str, Any]:
             return {name: changed(each) if isinstance(each, dict) else change(each) for name, each in part.items()}
 
         return Globals(*map(changed, (self.weights, self.blocks, self.labels, self.steps, self.transitions)))

@@ -119,3 +119,14 @@ def drifting(size=60, groups=3, steps=6, within=0.5, between=0.05, drift=0.1, se
         frames.append(pd.DataFrame({"a": a[is_tied], "b": b[is_tied], "t": step}))
         truth.append(np.where(rng.random(size) < drift, rng.integers(groups, size=size), truth[-1]))
     return pd.concat(frames, ignore_index=True), np.stack(truth[:-1])
+
+
+def halves(size=80, seed=0):
+    """Four groups, of which undirected ties tell 0 and 1 from 2 and 3, and traits tell the even from the odd."""
+    rng = np.random.default_rng(seed)
+    truth, (a, b) = rng.permutation(np.arange(size) % 4), np.triu_indices(size, 1)
+    is_tied = rng.random(len(a)) < np.where(truth[a] // 2 == truth[b] // 2, 0.5, 0.1)
+    is_alike = (truth[:, None] + np.arange(20)) % 2 == 0
+    values = np.where(rng.random((size, 20)) < np.where(is_alike, 0.8, 0.2), rng.normal(2.0 * is_alike, 0.5), np.nan)
+    ties = Relation.from_frame(pd.DataFrame({"a": a, "b": b})[is_tied], ["a", "b"], directed=False)
+    return {"ties": ties, "traits": Relation.from_array(values, ["a", "c"], "y")}, truth

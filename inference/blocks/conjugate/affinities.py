@@ -8,7 +8,6 @@ stays at the low end of its prior if they predict those entries, and goes to the
 """
 
 import itertools
-import math
 from collections.abc import Sequence
 from functools import reduce
 from typing import Any, Self
@@ -64,7 +63,9 @@ class AffinityPresence(ActivityPresence):
             return None
 
         def statement(at: Any) -> Any:
-            activities, matches = (math.prod(map(at, each, itertools.count())) for each in (found[0][1:], names))
+            activities, matches = (
+                reduce(torch.mul, map(at, each, itertools.count())) for each in (found[0][1:], names)
+            )
             rate = at(found[0][0]) * activities * matches.mean(-1)
             return dist.Bernoulli(-torch.expm1(-rate))
 

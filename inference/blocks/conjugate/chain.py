@@ -26,6 +26,7 @@ class StickyChain(Sticks):
     def __init__(self, site: str, axis: int, prior: Tensor, relation: Relation, stickiness: tuple[str, Tensor]) -> None:
         super().__init__(site, axis, prior, whole_of(relation))
         self._site, self._stickiness = stickiness
+        self._rough: Tensor | None = None
         self.sites, self._size = [site, *filter(None, [self._site])], relation.shape[axis]
 
     @classmethod
@@ -77,7 +78,7 @@ class StickyChain(Sticks):
         before, after, sizes = by_step[:-1], by_step[1:], torch.zeros(own.shape[1])
         # The last weights serve unless a move has renumbered the clusters. Then these rough ones do better.
         rough = sizes.index_copy(0, used, by_step[0].sum(0) + (after - before).clamp_(min=0).sum((0, 1)))
-        if not hasattr(self, "_rough") or ((rough - self._rough).abs() > 0.2 * rough + 1).any():
+        if self._rough is None or ((rough - self._rough).abs() > 0.2 * rough + 1).any():
             self._count(rough, posterior)
         self._rough, (keep, draw) = rough, self._log_chances(posterior)
         kept = paths.kept(before, after, (keep - draw - self._logs(posterior)[used]).clamp(max=60).exp())

@@ -185,7 +185,7 @@ class Scale(NamedTuple):
             return cls(np.log(relation.values), *relation.log_moments, True)
         return cls(relation.values, relation.centre, relation.spread)
 
-    def stated(self, mean: Tensor, precision: Tensor, shift: Tensor | None = None) -> Any:
+    def stated(self, mean: Tensor, precision: Tensor, shift: Any = None) -> Any:
         """The distribution that a closed form assumes."""
         if self.of_logs:
             return dist.LogNormal(mean if shift is None else mean + shift, precision[..., 0].rsqrt()).to_event(1)
@@ -212,7 +212,10 @@ class NormalValues(Conjugate):
         self.seen, self.whole, self._prior_factors, self._scale = seen, seen.whole, prior, scale
         mean, precision = prior
         self._is_shared, self._curvature = not precision.df.dim(), torch.eye(self.size)
-        self.patterns = patterns_of(seen, values, centre, spread, self._is_shared)
+        built = seen.patterns if values is seen.relation.values else {}
+        if self._is_shared not in built:
+            built[self._is_shared] = patterns_of(seen, values, centre, spread, self._is_shared)
+        self.patterns: list[Pattern] = built[self._is_shared]
         weight, loc = mean.precision.unsqueeze(-1), (mean.loc - self.centre) / self.spread
         start = inverse(precision.scale * self.units)
         scatter = start + weight.unsqueeze(-1) * outer(loc, loc)

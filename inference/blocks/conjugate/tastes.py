@@ -4,8 +4,8 @@ Given the other axes' tastes, a label's are a linear regression, and get a norma
 """
 
 import itertools
-import math
 from collections.abc import Sequence
+from functools import reduce
 from typing import Any, NamedTuple, Self
 
 import torch
@@ -128,7 +128,7 @@ class TasteValues(OffsetValues):
         def statement(at: Any) -> Any:
             shift = sum(map(at, offsets, itertools.count()))
             if tastes:
-                shift = shift + tensor(scale.spread) * math.prod(map(at, tastes, itertools.count())).sum(-1)
+                shift = shift + tensor(scale.spread) * reduce(torch.mul, map(at, tastes, itertools.count())).sum(-1)
             return scale.stated(at(found[0][0]), at(found[0][1]), shift)
 
         if not probe.says("value", statement):

@@ -35,11 +35,14 @@ class Observations:
     ----------
     roles : list of list of int
         The axes that have the same label parameters: each alone, but for the two ends of an undirected tie.
+    patterns : dict
+        The standardised values, which the first normal term leaves here for the others.
     """
 
     def __init__(self, relation: Relation) -> None:
         self.relation, self.whole = relation, whole_of(relation)
         self.present = Cells(relation, relation.codes)
+        self.patterns: dict[bool, Any] = {}
         self.roles = [
             [at for at, axis in enumerate(relation.axes) if relation.role_of(axis) == role] for role in relation.roles
         ]

@@ -41,7 +41,8 @@ def locate_cells(relation: Relation, cells: pd.DataFrame, features: Any) -> tupl
         if cells[axis].isna().any():
             raise InputError(f"Row {cells.index[cells[axis].isna()][0]} of the cells has no {axis!r}.")
     codes = np.stack([locate(relation.labels[axis], cells[axis]) for axis in relation.axes])
-    fields, labels, has_any = further_features(relation, features), {}, False
+    fields, has_any = further_features(relation, features), False
+    labels: dict[str, pd.Index] = {}
     for owner in relation.clusterings:
         axes, rows = np.flatnonzero(np.array(relation.owners) == owner), np.zeros(0, int)
         if (table := fields["features"].get(owner)) is not None:

@@ -64,7 +64,8 @@ class Draws:
 
     def with_newcomers(self, newcomers: Relation) -> "Draws":
         """With further labels after the known ones. Each draws a cluster by its features, and a member to play it."""
-        other, program, players = copy.copy(self), self.program.for_labels(newcomers), {}
+        other, program = copy.copy(self), self.program.for_labels(newcomers)
+        players: dict[str, Tensor] = {}
         other.shares, other.clusters = dict(self.shares), dict(self.clusters)
         means, stories = self.restart.posterior.means(), []
         weights = trace_of(self.program.story, means).nodes["_RETURN"]["value"].weights

@@ -1,6 +1,7 @@
 """Tables about the labels of one axis: their latent factors, and what sets each of their clusters apart."""
 
 import textwrap
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -35,7 +36,7 @@ def factor_table(program: Program, posterior: Posterior, axis: str) -> pd.DataFr
 
 def profile_table(relation: Relation, axis: str, clusters: pd.DataFrame) -> pd.DataFrame:
     """From a table by position of each ``label``'s ``cluster``, with its ``probability`` and ``stability``."""
-    entries = 0
+    entries: Any = 0
     if not isinstance(relation, Outline):
         entries = np.bincount(relation.both_ways()[0][relation.axes.index(axis)], minlength=len(relation.labels[axis]))
         entries = entries[clusters.index]

@@ -1,22 +1,18 @@
 """The sparse, closed-form bound against Pyro's own ELBO of the dense program, and against brute force."""
 
-import itertools
-
 import numpy as np
 import pandas as pd
 import pyro
 import pyro.distributions as dist
 import pytest
-import torch
+from bounds import as_distribution, over_all_assignments
 from planted import blocks, fit
 from pyro import poutine
 
 from cobayes.data import Relation
 from cobayes.inference.blocks.climb import Climb
 from cobayes.inference.blocks.fit import Fitter
-from cobayes.inference.blocks.program.program import Program
 from cobayes.inference.core.driver import Driver, Options
-from cobayes.inference.core.posterior import BetaFactor, DirichletFactor, GammaFactor, WishartFactor
 from cobayes.models import (
     IRM,
     Categorical,
@@ -27,24 +23,9 @@ from cobayes.models import (
     Multinomial,
     NormalWishart,
     Poisson,
-    Wishart,
 )
 from cobayes.models.core.isolation import isolated
-from cobayes.models.core.tracing import trace_of
 from cobayes.models.families.dense import label_plates, sample_assignments
-
-
-def as_distribution(factor, values):
-    if isinstance(factor, BetaFactor):
-        return dist.Beta(*factor.weights.unbind(-1))
-    if isinstance(factor, DirichletFactor):
-        return dist.Dirichlet(factor.weights)
-    if isinstance(factor, GammaFactor):
-        return dist.Gamma(factor.shape, factor.rate)
-    if isinstance(factor, WishartFactor):
-        return Wishart(factor.df, factor.scale)
-    precision = factor.precision[..., None, None] * values[factor.given] if factor.given else factor.precision
-    return dist.MultivariateNormal(factor.loc, precision_matrix=precision)
 
 
 def pyro_elbo(result, particles):
@@ -118,18 +99,7 @@ def test_bound_of_a_shared_clustering_equals_the_sum_over_all_assignments(self_l
         frame, ["a", "b"], ["y"], pd.DataFrame({"a": [3, 0], "b": [3, 2]}), shared=["a", "b"]
     )
     result = fit(ContinuousIRM(**SOFT), relation, restarts=1)
-    shares, posterior = result.restarts[0].responsibilities["a"], result.restarts[0].posterior
-    with isolated(0):
-        program = Program(result.model, relation)
-        values = {name: value[0] for name, value in posterior.draw(1).items()}
-        total = -sum(as_distribution(factor, values).log_prob(values[name]).sum() for name, factor in posterior.items())
-        for clusters in map(torch.tensor, itertools.product(range(3), repeat=4)):
-            chance = shares[range(4), clusters].prod()
-            if chance > 0:
-                total += chance * (
-                    trace_of(lambda: program.dense({"a": clusters}), values).log_prob_sum() - chance.log()
-                )
-    assert float(total) == pytest.approx(result.history[-1], abs=1e-4)
+    assert over_all_assignments(result) == pytest.approx(result.history[-1], abs=1e-4)
 
 
 TWO = {"max_clusters": 2, "max_raises": 0}
