@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import replace
 
@@ -39,13 +40,13 @@ class Climb:
 
     Attributes
     ----------
-    unmerged : State or None
-        The state before the first move, if the model predicts with that too.
+    unmerged : list of State
+        Each search's state before its first move, if the model predicts with one of those too.
     """
 
     def __init__(self, plans: Plans, driver: Driver, earlier: Restart | None) -> None:
         self.plans, self.driver, self._whole = plans, driver, whole_of(plans.data)
-        self.unmerged: State | None = None
+        self.unmerged: list[State] = []
         entries = sum(self._whole.cells(place.relation)[0] for place in plans.places)
         self.least_gain = (driver.options.tolerance or _TOLERANCE) * entries
         self.points, self._is_fresh = plans.embed(), earlier is None
@@ -98,7 +99,7 @@ class Climb:
         of one axis then gains, if the groups show only against those of another.
         """
         run, data, whole = self._search(), self.plans.data, self._whole
-        best, sizes = (run, self.state, self.unmerged), self.plans.sizes
+        best, sizes = (run, self.state), self.plans.sizes
         counts = {name: count for name, count in self.plans.clusters.items() if count > 1}
         labels = {name: whole.labels(data.owners.index(name), self.points[name][: sizes[name]]) for name in counts}
         is_fine = any(labels[name] < _FEW_LABELS * count for name, count in counts.items())
@@ -115,28 +116,40 @@ class Climb:
             ):
                 with self.driver.interruptible():
                     start = self._k_means(count)
-                    self.state, self.unmerged = State(data, start, {}, self._searching).global_step(start), None
+                    self.state = State(data, start, {}, self._searching).global_step(start)
                     if (run := self._search()).converged and run.objective > best[0].objective + self.least_gain:
-                        best = run, self.state, self.unmerged
-        run, self.state, self.unmerged = best
+                        best = run, self.state
+        run, self.state = best
         return run
 
     def _search(self) -> Run:
         """Closed-form sweeps, with moves whenever they slow down."""
         mover = Mover(self.plans.block_sites, self.points, self.least_gain)
+        earlier = len(self.unmerged)
         patience = 10.0  # moves are first tried early, since sweeps take long to undo what one merge undoes
 
         def has_converged(gain: float) -> bool:
             nonlocal patience
             if gain > patience * self.least_gain:
                 return False
-            if self.unmerged is None and self.plans.plans[0].program.model.predicts_unmerged:
-                self.unmerged = replace(self.state, terms=())
+            if len(self.unmerged) == earlier and self.plans.plans[0].program.model.predicts_unmerged:
+                self.unmerged.append(replace(self.state, terms=()))
             before, self.state = self.state, mover.improve(self.state, gain)
             is_done, patience = self.state is before and patience == 1, 1.0 if self.state is before else patience
             return is_done
 
         return self._sweeps(State.sweep, has_converged)
+
+    def finer(self) -> State | None:
+        """The finest unmerged state that is not mostly noise, as it would be if merging more than halved its clusters.
+
+        A cluster costs its blocks in every relation that has it, so with more relations more are merged for that alone.
+        """
+        counts, used = self.plans.clusters, self.state.blocks_used
+        uses = Counter(owner for place in self.plans.places for owner in {self.plans.data.owners[at] for at in place.axes})
+        most = used * math.prod(2 * uses[owner] for owner in self.plans.data.owners if counts[owner] > 1)
+        fitting = [each for each in self.unmerged if used < each.blocks_used <= most]
+        return max(fitting, key=lambda each: each.blocks_used, default=None)
 
     def add_factors(self, plans: Plans) -> tuple[Plans, Run]:
         """Bring in the latent factors that the search left out.
@@ -155,7 +168,7 @@ class Climb:
                 self.state = replace(self.state, terms=self._searching).global_step(self.state.responsibilities)
                 if (other := self._with_factors(plans))[1].converged and self.state.bound > best.bound:
                     best, found = self.state, other
-        self.state, self.unmerged, run = best, None, found[1]
+        self.state, self.unmerged, run = best, [], found[1]
         if not any(plan.program.habits for plan in plans.plans) or not run.converged:
             return found
         del found, best  # with the plans and the posterior that they hold
@@ -223,7 +236,7 @@ class Climb:
 
     def refine(self, plans: Plans) -> Run:
         """Sweeps of the programs' own terms, with gradient steps for the sites that have no closed form."""
-        sites, self.unmerged = plans.sites, None
+        sites, self.unmerged = plans.sites, []
         known = {name: factor for name, factor in self.state.posterior.items() if name in sites}
         steps = Steps(plans, self.state, self.earlier | known)
         state = replace(self.state, terms=[*plans.terms(lambda plan: plan.kept), *steps.terms], posterior=known)

@@ -118,12 +118,8 @@ class Fitter:
                 last, taught = climb.use_features(plans, run)
                 return self._kept(climb.state, last, plans.params() | taught)
 
-            coarse, fine = climb.state, climb.unmerged
-            # If merging more than halved the clusters, the finer ones were mostly noise, and would predict badly.
-            axes = sum(plans.clusters[owner] > 1 for owner in self.data.owners)
-            if fine is None or not 1 < fine.blocks_used / coarse.blocks_used <= 2**axes:
-                return finished(coarse)
-            return replace(finished(coarse), unmerged=finished(fine))
+            coarse, fine = climb.state, climb.finer()
+            return replace(finished(coarse), unmerged=fine and finished(fine))
 
     def _kept(self, state: State, run: Run, params: dict[str, Tensor]) -> Restart:
         return Restart.of(state, run, params)
