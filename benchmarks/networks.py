@@ -47,7 +47,7 @@ def _means(trial: Any, *levels: Any) -> pd.DataFrame:
 
 def school() -> pd.DataFrame:
     """The adjusted Rand index with the classes, from log contact counts, undirected or both ways. Three seeds."""
-    return _means(school_trial, ["CorrectedIRM", "ContinuousIRM", "FactorIRM"], [False, True], range(3))
+    return _means(school_trial, ["CorrectedIRM", "ContinuousIRM"], [False, True], range(3))
 
 
 def _listed(cells: pd.DataFrame, axes: list[str], **options: Any) -> Relation:
@@ -69,10 +69,10 @@ def linked_data(name: str) -> dict[str, Relation]:
     }
 
 
-def linked_trial(hidden: str, seed: int) -> dict[str, float]:
+def linked_trial(hidden: str, share: float, seed: int) -> dict[str, float]:
     name, kind = hidden.split(": ")
     data = linked_data(name)
-    train, test = analysis.hide_cells(data[kind], 0.2, seed)
+    train, test = analysis.hide_cells(data[kind], share, seed)
     alone = fit(models.CorrectedIRM(), train, seed=seed, progress=False)
     joint = fit(models.CorrectedIRM(), Relations(data | {kind: train}), seed=seed, progress=False)[kind]
     chances = {"alone": alone.predict(test)["presence"], "joint": joint.predict(test)["presence"]}
@@ -82,9 +82,11 @@ def linked_trial(hidden: str, seed: int) -> dict[str, float]:
 
 
 def linked() -> pd.DataFrame:
-    """CorrectedIRM with a fifth of one relation's cells hidden, alone and with the others. Ten seeds."""
+    """CorrectedIRM with a share of one relation's cells hidden, alone and with the others. Ten seeds."""
     hidden = [f"{name}: {kind}" for name in ("nations", "lazega") for kind in linked_data(name)]
-    return _means(linked_trial, hidden, range(10))
+    return pd.concat(
+        [_means(linked_trial, hidden, [0.2], range(10)), _means(linked_trial, hidden[2:], [0.8], range(10))]
+    )
 
 
 def drifting(nodes: int, steps: int, drift: float, seed: int) -> tuple[Relation, np.ndarray]:

@@ -27,17 +27,18 @@ from cobayes.models.likelihoods.offsets import default_offset_prior, with_offset
 
 
 class DynamicIRM(DynamicModel):
-    """Clusters the labels at each step. The blocks stay the same, so a cluster's number keeps its meaning.
+    """Clusters the labels at each step. The blocks last, so a cluster's number keeps its meaning.
 
     At each step a label keeps its cluster or else draws one afresh. Cells are as in `CorrectedIRM`, in which each step
-    too has an activity and an offset. A label's activity also has a burst, or a lull, at each step.
+    too has an activity and an offset. About their usual levels, a block's intensity has a surge at each step, and a
+    label's activity a burst.
 
     Parameters
     ----------
     stickiness : float or Distribution
         The chance that a label keeps its cluster without a new draw.
     steadiness : float or Distribution
-        The larger, the less a label's activity varies between steps.
+        The larger, the nearer surges and bursts stay to 1. The blocks have one, and so has each axis.
     likelihood, concentration, intensity_prior, activity_prior, offset_prior, max_clusters, max_raises
         As for `CorrectedIRM`.
 
@@ -67,9 +68,13 @@ class DynamicIRM(DynamicModel):
                 stickiness = number_or_site(f"{axis}_stickiness", self.stickiness)
                 drawn.transitions[axis] = stickiness * torch.eye(len(shares)) + (1 - stickiness) * shares
 
+        steadiness = number_or_site("block_steadiness", self.steadiness) if relation.absences else None
         with block_plates(relation, drawn.weights):
             if relation.absences:
                 drawn.blocks["intensity"] = pyro.sample("intensity", self.intensity_prior)
+                drawn.block_steps["surge"] = sample_per_step(
+                    "surge", relation, None, dist.Gamma(steadiness, steadiness)
+                )
             if relation.value_names:
                 drawn.blocks |= self.likelihood.sample_blocks(relation)
 
@@ -91,7 +96,7 @@ class DynamicIRM(DynamicModel):
     def cell(self, at: CellParameters) -> Cell:
         present = value = None
         if at.relation.absences:
-            rate = at["intensity"] * math.prod(at.each("activity")) * math.prod(at.each("burst"))
+            rate = at["intensity"] * at["surge"] * math.prod(at.each("activity")) * math.prod(at.each("burst"))
             present = dist.Bernoulli(-torch.expm1(-rate))
         if at.relation.value_names:
             value = self.likelihood.distribution(at)

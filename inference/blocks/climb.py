@@ -146,7 +146,9 @@ class Climb:
         A cluster costs its blocks in every relation that has it, so with more relations more are merged for that alone.
         """
         counts, used = self.plans.clusters, self.state.blocks_used
-        uses = Counter(owner for place in self.plans.places for owner in {self.plans.data.owners[at] for at in place.axes})
+        uses = Counter(
+            owner for place in self.plans.places for owner in {self.plans.data.owners[at] for at in place.axes}
+        )
         most = used * math.prod(2 * uses[owner] for owner in self.plans.data.owners if counts[owner] > 1)
         fitting = [each for each in self.unmerged if used < each.blocks_used <= most]
         return max(fitting, key=lambda each: each.blocks_used, default=None)

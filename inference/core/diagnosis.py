@@ -54,8 +54,9 @@ def adjusted_rand_index(first: Any, second: Any) -> float:
     >>> adjusted_rand_index([0, 0, 1, 1], ["b", "b", "a", "a"])
     1.0
     """
-    if isinstance(first, pd.Series) and isinstance(second, pd.Series):
-        first, second = first.align(second, join="inner")
+    if isinstance(first, pd.Series) and isinstance(second, pd.Series) and not first.index.equals(second.index):
+        both = first.index.intersection(second.index)
+        first, second = first.loc[both], second.loc[both]
     from sklearn.metrics import adjusted_rand_score  # it takes a second to import
 
     return float(

@@ -30,6 +30,8 @@ class Globals:
         Parameters of the rows and columns, by name and then by axis, shape (labels, ...).
     steps : dict
         In a dynamic model, likewise those that a label has at each step, shape (labels, steps).
+    block_steps : dict
+        In a dynamic model, those that a block has at each step, shape (K, L, ..., steps).
     transitions : dict
         In a dynamic model, for each clustering that moves: the chance of each cluster after each, shape (K, K).
     """
@@ -38,12 +40,19 @@ class Globals:
     blocks: dict[str, Tensor]
     labels: dict[str, dict[str, Tensor]] = field(default_factory=dict)
     steps: dict[str, dict[str, Tensor]] = field(default_factory=dict)
+    block_steps: dict[str, Tensor] = field(default_factory=dict)
     transitions: dict[str, Tensor] = field(default_factory=dict)
 
     def tensors(self) -> list[Tensor]:
         """Every tensor, in a fixed order."""
         by_label = [value for axes in (*self.labels.values(), *self.steps.values()) for value in axes.values()]
-        return [*self.weights.values(), *self.blocks.values(), *by_label, *self.transitions.values()]
+        return [
+            *self.weights.values(),
+            *self.blocks.values(),
+            *by_label,
+            *self.block_steps.values(),
+            *self.transitions.values(),
+        ]
 
     def map(self, change: Callable[[Tensor], Tensor]) -> "Globals":
         """The same structure with each tensor changed, in the order of `tensors`."""
@@ -51,7 +60,9 @@ class Globals:
         def changed(part: Any) -> dict[str, Any]:
             return {name: changed(each) if isinstance(each, dict) else change(each) for name, each in part.items()}
 
-        return Globals(*map(changed, (self.weights, self.blocks, self.labels, self.steps, self.transitions)))
+        return Globals(
+            *map(changed, (self.weights, self.blocks, self.labels, self.steps, self.block_steps, self.transitions))
+        )
 
     def transitions_of(self, axis: str) -> Tensor:
         """A clustering's. Without any, each step draws afresh from its shares."""
@@ -86,7 +97,12 @@ class Globals:
             rows = draw * values.shape[1] + places[axis]  # whole rows are copied much faster than they are indexed
             return values.flatten(0, 1).index_select(0, rows.flatten()).reshape(*rows.shape, *values.shape[2:])
 
-        return CellParameters(relation, self, lambda name: blocks[name][(*first, *clusters)], of_label)
+        def of_block(name: str) -> Tensor:
+            if name in self.block_steps:
+                return self.block_steps[name][(*first, *clusters, places[str(relation.time)])]
+            return blocks[name][(*first, *clusters)]
+
+        return CellParameters(relation, self, of_block, of_label)
 
 
 class CellParameters(Mapping[str, Tensor]):
@@ -179,10 +195,12 @@ def sample_per_label(name: str, relation: Relation, axis: str, prior: Any, **rol
     return drawn.flatten(0, -1 - prior.event_dim)  # Predictive puts dimensions of 1 in front
 
 
-def sample_per_step(name: str, relation: Relation, axis: str, prior: Any) -> Tensor:
-    """As `sample_per_label`, with one number for each label at each step."""
-    steps = len(relation.labels[str(relation.time)])
-    return sample_per_label(name, relation, axis, prior.expand([steps]).to_event(1), by_step=True)
+def sample_per_step(name: str, relation: Relation, axis: str | None, prior: Any) -> Tensor:
+    """A number at each step: for each label of an axis or, without one and inside the block plates, for each block."""
+    prior = prior.expand([len(relation.labels[str(relation.time)])]).to_event(1)
+    if axis is None:
+        return pyro.sample(name, prior, infer={"by_step": True})
+    return sample_per_label(name, relation, axis, prior, by_step=True)
 
 
 def open_grid(sizes: Sequence[int]) -> list[Tensor]:

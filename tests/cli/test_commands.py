@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from planted import blocks, census, knowledge, shoppers, voters
+from planted import blocks, census, drifting, knowledge, shoppers, voters
 from typer.testing import CliRunner
 
 from cobayes.cli import outputs
@@ -164,6 +164,28 @@ def test_cocluster_with_features_and_a_likelihood(run, tmp_path):
     assert predicted["presence"].tolist() == pytest.approx(truth["presence"][:, truth["b"][0]].tolist(), abs=0.12)
 
 
+def test_cocluster_in_time(run, tmp_path):
+    frame, truth = drifting()
+    months = np.array(["Nov 2019", "Dec 2019", "Jan 2020", "Feb 2020", "Mar 2020", "Apr 2020"])
+    frame.assign(t=months[frame["t"]]).sample(frac=1, random_state=0).to_csv("ties.csv", index=False)
+    done = run("cocluster ties.csv --axes a,b --time t --undirected --restarts 1 --max-clusters 6 --out out")
+    assert "<DynamicIRM" in done.stdout
+    assert "flow.png" in contents(tmp_path / "out")
+    assert list(pd.read_csv("out/clusters.csv"))[:5] == ["axis", "label", "t", "cluster", "probability"]
+    moved = pd.read_csv("out/moves.csv").groupby("t").size()
+    assert moved[months[1:]].tolist() == pytest.approx(np.count_nonzero(np.diff(truth, axis=0), axis=1), abs=1)
+    likeliest = pd.read_csv(io.StringIO(run("ask out forecast 3").stdout))
+    likeliest[["a", "b"]].assign(t="May 2020").to_csv("cells.csv", index=False)
+    assert pd.read_csv(io.StringIO(run("predict out cells.csv").stdout))["presence"].equals(likeliest["presence"])
+
+
+@pytest.mark.parametrize("option", ["--undirected", "--time c"])
+def test_what_cannot_be_sharded_is_refused_with_the_reason(run, monkeypatch, option):
+    monkeypatch.setattr("cobayes.cli.launch.place", lambda: (0, 2))
+    done = run(f"{COCLUSTER} {option}")
+    assert (done.exit_code, "without torchrun" in done.stderr) == (2, True)
+
+
 def test_earlier_results_are_replaced_only_whole_and_with_force(run, tmp_path, monkeypatch):
     def full_disk(*_, **__):
         raise OSError(28, "No space left on device")
@@ -191,6 +213,7 @@ def test_earlier_results_are_replaced_only_whole_and_with_force(run, tmp_path, m
         ("cocluster ratings.csv --axes a,z --out out", "no column 'z'"),
         ("cocluster ratings.csv --axes a,b --likelihood ordinal --out out", "needs --values"),
         ("cocluster ratings.csv --axes a,b --features features.csv --out out", "movie=films.csv"),
+        ("cocluster ratings.csv --axes a,b --model dynamic --out out", "--time"),
         ("crosstab totals.csv --out out", "variable, level, count"),
         ("predict totals.csv ratings.csv", "not a saved fit"),
     ],

@@ -4,20 +4,24 @@ import pandas as pd
 import pyro.distributions as dist
 import pytest
 import torch
-from planted import aggregates, blocks, census, fit, knowledge, recovery, voters
+from planted import aggregates, blocks, census, drifting, fit, halves, knowledge, recovery, voters
 from pretend_gpu import pretend_gpu
 from pyro.infer.autoguide import AutoNormal
 from saved_fits import answer
 from sharded_fits import untidy
 
 from cobayes import models
-from cobayes.data import Margins
+from cobayes.data import Margins, Relation, Relations
 
 pytestmark = pytest.mark.filterwarnings("ignore::cobayes.inference.ConvergenceWarning")
 
 
 def small():
     return blocks((12, 12), shared=["a", "b"], draw=lambda rng, mean: rng.poisson(mean + 3))[0]
+
+
+def in_time():
+    return Relation.from_frame(drifting(12, 2, 3)[0], ["a", "b", "t"], directed=False, time="t")
 
 
 class OwnModel(models.IRM):
@@ -36,6 +40,9 @@ CASES = {
         {},
     ),
     "ordinal": lambda: (models.CorrectedIRM(likelihood=models.Ordinal(), max_clusters=2, max_raises=0), small(), {}),
+    "relations": lambda: (models.CorrectedIRM(max_clusters=2, max_raises=0), Relations(halves(12)[0]), {}),
+    "dynamic": lambda: (models.DynamicIRM(max_clusters=2, max_raises=0), in_time(), {}),
+    "dynamic, by gradient": lambda: (models.DynamicIRM(max_clusters=2, max_raises=0), in_time(), {"method": "svi"}),
     "tensor": lambda: (models.IRM(max_clusters=3), blocks((8, 6, 5), (2, 2, 2))[0], {"max_steps": 6}),
     "poisson": lambda: (models.ContinuousIRM(likelihood=models.Poisson(), max_clusters=2), small(), {}),
     "levels": lambda: (models.ContinuousIRM(likelihood=models.Categorical(), max_clusters=2), small(), {}),
@@ -62,6 +69,7 @@ CASES = {
 def test_every_tensor_is_on_the_right_device(name, monkeypatch):
     monkeypatch.setattr("cobayes.inference.blocks.gradient.term.STEPS_A_SWEEP", 2)
     monkeypatch.setattr("cobayes.inference.blocks.gradient.term._PLACING_STEPS", 2)
+    monkeypatch.setattr("cobayes.inference.blocks.teaching._ROUNDS", 2)
     monkeypatch.setattr("cobayes.inference.core.svi.KEPT_DRAWS", 8)
     model, data, options = CASES[name]()
     options = {"restarts": 1, "max_steps": 3, "tolerance": 10.0} | options

@@ -14,7 +14,7 @@ from editing import edited
 from planted import census, fit, one_block, shoppers, voters
 
 from cobayes import models
-from cobayes.data import Aggregates, InputError, Margins
+from cobayes.data import Aggregates, InputError, Margins, Relation
 from cobayes.inference import load
 from cobayes.models.families.blocks import sample_per_label, stick_breaking
 
@@ -103,10 +103,18 @@ EDITS = {
     ],
 }
 EDITS["FactorIRM"] = EDITS["CorrectedIRM"]
+EDITS["DynamicIRM"] = [
+    [
+        (old.replace("Globals(weights,", "Globals({},"), new.replace("Globals(weights,", "Globals({},"))
+        for old, new in each
+    ]
+    for each in EDITS["CorrectedIRM"]
+]
 
 
 class Blocks:
     data = one_block(np.random.default_rng(0).normal(0, 1, 30), absent=7)
+    sizes = {"a": 60, "b": 60}
 
     def answers(self, result):
         return result.predict(pd.DataFrame({"a": range(10), "b": 0}))
@@ -114,11 +122,28 @@ class Blocks:
     def figures(self, model, result):
         yield self.answers(result)["presence"].mean()
         yield result.blocks()["presence"].item()
-        yield model.simulate({"a": 60, "b": 60}).data.entries / 3600
+        yield model.simulate(self.sizes).data.entries / 3600
         yield float(result.to_arviz(draws=40).posterior_predictive["present"].mean())
 
     def is_pinned(self, figure):
         return abs(figure - 0.9) < 0.03
+
+
+class Unvalued(Blocks):
+    data = Relation.from_frame(Blocks.data.to_frame(), ["a", "b"], labels=Blocks.data.labels)
+
+
+class Steps(Blocks):
+    data = Relation.from_frame(
+        pd.concat([Blocks.data.to_frame().assign(t=t) for t in range(2)]),
+        ["a", "b", "t"],
+        time="t",
+        labels={"a": range(10)},
+    )
+    sizes = {"a": 60, "b": 30, "t": 2}
+
+    def answers(self, result):
+        return result.predict(pd.DataFrame({"a": range(10), "b": 0, "t": [1, 2] * 5}))
 
 
 class Pairs:
@@ -185,7 +210,8 @@ CASES = {
     "IRM": Case(Blocks(), {"max_clusters": 1}),
     "ContinuousIRM": Case(Blocks(), {"max_clusters": 1}),
     "CorrectedIRM": Case(Blocks(), EVEN),
-    "FactorIRM": Case(Blocks(), EVEN | {"affinities": 2, "tastes": 1, "evenness": 1e5}, {"tolerance": 0.02}),
+    "FactorIRM": Case(Unvalued(), EVEN | {"affinities": 2, "evenness": 1e5}),
+    "DynamicIRM": Case(Steps(), EVEN | {"steadiness": 1e5}),
     "DirichletCooccurrence": Case(Pairs(), {"hidden": 4}),
     "CopulaCooccurrence": Case(Pairs(), {"factors": 2, "general_prior": 0.0, "dispersion_prior": 1.5}, SHORT),
     "Crosstab": Case(Tables(), {"factors": 2, "classes": 12}, SHORT),

@@ -1,4 +1,7 @@
-"""Writes the saved fits that every later release must open. Run it once for each new format version, never again."""
+"""Writes the saved fits that every later release must open. Run it once for each new format version, never again.
+
+The arguments are the folder, and then the names of any fits to write alone.
+"""
 
 import sys
 from pathlib import Path
@@ -6,16 +9,18 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import torch
-from planted import aggregates, blocks, census, fit, knowledge, voters
+from planted import aggregates, blocks, census, drifting, fit, halves, knowledge, voters
 
 from cobayes import models
-from cobayes.data import Margins
+from cobayes.data import Margins, Relation, Relations
 from cobayes.inference.blocks.distributed.assembly import assemble
 from cobayes.inference.blocks.distributed.sharding import Shard
 
 
 def answer(result):
     """The table that a release must reproduce from the file."""
+    if isinstance(result.data, Relations):
+        return answer(result["traits"])
     if hasattr(result, "predict"):
         return result.predict(result.data.cell_frame(np.arange(12) % np.array(result.data.shape)[:, None]))
     return result.pairs() if hasattr(result, "pairs") else result.tables()
@@ -34,6 +39,11 @@ if __name__ == "__main__":
         "corrected": (models.CorrectedIRM(max_clusters=3), relation),
         "factor": (models.FactorIRM(max_clusters=3, affinities=2, tastes=2), relation),
         "features": (models.ContinuousIRM(max_clusters=3), described),
+        "relations": (models.CorrectedIRM(max_clusters=4), Relations(halves(24)[0])),
+        "dynamic": (
+            models.DynamicIRM(max_clusters=3),
+            Relation.from_frame(drifting(20, 2, 3)[0], ["a", "b", "t"], directed=False, time="t"),
+        ),
         "sharded": (models.CorrectedIRM(max_clusters=3), Shard.of(relation, relation.labels["a"])),
         "dirichlet": (models.DirichletCooccurrence(hidden=3), aggregates(20, 10, items=4)),
         "copula": (models.CopulaCooccurrence(factors=2), aggregates(20, items=4)),
@@ -42,6 +52,8 @@ if __name__ == "__main__":
         "areas": (models.AreaCrosstab(), Margins.from_population(voters(6), 30, by="area")),
         "crosstab": (models.Crosstab(factors=2), Margins.from_population(census(), 20)),
     }.items():
+        if name not in (sys.argv[2:] or [name]):
+            continue
         result = fit(model, data, restarts=1)
         result = assemble(result, include_data=False) if isinstance(data, Shard) else result
         result.save(Path(sys.argv[1]) / f"{name}.nc")

@@ -80,9 +80,23 @@ class ActivityPresence(Conjugate):
         return gamma_normaliser(*natural.unbind(-1))
 
     def add_scores(self, scores: Tensor, axis: int, shares: Shares, posterior: Any) -> None:
-        intensity = posterior[self.sites[0]]
-        self._features.add_scores(scores, axis, shares, intensity.mean_log.unsqueeze(-1))
-        self.seen.known.add_scores(scores, axis, shares, -intensity.mean, self._loads)
+        logs, means = self._tables(posterior)
+        self._features.add_scores_of_one(scores, axis, shares, logs)
+        self.seen.known.add_scores(scores, axis, shares, -means, self._loads)
+
+    def _tables(self, posterior: Any) -> tuple[Tensor, Tensor]:
+        """The expected log of each block's rate, and the expected rate."""
+        return posterior[self.sites[0]].mean_log, posterior[self.sites[0]].mean
+
+    def _update_blocks(self, shares: Shares, posterior: Any) -> Tensor:
+        """Returns their divergence from their prior."""
+        sums = torch.stack([self._features.pool(shares)[..., 0], self.seen.known.pool(shares, self._loads)], -1)
+        return self._set_blocks(self.seen.total(sums).clamp(min=0), posterior)
+
+    def _set_blocks(self, statistics: Tensor, posterior: Any) -> Tensor:
+        self.statistics, blocks = statistics, GammaFactor(*(self.prior + statistics).unbind(-1))
+        posterior[self.sites[0]] = self.seen.mirrored(blocks)
+        return gamma_divergence(blocks, self._priors[0], self._normalisers[0])
 
     def _begin(self, shares: Shares, posterior: Any) -> None:
         if self.sites[1] in posterior:
@@ -115,7 +129,7 @@ class ActivityPresence(Conjugate):
 
     def _rates(self, shares: Shares, posterior: Any) -> Tensor:
         """Of the present cells' hidden counts."""
-        logs = self.seen.present.lookup(shares, posterior[self.sites[0]].mean_log)
+        logs = self.seen.present.lookup(shares, self._tables(posterior)[0])
         for axis, name in enumerate(self.sites[1 : len(self._priors)]):
             logs += self.seen.present.take(axis, posterior[name].mean_log)
         return logs.exp_()
@@ -131,13 +145,8 @@ class ActivityPresence(Conjugate):
     def update(self, shares: Shares, posterior: Any) -> float:
         if not self._loads:
             self._begin(shares, posterior)
-        known, whole, loads = self.seen.known, self.whole, self._loads
-        sums = torch.stack([self._features.pool(shares)[..., 0], known.pool(shares, self._loads)], -1)
-        self.statistics = self.seen.total(sums).clamp(min=0)
-        blocks = GammaFactor(*(self.prior + self.statistics).unbind(-1))
-        posterior[self.sites[0]] = self.seen.mirrored(blocks)
-        exposure_of = known.exposures(shares, posterior[self.sites[0]].mean)
-        divergence = gamma_divergence(blocks, self._priors[0], self._normalisers[0])
+        whole, loads, divergence = self.whole, self._loads, self._update_blocks(shares, posterior)
+        exposure_of = self.seen.known.exposures(shares, self._tables(posterior)[1])
         for axes in self.seen.roles:
             name, prior = self.sites[1 + axes[0]], self._priors[1 + axes[0]]
             exposure = reduce(torch.add, (exposure_of(axis, loads) for axis in axes)).clamp_(min=0)

@@ -81,8 +81,13 @@ class StickyChain(Sticks):
         if self._rough is None or ((rough - self._rough).abs() > 0.2 * rough + 1).any():
             self._count(rough, posterior)
         self._rough, (keep, draw) = rough, self._log_chances(posterior)
-        kept = paths.kept(before, after, (keep - draw - self._logs(posterior)[used]).clamp(max=60).exp())
+        odds = (keep - draw - self._logs(posterior)[used]).clamp(max=60)
+        kept = paths.kept(before, after, odds.exp())
         left, drawn = (before - kept).clamp_(min=0), (after - kept).clamp_(min=0)
+        flows = left.flatten(0, 1).T @ (drawn / drawn.sum(-1, keepdim=True).clamp(min=1e-30)).flatten(0, 1)
+        self._saved = torch.zeros(len(sizes), len(sizes)).index_put_(
+            (used.unsqueeze(1), used), flows * odds.exp().log1p()
+        )
         pairs = paths.entropy(kept) + paths.entropy(left) + paths.entropy(drawn) - paths.entropy(drawn.sum(-1))
         apart = paths.entropy(by_step)
         shared = 2 * apart - paths.entropy(by_step[0]) - paths.entropy(by_step[-1]) - pairs  # the mutual information
@@ -93,6 +98,11 @@ class StickyChain(Sticks):
             return bound + float(counts @ self._log_chances(posterior) - shared)
         posterior[self._site] = BetaFactor(self._stickiness + counts)
         return bound + float(log_beta(self._stickiness + counts) - log_beta(self._stickiness) - shared)
+
+    def merge_gains(self, axis: int, kept: Tensor, merged: Tensor) -> Tensor:
+        # Those who moved between the two clusters would then have stayed.
+        saved = self._saved[kept, merged] + self._saved[merged, kept]
+        return super().merge_gains(axis, kept, merged) + saved * (axis == self.axis)
 
     def entropy_share(self, axis: int) -> float:
         return self._share if axis == self.axis else 1.0

@@ -1,4 +1,4 @@
-"""Gamma priors of label sites whose width is set by one further site, which is fitted as a point."""
+"""Gamma priors whose width is set by one further site, which is fitted as a point."""
 
 from typing import Any, NamedTuple, Self
 
@@ -33,7 +33,7 @@ class Evenness(NamedTuple):
 
 
 class EvenPrior(NamedTuple):
-    """A site of shape (labels, n), and its ``prior`` at an evenness of 1: with one row, if all labels have the same."""
+    """A site, and its ``prior`` at an evenness of 1: with one row, if all rows are the same."""
 
     site: str
     prior: GammaFactor

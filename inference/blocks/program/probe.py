@@ -101,15 +101,13 @@ class Probe:
 
     def _at_cells(self, name: str, axis: int | None = None, whole: bool = False) -> Tensor:
         program, value, relation = self.program, self.values[name], self.program.relation
+        step = [self._cells[relation.axes.index(str(relation.time))]] if "by_step" in program.sites[name].role else []
         if axis is not None:
-            step = (
-                [self._cells[relation.axes.index(str(relation.time))]] if "by_step" in program.sites[name].role else []
-            )
             return value[(self._cells[axis], *step)]
         if whole:
             return value
         by_block = value if name in program.block_sites else value.expand(*program.clusters, *value.shape)
-        return by_block[tuple(block_of(relation, self._clusters))]
+        return by_block[(*block_of(relation, self._clusters), *step)]
 
     def says(self, output: Any, statement: Statement) -> bool:
         """Whether an output is what is stated: by the same operations, and with the same result."""

@@ -48,7 +48,10 @@ def sweep_bytes(relation: Relation, clusters: tuple[int, ...]) -> float:
     """The memory of the block tables, and of one axis spread over the other axes' clusters."""
     features, blocks = (len(relation.value_names) + 1) ** 2, math.prod(clusters)
     spread = max(size * blocks / count for size, count in zip(relation.members, clusters, strict=True))
-    chains = 200.0 * max(size * count for size, count in zip(relation.members, clusters, strict=True))
+    steps = len(relation.labels[relation.time]) if relation.time else 1
+    chains = 200.0 * (
+        steps * blocks + max(size * count for size, count in zip(relation.members, clusters, strict=True))
+    )
     return min(features, 64) * (400.0 * blocks + 4 * spread) + chains * bool(relation.moving)
 
 
@@ -258,9 +261,11 @@ class Program:
             role = relation.role_of(axis)
             return (drawn.steps[name][role][..., 0] if name in drawn.steps else drawn.labels[name][role])[first]
 
-        return self._cell(
-            CellParameters(relation, drawn, lambda name: mirrored(relation, drawn.blocks[name], stacked), of_label)
-        )
+        def of_block(name: str) -> Tensor:
+            table = drawn.block_steps[name][..., 0] if name in drawn.block_steps else drawn.blocks[name]
+            return mirrored(relation, table, stacked)
+
+        return self._cell(CellParameters(relation, drawn, of_block, of_label))
 
     def _cell(self, at: CellParameters) -> Cell:
         cell = self._call(self.model.cell, at)

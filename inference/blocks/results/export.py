@@ -170,9 +170,9 @@ class _Selection:
                     dims.append(f"{axis}_cluster")
             elif name in program.label_sites:
                 dims, drawn = [self.dims[program.label_sites[name]]], drawn[:, self.labels[program.label_sites[name]]]
-                dims += [self.dims[str(relation.time)]] if "by_step" in program.sites[name].role else []
             elif "sticks_of" in program.all_sites[name].role:
                 continue  # the weights say the same, in the users' numbering
+            dims += [self.dims[str(relation.time)]] if "by_step" in program.all_sites[name].role else []
             rest = drawn.shape[1 + len(dims) :]
             if rest and set(rest) == {len(relation.value_names)}:
                 dims += ["component", "component_2"][: len(rest)]

@@ -115,7 +115,8 @@ class Draws:
         labels, steps = self.globals.labels, self.globals.steps
         labels = {name: axes | ({time: longer(axes[time], 1)} if time in axes else {}) for name, axes in labels.items()}
         steps = {name: {axis: longer(each, 2) for axis, each in axes.items()} for name, axes in steps.items()}
-        other.globals = replace(self.globals, labels=labels, steps=steps)
+        block_steps = {name: longer(each, -1) for name, each in self.globals.block_steps.items()}
+        other.globals = replace(self.globals, labels=labels, steps=steps, block_steps=block_steps)
         return other
 
     @cached_property

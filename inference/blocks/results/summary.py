@@ -39,7 +39,8 @@ def _typical_cells(draws: Draws, numbers: Tensor) -> tuple[Tensor, Tensor | None
         for own, by_step in ((draws.globals.labels, False), (draws.globals.steps, True))
     )
     clusters = [restart.occupied[owner][at].unsqueeze(1) for owner, at in zip(relation.owners, numbers, strict=True)]
-    averaged = Globals({}, draws.globals.blocks, labels, steps)
+    block_steps = {name: each.mean(-1, keepdim=True) for name, each in draws.globals.block_steps.items()}
+    averaged = Globals({}, draws.globals.blocks, labels, steps, block_steps)
     cell = program.cell_at(averaged, clusters, clusters, torch.arange(draws.count))
     shape = numbers.shape[1], draws.count
     return chance_of(cell.present).expand(shape), None if cell.value is None else CellValues(cell.value, shape).mean

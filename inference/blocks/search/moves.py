@@ -1,16 +1,19 @@
-"""Moves that coordinate ascent cannot make: reorder, merge, delete and split. Each is kept only if the bound rises."""
+"""Moves that coordinate ascent cannot make: merge, realign, delete, split and reorder. Each must raise the bound."""
 
 import itertools
 from collections.abc import Collection, Mapping
 
 import torch
+from scipy.optimize import linear_sum_assignment
 from torch import Tensor
 from torch.nn.functional import pad
 
 from cobayes.inference.blocks.sparse.tall import CACHED_ROWS, column_sums, cross
 from cobayes.inference.blocks.sparse.whole import whole_of
 from cobayes.inference.blocks.state import State, entropy_terms, normalise
+from cobayes.models.families.linking import moving_clusterings
 
+_FURTHER_MERGES = 4
 _OCCUPIED = 0.3
 """A cluster with a smaller expected size is empty."""
 
@@ -39,7 +42,7 @@ class Mover:
         if state is not start:
             return state
         # These cost several sweeps a try, so each is tried until it first fails.
-        for move in (self._delete, self._split):
+        for move in (self._realign, self._delete, self._split):
             for clustering in state.relation.clusterings:
                 if (move.__name__, clustering) not in self._given_up:
                     moved = move(state, clustering)
@@ -99,9 +102,29 @@ class Mover:
         if pairs[0][0] <= 0 and ("merge", clustering) in self._given_up:
             return state
         trial = self._attempt(state, clustering, _joined(current, [pairs[0][1:]]), sweeps)
-        if trial is state:
+        if clustering in moving_clusterings(state.relation):  # whose gains are the hardest to foresee
+            for _, a, b in pairs[1:_FURTHER_MERGES]:
+                trial = self._attempt(state, clustering, _joined(current, [(a, b)]), 0) if trial is state else trial
+        elif trial is state:
             self._given_up.add(("merge", clustering))
         return trial
+
+    def _realign(self, state: State, clustering: str) -> State:
+        """Renumber each step's clusters to match the steps before. Over a long time a group can change its number."""
+        if clustering not in moving_clusterings(state.relation):
+            return state
+        current = state.responsibilities[clustering]
+        steps = list(current.split(len(state.relation.labels[clustering])))
+        recent = steps[0]
+        for at, own in enumerate(steps):
+            overlap = recent.T @ own + 0.5 * torch.eye(own.shape[1], dtype=own.dtype)
+            steps[at] = own[:, linear_sum_assignment(overlap.cpu().numpy(), maximize=True)[1].tolist()]
+            recent = recent.lerp(steps[at], 0.3)
+        return (
+            state
+            if torch.equal(proposed := torch.cat(steps), current)
+            else self._attempt(state, clustering, proposed, 4)
+        )
 
     def _delete(self, state: State, clustering: str) -> State:
         """Send the members of the cluster that is least missed to their next best."""

@@ -1,7 +1,7 @@
 """Sums over listed cells as sparse x dense products. Nothing here costs rows x columns.
 
 Throughout, ``shares`` is a list with a matrix of shape (labels, clusters) for each axis, and a *table* has a leading
-dimension of clusters for each axis.
+dimension of clusters for each axis. Where clusters move, a table that is *by step* has a last dimension of steps.
 """
 
 import copy
@@ -135,7 +135,11 @@ class _Product:
 
     def lookup(self, shares: Sequence[Tensor], table: Tensor) -> Tensor:
         """Each cell's expected entry of a table."""
-        partial = shares[0].to(self.dtype) @ table.reshape(len(table), -1).to(self.dtype)
+        if table.dim() > len(shares):
+            by_step = table.reshape(len(table), -1, table.shape[-1]).permute(2, 0, 1).to(self.dtype)
+            partial = (shares[0].to(self.dtype).view(len(by_step), -1, len(table)) @ by_step).flatten(0, 1)
+        else:
+            partial = shares[0].to(self.dtype) @ table.reshape(len(table), -1).to(self.dtype)
         if len(shares) == 1:
             return partial[self.codes[0], 0]
         levels, pattern = self._prefixes
@@ -347,6 +351,35 @@ class Features:
                 total.addmm_(feature.spread(at, own, self._keep), part)
             if labels is not None:
                 scores.index_add_(0, labels, total)
+
+    def _by_step(self, steps: int, shares: Sequence[Tensor], feature: _Feature, axis: int) -> Tensor:
+        """A feature's spread, shape (steps, labels, blocks)."""
+        found, labels = feature.spread(axis, shares, self._keep), feature.product.grouping(axis).labels
+        if labels is not None:
+            found = found.new_zeros(len(shares[axis]), found.shape[1]).index_copy_(0, labels, found)
+        return found.view(steps, -1, found.shape[1])
+
+    def pool_by_step(self, shares: Sequence[Tensor], steps: int) -> Tensor:
+        """As `pool`, for the one feature."""
+        sums = torch.zeros(*(share.shape[1] for share in shares), steps, dtype=torch.float64)
+        for axes, (feature,) in self._pieces:
+            axis = feature.ready_axis(own := [shares[each] for each in axes]) or 0
+            pooled = own[axis].view(steps, -1, own[axis].shape[1]).mT @ self._by_step(steps, own, feature, axis)
+            view = self.cells.view(sums, axes).movedim(axis, 0)
+            view += pooled.permute(1, 2, 0).reshape(view.shape)
+        return sums
+
+    def add_scores_of_one(self, scores: Tensor, axis: int, shares: Sequence[Tensor], table: Tensor) -> None:
+        """As `add_scores`, for the one feature and a table that may be by step."""
+        if table.dim() == len(shares):
+            return self.add_scores(scores, axis, shares, table.unsqueeze(-1))
+        steps, count = table.shape[-1], scores.shape[1]
+        for axes, (feature,) in self._pieces:
+            if axis in axes:
+                at, own = axes.index(axis), [shares[other] for other in axes]
+                flat = self.cells.view(table, axes).movedim(at, -2).reshape(-1, count, steps).permute(2, 0, 1)
+                scores.view(steps, -1, count).baddbmm_(self._by_step(steps, own, feature, at), flat.to(scores.dtype))
+        return None
 
     def profiles(self, axis: int, shares: Sequence[Tensor]) -> Tensor:
         """Each label's features, spread over the other axes' columns of ``shares``. The cells must not be tied."""

@@ -60,6 +60,16 @@ class _SteppedGrid(_Grid):
         own = self._by_step(shares[axis])
         return (own.sum(1) if loads is None else (self._by_step(loads[axis].to(own.dtype)).mT @ own)[:, 0]).T.double()
 
+    def _contract(self, table: Tensor, axis: int, shares: Sequence[Tensor], loads: Loads) -> Tensor:
+        if table.dim() == len(shares):
+            return super()._contract(table, axis, shares, loads)
+        sums = (table.movedim(axis, 0).flatten(1, -2) * self._other_sizes(axis, shares, loads)).sum(1)
+        return sums.to(shares[axis].dtype)
+
+    def pool_by_step(self, shares: Sequence[Tensor], loads: Loads) -> Tensor:
+        sums = self._sizes(0, shares, loads).unsqueeze(1) * self._other_sizes(0, shares, loads)
+        return sums.reshape(*(each.shape[1] for each in shares), self._steps)
+
     def add_scores(self, scores: Tensor, axis: int, shares: Sequence[Tensor], table: Tensor, loads: Loads) -> None:
         rows = self._contract(table, axis, shares, loads).T.unsqueeze(1)
         self._by_step(scores).add_(rows if loads is None else rows * self._by_step(loads[axis].to(rows.dtype)))
@@ -114,13 +124,21 @@ class KnownCells:
             total = total + sign * features.pool(shares)[..., 0]
         return total
 
+    def pool_by_step(self, shares: Sequence[Tensor], loads: Loads) -> Tensor:
+        """The same, at each step."""
+        assert isinstance(self._grid, _SteppedGrid)
+        total = self._grid.pool_by_step(shares, self._of_listed(loads)) * self._part
+        for (sign, _), features in zip(self._corrections, self._features(loads), strict=True):
+            total += sign * features.pool_by_step(shares, total.shape[-1])
+        return total
+
     def add_scores(
         self, scores: Tensor, axis: int, shares: Sequence[Tensor], table: Tensor, loads: Loads = None
     ) -> None:
         """Add, for each label and cluster of an axis, the expected weighted sum of a table over its known cells."""
         self._grid.add_scores(scores, axis, shares, table * self._part, self._of_listed(loads))
         for (sign, _), features in zip(self._corrections, self._features(loads), strict=True):
-            features.add_scores(scores, axis, shares, sign * table.unsqueeze(-1))
+            features.add_scores_of_one(scores, axis, shares, sign * table)
 
     def exposures(self, shares: Sequence[Tensor], table: Tensor) -> Callable[[int, Sequence[Tensor]], Tensor]:
         """Gives, for each label of an axis and factor, the expected sum of table x the others' loads over its cells."""

@@ -16,8 +16,12 @@ from torch.distributions import kl_divergence
 from cobayes import analysis, models
 from cobayes.data import InputError, InputWarning, Relation, Relations
 from cobayes.inference import from_guide, load
+from cobayes.inference.blocks.climb import Climb
+from cobayes.inference.blocks.fit import Fitter
 from cobayes.inference.blocks.sparse import paths
+from cobayes.inference.core.driver import Driver, Options
 from cobayes.models import CorrectedIRM, DynamicIRM
+from cobayes.models.core.isolation import isolated
 
 TIES, TRUTH = drifting()
 SMALL = {"max_clusters": 6, "max_raises": 0}
@@ -58,6 +62,29 @@ def test_without_drift_nobody_moves(chances):
     found = fit(DynamicIRM(), in_time(drifting(60, 3, 6, *chances, drift=0.0)[0]), restarts=1)
     assert found.moves().empty
     assert found.clusters("a")["cluster"].nunique() == (3 if chances[0] > chances[1] else 1)
+
+
+def test_a_step_at_which_two_groups_mingle_is_a_surge_and_no_move():
+    frame, truth = drifting(drift=0.0)
+    a, b = np.nonzero(np.triu(truth[0][:, None] + truth[0] == 1))
+    party = pd.DataFrame({"a": a, "b": b, "t": 3}).sample(frac=0.6, random_state=0)
+    found = fit(DynamicIRM(**SMALL), in_time(pd.concat([frame, party]), duplicates="last"), restarts=1)
+    assert found.moves().empty
+    assert [found.predict(party.assign(t=t))["presence"].mean() for t in (2, 3)] == pytest.approx(
+        [0.05, 0.62], abs=0.05
+    )
+
+
+def test_a_group_that_has_changed_its_number_gets_it_back(result):
+    with isolated(0):
+        climb = Climb(Fitter(result.model, result.data, Driver(Options())).plans, Driver(Options()), result.restarts[0])
+        shares = climb.state.responsibilities
+        swapped = torch.cat([shares["a"][:180], shares["a"][180:, [1, 2, 0, 3, 4, 5]]])
+        climb.state = climb.state.global_step(shares | {"a": swapped})
+        climb.search()
+    assert torch.equal(
+        *(each["a"].argmax(1).view(6, -1).diff(dim=0) == 0 for each in (shares, climb.state.responsibilities))
+    )
 
 
 def test_the_forecast_follows_the_last_step_and_fades(result):

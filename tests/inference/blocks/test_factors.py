@@ -107,7 +107,7 @@ def test_the_factors_leave_planted_clusters_to_the_clusters(case):
 def test_priors_on_the_factors_are_read_from_the_program():
     values, _, rng = low_rank((60, 40))
     result, predicted, _ = held_out(
-        FactorIRM(taste_precision=dist.Gamma(1e9, 1.0), **SMALL | {"max_clusters": 1}), values, rng
+        FactorIRM(taste_precision=dist.Gamma(1e4, 1.0), **SMALL | {"max_clusters": 1}), values, rng, absences=False
     )
     assert result.method == "vb"
     assert predicted["value_mean"].std() < 0.3 * values.std()
