@@ -2,11 +2,11 @@ import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 import pytest
-from planted import blocks, fit
+from planted import blocks, drifting, fit
 
 from cobayes import analysis
-from cobayes.data import Aggregates
-from cobayes.models import ContinuousIRM, DirichletCooccurrence
+from cobayes.data import Aggregates, Relation
+from cobayes.models import ContinuousIRM, DirichletCooccurrence, DynamicIRM
 
 
 @pytest.fixture
@@ -41,6 +41,18 @@ def test_plots_show_the_tables_numbers(result, ax):
     assert [bar.get_height() for bar in sizes] == result.clusters("a")["cluster"].value_counts().sort_index().tolist()
     assert analysis.plot_elbo(result, ax=ax).lines[-1].get_ydata()[-1] == result.history[-1]
     assert np.diag(analysis.plot_coassignment(result, "a", ax=ax).images[-1].get_array()).min() == 1
+
+
+def test_the_flow_plot_has_each_steps_sizes_and_the_other_plots_take_a_dynamic_fit(ax):
+    frame, truth = drifting(steps=3)
+    data = Relation.from_frame(frame.assign(t="$" + frame["t"].astype(str)), ["t", "a", "b"], directed=False, time="t")
+    result = fit(DynamicIRM(max_clusters=4), data, restarts=1)
+    heights = np.reshape([bar.get_height() for bar in analysis.plot_flow(result, ax=ax).patches], (3, 3))
+    assert np.sort(heights).tolist() == [sorted(np.bincount(each)) for each in truth]
+    assert ax.get_xticklabels()[0].get_text() == r"\$0"
+    image = analysis.plot_matrix(result, ax=ax).images[-1].get_array()
+    assert (image.sum() * 3, abs(image - image.T).max()) == (pytest.approx(2 * len(frame)), 0)
+    assert analysis.plot_blocks(result, ax=ax).images[-1].get_array().shape == (3, 3)
 
 
 @pytest.mark.parametrize("plot", [analysis.plot_lift, analysis.plot_pairs])
