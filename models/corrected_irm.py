@@ -46,7 +46,7 @@ class CorrectedIRM(BlockModel):
     0
     """
 
-    likelihood: Likelihood = NormalWishart(mean_weight=3.0, shared_precision=True)
+    likelihood: Likelihood = NormalWishart(mean_weight=3.0, shared_precision=True, loosens=True)
     intensity_prior: Any = dist.Gamma(0.05, 0.3)
     activity_prior: Any = dist.Gamma(1.0, 1.0)
     offset_prior: Any = None

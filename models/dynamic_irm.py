@@ -50,7 +50,7 @@ class DynamicIRM(DynamicModel):
 
     stickiness: Any = dist.Beta(1.0, 1.0)
     steadiness: Any = dist.LogNormal(2.0, 3.0)
-    likelihood: Likelihood = NormalWishart(mean_weight=3.0, shared_precision=True)
+    likelihood: Likelihood = NormalWishart(mean_weight=3.0, shared_precision=True, loosens=True)
     intensity_prior: Any = dist.Gamma(0.05, 0.3)
     activity_prior: Any = dist.Gamma(1.0, 1.0)
     offset_prior: Any = None

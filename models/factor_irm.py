@@ -48,7 +48,7 @@ class FactorIRM(BlockModel):
     5
     """
 
-    likelihood: Likelihood = NormalWishart(mean_weight=3.0, shared_precision=True)
+    likelihood: Likelihood = NormalWishart(mean_weight=3.0, shared_precision=True, loosens=True)
     affinities: int = 20
     tastes: int = 10
     intensity_prior: Any = dist.Gamma(0.05, 0.3)

@@ -12,6 +12,7 @@ from cobayes.data.core.labels import locate
 from cobayes.inference.blocks.climb import Climb
 from cobayes.inference.blocks.conjugate.terms import Observations
 from cobayes.inference.blocks.gradient.dense import fit_dense
+from cobayes.inference.blocks.loosening import implied_weights, loosen
 from cobayes.inference.blocks.places import Place, places_of
 from cobayes.inference.blocks.plan import Plan
 from cobayes.inference.blocks.plans import Plans
@@ -21,6 +22,7 @@ from cobayes.inference.blocks.restart import Restart
 from cobayes.inference.blocks.results.checks import full_axes
 from cobayes.inference.blocks.state import State
 from cobayes.inference.core.driver import Driver, Run
+from cobayes.inference.core.posterior import Posterior
 from cobayes.models.core.isolation import isolated
 from cobayes.models.core.tracing import require_fixed_supports
 from cobayes.models.families.block_model import BlockModel, has_own_program, parts_of, truncations
@@ -28,12 +30,12 @@ from cobayes.models.families.linking import Data, moving_clusterings
 
 
 class Fitter:
-    """Fits any block model. The first start settles the truncation, if the model lets it be raised.
+    """Fits any block model. The first start settles the truncation and the means' prior, if the model lets it.
 
     Attributes
     ----------
     model : BlockModel
-        With the last truncation.
+        With what was settled.
     by_gradient : bool
         Whether any start took gradient steps.
     """
@@ -44,7 +46,7 @@ class Fitter:
             sizes = {axis: each.shape[1] for axis, each in earlier.restarts[0].responsibilities.items()}
             model.max_clusters = {axis: max(sizes[axis], size) for axis, size in truncations(model, data).items()}
             self._raises = 0
-        self._places = places_of(data)
+        self._places, self._is_first = places_of(data), True
         with isolated(0, driver.options.device):
             self._seen = [Observations(place.relation) for place in self._places]
         self.model, self.plans, self.by_gradient = model, self._plans(model), False
@@ -96,12 +98,16 @@ class Fitter:
         needed = max(sweep_bytes(each.relation, tuple(limits[owners[at]] for at in each.axes)) for each in self._places)
         return limits if full and needed <= memory_limit() and not has_own_program(self.model) else {}
 
-    def _start(self, plans: Plans, number: int) -> Restart:
-        earlier = self._earlier(plans, number)
+    def _start(self, plans: Plans, number: int, earlier: Restart | None = None) -> Restart:
+        earlier = earlier or self._earlier(plans, number)
         plans = plans.started(earlier.posterior.params if earlier else {})
         with plans.active():
             climb = Climb(plans, self.driver, earlier)
-            run = climb.search()
+            run, is_first, self._is_first = climb.search(), self._is_first, False
+            if is_first and not self.driver.interrupted and (weights := implied_weights(plans, climb.state)):
+                loosen(self.model, self.data, weights)
+                self.plans, carried = self._plans(self.model), earlier.posterior if earlier else Posterior({})
+                return self._start(self.plans, number, Restart(dict(climb.state.responsibilities), carried, run))
             if plans.has_factors:
                 plans, run = climb.add_factors(plans)
             if (program := plans.plans[0].program).is_dense:

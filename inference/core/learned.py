@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from typing import Any
 
 import pyro
+import torch
 from torch import Tensor, nn
 
 from cobayes.models.core.settings import Configurable
@@ -45,15 +46,18 @@ class Learned:
     @contextmanager
     def active(self) -> Iterator[None]:
         """Inside it the program has these values, and training changes them."""
-        lent = [(each, each.data) for each in self.tensors.values()]
+        with torch._C.DisableTorchFunction():  # what records a program's operations must not take these for some
+            lent = [(each, each.data) for each in self.tensors.values()]
         try:
-            for name, each in self.tensors.items():
-                each.data = self._values[name]
+            with torch._C.DisableTorchFunction():
+                for name, each in self.tensors.items():
+                    each.data = self._values[name]
             with pyro.get_param_store().scope(self._store):
                 yield
         finally:
-            for each, own in lent:
-                each.data, each.grad = own, None
+            with torch._C.DisableTorchFunction():
+                for each, own in lent:
+                    each.data, each.grad = own, None
 
     def settle(self) -> None:
         """For a model that nothing else uses: keep these values outside `active` too, where results still hold them."""

@@ -32,6 +32,8 @@ class NormalWishart(Likelihood):
         The default Wishart's degrees of freedom, less the number of components.
     shared_precision : bool
         One precision for all blocks. On ratings this keeps blocks from collapsing onto one value, such as five stars.
+    loosens : bool
+        Whether `fit` may lower a ``mean_weight`` of up to 5, if the blocks lie much further apart than it allows.
 
     Examples
     --------
@@ -45,6 +47,7 @@ class NormalWishart(Likelihood):
     precision_prior: Any = None
     precision_weight: float = 2.0
     shared_precision: bool = False
+    loosens: bool = False
 
     def moments(self, relation: Relation) -> tuple[np.ndarray, np.ndarray]:
         """The mean and the standard deviation to which the default priors are scaled."""

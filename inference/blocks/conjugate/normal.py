@@ -209,7 +209,7 @@ class NormalValues(Conjugate):
         values, centre, spread, of_logs = scale
         self.sites, self.centre, self.spread = sites, tensor(centre), tensor(spread)
         self.size, self.units = len(centre), outer(self.spread, self.spread)
-        self.seen, self.whole, self._prior_factors, self._scale = seen, seen.whole, prior, scale
+        self.seen, self.whole, self.prior_factors, self._scale = seen, seen.whole, prior, scale
         mean, precision = prior
         self._is_shared, self._curvature = not precision.df.dim(), torch.eye(self.size)
         built = seen.patterns if values is seen.relation.values else {}
@@ -275,7 +275,7 @@ class NormalValues(Conjugate):
     def expectation(self, posterior: Any) -> Quadratic:
         """E[log Normal(y | mean, precision)] in standardised units."""
         mean, precision = (
-            (posterior[name] for name in self.sites[:2]) if self.sites[0] in posterior else self._prior_factors
+            (posterior[name] for name in self.sites[:2]) if self.sites[0] in posterior else self.prior_factors
         )
         if self._last is None or self._last[0] is not mean:
             scale, loc = precision.scale * self.units, (mean.loc - self.centre) / self.spread

@@ -6,14 +6,18 @@ from collections.abc import Sequence
 import numpy as np
 
 from cobayes.data import Relation
+from cobayes.data.core.keys import cell_keys, contains
 from cobayes.data.core.ties import returned_share
 from cobayes.inference.blocks.program.program import Program
 from cobayes.inference.blocks.restart import Restart
 from cobayes.inference.blocks.results.outline import Outline
+from cobayes.inference.blocks.results.predictive import Predictor
 from cobayes.inference.core.diagnosis import Finding, adjusted_rand_index
 from cobayes.models.families.linking import Data, moving_clusterings
 
 _FEW_LEVELS = 11
+_SOME_CELLS = 2000
+_TINY = 4
 
 
 def _of_labels(data: Data) -> Sequence[str]:
@@ -79,6 +83,34 @@ def direction(relation: Relation) -> list[Finding]:
         "sure: pass directed=False (--undirected)."
     )
     return [Finding("direction", None, text)]
+
+
+def lasting(predictor: Predictor, best: Restart) -> list[Finding]:
+    """A warning, if cells stay present from step to step more than a dynamic fit's groups explain."""
+    relation = predictor.relation
+    if not relation.moving or not relation.absences:
+        return []
+    time = relation.axes.index(str(relation.time))
+    later = relation.codes[:, :: 1 + relation.entries // _SOME_CELLS].copy()
+    later[time] += 1
+    later = later[:, later[time] < relation.shape[time]]
+    later = later[:, relation.is_known(later)]
+    if later.shape[1] < 30:
+        return []
+    found, expected = (
+        contains(relation.keys, cell_keys(later, relation.shape)).mean(),
+        float(predictor.means(later, False)[0].mean()),
+    )
+    usual = relation.entries / relation.known_cells
+    is_tiny = any(_TINY * len(best.occupied[axis]) > len(relation.labels[axis]) > 20 for axis in best.attending)
+    if found < expected + max(0.1, 2 / later.shape[1] ** 0.5) and not (is_tiny and found > usual + 0.2):
+        return []
+    text = (
+        f"{found:.0%} of the entries are there again at the next step, against {usual:.1%} of all cells. The model "
+        "draws each step's cells afresh, so it counts a lasting tie as new evidence each time, and may make small, "
+        "sure clusters of single ties. Use longer steps, or list a tie only when it forms."
+    )
+    return [Finding("lasting ties", False, text, {"repeated": float(found)})]
 
 
 def _agreement(data: Data, restarts: Sequence[Restart], spread: dict[str, float]) -> Finding:

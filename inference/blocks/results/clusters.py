@@ -15,6 +15,7 @@ from cobayes.data.core.errors import require_choice, require_count, require_memo
 from cobayes.data.core.labels import locate, require_known
 from cobayes.data.core.parsing import is_number
 from cobayes.inference.blocks.fit import Fitter
+from cobayes.inference.blocks.loosening import loosen, weights_of
 from cobayes.inference.blocks.restart import Restart
 from cobayes.inference.blocks.results import checks
 from cobayes.inference.blocks.results.moving import move_table, transitions_of, with_attendance
@@ -58,12 +59,16 @@ class ClusterFit(Fit):
 
     @staticmethod
     def _unpacked(model: BlockModel, data: Data, state: dict[str, Any]) -> tuple[str, int, list[Restart]]:
-        """A file's method, seed and restarts. The model gets the truncation that the fit ended with."""
+        """A file's method, seed and restarts. The model gets what the fit's first start settled."""
         restarts, data = [Restart.unpack(each) for each in state["restarts"]], taken(model, data)
         clusters = {axis: shares.shape[1] for axis, shares in restarts[0].responsibilities.items()}
         if truncations(model, data) != clusters:
             model.max_clusters = clusters
+        loosen(model, data, state.get("mean_weights", {}))
         return state["method"], state["seed"], restarts
+
+    def _pack(self, include_data: bool) -> dict[str, Any]:
+        return {"restarts": [each.pack() for each in self.restarts], "mean_weights": weights_of(self.model, self.data)}
 
     @abstractmethod
     def _leading(self, axis: str) -> Any:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, fields, replace
 from functools import cached_property, partial
-from typing import Any, Self
+from typing import Any, NoReturn, Self
 
 import numpy as np
 import pandas as pd
@@ -169,6 +169,12 @@ class JointFit(ClusterFit):
         chains = range(len(self.restarts) if restarts else 1)
         return self._to_arviz(draws, sum(size for _, size in exports.values()), chains, groups, coords, attrs)
 
+    def extend(self, *_: Any, **__: Any) -> NoReturn:
+        """Refused: new labels join several relations by a refit."""
+        raise InputError("A fit of several relations takes new labels by a refit. Add them, and pass init=result.")
+
+    assign = extend
+
     def _spread(self) -> dict[str, float]:
         return {f"{name} {what}": each for name, part in self._parts.items() for what, each in part._spread().items()}
 
@@ -183,7 +189,7 @@ class JointFit(ClusterFit):
         data = {
             name: {field.name: getattr(each, field.name) for field in fields(each)} for name, each in self.data.items()
         }
-        return {"restarts": [restart.pack() for restart in self.restarts], "data": data}
+        return super()._pack(include_data) | {"data": data}
 
     @classmethod
     def _unpack(cls, model: Any, state: dict[str, Any]) -> Self:

@@ -93,10 +93,18 @@ class Draws:
         return other
 
     def ahead(self, horizons: Sequence[int]) -> "Draws":
-        """With further steps after the known ones, each so many past the last. A random known step plays each."""
+        """With further steps after the known ones, each so many past the last.
+
+        A known step plays them: the last in half the draws, the one before in a quarter, and so on. The program takes
+        all steps to be alike, so any would do, and real data is most like its latest.
+        """
         other, relation = copy.copy(self), self.program.relation
         time, draw, other.clusters = str(relation.time), torch.arange(self.count), dict(self.clusters)
-        played = self._stand_ins[relation.axes.index(time)][0]
+        played = (
+            (len(relation.labels[time]) + stratified(1, self.count)[0].log2())
+            .long()
+            .clamp(0, len(relation.labels[time]) - 1)
+        )
         stacked = self.program.stack_all(self.sites, self.count)
         for axis, drawn in self.clusters.items():
             last = drawn[-1 if axis == time else -len(relation.labels[axis]) :].long()

@@ -128,6 +128,10 @@ class BlockFit(ClusterFit):
         """As `predict`, for the step after the last: for some cells, which need no step, or for the ``k`` likeliest."""
         time, steps = self.data.axes[self._time], self.data.shape[self._time]
         predictor, last = self._predictor.ahead([1]), self.data.labels[time][-1]
+        if time in getattr(cells, "columns", ()):
+            raise InputError(
+                f"forecast is for the next step. Drop the column {time!r}, or use predict for those steps."
+            )
         if cells is None:
             codes = self._best(predictor, {self._time: steps}, k, None, None)[0]
             cells = self.data.cell_frame(codes % np.array(self.data.shape)[:, None])
@@ -300,10 +304,14 @@ class BlockFit(ClusterFit):
         return checks.spread(self.data, *(each.numpy() for each in self._predictor.by_restart(cells)))
 
     def _notes(self) -> list[Finding]:
-        return checks.scale(self._program) + checks.direction(self.data)
+        return (
+            checks.scale(self._program)
+            + checks.direction(self.data)
+            + checks.lasting(self._predictor, self.restarts[0])
+        )
 
     def _pack(self, include_data: bool) -> dict[str, Any]:
-        packed = {"restarts": [restart.pack() for restart in self.restarts], "is_dense": self.is_dense}
+        packed = super()._pack(include_data) | {"is_dense": self.is_dense}
         if isinstance(self.data, Outline):
             return packed | {"outline": self.data.pack(), "block_entries": self._block_entries}
         return packed | {"data": {field.name: getattr(self.data, field.name) for field in fields(self.data)}}

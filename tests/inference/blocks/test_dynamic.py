@@ -99,8 +99,15 @@ def test_the_forecast_follows_the_last_step_and_fades(result):
     likeliest = result.forecast(k=20)
     assert (likeliest["a"] < likeliest["b"]).all()
     assert (TRUTH[-1, likeliest["a"]] == TRUTH[-1, likeliest["b"]]).all()
-    with pytest.raises(InputError, match="no step of the fit"):
-        result.predict(cells.assign(t=2.5))
+    for step, message in ((2.5, "no step of the fit"), ("x", "is not like the fit's")):
+        with pytest.raises(InputError, match=message):
+            result.predict(cells.assign(t=step))
+
+
+def test_lasting_ties_draw_a_warning(result):
+    ties = drifting(40, 1, 1, 0.1)[0]
+    found = fit(DynamicIRM(max_raises=0), in_time(pd.concat([ties.assign(t=t) for t in range(5)])), restarts=1)
+    assert ["lasting ties" in str(each.diagnose()) for each in (found, result)] == [True, False]
 
 
 def test_labels_that_come_and_go_are_listed_while_they_are_there_and_do_not_move():
@@ -145,6 +152,8 @@ def test_both_sides_of_a_matrix_move_with_values_and_time_anywhere():
     [
         ["Nov 2019", "Dec 2019", "Jan 2020", "Feb 2020", "Mar 2020", "Apr 2020", "May 2020"],
         ["30/11/2019", "31/12/2019", "31/1/2020", "29/2/2020", "31/3/2020", "30/4/2020", "31/5/2020"],
+        ["Nov", "Dec", "Jan", "Feb", "Mar", "Apr", "May"],
+        [202407, 202408, 202409, 202410, 202411, 202412, 202501],
         ["-1", "-0.5", "0", "0.5", "1", "1.5", "2"],
         ["w7", "w8", "w9", "w10", "w11", "w12", "w13"],
         pd.period_range("2019-11", periods=7, freq="M"),

@@ -57,6 +57,12 @@ def test_entries_outweigh_features_once_there_are_enough(result):
     assert little["cluster"].item() == numbers[2]
 
 
+@pytest.mark.parametrize("model", [CorrectedIRM, FactorIRM])
+def test_a_new_label_with_sites_of_its_own_is_predicted_from_features_and_entries(model):
+    result = fit(model(**SMALL), KNOWN.with_features({"a": ROWS}), restarts=1)
+    assert max(errors(result.extend(FRAME[FRAME["a"] >= 120]).predict(NEW))) < 0.5
+
+
 def test_profiles_are_the_means_inside_and_outside(result):
     profiles, clusters = result.profiles("a"), result.clusters("a")["cluster"]
     for cluster, rows in profiles.groupby("cluster"):
