@@ -10,15 +10,20 @@ INSTALL := $(BIN)/python -m pip install --quiet --no-compile --constraint constr
 FILES := $(shell (pwd; find $(SOURCES) -type f -not -name '*.pyc' | sort) | cksum | cut -d ' ' -f 1)
 LINKED := $(VENV)/.linked-$(FILES)
 
-.PHONY: demo dev test test-arviz1 lint check-wheel notebooks bench
+.PHONY: demo dev test test-long test-arviz1 lint check-wheel notebooks bench
 
 demo: $(LINKED)
 	$(BIN)/cobayes demo --out results/demo --force
 
 dev: $(LINKED) $(VENV)/.dev
 
+PYTEST := OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist worksteal
+
 test: dev
-	OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses 2 --dist worksteal $(ARGS)
+	$(PYTEST) -m 'not long' $(ARGS)
+
+test-long: dev
+	$(PYTEST) -m long $(ARGS)
 
 # ArviZ 1.x needs Python 3.12 or later, so it gets an environment of its own.
 NEW_PYTHON ?= python3.12

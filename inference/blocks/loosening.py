@@ -3,8 +3,6 @@
 from collections.abc import Mapping
 from typing import Any
 
-import torch
-
 from cobayes.data import Relations
 from cobayes.inference.blocks.conjugate.normal import NormalValues
 from cobayes.inference.blocks.plans import Plans

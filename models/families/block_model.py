@@ -250,8 +250,8 @@ def cluster_prior(model: BlockModel, relation: Relation, drawn: Globals, axis: s
 
 def observe_cells(model: BlockModel, relation: Relation, drawn: Globals, clusters: list[Tensor], plates: Any) -> None:
     """Whether each cell is present, and its value, given its clusters."""
-    present, known, values = dense_cells(relation)
-    cell = model.cell(drawn.at(relation, clusters, open_grid(relation.shape)))
+    (present, known, values), cells = dense_cells(relation), open_grid(relation.shape)
+    cell = model.cell(drawn.at(relation, clusters, cells))
     with ExitStack() as stack:
         for plate in plates.values():
             stack.enter_context(plate)
@@ -270,7 +270,8 @@ def continuous_sites(model: BlockModel, data: Data) -> dict[str, Coordinates]:
 
 def has_own_program(model: BlockModel) -> bool:
     """Whether `model` was overridden or edited, so that it may say more than the two story methods."""
-    parts = getattr(model.model, "__func__", None), *_PARTS
+    method = getattr(model.model, "__func__", None)
+    parts = method, *(getattr(method, "__globals__", {}).get(part.__name__) for part in _PARTS)
     return [source_digest(part) for part in parts] != _SHIPPED
 
 
@@ -282,7 +283,7 @@ _SHIPPED = [
     "027509bf7f7c",
     "f97f359f2590",
     "b83675b45105",
-    "74bdfff6152a",
+    "9e5129e1bf7a",
 ]
 """The digests of the code that the sparse sweep is tested to equal. No run on some values could show that."""
 for _part in (BlockModel.model, *_PARTS):

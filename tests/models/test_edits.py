@@ -232,8 +232,13 @@ def test_without_an_edit_no_figure_is_pinned(name):
     assert not any(map(family.is_pinned, figures)), figures
 
 
-@pytest.mark.parametrize("kind", KINDS)
-@pytest.mark.parametrize("name", CASES)
+def edit_of(name, kind):
+    """Models of one family share the code that follows an edit, so each kind runs quickly on some of them."""
+    is_quick = (list(CASES).index(name) + KINDS.index(kind)) % 2 == 0
+    return pytest.param(name, kind, marks=() if is_quick else pytest.mark.long)
+
+
+@pytest.mark.parametrize(("name", "kind"), [edit_of(name, kind) for name in CASES for kind in KINDS])
 def test_everything_follows_an_edit(name, kind, tmp_path):
     (family, settings, options), shipped = CASES[name], getattr(models, name)
     copy = edited(sys.modules[shipped.__module__], tmp_path, *EDITS[name][KINDS.index(kind)])

@@ -69,7 +69,7 @@ if __name__ == "__main__":
     with joining_job():
         for name, case in CASES.items():
             model, relation = case()
-            if result := assemble(fit(model, shard_of(relation), restarts=2), include_data=name == "untidy"):
+            if result := assemble(fit(model, shard_of(relation), restarts=1), include_data=name == "untidy"):
                 result.save(folder / f"{name}.nc")
         try:
             fit(ContinuousIRM(likelihood=StudentT()), shard_of(relation))

@@ -49,6 +49,18 @@ class Draws:
         self.shares = restart.responsibilities
         self._seed = int(torch.randint(2**62, ()))
         self._stand_ins = [(stratified(1, count) * size).long().clamp(max=size - 1) for size in program.relation.shape]
+        for axis in program.relation.listed.keys() - program.relation.features.keys():
+            self._play_unlisted(axis)
+
+    def _play_unlisted(self, axis: str) -> None:
+        """A label that only other relations list takes the sites of a member of its cluster that this one does."""
+        relation = self.program.relation
+        owner, listed = relation.owners[relation.axes.index(axis)], torch.as_tensor(relation.listed[axis])
+        clusters, count = self.clusters[owner][-len(listed) :].long(), self.shares[owner].shape[1]
+        players = listed.nonzero()[:, 0][members(clusters[listed], count).gather(0, clusters[~listed])]
+        for axes in (axes for axes in self.globals.labels.values() if axis in axes):
+            axes[axis] = axes[axis].clone()
+            axes[axis][:, ~listed] = axes[axis][torch.arange(self.count).unsqueeze(1), players.T]
 
     @cached_property
     def clusters(self) -> dict[str, Tensor]:

@@ -168,6 +168,7 @@ def test_map_has_no_intervals_and_simulation_meets_the_shares():
     assert np.isnan(result.count(any_of=ITEMS)["low"])
 
 
+@pytest.mark.long
 def test_check_trusts_a_fair_sample_and_spots_heavy_buyers(result):
     report = result.check(folds=2)
     assert (report["beats_independence"], report["sample_agrees"]) == (True, True)

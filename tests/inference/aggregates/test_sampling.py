@@ -28,6 +28,7 @@ def extremes(items, records):
     return Aggregates.from_population(pd.DataFrame(has.astype(int)), records)
 
 
+@pytest.mark.long
 def test_the_default_sampler_matches_quadrature(tmp_path):
     method, draws = "hmc", 150
     # With shares of a half and one loading g, both items go together with chance 1/4 + asin(g^2 / (1 + g^2)) / 2 pi.
@@ -62,6 +63,7 @@ def test_nuts_finds_the_areas_rate():
     assert result.rates("vote", "group")["rate"][0] == pytest.approx(0.9, abs=0.03)
 
 
+@pytest.mark.long
 def test_nuts_on_the_dirichlet_model_matches_its_quadrature():
     model, data = DirichletCooccurrence(alpha=40.0, hidden=3), aggregates(20, 10, items=3)
     sampled, exact = fit(model, data, method="nuts", chains=1, draws=150).pairs(), fit(model, data).pairs()
@@ -94,6 +96,7 @@ def test_a_fit_that_cannot_follow_the_records_says_so():
         assert "0 of 300 have both 0 and 1, where it expects 2" in " ".join(str(report).split())
 
 
+@pytest.mark.long
 def test_a_cell_that_the_records_never_have_comes_out_nearly_empty():
     rng = np.random.default_rng(0)
     role = rng.choice(["husband", "wife", "child"], 45_000, p=[0.4, 0.1, 0.5])

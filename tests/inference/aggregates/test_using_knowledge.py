@@ -138,6 +138,7 @@ def test_segments_alone_beat_independence_and_add_up():
     assert result.sample_records(9000).groupby("age")[0].mean().tolist() == pytest.approx([0.1, 0.4, 0.8], abs=0.04)
 
 
+@pytest.mark.long
 def test_one_segments_records_teach_the_others():
     everyone = EVERYONE.assign(age=np.arange(2000) % 2)
     data = Aggregates(everyone.groupby("age").sum(), {0: 1000, 1: 1000}, everyone[:200:2])

@@ -106,6 +106,7 @@ TWO = {"max_clusters": 2, "max_raises": 0}
 
 
 @pytest.mark.parametrize("model", [CorrectedIRM(**TWO), FactorIRM(tastes=2, **TWO)])
+@pytest.mark.long
 def test_bound_with_offsets_and_tastes_equals_pyros_on_average(model):
     result = fit(model, blocks((7, 6), components=2, absences=False)[0], restarts=1)
     draws = pyro_elbo(result, 300)
@@ -115,6 +116,7 @@ def test_bound_with_offsets_and_tastes_equals_pyros_on_average(model):
 @pytest.mark.parametrize(
     ("model", "cost"), [(CorrectedIRM(**TWO), 0.12), (FactorIRM(affinities=2, evenness=4.0, **TWO), 0.25)]
 )
+@pytest.mark.long
 def test_bound_with_activities_and_affinities_is_just_below_pyros(model, cost):
     relation = with_unknown(Relation.from_array(np.random.default_rng(0).random((12, 10)) < 0.15, ["a", "b"]))
     result = fit(model, relation, restarts=1)

@@ -94,6 +94,7 @@ def test_unknown_cells_are_not_absent(model):
 
 
 @pytest.mark.parametrize("model", [ContinuousIRM(), CorrectedIRM()])
+@pytest.mark.long
 def test_values_alone_and_tensors(model):
     for relation, truth in (blocks((80, 60), (3, 4), absences=False), blocks((20, 16, 12), (2, 2, 3))):
         assert recovery(fit(model, relation, restarts=2), truth) == 1

@@ -50,7 +50,7 @@ def test_single_precision_ends_where_double_does(model, monkeypatch):
 
 def test_labels_that_take_turns_all_move(monkeypatch):
     """The start has a fifth of the rows wrong, and no closed-form search is there to mend them."""
-    monkeypatch.setattr("cobayes.inference.blocks.gradient.term._WORK_A_SWEEP", 10_000)
+    monkeypatch.setattr("cobayes.inference.blocks.plans._WORK_A_SWEEP", 10_000)
     relation, truth = blocks(components=2)
     start = fit(ContinuousIRM(max_clusters=3), relation, restarts=1)
     right = {axis: torch.eye(3, dtype=torch.float64)[truth[axis]] for axis in "ab"}

@@ -55,7 +55,7 @@ def test_a_label_that_a_relation_lacks_is_unknown_there_and_is_predicted_from_th
     )
     lacking, own = (result.predict(frame[frame["a"] < 20], relation=name) for name in ("traits", "again"))
     assert not lacking["new_label"].any()
-    assert lacking["presence"].mean() == pytest.approx(own["presence"].mean(), abs=0.15)
+    assert lacking["presence"].mean() == pytest.approx(own["presence"].mean(), abs=0.05)
     assert analysis.rmse(own["y_mean"], lacking["y_mean"]) < 0.2
     assert result.blocks(relation="traits")["cells"].sum() == 60 * 20
 

@@ -16,7 +16,7 @@ def test_two_ranks_match_one_process(tmp_path):
     assert done.returncode == 0, done.stderr
     for name, case in sharded_fits.CASES.items():
         model, relation = case()
-        alone, sharded = fit(model, relation, restarts=2), load(tmp_path / f"{name}.nc")
+        alone, sharded = fit(model, relation, restarts=1), load(tmp_path / f"{name}.nc")
         assert sharded.model.max_clusters == alone.model.max_clusters, name
         cells = relation.to_frame()[list(relation.axes)][::9]
         if name == "factors":  # they start at random on each rank

@@ -39,6 +39,7 @@ def is_whole(result, folder):
 
 @pytest.mark.parametrize("guide_of", [lambda model: model.guide, lambda model: AutoNormal(model.model)])
 @pytest.mark.parametrize("case", CASES)
+@pytest.mark.long
 def test_a_loop_on_aggregates_gives_its_guides_posterior(case, guide_of, tmp_path):
     make, data, column = CASES[case]
     guide = guide_of(model := make())
