@@ -30,7 +30,8 @@ def _by_cluster(result: Any, axis: str) -> pd.DataFrame:
     A label that moves is in the cluster that it has most often.
     """
     table, data = result.clusters(axis), result.data
-    labels, entries = data.labels[axis], np.zeros(len(data.labels[axis]))
+    labels = data.labels[axis]
+    entries: np.ndarray = np.zeros(len(labels))
     if isinstance(result, BlockFit):
         entries = np.bincount(data.both_ways()[0][data.axes.index(axis)], minlength=len(labels))
     if table.shape[1] > 3:

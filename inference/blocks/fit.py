@@ -125,7 +125,7 @@ class Fitter:
                 return self._kept(climb.state, last, plans.params() | taught)
 
             coarse, fine = climb.state, climb.finer()
-            return replace(finished(coarse), unmerged=fine and finished(fine))
+            return replace(finished(coarse), unmerged=finished(fine) if fine else None)
 
     def _kept(self, state: State, run: Run, params: dict[str, Tensor]) -> Restart:
         return Restart.of(state, run, params)

@@ -25,7 +25,8 @@ def implied_weights(plans: Plans, state: State) -> dict[str, float]:
     for place, plan in plans:
         likelihood, term = getattr(plan.program.model, "likelihood", None), plan.search and plan.search[-1]
         if getattr(likelihood, "loosens", False) and isinstance(term, NormalValues) and plan.closed.get("value"):
-            mean, precision = (state.posterior[place.site(name)] for name in term.sites[:2])
+            own: dict[str, Any] = place.own(state.posterior)
+            mean, precision = (own[name] for name in term.sites[:2])
             prior = term.prior_factors[0]
             counts = mean.precision - prior.precision
             gaps = (mean.mean - prior.loc) * (mean.precision / counts.clamp(min=1)).unsqueeze(

@@ -52,7 +52,7 @@ class BurstPresence(ActivityPresence):
             return None
 
         def statement(at: Any) -> Any:
-            rate = math.prod(map(at, [found[0][0], *surges])) * math.prod(map(at, found[0][1:], itertools.count()))
+            rate: Any = math.prod(map(at, [found[0][0], *surges])) * math.prod(map(at, found[0][1:], itertools.count()))
             return dist.Bernoulli(-torch.expm1(-(rate * math.prod(map(at, names.values(), names)))))
 
         return term.stating(statement) if probe.says("present", statement) else None
