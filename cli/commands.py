@@ -174,8 +174,8 @@ def cocluster(args: Any) -> None:
     args.model = args.model or ("dynamic" if args.time else "corrected")
     if args.model == "dynamic" and not args.time:
         raise InputError("--model dynamic needs the axis of steps. Name it with --time.")
-    if args.model == "dynamic" and count > 1:
-        raise InputError("A dynamic model keeps each label's path of clusters whole. Run it without torchrun.")
+    if args.time and count > 1:
+        raise InputError("With --time, each label's path of clusters is kept whole. Run it without torchrun.")
     if (args.shared or args.directed is not None) and count > 1:
         raise InputError("Axes that share a clustering cannot be sharded by row. Run it without torchrun.")
     axes += [args.time] if args.time and args.time not in axes else []

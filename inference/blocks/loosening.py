@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from cobayes.data import Relations
-from cobayes.inference.blocks.conjugate.normal import NormalValues
+from cobayes.inference.blocks.conjugate.normal import NormalValues, apply
 from cobayes.inference.blocks.plans import Plans
 from cobayes.inference.blocks.state import State
 from cobayes.models.families.block_model import BlockModel, parts_of
@@ -29,12 +29,8 @@ def implied_weights(plans: Plans, state: State) -> dict[str, float]:
             mean, precision = (own[name] for name in term.sites[:2])
             prior = term.prior_factors[0]
             counts = mean.precision - prior.precision
-            gaps = (mean.mean - prior.loc) * (mean.precision / counts.clamp(min=1)).unsqueeze(
-                -1
-            )  # before any shrinking
-            squares = (gaps.unsqueeze(-2) @ precision.mean @ gaps.unsqueeze(-1))[..., 0, 0] / gaps.shape[
-                -1
-            ] - 1 / counts
+            unshrunk = (mean.mean - prior.loc) * (mean.precision / counts.clamp(min=1)).unsqueeze(-1)
+            squares = (unshrunk * apply(precision.mean, unshrunk)).mean(-1) - 1 / counts
             weight = float(plan.seen.whole.agreed(1 / squares[counts > 1].mean()))
             if 0 < _MUCH * weight < float(prior.precision.min()) <= _MEANT:
                 found[place.name] = float(f"{max(weight, 1e-6):.2g}")
