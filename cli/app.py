@@ -182,7 +182,7 @@ def cocluster(
     out: Out,
     values: Annotated[str | None, typer.Option(help="The columns that hold its value.", metavar="V[,W]")] = None,
     unknown: Annotated[Path | None, typer.Option(help="The cells that were not looked at.")] = None,
-    model: Annotated[BlockChoice | None, typer.Option(help="By default corrected or, with --time, dynamic.")] = None,
+    model: Annotated[BlockChoice, typer.Option(help="With --time, the default is dynamic.")] = BlockChoice.corrected,
     likelihood: Annotated[LikelihoodChoice, typer.Option(help="How a block's values vary.")] = LikelihoodChoice.normal,
     axis_features: AxisFeatures = None,
     method: Annotated[str | None, typer.Option(help="vb, svi or map.")] = None,
@@ -222,6 +222,8 @@ def cocluster(
 
     Under torchrun, the ranks share out the labels of the first axis.
     """
+    if time and getattr(context.get_parameter_source("model"), "name", None) == "DEFAULT":
+        context.params["model"] = BlockChoice.dynamic
     _run("cocluster", context)
 
 

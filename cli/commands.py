@@ -171,7 +171,6 @@ def _block_settings(args: Any) -> dict[str, Any]:
 def cocluster(args: Any) -> None:
     """Clusters and blocks of a relation, in one process or as a rank of a job."""
     (rank, count), axes = launch.place(), _names(args.axes)
-    args.model = args.model or ("dynamic" if args.time else "corrected")
     if args.model == "dynamic" and not args.time:
         raise InputError("--model dynamic needs the axis of steps. Name it with --time.")
     if args.time and count > 1:

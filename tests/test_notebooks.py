@@ -8,7 +8,9 @@ NOTEBOOKS = sorted((Path(__file__).parent.parent / "notebooks").glob("*.ipynb"))
 
 
 @pytest.mark.parametrize(
-    "path", [pytest.param(NOTEBOOKS[0], marks=pytest.mark.long), *NOTEBOOKS[1:]], ids=lambda path: path.stem
+    "path",
+    [*(pytest.param(each, marks=pytest.mark.long) for each in NOTEBOOKS[::2]), *NOTEBOOKS[1::2]],
+    ids=lambda path: path.stem,
 )
 def test_a_notebook_has_its_outputs_and_runs(path, tmp_path):
     notebook = nbformat.read(path, 4)

@@ -17,6 +17,7 @@ class InProcess:
 
 
 @pytest.mark.parametrize("method", analysis.PAIR_METHODS)
+@pytest.mark.long
 def test_each_method_gives_tables_that_meet_the_totals_if_it_uses_them(method):
     table = analysis.estimate_pairs(method, DATA)
     assert table[CELLS].sum(axis=1).to_numpy() == pytest.approx(2000)

@@ -48,7 +48,7 @@ def test_the_flow_plot_has_each_steps_sizes_and_the_other_plots_take_a_dynamic_f
     data = Relation.from_frame(frame.assign(t="$" + frame["t"].astype(str)), ["t", "a", "b"], directed=False, time="t")
     result = fit(DynamicIRM(max_clusters=4), data, restarts=1)
     heights = np.reshape([bar.get_height() for bar in analysis.plot_flow(result, ax=ax).patches], (3, 3))
-    assert np.sort(heights).tolist() == [sorted(np.bincount(each)) for each in truth]
+    assert np.sort(heights).round(6).tolist() == [sorted(np.bincount(each)) for each in truth]
     assert ax.get_xticklabels()[0].get_text() == r"\$0"
     image = analysis.plot_matrix(result, ax=ax).images[-1].get_array()
     assert (image.sum() * 3, abs(image - image.T).max()) == (pytest.approx(2 * len(frame)), 0)

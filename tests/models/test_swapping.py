@@ -77,6 +77,7 @@ def test_concentration(few, many, method):
     assert first_stick[0] > 0.5 > 0.2 > first_stick[1]
 
 
+@pytest.mark.long
 def test_alpha_and_the_networks():
     class Fixed(torch.nn.Module):
         def forward(self, pair):

@@ -96,6 +96,7 @@ def test_fixed_baskets_give_negative_dependence_that_holds_together():
     assert table["both"].sum() == pytest.approx(3 * 3000, rel=0.03)
 
 
+@pytest.mark.long
 def test_three_items_at_half_can_hold_together():
     records = pd.DataFrame([[1, 0, 0], [0, 1, 0], [0, 0, 1], [1, 1, 0], [1, 0, 1], [0, 1, 1]] * 5, columns=list("abc"))
     assert (
@@ -115,6 +116,7 @@ def test_a_census_leaves_no_doubt_unless_it_is_weighted():
     assert (weighted["both_high"] > weighted["both_low"]).all()
 
 
+@pytest.mark.long
 def test_weights_are_honoured_and_blanks_are_not_zeros():
     def lift(rows, **options):
         data = Aggregates(pd.Series({"a": 500, "b": 500}), 1000, pd.DataFrame(rows, columns=["a", "b"]), **options)

@@ -128,6 +128,7 @@ def test_rescaling_says_so_and_shares_need_a_population():
     )
 
 
+@pytest.mark.long
 def test_rates_a_whole_population_and_a_check():
     everyone = census(600)
     everyone = everyone[(everyone["x"] != "c") | (everyone["z"] != "yes")]

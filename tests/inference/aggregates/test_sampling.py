@@ -72,6 +72,7 @@ def test_nuts_on_the_dirichlet_model_matches_its_quadrature():
     assert ((sampled["both_high"] - sampled["both_low"]) / width).to_numpy() == pytest.approx(1, abs=0.25)
 
 
+@pytest.mark.long
 def test_single_pairs_follow_the_records():
     result = fit(CopulaCooccurrence(), extremes(21, 200))
     table = result.pairs().set_index(["item_a", "item_b"])

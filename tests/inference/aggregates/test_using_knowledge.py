@@ -160,6 +160,7 @@ def test_a_record_of_no_segment_is_of_each_in_proportion():
     assert chances([None, "old"]) == pytest.approx([old[0], 0.6 * young[1] + 0.4 * old[1]])
 
 
+@pytest.mark.long
 def test_a_panel_of_heavy_users_teaches_the_dependence():
     heavy = EVERYONE[EVERYONE.sum(axis=1) > 2][:150]
     error, coverage = scored(fit(CopulaCooccurrence(), Aggregates.from_population(EVERYONE, heavy)).pairs(), EVERYONE)

@@ -11,6 +11,7 @@ from cobayes.data import InputError
 from cobayes.inference import load
 
 
+@pytest.mark.long
 def test_two_ranks_match_one_process(tmp_path):
     done = torchrun(sharded_fits.__file__, tmp_path)
     assert done.returncode == 0, done.stderr

@@ -72,6 +72,7 @@ def test_restarts_are_chains_only_for_what_has_no_cluster_numbers():
     assert set(posterior.dims) == {"chain", "draw", "cell"}
 
 
+@pytest.mark.long
 def test_selected_pairs_are_labelled_and_agree_with_the_table():
     result = fit(DirichletCooccurrence(), aggregates(validation=10))
     exported = result.to_arviz([("item0", "item2")], draws=2000)

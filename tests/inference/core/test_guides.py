@@ -28,6 +28,7 @@ MODEL = ContinuousIRM(max_clusters=4)
         {"optim": pyro.optim.ClippedAdam({"lr": 0.02})},
     ],
 )
+@pytest.mark.long
 def test_guides_and_optimisers(options, tmp_path):
     relation, truth = blocks((40, 30))
     result, cells = fit(MODEL, relation, restarts=1, **options), relation.to_frame()[["a", "b"]]

@@ -59,6 +59,7 @@ def test_fits_disturb_neither_each_other_nor_the_user(case):
     pd.testing.assert_frame_equal(answers(fit(model, make(0), **options)), expected, check_exact=True)
 
 
+@pytest.mark.long
 def test_fits_and_questions_from_several_threads():
     def work(case):
         model, make, options = CASES[case]
