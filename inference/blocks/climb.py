@@ -138,7 +138,7 @@ class Climb:
             is_done, patience = self.state is before and patience == 1, 1.0 if self.state is before else patience
             return is_done
 
-        return self._sweeps(State.sweep, has_converged)
+        return self._sweeps(lambda state: state.sweep("full" if patience == 1 else "bold"), has_converged)
 
     def finer(self) -> State | None:
         """The finest unmerged state that is not mostly noise, as it would be if merging more than halved its clusters.

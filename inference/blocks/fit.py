@@ -28,6 +28,8 @@ from cobayes.models.core.tracing import require_fixed_supports
 from cobayes.models.families.block_model import BlockModel, has_own_program, parts_of, truncations
 from cobayes.models.families.linking import Data, moving_clusterings
 
+_MIDDLING = 2_000_000
+
 
 class Fitter:
     """Fits any block model. The first start settles the truncation and the means' prior, if the model lets it.
@@ -46,7 +48,7 @@ class Fitter:
             sizes = {axis: each.shape[1] for axis, each in earlier.restarts[0].responsibilities.items()}
             model.max_clusters = {axis: max(sizes[axis], size) for axis, size in truncations(model, data).items()}
             self._raises = 0
-        self._places, self._is_first = places_of(data), True
+        self._places, self._is_first, self._is_doubted = places_of(data), True, False
         with isolated(0, driver.options.device):
             self._seen = [Observations(place.relation) for place in self._places]
         self.model, self.plans, self.by_gradient = model, self._plans(model), False
@@ -76,7 +78,24 @@ class Fitter:
     def restarts(self) -> list[Restart]:
         """Best first."""
         default = self.model.default_restarts if self._init is None else len(self._init.restarts)
-        return self.driver.restarts(self._start_raising, default, lambda restart: restart.run.objective)
+        found = self.driver.restarts(
+            lambda number: (self._start_raising(number), self.by_gradient),
+            default,
+            lambda each: each[0].run.objective,
+            self._abreast(),
+            lambda: self.plans,
+        )
+        self.by_gradient = any(by_gradient for _, by_gradient in found)
+        return [restart for restart, _ in found]
+
+    def _abreast(self) -> int:
+        """How many starts may run at once: none beside another on large data, whose operations threads can share."""
+        options, relations = self.driver.options, [place.relation for place in self._places]
+        cells = sum(each.entries + each.unknown.shape[1] for each in relations)
+        if cells > _MIDDLING or options.device != "cpu" or options.guide is not None or options.optim is not None:
+            return 1
+        needed = sum(sweep_bytes(plan.program.relation, plan.program.clusters) for plan in self.plans.plans)
+        return 1 if self.plans.plans[0].program.is_dense else max(1, int(memory_limit() / 4 / needed))
 
     def _start_raising(self, number: int) -> Restart:
         restart = self._start(self.plans, number)
@@ -104,7 +123,12 @@ class Fitter:
         with plans.active():
             climb = Climb(plans, self.driver, earlier)
             run, is_first, self._is_first = climb.search(), self._is_first, False
-            if is_first and not self.driver.interrupted and (weights := implied_weights(plans, climb.state)):
+            if (
+                is_first
+                and not number
+                and not self.driver.interrupted
+                and (weights := implied_weights(plans, climb.state))
+            ):
                 loosen(self.model, self.data, weights)
                 self.plans, carried = self._plans(self.model), earlier.posterior if earlier else Posterior({})
                 return self._start(self.plans, number, Restart(dict(climb.state.responsibilities), carried, run))
@@ -113,9 +137,8 @@ class Fitter:
             if (program := plans.plans[0].program).is_dense:
                 self.by_gradient = True
                 return fit_dense(program, climb.state, climb.earlier, self.driver, plans.places[0].learned)
-            plans = plans.changed(
-                lambda place, plan: plan if plan.holds_at(place.state(climb.state)) else self._distrusted(plan)
-            )
+            if self._is_doubted or not number:
+                plans = self._checked(plans, climb.state)
             if not plans.is_closed:
                 self.by_gradient, run = True, climb.refine(plans)
 
@@ -126,6 +149,13 @@ class Fitter:
 
             coarse, fine = climb.state, climb.finer()
             return replace(finished(coarse), unmerged=finished(fine) if fine else None)
+
+    def _checked(self, plans: Plans, state: State) -> Plans:
+        """Without the closed forms that fail at the fitted values. If the first start's all hold, they are trusted."""
+        checked = plans.changed(lambda at, plan: plan if plan.holds_at(at.state(state)) else self._distrusted(plan))
+        if checked.plans != plans.plans and not self._is_doubted:
+            self._is_doubted, self.plans = True, replace(self.plans)  # which any starts beside this one must learn
+        return checked
 
     def _kept(self, state: State, run: Run, params: dict[str, Tensor]) -> Restart:
         return Restart.of(state, run, params)

@@ -112,7 +112,7 @@ class _Placed(Term):
 
     def __init__(self, term: Term, place: Place) -> None:
         self._term, self._place, self._dtype = term, place, working_precision(place.relation)
-        self.sites = [place.site(name) for name in term.sites]
+        self.sites, self.can_hold = [place.site(name) for name in term.sites], term.can_hold
 
     def __copy__(self) -> "_Placed":
         other = object.__new__(_Placed)
@@ -136,6 +136,13 @@ class _Placed(Term):
     def update(self, shares: Shares, posterior: Any) -> float:
         with self._place.active():
             return self._term.update(self._own(shares), _Renamed(posterior, self._place))
+
+    def update_blocks(self, shares: Shares, posterior: Any) -> float:
+        with self._place.active():
+            return self._term.update_blocks(self._own(shares), _Renamed(posterior, self._place))
+
+    def leap(self, shares: Shares, posterior: Any) -> None:
+        self._term.leap(self._own(shares), _Renamed(posterior, self._place))
 
     def merge_gains(self, axis: int, kept: Tensor, merged: Tensor) -> Tensor:
         if axis not in self._place.axes:

@@ -5,6 +5,7 @@ import itertools
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Literal
 
 import torch
 from torch import Tensor
@@ -19,6 +20,10 @@ from cobayes.models.families.linking import Data
 _NEGLIGIBLE = 1e-12
 """Smaller responsibilities become 0: in float32 their products would be denormal, which is slow."""
 
+Effort = Literal["brief", "full", "bold"]
+"""Of a global step. A brief one holds the labels' own sites, which change slowly and cost many passes over the cells.
+A bold one lets each term `Term.leap` first. Neither can be a term's first step.
+"""
 
 Choice = Callable[[str, Tensor], Tensor]
 """Turns a clustering's scores into its new responsibilities."""
@@ -86,13 +91,19 @@ class State:
         return responsibilities
 
     def global_step(
-        self, responsibilities: Mapping[str, Tensor], posterior: dict[str, Factor] | None = None
+        self,
+        responsibilities: Mapping[str, Tensor],
+        posterior: dict[str, Factor] | None = None,
+        effort: Effort = "full",
     ) -> "State":
         """The state with these responsibilities and every term updated to them."""
         terms, shares = [copy.copy(term) for term in self.terms], self.shares(responsibilities)
         posterior = copy.copy(self.posterior if posterior is None else posterior)
-        whole = whole_of(self.relation)
-        bound = sum(term.update(shares, posterior) for term in terms)
+        whole, bound = whole_of(self.relation), 0.0
+        for term in terms:
+            if term.can_hold and effort == "bold":
+                term.leap(shares, posterior)
+            bound += (term.update_blocks if term.can_hold and effort == "brief" else term.update)(shares, posterior)
         for clustering, each in responsibilities.items():
             bound += float(whole.over_labels(self.relation.owners.index(clustering), _entropy(each)))
         bound = float(whole.agreed(torch.tensor(bound)))
@@ -100,14 +111,18 @@ class State:
             raise DivergenceError
         return State(self.relation, responsibilities, posterior, terms, bound)
 
-    def sweep(self) -> "State":
+    def sweep(self, effort: Effort = "full") -> "State":
         """One closed-form sweep, which never lowers the bound.
 
         The labels of a clustering that two axes share move at once and can overshoot, so their step is halved until
         the bound holds. Elsewhere only rounding can lower it, and then the state stays.
         """
+        if effort == "bold" and any(term.can_hold for term in self.terms):
+            new = self.global_step(self.local_step(), effort=effort)
+            if new.bound > self.bound:
+                return new
         for step in (1.0, 0.5, 0.25, 0.1) if self.relation.shared else (1.0,):
-            new = self.global_step(self.local_step(self.damped(step)))
+            new = self.global_step(self.local_step(self.damped(step)), effort="full" if effort == "bold" else effort)
             if new.bound >= self.bound:
                 return new
         return self

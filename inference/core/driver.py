@@ -2,7 +2,7 @@
 
 import math
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
@@ -11,6 +11,7 @@ import numpy as np
 import torch
 
 from cobayes.data import InputError
+from cobayes.inference.core.forks import Forks, one_thread, usable_cores
 from cobayes.models.core.isolation import isolated
 
 T = TypeVar("T")
@@ -127,17 +128,54 @@ class Driver:
                 raise
             self.interrupted = True
 
-    def restarts(self, start: Callable[[int], T], default: int, score: Callable[[T], float]) -> list[T]:
-        """What each start returns, with the highest score first."""
-        found: list[T] = []
+    def restarts(
+        self,
+        start: Callable[[int], T],
+        default: int,
+        score: Callable[[T], float],
+        abreast: int = 1,
+        settled: Callable[[], Any] = lambda: None,
+    ) -> list[T]:
+        """What each start returns, with the highest score first.
+
+        Up to ``abreast`` run at once. Only the first may change what the others rest on, and so what ``settled`` gives.
+        """
+        found: dict[int, T] = {}
         count = self.options.restarts or default
-        with self.interruptible(lambda: found):
-            while len(found) < count and not self.interrupted:
-                if self._bar is not None and count > 1:
-                    self._bar.set_description_str(f"start {len(found) + 1} of {count}", refresh=False)
-                with self.isolated(len(found)):
-                    found.append(start(len(found)))
-        return sorted(found, key=score, reverse=True)
+
+        def run(number: int) -> T:
+            if self._bar is not None and count > 1:
+                self._bar.set_description_str(f"start {number + 1} of {count}", refresh=False)
+            with self.isolated(number):
+                return start(number)
+
+        def run_here(numbers: Iterable[int]) -> None:
+            for number in numbers:
+                if self.interrupted:
+                    break
+                found[number] = run(number)
+
+        def run_apart(number: int) -> T:
+            self._bar, self.returns_partial = None, False
+            return run(number)
+
+        with self.interruptible(lambda: found), ExitStack() as stack:
+            if copies := min(count, abreast, usable_cores()) - 1:
+                stack.enter_context(one_thread())
+                forks, before = Forks(run_apart, count, copies), settled()
+                try:
+                    run_here([0])
+                    if settled() is not before:
+                        forks.close()
+                        forks, before = Forks(run_apart, count, copies), settled()
+                    run_here(forks.untaken())
+                    if not self.interrupted:
+                        forks.wait()
+                finally:
+                    finished = forks.close()
+                    found |= finished if found and settled() is before else {}
+            run_here(number for number in range(count) if number not in found)
+        return sorted((found[number] for number in sorted(found)), key=score, reverse=True)
 
     def climb(
         self, step: Callable[[], float], has_converged: Callable[[Run], bool], max_steps: int, round_size: int = 1

@@ -15,7 +15,7 @@ import torch
 from torch import Tensor
 
 from cobayes.inference.blocks.conjugate.counts import gamma_normaliser
-from cobayes.inference.blocks.conjugate.terms import Conjugate, Observations, Shares
+from cobayes.inference.blocks.conjugate.terms import STEADYING, Conjugate, Observations, Shares, leap_of
 from cobayes.inference.blocks.program.probe import Probe
 from cobayes.inference.blocks.sparse.cells import Cells, Features
 from cobayes.inference.core.posterior import GammaFactor
@@ -55,6 +55,8 @@ def gamma_priors(probe: Probe, used: Collection[str]) -> tuple[list[str], list[G
 class ActivityPresence(Conjugate):
     """``sites`` are the blocks' intensity, and then each axis's activity. It goes on from a posterior that has them."""
 
+    can_hold = True
+
     def __init__(self, sites: list[str], priors: list[GammaFactor], seen: Observations) -> None:
         self.sites, self._priors, self.seen, self.whole = sites, priors, seen, seen.whole
         self.prior = torch.stack([priors[0].shape, priors[0].rate], -1)
@@ -88,10 +90,26 @@ class ActivityPresence(Conjugate):
         """The expected log of each block's rate, and the expected rate."""
         return posterior[self.sites[0]].mean_log, posterior[self.sites[0]].mean
 
-    def _update_blocks(self, shares: Shares, posterior: Any) -> Tensor:
-        """Returns their divergence from their prior."""
+    def _block_sums(self, shares: Shares) -> Tensor:
         sums = torch.stack([self._features.pool(shares)[..., 0], self.seen.known.pool(shares, self._loads)], -1)
-        return self._set_blocks(self.seen.total(sums).clamp(min=0), posterior)
+        return self.seen.total(sums).clamp(min=0)
+
+    def _fit_blocks(self, shares: Shares, posterior: Any) -> Tensor:
+        """Returns their divergence from their prior."""
+        return self._set_blocks(self._block_sums(shares), posterior)
+
+    def update_blocks(self, shares: Shares, posterior: Any) -> float:
+        self.statistics = self._block_sums(shares)
+        posterior[self.sites[0]] = self.seen.mirrored(GammaFactor(*(self.prior + self.statistics).unbind(-1)))
+        return self._held + self.evidence()
+
+    def leap(self, shares: Shares, posterior: Any) -> None:
+        loads = []
+        for axis, (prior, load, own) in enumerate(zip(self._priors[1:], self._loads, shares, strict=True)):
+            sums, part = leap_of(torch.stack([prior.shape, prior.rate * load[:, 0]], 1), own, axis, self.whole)
+            wanted, found = (sums + STEADYING).log()
+            loads.append(load * (own @ (part * (wanted - found)).to(own.dtype)).exp().unsqueeze(1))
+        self._loads = loads
 
     def _set_blocks(self, statistics: Tensor, posterior: Any) -> Tensor:
         self.statistics, blocks = statistics, GammaFactor(*(self.prior + statistics).unbind(-1))
@@ -127,25 +145,27 @@ class ActivityPresence(Conjugate):
             axes[0], torch.stack([self._sums(axes, self.seen.present), exposure[:, 0]])
         ).unbind()
 
-    def _rates(self, shares: Shares, posterior: Any) -> Tensor:
-        """Of the present cells' hidden counts."""
-        logs = self.seen.present.lookup(shares, self._tables(posterior)[0])
-        for axis, name in enumerate(self.sites[1 : len(self._priors)]):
-            logs += self.seen.present.take(axis, posterior[name].mean_log)
-        return logs.exp_()
+    def _rates(self, logs: Tensor, posterior: Any) -> Tensor:
+        """Of the present cells' hidden counts, from the logs of their blocks' rates."""
+        first, *rest = (posterior[name].mean_log for name in self.sites[1 : len(self._priors)])
+        total = self.seen.present.take(0, first).add_(logs)
+        for axis, own in enumerate(rest, 1):
+            total += self.seen.present.take(axis, own)
+        return total.exp_()
 
     def _recount(self, shares: Shares, posterior: Any) -> Tensor:
-        """Update the hidden counts, and return the present cells' part of the bound."""
-        rates = self._rates(shares, posterior).clamp_(min=1e-30)
-        chances = rates.neg().expm1_().neg_()
-        self._counts = rates / chances
+        """Update the hidden counts. Returns the present cells' part of the bound, and how much of it is the blocks'."""
+        logs = self.seen.present.lookup(shares, self._tables(posterior)[0])
+        rates = self._rates(logs, posterior).clamp_(min=1e-30)
+        chances, total = rates.neg().expm1_().neg_(), rates.sum().double()
+        self._counts = rates.div_(chances)
         self._features = Features(self.seen.present, [self._counts])
-        return chances.log_().add_(rates).sum().double()
+        return torch.stack([total + chances.log_().sum(), logs.mul_(self._counts).sum()])
 
     def update(self, shares: Shares, posterior: Any) -> float:
         if not self._loads:
             self._begin(shares, posterior)
-        whole, loads, divergence = self.whole, self._loads, self._update_blocks(shares, posterior)
+        whole, loads, of_blocks, divergence = self.whole, self._loads, self._fit_blocks(shares, posterior), 0.0
         exposure_of = self.seen.known.exposures(shares, self._tables(posterior)[1])
         for axes in self.seen.roles:
             name, prior = self.sites[1 + axes[0]], self._priors[1 + axes[0]]
@@ -153,8 +173,12 @@ class ActivityPresence(Conjugate):
             count, total = self._evidence(axes, exposure, posterior)
             place(posterior, name, GammaFactor(prior.shape + count, prior.rate + total), axes)
             own = gamma_divergence(posterior[name], prior, self._normalisers[1 + axes[0]])
-            divergence = divergence + whole.over_labels(axes[0], own)
+            divergence += float(whole.over_labels(axes[0], own))
             loads = [self._load(axis, posterior) if axis in axes else each for axis, each in enumerate(loads)]
         self._loads, last = loads, self.seen.roles[-1]
         expected = ((exposure if len(last) == 1 else exposure_of(last[0], loads)) * loads[last[0]]).sum()
-        return float(whole.total(self._recount(shares, posterior) - expected) - divergence)
+        present, by_block, expected = whole.total(
+            torch.cat([self._recount(shares, posterior), expected[None]])
+        ).tolist()
+        self._held = present - by_block - divergence
+        return present - expected - divergence - float(of_blocks)

@@ -33,6 +33,8 @@ _SURE = 3
 class AffinityPresence(ActivityPresence):
     """``affinities`` has each axis's site. They have one evenness, if any."""
 
+    can_hold = False
+
     def __init__(
         self, sites: list[str], priors: list[GammaFactor], seen: Observations, affinities: list[EvenPrior]
     ) -> None:
@@ -118,11 +120,11 @@ class AffinityPresence(ActivityPresence):
         affinity = posterior[self._affinities[axis][0]].mean
         return super()._load(axis, posterior) * self._unit * affinity
 
-    def _rates(self, shares: Shares, posterior: Any) -> Tensor:
+    def _rates(self, logs: Tensor, posterior: Any) -> Tensor:
         cells = self.seen.present
         self._typical = [posterior[name].mean_log.to(cells.dtype).exp() for name, *_ in self._affinities]
         self._match = cells.inner(self._typical).clamp_(min=1e-30)
-        return super()._rates(shares, posterior).mul_(self._match).div_(self._typical[0].shape[1])
+        return super()._rates(logs, posterior).mul_(self._match).div_(self._typical[0].shape[1])
 
     def _evidence(self, axes: Sequence[int], exposure: Tensor, posterior: Any) -> Sequence[Tensor]:
         axis, cells = axes[0], self.seen.present

@@ -23,6 +23,8 @@ _STRIDES = (0.0, -0.7, 0.7, -0.1, 0.1)
 class BurstPresence(ActivityPresence):
     """``bursts`` has the site of each axis that has one, and ``surge`` is the blocks'. A steadiness is a point."""
 
+    can_hold = False
+
     def __init__(
         self,
         sites: list[str],
@@ -64,9 +66,9 @@ class BurstPresence(ActivityPresence):
         surge = posterior[self._surge.site]
         return logs.unsqueeze(-1) + surge.mean_log, means.unsqueeze(-1) * surge.mean
 
-    def _update_blocks(self, shares: Shares, posterior: Any) -> Tensor:
+    def _fit_blocks(self, shares: Shares, posterior: Any) -> Tensor:
         if (own := self._surge) is None:
-            return super()._update_blocks(shares, posterior)
+            return super()._fit_blocks(shares, posterior)
         sums = (
             self._features.pool_by_step(shares, own.prior.rate.shape[-1]),
             self.seen.known.pool_by_step(shares, self._loads),
@@ -96,8 +98,8 @@ class BurstPresence(ActivityPresence):
                 posterior[own.evenness.site] = own.evenness.at(own.evenness.centre)
         super()._begin(shares, posterior)
 
-    def _rates(self, shares: Shares, posterior: Any) -> Tensor:
-        rates = super()._rates(shares, posterior)
+    def _rates(self, logs: Tensor, posterior: Any) -> Tensor:
+        rates = super()._rates(logs, posterior)
         for axis, own in self._bursts.items():
             rates *= self.seen.present.by_member.take(axis, posterior[own.site].mean_log.T.flatten().exp())
         return rates

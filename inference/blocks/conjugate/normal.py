@@ -117,7 +117,7 @@ class Pattern:
 
 def moments(
     cells: Cells,
-    values: Tensor,
+    values: Tensor | Sequence[Tensor],
     shared: bool,
     covariances: Mapping[int, Tensor] | None = None,
     variances: Sequence[Tensor] = (),

@@ -3,10 +3,12 @@
 import itertools
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import cached_property, reduce
 from typing import Any, Self
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from cobayes.inference.blocks.conjugate.normal import (
     NORMALS,
@@ -20,7 +22,7 @@ from cobayes.inference.blocks.conjugate.normal import (
     normal_parameters,
     normal_wishart_prior,
 )
-from cobayes.inference.blocks.conjugate.terms import Observations, Shares
+from cobayes.inference.blocks.conjugate.terms import STEADYING, Observations, Shares, leap_of
 from cobayes.inference.blocks.program.probe import Probe
 from cobayes.inference.core.posterior import NormalFactor, WishartFactor
 from cobayes.models.core.wishart import inverse
@@ -44,36 +46,55 @@ class Residuals:
 
         upper = {(a, b): expected(own.curvature[..., a, b]) for a in size for b in size if a <= b}
         self.curvature = [[upper[min(a, b), max(a, b)] for b in size] for a in size]
-        self.linear = [self.cells.lookup(shares, own.linear[..., a]) for a in size]
-        self._offsets: dict[int, list[Tensor]] = {}
+        self._shares, self._tables = shares, own.linear.unbind(-1)
+        self._offsets: dict[int, Tensor] = {}
+        self._taken: dict[int, list[Tensor]] = {}
         self.products: Sequence[Tensor] = ()
         self.variances: Sequence[Tensor] = ()
 
     def set_offsets(self, axis: int, offsets: Tensor) -> None:
-        self._offsets[axis] = [self.cells.take(axis, offsets[:, component]) for component in self.pattern.have]
+        self._offsets[axis] = offsets
+        self._taken.pop(axis, None)
 
-    def _less_offsets(self) -> Tensor:
-        values = self.pattern.values.clone()
-        for offsets in (*self._offsets.values(), self.products):
-            for component, offset in zip(values, offsets, strict=False):
-                component -= offset
-        return values
+    def _less_offsets(self) -> list[Tensor]:
+        for axis in self._offsets.keys() - self._taken.keys():
+            self._taken[axis] = [self.cells.take(axis, self._offsets[axis][:, at]) for at in self.pattern.have]
+        parts = [*(self._taken[axis] for axis in sorted(self._taken)), *filter(len, [self.products])]
+        return [
+            reduce(Tensor.sub_, own[1:], values - own[0]) if own else values
+            for values, *own in zip(self.pattern.values, *parts, strict=True)
+        ]
+
+    @cached_property
+    def _linear(self) -> list[Tensor]:
+        return [self.cells.lookup(self._shares, table) for table in self._tables]
 
     def pulls(self) -> list[Tensor]:
         """For each component, how each cell's expected log density grows with what is added to its mean."""
-        values, pulls = self._less_offsets(), [each.neg() for each in self.linear]
+        values, pulls = self._less_offsets(), [each.neg() for each in self._linear]
         for pull, curvatures in zip(pulls, self.curvature, strict=True):
             for curvature, value in zip(curvatures, values, strict=True):
                 pull.addcmul_(curvature, value)
         return pulls
 
+    def _pulls_by_label(self, axis: int) -> list[Tensor]:
+        """Under one precision, and with one assignment a label, these take the products that a local step takes."""
+        if not self._is_shared or not self.cells.is_plain:
+            return [self.cells.sum_by(axis, pull) for pull in self.pulls()]
+        sums = [self.cells.sum_by(axis, values) for values in self._less_offsets()]
+        return [
+            sum(map(torch.mul, curvatures, sums), -self.cells.expected_sums(axis, self._shares, table))
+            for curvatures, table in zip(self.curvature, self._tables, strict=True)
+        ]
+
     def add_evidence(self, axis: int, evidence: Tensor) -> None:
         """Add what the cells say of each label's offset: its precision, and precision x mean in a last column."""
         self._offsets.pop(axis, None)
-        for first, pull, curvatures in zip(self.pattern.have, self.pulls(), self.curvature, strict=True):
+        self._taken.pop(axis, None)
+        for first, pull, curvatures in zip(self.pattern.have, self._pulls_by_label(axis), self.curvature, strict=True):
             for second, curvature in zip(self.pattern.have, curvatures, strict=True):
                 evidence[:, first, second] += self.cells.sum_by(axis, curvature)
-            evidence[:, first, -1] += self.cells.sum_by(axis, pull)
+            evidence[:, first, -1] += pull
 
     def updated(self, covariances: dict[int, Tensor]) -> Pattern:
         """The pattern with the residuals' expected moments as its features."""
@@ -85,6 +106,8 @@ class Residuals:
 
 class OffsetValues(NormalValues):
     """``offsets`` gives each axis's site and prior. The block posterior is that of the residuals."""
+
+    can_hold = True
 
     def __init__(
         self,
@@ -152,5 +175,21 @@ class OffsetValues(NormalValues):
             for each, axis in itertools.product(residuals, axes):
                 each.set_offsets(axis, loc)
             divergence += float(self.whole.over_labels(axes[0], normal_divergence(loc - centre, covariance, tightness)))
-        self.patterns = [each.updated(covariances) for each in residuals]
+        self.patterns, self._divergence = [each.updated(covariances) for each in residuals], divergence
         return super().update(shares, posterior) - divergence
+
+    def leap(self, shares: Shares, posterior: Any) -> None:
+        if self.seen.relation.moving:  # a label has no one cluster
+            return
+        for axes in (axes for axes in self.seen.roles if axes[0] in self._offsets):
+            (name, prior), own = self._offsets[axes[0]], shares[axes[0]]
+            gaps = pad(posterior[name].loc - prior.loc, (1, 0), value=1.0)
+            sums, part = leap_of(gaps, own, axes[0], self.whole)
+            common = (part * sums[1:] / (sums[0] + STEADYING)).T
+            posterior[name] = replace(posterior[name], loc=posterior[name].loc - own @ common.to(own.dtype))
+            for axis in axes:
+                mean = posterior[self.sites[0]]
+                posterior[self.sites[0]] = replace(mean, loc=(mean.loc.movedim(axis, -2) + common).movedim(-2, axis))
+
+    def update_blocks(self, shares: Shares, posterior: Any) -> float:
+        return super().update(shares, posterior) - self._divergence

@@ -98,6 +98,8 @@ class _Moments(NamedTuple):
 class TasteValues(OffsetValues):
     """``plain`` are the arguments of `NormalValues`."""
 
+    can_hold = False
+
     def __init__(self, *plain: Any, own: LabelPriors) -> None:
         self._plain: tuple[Any, ...] = (*plain, own.offsets)
         super().__init__(*self._plain)

@@ -19,13 +19,15 @@ from cobayes.data import Relation
 from cobayes.inference.blocks.program.probe import Probe, Statement
 from cobayes.inference.blocks.sparse.cells import Cells, Features
 from cobayes.inference.blocks.sparse.known import KnownCells
-from cobayes.inference.blocks.sparse.tall import column_sums
+from cobayes.inference.blocks.sparse.tall import column_sums, cross
 from cobayes.inference.blocks.sparse.whole import Whole, whole_of
 from cobayes.inference.core.posterior import BetaFactor, Factor
 from cobayes.models.families.blocks import mirrored, open_grid, weights_of_sticks
 
 Shares = Sequence[Tensor]
 AnyFactor = TypeVar("AnyFactor", bound=Factor)
+STEADYING = 3.0
+"""How many typical labels a cluster is taken to have besides its own, when it leaps."""
 
 
 class Observations:
@@ -76,6 +78,7 @@ class Term(ABC):
     """A part of the bound. Methods replace attributes and never change them in place, so a copy is a snapshot."""
 
     sites: Sequence[str] = ()
+    can_hold = False
     statement: Statement
     """For a closed form that was recognised: the output that it assumes."""
 
@@ -97,6 +100,13 @@ class Term(ABC):
     @abstractmethod
     def update(self, shares: Shares, posterior: Any) -> float:
         """The global step: write this term's sites into the posterior, and return its part of the bound."""
+
+    def update_blocks(self, shares: Shares, posterior: Any) -> float:
+        """A brief global step, if the term ``can_hold`` its labels' and its cells' factors as `update` left them."""
+        raise NotImplementedError
+
+    def leap(self, shares: Shares, posterior: Any) -> None:  # noqa: B027
+        """Before an `update`, if the term ``can_hold``: guess where updates would creep to. The bound may fall."""
 
     def merge_gains(self, axis: int, kept: Tensor, merged: Tensor) -> Tensor:
         """How this term would change if each cluster in ``merged`` joined the one in ``kept``, roughly."""
@@ -142,6 +152,17 @@ class Conjugate(Term):
         pairs = zip(kept.split(chunk), merged.split(chunk), strict=True)
         together = torch.cat([self.log_normaliser(prior + rows[a] + rows[b]).sum(1) for a, b in pairs])
         return together + rows.shape[1] * self.log_normaliser(prior) - apart[kept] - apart[merged]
+
+
+def leap_of(sums: Tensor, shares: Tensor, axis: int, whole: Whole) -> tuple[Tensor, Tensor]:
+    """Each cluster's sums of some columns over its labels, and the part of the way that it may leap.
+
+    What all of a cluster's labels have in common could as well be its blocks'. Only their priors tell the two apart,
+    so updates hand it over very slowly. The surer the labels are of their cluster, the less the likelihood minds.
+    """
+    parts = torch.cat([cross(sums, shares), column_sums(shares.square())[None], column_sums(shares)[None]])
+    parts = whole.over_labels(axis, parts)
+    return parts[:-2], (parts[-2] / (parts[-1] + 1e-9)) ** 4
 
 
 def log_beta(weights: Tensor) -> Tensor:

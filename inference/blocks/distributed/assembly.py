@@ -38,6 +38,9 @@ class _ShardFitter(Fitter):
             )
         return plan
 
+    def _abreast(self) -> int:
+        return 1
+
     def _distrusted(self, plan: Plan) -> Plan:
         raise InputError("Only closed-form fits can be sharded, and this one needs gradient steps. Use one process.")
 

@@ -6,9 +6,8 @@ No run at some values can show that a program is conjugate: a clamp may lie beyo
 from collections.abc import Iterable
 from typing import Any
 
-from torch import Tensor
+from torch import Size, Tensor
 from torch.overrides import TorchFunctionMode
-from torch.utils._pytree import tree_leaves
 from torch.utils.weak import WeakIdKeyDictionary
 
 _RESHAPING = {
@@ -21,6 +20,16 @@ _IN_PLACE = {"__iadd__", "__imul__", "__isub__", "__itruediv__", "__ipow__"}
 _NEUTRAL = {"add": 0, "mul": 1}
 LEARNED = "~learned"
 """The source of any tensor that is being trained."""
+
+
+def _leaves(parts: Iterable[Any]) -> list[Any]:
+    found = []
+    for each in parts:
+        if isinstance(each, list | tuple | dict) and not isinstance(each, Size):
+            found += _leaves(each.values() if isinstance(each, dict) else each)
+        else:
+            found.append(each)
+    return found
 
 
 class Formulas(TorchFunctionMode):
@@ -65,7 +74,7 @@ class Formulas(TorchFunctionMode):
         return self._sources[self.of(value)]
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        inputs = tree_leaves([args, kwargs or {}])
+        inputs = _leaves([args, kwargs or {}])
         parts = [self.of(each) for each in inputs]
         result = func(*args, **(kwargs or {}))
         if not any(parts):
@@ -74,7 +83,7 @@ class Formulas(TorchFunctionMode):
         name = {"radd": "add", "rmul": "mul"}.get(whole.strip("_"), whole.strip("_"))
         sources = frozenset().union(*(self._sources[part] for part in parts))
         self.touched |= sources
-        outputs = [each for each in tree_leaves(result) if isinstance(each, Tensor)]
+        outputs = [each for each in _leaves([result]) if isinstance(each, Tensor)]
         is_in_place = (
             (whole.endswith("_") and not whole.endswith("__")) or whole in _IN_PLACE or "out" in (kwargs or {})
         )

@@ -65,7 +65,7 @@ class Probe:
         relation = program.relation
         rows = slice(None, None, 1 + relation.entries // _FITTED_CELLS)
         cells = torch.as_tensor(relation.codes[:, rows]).long()
-        clusters = [each[at].argmax(1) for each, at in zip(shares, relation.members_at(cells), strict=True)]
+        clusters = [each.max(1).indices[at] for each, at in zip(shares, relation.members_at(cells), strict=True)]
         return cls(program, values, clusters, list(cells), tensor(relation.values[rows]))
 
     def _score(self, output: Any, stated: Any = None) -> Tensor:

@@ -27,8 +27,9 @@ def anneal(state: State) -> State:
                 return new
             floors[clustering] = 1.3 * used
 
-    for coldness in _COLDNESS:  # noqa: B007 (choose reads it)
-        state = state.global_step(state.local_step(choose))
-        if all(certainties[name] > _SET or floors[name] >= 1 for name in floors):
+    for turn, coldness in enumerate(_COLDNESS, 1):  # noqa: B007 (choose reads it)
+        found = state.local_step(choose)
+        if turn == len(_COLDNESS) or all(certainties[name] > _SET or floors[name] >= 1 for name in floors):
             break
-    return state
+        state = state.global_step(found, effort="brief")
+    return state.global_step(found, effort="bold")

@@ -10,7 +10,7 @@ from torch.nn.functional import pad
 
 from cobayes.inference.blocks.sparse.tall import CACHED_ROWS, column_sums, cross
 from cobayes.inference.blocks.sparse.whole import whole_of
-from cobayes.inference.blocks.state import State, entropy_terms, normalise
+from cobayes.inference.blocks.state import Effort, State, entropy_terms, normalise
 from cobayes.models.families.linking import moving_clusterings
 
 _FURTHER_MERGES = 4
@@ -28,9 +28,22 @@ class Mover:
         self.block_sites, self.points, self.least_gain = block_sites, points, least_gain
         self._given_up: set[tuple[str, str]] = set()
 
+    def _paced(self, state: State, pace: float) -> State:
+        """Find what a sweep of each effort gains without any move."""
+        self._paces = {"bold": pace, "brief": pace}
+        if not any(term.can_hold for term in state.terms):
+            return state
+        state = state.global_step(state.responsibilities, effort="brief")
+        later = state.sweep("brief")
+        self._paces["brief"] = later.bound - state.bound
+        return later
+
     def merge(self, state: State, pace: float, sweeps: int = 4) -> State:
         """As `improve`, by merges alone. One that loses at first gets this many sweeps to win."""
-        self._pace = pace
+        paced = self._paced(state, pace)
+        return state if (merged := self._merge_all(paced, sweeps)) is paced else merged
+
+    def _merge_all(self, state: State, sweeps: int) -> State:
         for clustering in state.relation.clusterings:
             while (merged := self._merge(state, clustering, sweeps)) is not state:
                 state = merged
@@ -38,7 +51,11 @@ class Mover:
 
     def improve(self, state: State, pace: float) -> State:
         """A better state, or the same one if no move gains more than sweeps would, at ``pace`` each."""
-        start, state = state, self.merge(state, pace)
+        paced = self._paced(state, pace)
+        return state if (moved := self._move(paced)) is paced else moved
+
+    def _move(self, state: State) -> State:
+        start, state = state, self._merge_all(state, 4)
         if state is not start:
             return state
         # These cost several sweeps a try, so each is tried until it first fails.
@@ -54,11 +71,19 @@ class Mover:
         for clustering in state.relation.clusterings:
             gains = [term.order_gain(axis) for term in state.terms for axis in state.axes_of(clustering)]
             gain = whole_of(state.relation).agreed(torch.tensor(sum(gains)))
-            if float(gain) > self.least_gain + pace:
+            if float(gain) > self.least_gain + self._paces["brief"]:
                 state = self._attempt(state, clustering, state.responsibilities[clustering], 0, self.least_gain)
         return state
 
-    def _attempt(self, state: State, clustering: str, proposed: Tensor, sweeps: int, margin: float = 1e-6) -> State:
+    def _attempt(
+        self,
+        state: State,
+        clustering: str,
+        proposed: Tensor,
+        sweeps: int,
+        margin: float = 1e-6,
+        effort: Effort = "brief",
+    ) -> State:
         """Put the proposed clusters in order of size, as stick-breaking favours, and give them some sweeps to win."""
         order = _whole(state, clustering, column_sums(proposed)).argsort(descending=True, stable=True)
         posterior = dict(state.posterior)
@@ -66,12 +91,12 @@ class Mover:
             if name in posterior and axis in axes:
                 posterior[name] = posterior[name].map(lambda value: value.index_select(axis - axes.start, order))
         proposed = proposed.gather(1, order.expand_as(proposed))
-        trial = state.global_step({**state.responsibilities, clustering: proposed}, posterior)
-        goal = state.bound + self._pace + margin
+        trial = state.global_step({**state.responsibilities, clustering: proposed}, posterior, "brief")
+        goal = state.bound + self._paces["brief"] + margin
         for left in range(sweeps, 0, -1):
             if trial.bound > goal:
                 break
-            before, trial, goal = trial.bound, trial.sweep(), goal + self._pace
+            before, trial, goal = trial.bound, trial.sweep(effort), goal + self._paces[effort]
             # Gains shrink fast: all the sweeps left are taken to gain no more than this one did.
             if trial.bound + min(1, left - 1) * (trial.bound - before) < goal:
                 break
@@ -101,7 +126,7 @@ class Mover:
         # The likeliest pair gets sweeps even if it loses at first: the other terms may yet adapt to it.
         if pairs[0][0] <= 0 and ("merge", clustering) in self._given_up:
             return state
-        trial = self._attempt(state, clustering, _joined(current, [pairs[0][1:]]), sweeps)
+        trial = self._attempt(state, clustering, _joined(current, [pairs[0][1:]]), sweeps, effort="bold")
         if clustering in moving_clusterings(state.relation):  # whose gains are the hardest to foresee
             for _, a, b in pairs[1:_FURTHER_MERGES]:
                 trial = self._attempt(state, clustering, _joined(current, [(a, b)]), 0) if trial is state else trial

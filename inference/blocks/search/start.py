@@ -1,23 +1,21 @@
 """A good start: k-means on a spectral embedding of each axis."""
 
 import math
-import warnings
 from collections.abc import Sequence
 
-import numpy as np
 import torch
-from scipy.cluster.vq import kmeans2
 from torch import Tensor
 
 from cobayes.inference.blocks.conjugate.terms import Observations
 from cobayes.inference.blocks.sparse.cells import Cells, Features
 from cobayes.inference.blocks.sparse.tall import column_sums, cross
 from cobayes.inference.blocks.sparse.whole import Whole
-from cobayes.models.core.distributions import tensor
 
 _POWER_STEPS = 4
 _LLOYD_STEPS = 5
 _SEEDING_SAMPLE = 5000
+_SAME = 1e-8
+"""Points with a smaller squared distance are one."""
 
 
 class Embedder:
@@ -98,16 +96,32 @@ def _signed(vectors: Tensor) -> Tensor:
     return vectors * vectors.gather(0, vectors.abs().argmax(0, keepdim=True)).sign()
 
 
+def _nearest(points: Tensor, means: Tensor) -> Tensor:
+    return torch.addmm(means.square().sum(1), points, means.T, alpha=-2).min(1).indices
+
+
+def _seeds(points: Tensor, count: int) -> Tensor:
+    """By k-means++ (Arthur and Vassilvitskii, 2007). There are fewer if fewer points are distinct."""
+    squares, gaps, chosen, totals = points.square().sum(1), torch.full([len(points)], 1e30), [], []
+    for luck in torch.rand(count, 1):
+        sums = torch.threshold(gaps, _SAME, 0).cumsum(0)
+        chosen.append(at := torch.searchsorted(sums, luck * sums[-1], right=True).clamp_(max=len(points) - 1))
+        totals.append(sums[-1])
+        gaps = gaps.minimum(torch.addmv(squares + squares[at], points, points[at][0], alpha=-2))
+    return points[torch.cat(chosen)[torch.stack(totals) > 0]]
+
+
 def k_means(points: Tensor, count: int, axis: int, whole: Whole) -> Tensor:
     """Hard responsibilities, largest cluster first, from a few Lloyd steps on a sample of an axis's labels."""
     chosen = torch.randperm(whole.labels(axis, points))[:_SEEDING_SAMPLE]
     # Rounded, so that a label without entries, which is as far from every centre, falls the same way on any machine.
-    sample = whole.rows(axis, points, chosen).double().cpu().numpy().round(6)
-    distinct = len(np.unique((sample @ np.arange(1, sample.shape[1] + 1) ** 0.5).round(4)))
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # a cluster may end up empty
-        found = kmeans2(sample, min(count, distinct), _LLOYD_STEPS, minit="++", seed=int(torch.randint(2**31, ())))[0]
-    means = whole.agreed(tensor(np.concatenate([found, found[:1].repeat(count - len(found), axis=0)]))).to(points.dtype)
-    assigned = torch.addmm(means.square().sum(1), points, means.T, alpha=-2).argmin(1)
+    sample = whole.rows(axis, points, chosen).double().round(decimals=6)
+    means = _seeds(sample, count)
+    for _ in range(_LLOYD_STEPS):
+        nearest = _nearest(sample, means)
+        sizes = nearest.bincount(minlength=len(means)).unsqueeze(1)
+        means = (torch.zeros_like(means).index_add_(0, nearest, sample) / sizes).where(sizes > 0, means)
+    means = whole.agreed(torch.cat([means, means[:1].expand(count - len(means), -1)])).to(points.dtype)
+    assigned = _nearest(points, means)
     sizes = whole.over_labels(axis, torch.bincount(assigned, minlength=count))
     return torch.eye(count, dtype=points.dtype)[sizes.argsort(descending=True, stable=True).argsort()[assigned]]

@@ -7,6 +7,7 @@ dimension of clusters for each axis. Where clusters move, a table that is *by st
 import copy
 import itertools
 import warnings
+import weakref
 from collections.abc import Sequence
 from functools import cached_property, reduce
 from typing import Any
@@ -175,28 +176,30 @@ class _Product:
 
 
 class _Feature:
-    """A number for each cell (None for 1). Its last product is kept, since a local and a global step share it."""
+    """A number for each cell (None for 1). Its products are kept while they hold, since the steps share them."""
 
     def __init__(self, product: _Product, weights: Tensor | None) -> None:
         self.product = product
         self._weights = None if weights is None else weights.to(product.dtype).contiguous()
         self._sorted: dict[int, Tensor] = {}
-        self._last: tuple[int, Sequence[Tensor], Tensor] | None = None
+        self._last: dict[int, tuple[list[Any], Tensor]] = {}
 
     def ready_axis(self, shares: Sequence[Tensor]) -> int | None:
-        if self._last is None:
-            return None
-        axis, used, _ = self._last
-        return axis if all(at == axis or a is b for at, (a, b) in enumerate(zip(used, shares, strict=True))) else None
+        return next((axis for axis in reversed(self._last) if self._is_ready(axis, shares)), None)
+
+    def _is_ready(self, axis: int, shares: Sequence[Tensor]) -> bool:
+        used = self._last[axis][0] if axis in self._last else None
+        return used is not None and all(a is None or a() is b for a, b in zip(used, shares, strict=True))
 
     def spread(self, axis: int, shares: Sequence[Tensor], keep: bool) -> Tensor:
-        if self._last is not None and self.ready_axis(shares) == axis:
-            return self._last[2]
+        if self._is_ready(axis, shares):
+            return self._last[axis][1]
         if self._weights is not None and axis not in self._sorted:
             self._sorted[axis] = self.product.grouping(axis).sort(self._weights)
-        self._last = None  # freed before its successor is made
+        self._last = {at: own for at, own in self._last.items() if self._is_ready(at, shares)}  # freed first
         result = self.product.spread(axis, shares, self._sorted.get(axis))
-        self._last = (axis, list(shares), result) if keep else None
+        if keep:
+            self._last[axis] = [None if at == axis else weakref.ref(each) for at, each in enumerate(shares)], result
         return result
 
 
@@ -265,14 +268,24 @@ class Cells:
         """For each label of an axis, the sum over its cells of a vector, or of one number."""
         if not values.dim():
             return self.degrees(axis) * values.double()
-        if axis == 0 and self._is_sorted:
+        if axis == 0 and self._is_sorted and len(self) > _CHUNK:  # which threads can share
             return torch.segment_reduce(values, "sum", lengths=self.degrees(0), unsafe=True).double()
         return torch.bincount(self.codes[axis], values, minlength=self.shape[axis]).double()
 
+    @property
+    def is_plain(self) -> bool:
+        """Whether each cell has an independent assignment on every axis."""
+        return len(self.pieces) == 1 and len(self.pieces[0][1]) == len(self.codes)
+
+    def expected_sums(self, axis: int, shares: Sequence[Tensor], table: Tensor) -> Tensor:
+        """For plain cells, `sum_by` of `lookup`, with no number for each cell."""
+        scores = torch.zeros_like(shares[axis], dtype=self.dtype)
+        Features(self).add_scores(scores, axis, shares, table.unsqueeze(-1))
+        return scores.mul_(shares[axis]).sum(1).double()
+
     @cached_property
     def _untied(self) -> _Product:
-        is_whole = len(self.pieces) == 1 and len(self.pieces[0][1]) == len(self.codes)
-        return self.pieces[0][0] if is_whole else _Product(self.codes, self.shape, self.dtype)
+        return self.pieces[0][0] if self.is_plain else _Product(self.codes, self.shape, self.dtype)
 
     def inner(self, factors: Sequence[Tensor]) -> Tensor:
         """For each cell, the sum over factors of its labels' product. Each axis has a matrix (labels, factors)."""
