@@ -123,7 +123,10 @@ class Climb:
         return run
 
     def _search(self) -> Run:
-        """Closed-form sweeps, with moves whenever they slow down."""
+        """Closed-form sweeps, with moves whenever they slow down.
+
+        Sweeps turn bold only once no move helps. Before that, a leap would set clusters that are still noise.
+        """
         mover = Mover(self.plans.block_sites, self.points, self.least_gain)
         earlier = len(self.unmerged)
         patience = 10.0  # moves are first tried early, since sweeps take long to undo what one merge undoes
@@ -138,7 +141,7 @@ class Climb:
             is_done, patience = self.state is before and patience == 1, 1.0 if self.state is before else patience
             return is_done
 
-        return self._sweeps(lambda state: state.sweep("full" if patience == 1 else "bold"), has_converged)
+        return self._sweeps(lambda state: state.sweep("bold" if patience == 1 else "full"), has_converged)
 
     def finer(self) -> State | None:
         """The finest unmerged state that is not mostly noise, as it would be if merging more than halved its clusters.

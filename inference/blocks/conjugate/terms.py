@@ -235,12 +235,13 @@ class Sticks(Term):
     def merge_gains(self, axis: int, kept: Tensor, merged: Tensor) -> Tensor:
         if axis != self.axis:
             return torch.zeros(len(kept))
-        sizes, rows = self.sizes.repeat(len(kept), 1), torch.arange(len(kept))
-        sizes[rows, kept] += self.sizes[merged]
-        sizes[rows, merged] = 0
-        return self.evidence(sizes.sort(descending=True).values) - self.evidence(
-            self.sizes.sort(descending=True).values
-        )
+        # The evidence of a Dirichlet process with the first stick's odds, whose gamma functions nearly all cancel.
+        joined, rows = self.sizes[kept] + self.sizes[merged], torch.arange(len(kept))
+        sizes, own = self.sizes.repeat(len(kept) + 1, 1), (self.sizes + 1).lgamma()
+        sizes[rows, kept], sizes[rows, merged] = joined, 0
+        odds = self.prior[0, 1] / self.prior[0, 0]
+        tails = sizes.sort().values.cumsum(1)[:, 1:].add_(odds).log_().sum(1)
+        return (joined + 1).lgamma() - own[kept] - own[merged] + tails[-1] - tails[:-1]
 
     def order_gain(self, axis: int) -> float:
         if axis != self.axis:

@@ -32,4 +32,4 @@ def anneal(state: State) -> State:
         if turn == len(_COLDNESS) or all(certainties[name] > _SET or floors[name] >= 1 for name in floors):
             break
         state = state.global_step(found, effort="brief")
-    return state.global_step(found, effort="bold")
+    return state.global_step(found)

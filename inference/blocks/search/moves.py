@@ -30,7 +30,7 @@ class Mover:
 
     def _paced(self, state: State, pace: float) -> State:
         """Find what a sweep of each effort gains without any move."""
-        self._paces = {"bold": pace, "brief": pace}
+        self._paces = {"full": pace, "brief": pace}
         if not any(term.can_hold for term in state.terms):
             return state
         state = state.global_step(state.responsibilities, effort="brief")
@@ -126,7 +126,7 @@ class Mover:
         # The likeliest pair gets sweeps even if it loses at first: the other terms may yet adapt to it.
         if pairs[0][0] <= 0 and ("merge", clustering) in self._given_up:
             return state
-        trial = self._attempt(state, clustering, _joined(current, [pairs[0][1:]]), sweeps, effort="bold")
+        trial = self._attempt(state, clustering, _joined(current, [pairs[0][1:]]), sweeps, effort="full")
         if clustering in moving_clusterings(state.relation):  # whose gains are the hardest to foresee
             for _, a, b in pairs[1:_FURTHER_MERGES]:
                 trial = self._attempt(state, clustering, _joined(current, [(a, b)]), 0) if trial is state else trial
