@@ -8,6 +8,7 @@ import pandas as pd
 
 from cobayes.data.core.errors import InputError
 from cobayes.data.core.labels import as_index, as_list, canonical, distinct, joined, locate, order_of, require_columns
+from cobayes.data.core.sorting import factorised, renumbered, sort_cells
 
 _RESERVED = ("presence", "new_label", "score", "entries", "chain", "draw")
 
@@ -49,12 +50,12 @@ def encode(
     for axis in axes:
         for frame in frames:
             try:
-                codes, uniques = pd.factorize(frame[axis])
+                codes, uniques = factorised(frame[axis])
             except TypeError:
                 raise InputError(f"Column {axis!r} holds lists. Give each label a row of its own.") from None
-            if (codes < 0).any():
+            if codes.min() < 0:
                 raise InputError(f"Row {frame.index[np.argmax(codes < 0)]} has no {axis!r}. Fill it in or drop it.")
-            factored[axis].append((codes.astype(np.int32), as_index(uniques)))
+            factored[axis].append((codes, as_index(uniques)))
     known = {}
     for axis in axes:
         group = pair if axis in pair else (axis,)
@@ -67,20 +68,20 @@ def encode(
             new = source[locate(union, source) < 0]
             union = canonical(joined(union, new), f"Axis {axis!r}", order) if len(new) else union
         known[axis] = union
-    coded = [
-        [locate(known[axis], factored[axis][which][1]).astype(np.int32)[factored[axis][which][0]] for axis in axes]
-        for which in range(len(frames))
-    ]
+    coded = [[_among(known[axis], *factored[axis].pop(0)) for axis in axes] for _ in frames]
     return known, coded
 
 
+def _among(known: pd.Index, codes: np.ndarray, labels: pd.Index) -> np.ndarray:
+    places = locate(known, labels)
+    return codes if (places == np.arange(len(places))).all() else renumbered(codes, places)
+
+
 def combine(keys: np.ndarray, values: np.ndarray, rule: str, describe: Any) -> tuple[np.ndarray, np.ndarray, list[str]]:
-    """Sort the cells and reduce each repeated one to a single entry."""
+    """Sort the cells and reduce each repeated one to a single entry. The arguments may be left shuffled."""
     if (keys[1:] > keys[:-1]).all():
         return keys, values, []
-    order = np.argsort(keys, kind="stable" if rule == "last" else None)
-    keys, values = keys[order], values[order]
-    del order
+    keys, values = sort_cells(keys, values)
     repeated = keys[1:] == keys[:-1]
     if not repeated.any():
         return keys, values, []

@@ -5,6 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from cobayes.data.core.sorting import parts_of
+
 
 def cell_keys(codes: Any, shape: Sequence[int]) -> np.ndarray:
     """One integer a cell, in row-major order."""
@@ -18,10 +20,12 @@ def cell_keys(codes: Any, shape: Sequence[int]) -> np.ndarray:
 def cell_codes(keys: np.ndarray, shape: Sequence[int]) -> np.ndarray:
     """The inverse of `cell_keys`, shape (axes, cells)."""
     codes = np.empty((len(shape), len(keys)), dtype=np.int32)
-    for axis in range(len(shape) - 1, 0, -1):
-        codes[axis] = keys % shape[axis]
-        keys = keys // shape[axis]
-    codes[0] = keys
+    for part in parts_of(len(keys)):
+        rest = keys[part]
+        for axis in range(len(shape) - 1, 0, -1):
+            before, rest = rest, rest // shape[axis]
+            codes[axis, part] = before - rest * shape[axis]
+        codes[0, part] = rest
     return codes
 
 

@@ -62,12 +62,13 @@ def _start(model: RecordModel, data: Any, driver: Driver, earlier: Posterior) ->
             learned,
             rows=rows if rows.count else None,
             averaged=personal,
-            spread=0.25,
+            spread=0.05,
+            rate=0.05,
             scales=scales,
         )
         # The steps' own noise costs a little for each parameter, and gains below that cannot be seen.
         size = rows.count + sum(site.centre.numel() for site in sites.values())
-        run = stepper.climb(driver, (options.tolerance or _TOLERANCE) * size, warm_up=4)
+        run = stepper.climb(driver, (options.tolerance or _TOLERANCE) * size, patience=4)
         # No answer needs what is personal to a record.
         return stepper.posterior().only(name for name in sites if name not in personal), run
 

@@ -51,6 +51,7 @@ class Climb:
         self.least_gain = (driver.options.tolerance or _TOLERANCE) * entries
         self.points, self._is_fresh = plans.embed(), earlier is None
         self._searching = plans.terms(lambda plan: plan.search)
+        self._is_last = plans.is_closed and not plans.has_factors  # no other terms follow the search's
         if earlier is None:
             start = self._k_means()
         else:
@@ -69,7 +70,7 @@ class Climb:
         }
         self.state = State(plans.data, start, carried, self._searching).global_step(start)
         if earlier is None:
-            self.state = anneal(self.state)
+            self.state = anneal(self.state, "brief" if self._is_last else "full")
 
     def _k_means(self, most: float = math.inf) -> dict[str, Tensor]:
         """At most this many clusters on each axis, from as many of the embedding's leading directions."""
@@ -125,7 +126,8 @@ class Climb:
     def _search(self) -> Run:
         """Closed-form sweeps, with moves whenever they slow down.
 
-        Sweeps turn bold only once no move helps. Before that, a leap would set clusters that are still noise.
+        Sweeps turn bold only once no move helps, and only if no other terms follow. A leap sets the clusters: a label
+        can then leave its own only if its activity or offset changes at the same time.
         """
         mover = Mover(self.plans.block_sites, self.points, self.least_gain)
         earlier = len(self.unmerged)
@@ -141,7 +143,9 @@ class Climb:
             is_done, patience = self.state is before and patience == 1, 1.0 if self.state is before else patience
             return is_done
 
-        return self._sweeps(lambda state: state.sweep("bold" if patience == 1 else "full"), has_converged)
+        return self._sweeps(
+            lambda state: state.sweep("bold" if self._is_last and patience == 1 else "full"), has_converged
+        )
 
     def finer(self) -> State | None:
         """The finest unmerged state that is not mostly noise, as it would be if merging more than halved its clusters.

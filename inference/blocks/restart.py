@@ -10,7 +10,27 @@ from torch import Tensor
 
 from cobayes.inference.blocks.state import State
 from cobayes.inference.core.driver import Run
-from cobayes.inference.core.posterior import Posterior
+from cobayes.inference.core.posterior import Factor, GammaFactor, NormalFactor, Posterior
+
+_GRAIN = 2.0**-16
+
+
+def _in_grains(shares: Tensor) -> Tensor:
+    """Whole numbers of grains, which add up to exactly 1."""
+    grains = (shares / _GRAIN).round_()
+    grains.scatter_add_(1, shares.max(1, keepdim=True).indices, 1 / _GRAIN - grains.sum(1, keepdim=True))
+    return grains.mul_(_GRAIN).to("cpu", torch.float64)
+
+
+def _in_24_bits(values: Tensor) -> Tensor:
+    mantissa, exponent = values.frexp()
+    return mantissa.float().to(values.dtype) * 2.0 ** exponent.to(values.dtype)
+
+
+def _shortened(factor: Factor) -> Factor:
+    """With the digits of float32, unless it is a block's mean, which may lie far from 0 for its spread."""
+    is_short = isinstance(factor, GammaFactor) or (isinstance(factor, NormalFactor) and not factor.given)
+    return factor.map(_in_24_bits) if is_short else factor
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,12 +51,15 @@ class Restart:
 
     @classmethod
     def of(cls, state: State, run: Run, params: dict[str, Tensor]) -> Self:
-        """What is kept of a state: on the CPU, and in float64."""
-        responsibilities = {}
-        for axis, shares in state.responsibilities.items():
-            kept = shares.to("cpu", torch.float64)
-            responsibilities[axis] = kept if shares.dtype == kept.dtype else kept.div_(kept.sum(1, keepdim=True))
-        return cls(responsibilities, Posterior(state.posterior, params).to("cpu"), run)
+        """What is kept of a state: on the CPU, and in float64.
+
+        After a fit in float32, the digits that are only rounding are dropped, since they would be most of a file.
+        """
+        shares, posterior = dict(state.responsibilities), Posterior(state.posterior, params).to("cpu")
+        if all(each.dtype == torch.float64 for each in shares.values()):
+            return cls({axis: each.cpu() for axis, each in shares.items()}, posterior, run)
+        factors = {name: _shortened(each) for name, each in posterior.items()}
+        return cls({axis: _in_grains(each) for axis, each in shares.items()}, Posterior(factors, params), run)
 
     @cached_property
     def occupied(self) -> dict[str, Tensor]:

@@ -20,6 +20,14 @@ from cobayes.data.core.atomic import replacing
 from cobayes.inference.core.migrations import FORMAT_VERSION, migrate
 
 
+def _narrowed(array: np.ndarray) -> np.ndarray:
+    """The same numbers, in a type that netCDF has, and in float32 if that loses nothing."""
+    if array.dtype == np.float64:
+        with np.errstate(over="ignore"):
+            return narrow if np.array_equal(narrow := array.astype(np.float32), array, equal_nan=True) else array
+    return array.astype(np.uint8) if array.dtype == bool else array
+
+
 class _Encoder:
     def __init__(self) -> None:
         self.arrays: dict[str, np.ndarray] = {}
@@ -49,7 +57,7 @@ class _Encoder:
             if value.size < 2:
                 return "small", [value.ravel().tolist(), list(value.shape), value.dtype.name]
             name = f"{re.sub(r'[^A-Za-z0-9_.]', '_', place)[:200]}.{len(self.arrays)}"
-            self.arrays[name] = value.astype(np.uint8) if value.dtype == bool else value
+            self.arrays[name] = _narrowed(value)
             return "array", [name, value.dtype.name]
         if isinstance(value, pd.Index):
             plain = isinstance(value.dtype, np.dtype) and value.dtype.kind in "biuf"
@@ -123,9 +131,11 @@ def write(path: str | Path, state: dict[str, Any]) -> None:
         file.attrs["library"] = "cobayes"
         file.attrs["format_version"] = FORMAT_VERSION
         for name, array in {"manifest": np.frombuffer(manifest, dtype=np.uint8), **encoder.arrays}.items():
-            dimensions = [f"{name}.dim{at}" for at in range(array.ndim)]
-            file.dimensions.update(dict(zip(dimensions, array.shape, strict=True)))
-            file.create_variable(name, dimensions, data=array, fletcher32=True)
+            sizes = {f"dim{at}_of_{size}": size for at, size in enumerate(array.shape)}
+            file.dimensions.update({each: size for each, size in sizes.items() if each not in file.dimensions})
+            file.create_variable(
+                name, list(sizes), data=array, fletcher32=True, compression="gzip", compression_opts=1, shuffle=True
+            )
     with replacing(path) as temporary:
         temporary.write_bytes(image.getbuffer())
 

@@ -169,14 +169,27 @@ class Stepper:
         self._best = max(self._best, objective)
         return self._stalls > enough
 
-    def climb(self, driver: Driver, least_gain: float, warm_up: int = 0) -> Run:
-        """Rounds of steps until they level off. The first ``warm_up`` rounds keep full pace."""
-        return driver.climb(
-            self.step,
-            lambda run: self.judge(run.objective, least_gain if len(run.history) > warm_up else -math.inf),
-            max_steps=5000,
-            round_size=25,
-        )
+    def climb(self, driver: Driver, least_gain: float, patience: int = 0) -> Run:
+        """Rounds of steps until they level off.
+
+        With ``patience``, the default guide holds the scales for so many rounds, since they would shrink to fit a
+        random start. Steps then keep full pace until so many rounds together gain too little.
+        """
+        is_warm = not patience
+
+        def has_converged(run: Run) -> bool:
+            nonlocal is_warm
+            self._hold(len(run.history) < patience)
+            if not is_warm and len(run.history) >= 2 * patience:
+                is_warm = max(run.history[-patience:]) < max(run.history[:-patience]) + least_gain
+            return self.judge(run.objective, least_gain if is_warm else -math.inf)
+
+        self._hold(patience > 0)
+        return driver.climb(self.step, has_converged, max_steps=5000, round_size=25)
+
+    def _hold(self, is_held: bool) -> None:
+        if isinstance(self.guide, MeanField):
+            self.guide.holds_scales = is_held
 
     def factors(self, draws: int | None = None) -> dict[str, Factor]:
         """The guide as it stands. A user's gives this many quick ``draws``, or else those that a fit keeps."""

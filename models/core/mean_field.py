@@ -41,7 +41,7 @@ class MeanField:
         scales: Mapping[str, Any] | None = None,
         rows: Rows | None = None,
     ) -> None:
-        self.sites, self.points, self.rows = sites, points, rows
+        self.sites, self.points, self.rows, self.holds_scales = sites, points, rows, False
         self._by_row = [name for name, site in sites.items() if rows and site.is_in(rows.plate)]
         self._scales = {}
         for name, site in sites.items():
@@ -49,13 +49,14 @@ class MeanField:
             self._scales[name] = torch.where(given > 0, given, spread * site.unit).expand(site.centre.shape)
         # The other sites share two flat parameters: the cost of a small step is in the number of tensors.
         self._shared = {name: site for name, site in sites.items() if name not in self._by_row}
-        self._centre, self._unit, self._spread, self._varies = (
+        self._centre, self._unit, self._spread, self._varies, self._is_real = (
             torch.cat([tensor([]), *(part(name).expand(sites[name].centre.shape).flatten() for name in self._shared)])
             for part in (
                 lambda name: sites[name].centre,
                 lambda name: sites[name].unit,
                 self._scales.__getitem__,
                 lambda name: tensor(float(name not in points)),
+                lambda name: tensor(float(is_real(sites[name].support))),
             )
         )
 
@@ -63,6 +64,8 @@ class MeanField:
         loc, log_scale = (
             pyro.param(f"guide.{name}", lambda: torch.zeros_like(self._centre)) for name in ("loc", "log_scale")
         )
+        if self.holds_scales:
+            loc = loc.where(self._is_real > 0, loc.detach())
         return self._centre.addcmul(self._unit, loc), self._spread * log_scale.exp()
 
     def _by_site(self, flat: Tensor) -> dict[str, Tensor]:

@@ -72,6 +72,22 @@ class _Held(dict[str, Factor]):
             super().__setitem__(name, replace(old, **merged))
 
 
+def _scores_with_own_sites(start: State, axis: str, is_new: Tensor, clusters: Tensor) -> Tensor:
+    """The new labels' scores in these clusters, with the activity and the offset that they would have in each.
+
+    Sweeps alone would keep a label in whichever cluster its own sites first adapted to. What a move gains, once
+    they have followed it, is the mean of what it gains before and after they do, where the bound is quadratic.
+    """
+    shares, state, before = start.responsibilities, start, start.scores(axis)
+    found = torch.full_like(before, -torch.inf)
+    for cluster in clusters.tolist():
+        placed = torch.eye(before.shape[1], dtype=before.dtype)[cluster].where(is_new, shares[axis])
+        state = state.global_step({**shares, axis: placed})
+        mean = (before + state.scores(axis)) / 2
+        found[:, cluster] = mean[:, cluster] - (mean * shares[axis]).sum(1)
+    return found
+
+
 def fold_in(program: Program, old: Relation, restarts: list[Restart], method: str) -> list[Restart]:
     """The restarts, extended to the labels of the program's relation."""
     relation = program.relation
@@ -121,6 +137,10 @@ def fold_in(program: Program, old: Relation, restarts: list[Restart], method: st
                 gradient.begin(state.shares(), state.posterior, Options(method if method == "map" else None))
                 terms.append(gradient)
             state = replace(state, terms=terms).global_step(state.responsibilities)
+            for axis in shares if plan.is_closed and not plan.has_factors and program.label_sites else ():
+                if (is_new := source[axis].unsqueeze(1) < 0).any():
+                    scores = _scores_with_own_sites(state, axis, is_new, restart.occupied[axis])
+                    state = state.global_step({**state.responsibilities, axis: choose(axis, scores)})
             for _ in range(_SWEEPS):
                 state = state.global_step(state.local_step(choose))
         found = Restart.of(state, restart.run, restart.posterior.params)

@@ -3,7 +3,7 @@
 from torch import Tensor
 
 from cobayes.inference.blocks.sparse.whole import whole_of
-from cobayes.inference.blocks.state import State
+from cobayes.inference.blocks.state import Effort, State
 
 _COLDNESS = (0.2, 0.2, 0.25, 0.3, 0.37, 0.45, 0.55, 0.7)
 """What the scores are multiplied by in each sweep: the inverse of the temperature."""
@@ -12,7 +12,7 @@ _LEAST_CERTAINTY = 0.4
 _SET = 0.99
 
 
-def anneal(state: State) -> State:
+def anneal(state: State, effort: Effort = "full") -> State:
     """A few sweeps with tempered responsibilities. They stop early on clusters that are too plain to melt."""
     relation, whole = state.relation, whole_of(state.relation)
     floors, certainties = (dict.fromkeys(relation.clusterings, 0.0) for _ in range(2))
@@ -31,5 +31,5 @@ def anneal(state: State) -> State:
         found = state.local_step(choose)
         if turn == len(_COLDNESS) or all(certainties[name] > _SET or floors[name] >= 1 for name in floors):
             break
-        state = state.global_step(found, effort="brief")
+        state = state.global_step(found, effort=effort)
     return state.global_step(found)

@@ -97,7 +97,7 @@ def test_features_of_one_relation_inform_the_shared_clusters():
     kinds = pd.DataFrame({"kind": np.array([*"wxyz"])[GROUPS]}).rename_axis("a")
     new = pd.DataFrame({"kind": ["w", "x"]}, ["p", "q"])
     result = fit(
-        ContinuousIRM(**SMALL), Relations(PARTS | {"traits": PARTS["traits"].with_features({"a": kinds})}), restarts=1
+        ContinuousIRM(**SMALL), Relations(PARTS | {"traits": PARTS["traits"].with_features({"a": kinds})}), restarts=2
     )
     assert result.profiles("b").groupby("cluster")["inside"].max().tolist() == [1] * 4
     predicted = result.predict(pd.DataFrame({"a": ["p", "q"], "c": 0}), features={"a": new})

@@ -1,0 +1,72 @@
+"""Numbering and sorting up to billions of cells, a part at a time, so that what is looked up stays in the cache."""
+
+import itertools
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+_PART = 2**18
+
+
+def parts_of(size: int) -> Iterator[slice]:
+    """Runs of positions that fit in the cache."""
+    return (slice(start, start + _PART) for start in range(0, size, _PART))
+
+
+def renumbered(numbers: np.ndarray, table: np.ndarray, low: Any = 0) -> np.ndarray:
+    """``table[numbers - low]``, as int32."""
+    found, table = np.empty(len(numbers), np.int32), table.astype(np.int32)
+    for part in parts_of(len(numbers)):
+        table.take(numbers[part] - low, out=found[part], mode="clip")
+    return found
+
+
+def factorised(column: pd.Series) -> tuple[np.ndarray, Any]:
+    """As ``pd.factorize``, with int32 codes and in any order. Whole numbers that lie close need no hashing."""
+    is_coded = isinstance(column.dtype, pd.CategoricalDtype)
+    if is_coded or (isinstance(column.dtype, np.dtype) and column.dtype.kind == "i"):
+        numbers = column.array.codes if is_coded else column.to_numpy()
+        low, high = np.int64(numbers.min()), np.int64(numbers.max())
+        if int(high) - int(low) < len(numbers) and not (is_coded and low < 0):
+            seen = np.zeros(high - low + 1, bool)
+            for part in parts_of(len(numbers)):
+                seen[numbers[part] - low] = True
+            used = (np.flatnonzero(seen) + low).astype(numbers.dtype)
+            return renumbered(numbers, seen.cumsum() - 1, low), column.array.categories[used] if is_coded else used
+    codes, uniques = pd.factorize(column)
+    return codes.astype(np.int32), uniques
+
+
+def _sorted_part(keys: np.ndarray, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    low, bits = keys.min(), len(keys).bit_length()
+    if int(keys.max() - low).bit_length() + bits > 63:
+        order = keys.argsort(kind="stable")
+        return keys[order], values[order]
+    # Sorting numbers is many times faster than finding their order, so each carries its place in its last bits.
+    packed = (keys - low) << bits | np.arange(len(keys))
+    packed.sort()
+    return (packed >> bits) + low, values.take(packed & (1 << bits) - 1, axis=0)
+
+
+def sort_cells(keys: np.ndarray, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The keys in stable order, each with its row of values. Both arguments are left shuffled.
+
+    Each part is sorted, and then each range of keys is collected from all the parts and sorted.
+    """
+    if len(keys) <= _PART:
+        return _sorted_part(keys, values)
+    parts = list(parts_of(len(keys)))
+    for part in parts:
+        keys[part], values[part] = _sorted_part(keys[part], values[part])
+    sample = np.sort(keys[np.random.default_rng(0).integers(len(keys), size=64 * len(parts))])
+    limits = np.r_[0, np.unique(sample[64::64]), keys.max() + 1]
+    edges = np.array([part.start + keys[part].searchsorted(limits) for part in parts]).T
+    all_keys, all_values, end = np.empty_like(keys), np.empty_like(values), 0
+    for starts, stops in itertools.pairwise(edges):
+        if size := (stops - starts).sum():
+            pieces, end = list(map(slice, starts, stops)), end + size
+            own = (np.concatenate([each[piece] for piece in pieces]) for each in (keys, values))
+            all_keys[end - size : end], all_values[end - size : end] = _sorted_part(*own)
+    return all_keys, all_values
