@@ -1,6 +1,8 @@
 """Co-occurrence against Algorithm 1, and with many items."""
 
+import functools
 import itertools
+import statistics
 
 import algorithm1
 import pandas as pd
@@ -11,6 +13,9 @@ from synthetic import shoppers
 from cobayes import analysis, models
 from cobayes.data import Aggregates, load_movielens
 from cobayes.inference import fit
+from cobayes.inference.core.density import Density
+from cobayes.models.core.isolation import isolated
+from cobayes.models.core.tracing import find_coordinates
 
 TIMED_EPOCHS = 30
 METHODS = {
@@ -66,3 +71,30 @@ def many_items(items: int | None, scale: float, count: int) -> list[dict[str, fl
         return {"fit seconds": fitting, "pairs seconds": listing, "count seconds": timed(result.count, any_of=five)[1]}
 
     return [run(seed) for seed in range(count)]
+
+
+def _gradient_seconds(data: Aggregates) -> float:
+    """Of one chain's step in the default sampler, which takes from 2,300 to 9,600 of them."""
+    with isolated(0):
+        program = functools.partial(models.CopulaCooccurrence().fresh().model, data)
+        density = Density(program, find_coordinates(program))
+        gradient = density.gradient(point := density.point(density.start())[None])
+        return statistics.median(timed(gradient, point)[1] for _ in range(9))
+
+
+def growth(records: int, items: int) -> list[dict[str, float]]:
+    """A whole fit by SVI, scored on the pairs of 100 items beside the records' own shares, and a step of HMC."""
+    everyone, features = shoppers(items, 100_000)
+    data, scored = Aggregates(everyone.sum(), len(everyone), everyone[:records], features), everyone.iloc[:, :100]
+    result, seconds = timed(fit, models.CopulaCooccurrence(), data, method="svi", progress=False)
+    table = result.pairs(items=scored.columns)
+    truth, own = (analysis.true_tables(table, each)["both"] for each in (scored, scored[:records]))
+    return [
+        {
+            "SVI seconds": seconds,
+            "error": _relative_error(table, scored),
+            "the records' own": _relative_error(table.assign(both=own * len(everyone) / records), scored),
+            "coverage": analysis.interval_coverage(truth, table["both_low"], table["both_high"]),
+            "HMC step's seconds": _gradient_seconds(data),
+        }
+    ]

@@ -1,4 +1,4 @@
-"""One start of each tool on MovieLens-100K's fold u1, from a DataFrame of ratings."""
+"""Each block model's default fit on MovieLens-100K's fold u1, from a DataFrame of ratings."""
 
 import contextlib
 import io
@@ -37,9 +37,12 @@ def ours(model: str, train: pd.DataFrame, shape: tuple[int, int], seed: int) -> 
     from cobayes import models
     from cobayes.inference import fit
 
-    if model == "ContinuousIRM":  # as in its paper
+    if model.startswith("ContinuousIRM"):  # as in its paper
         train = train.assign(rating=train["rating"] - train.groupby("user")["rating"].transform("mean"))
-    result = fit(getattr(models, model)(), relation_of(train, shape), restarts=1, seed=seed, progress=False)
+    model, _, starts = model.partition(", ")
+    result = fit(
+        getattr(models, model)(), relation_of(train, shape), restarts=1 if starts else None, seed=seed, progress=False
+    )
     return lambda cells: result.predict(cells, level=None)["presence"]
 
 
@@ -71,11 +74,11 @@ def mixed_membership(backend: str, train: pd.DataFrame, _: tuple[int, int], seed
 
 
 TOOLS = {
-    "ContinuousIRM": ("cobayes.inference", ours, "ContinuousIRM"),
-    "sparsebm": ("sparsebm", latent_blocks, ""),
-    "CorrectedIRM": ("cobayes.inference", ours, "CorrectedIRM"),
-    "mmsbm": ("mmsbm", mixed_membership, "numpy"),
     "mmsbm with numba": ("mmsbm", mixed_membership, "numba"),
+    **{name: ("cobayes.inference", ours, name) for name in ("CorrectedIRM", "CorrectedIRM, one start")},
+    "mmsbm": ("mmsbm", mixed_membership, "numpy"),
+    "sparsebm": ("sparsebm", latent_blocks, ""),
+    **{name: ("cobayes.inference", ours, name) for name in ("ContinuousIRM", "ContinuousIRM, one start")},
 }
 
 

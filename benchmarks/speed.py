@@ -7,6 +7,7 @@ import importlib.util
 import os
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
 import pandas as pd
@@ -38,7 +39,7 @@ def recommending() -> pd.DataFrame:
 
 
 def movielens() -> pd.DataFrame:
-    """One start on fold u1."""
+    """Our default fits, with all their starts, and one run of each peer, on fold u1."""
     import peers
 
     fold = _numbered_fold("sparsebm", "mmsbm", "numba")
@@ -55,25 +56,26 @@ def sweep() -> pd.DataFrame:
 
 
 def sizes() -> pd.DataFrame:
-    """One start of ContinuousIRM from a DataFrame of planted blocks."""
+    """One start from a DataFrame of planted blocks."""
     import large_blocks
 
-    runs = {
-        (1000, 200, 1e5): 3,
-        (10_000, 2000, 1e6): 3,
-        TEN_MILLION: 3,
-        (1_000_000, 200_000, 1e8): 1,
-        (1_000_000, 200_000, 1e7): 1,
-    }
-    rows = {size: medians(large_blocks.starts, "ContinuousIRM", size, count) for size, count in runs.items()}
-    return pd.DataFrame(rows).T.rename_axis(["rows", "columns", "entries"])
+    runs = [
+        ("ContinuousIRM", (1000, 200, 1e5), 3),
+        ("ContinuousIRM", (10_000, 2000, 1e6), 3),
+        ("ContinuousIRM", TEN_MILLION, 3),
+        ("CorrectedIRM", TEN_MILLION, 3),
+        ("ContinuousIRM", (1_000_000, 200_000, 1e8), 1),
+        ("ContinuousIRM", (1_000_000, 200_000, 1e7), 1),
+    ]
+    rows = {(model, *size): medians(large_blocks.starts, model, size, count) for model, size, count in runs}
+    return pd.DataFrame(rows).T.rename_axis(["model", "rows", "columns", "entries"])
 
 
 def swapped() -> pd.DataFrame:
     """One start of other models at ten million entries."""
     import large_blocks
 
-    names = list(large_blocks.MODELS)[1:]
+    names = list(large_blocks.MODELS)[2:]
     return pd.DataFrame({name: medians(large_blocks.starts, name, TEN_MILLION, 1) for name in names}).T
 
 
@@ -109,6 +111,24 @@ def items() -> pd.DataFrame:
     return pd.DataFrame({name: medians(many_pairs.many_items, *case) for name, case in cases.items()}).T
 
 
+def growth() -> pd.DataFrame:
+    """CopulaCooccurrence on simulated shoppers, by records and items."""
+    import many_pairs
+
+    sizes = [(200, 200), (2000, 200), (20_000, 200), (200, 2000), (2000, 2000)]
+    return pd.DataFrame({size: medians(many_pairs.growth, *size) for size in sizes}).T.rename_axis(["records", "items"])
+
+
+def saved() -> pd.DataFrame:
+    """The demo's block model as a file."""
+    from cobayes.analysis import demo
+
+    result = demo.coclustering(progress=False)[0]
+    with tempfile.TemporaryDirectory() as folder:
+        result.save(path := Path(folder) / "fit.nc")
+        return pd.DataFrame({"entries": [result.data.entries], "MB": path.stat().st_size / 1e6})
+
+
 def startup() -> pd.DataFrame:
     """Seconds until cobayes --help has answered."""
     command = [Path(sys.executable).with_name("cobayes"), "--help"]
@@ -116,17 +136,22 @@ def startup() -> pd.DataFrame:
 
 
 def gpu() -> pd.DataFrame:
-    """One start at ten million entries on each device."""
+    """One start on each device at ten million entries, and on the GPU at a hundred million."""
     import large_blocks
     import torch
 
     if not torch.cuda.is_available():
         return pd.DataFrame({"device": ["this torch sees no GPU"]})
-    cases = [(model, device) for model in ("ContinuousIRM", "CorrectedIRM") for device in ("cpu", "cuda")]
-    return pd.DataFrame({case: medians(large_blocks.starts, case[0], TEN_MILLION, 3, case[1]) for case in cases}).T
+    places = [(TEN_MILLION, "cpu"), (TEN_MILLION, "cuda"), ((1_000_000, 200_000, 1e8), "cuda")]
+    rows = {
+        (model, size[2], device): medians(large_blocks.starts, model, size, 3, device)
+        for model in ("ContinuousIRM", "CorrectedIRM")
+        for size, device in places
+    }
+    return pd.DataFrame(rows).T
 
 
 if __name__ == "__main__":
     from shared import main
 
-    main(movielens, recommending, sweep, sizes, swapped, ranks, pairs, items, startup, gpu)
+    main(movielens, recommending, sweep, sizes, swapped, ranks, pairs, items, growth, saved, startup, gpu)

@@ -1,9 +1,12 @@
 """A relation's size, and the summaries of its values to which priors are scaled."""
 
+from collections.abc import Callable
 from functools import cached_property
 from typing import Any
 
 import numpy as np
+
+from cobayes.data.core.sorting import parts_of
 
 
 class Scales:
@@ -28,20 +31,28 @@ class Scales:
         """A summary of these entries, stacked with those of any other parts of the same data."""
         return np.asarray(part)[None]
 
-    def _mean(self, values: np.ndarray) -> np.ndarray:
-        sums, counts = self._by_part([np.nansum(values, axis=0), (~np.isnan(values)).sum(axis=0)]).sum(axis=0)
+    def _mean(self, change: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+        """Of a function of the values, but for NaN."""
+        totals = np.zeros((2, self.values.shape[1]))
+        for part in parts_of(self.entries):
+            own = change(self.values[part])
+            sums = own.sum(axis=0)
+            has_blanks = np.isnan(sums).any()
+            totals[0] += np.nansum(own, axis=0) if has_blanks else sums
+            totals[1] += (~np.isnan(own)).sum(axis=0) if has_blanks else len(own)
+        sums, counts = self._by_part(totals).sum(axis=0)
         return sums / counts
 
     @cached_property
     def centre(self) -> np.ndarray:
         """The mean of each value component."""
-        return self._mean(self.values)
+        return self._mean(lambda values: values)
 
     @cached_property
     def spread(self) -> np.ndarray:
         """The standard deviation of each value component; where all are equal, their size or 1."""
         varies = np.ptp(self._by_part([np.nanmin(self.values, axis=0), np.nanmax(self.values, axis=0)]), (0, 1)) > 0
-        deviation = np.sqrt(self._mean((self.values - self.centre) ** 2))
+        deviation = np.sqrt(self._mean(lambda values: (values - self.centre) ** 2))
         return np.where(varies, deviation, np.where(self.centre == 0, 1.0, abs(self.centre)))
 
     @cached_property
@@ -53,14 +64,20 @@ class Scales:
     @cached_property
     def label_covariance(self) -> dict[str, np.ndarray]:
         """For each axis, roughly how the labels' mean values vary beyond what chance gives."""
-        standard = np.nan_to_num((self.values - self.centre) / self.spread, copy=False)
-        entries = self._by_part(self.entries).sum()
-        # Not a matrix product: NumPy's BLAS threads would go on spinning beside torch's.
-        correlation = 0.9 * self._by_part(np.einsum("na,nb->ab", standard, standard)).sum(axis=0) / entries
+        size = self.values.shape[1]
+        products, by_axis = np.zeros((size, size)), [np.zeros((1 + size, count)) for count in self.shape]
+        for part in parts_of(self.entries, max(self.shape)):
+            standard = (self.values[part] - self.centre) / self.spread
+            standard[np.isnan(standard)] = 0
+            # Not a matrix product: NumPy's BLAS threads would go on spinning beside torch's.
+            products += np.einsum("na,nb->ab", standard, standard)
+            for by_label, at in zip(by_axis, self.codes[:, part].astype(np.intp), strict=True):
+                for row, column in zip(by_label, [None, *standard.T], strict=True):
+                    row += np.bincount(at, column, len(row))
+        entries, found = self._by_part(self.entries).sum(), {}
+        correlation = 0.9 * self._by_part(products).sum(axis=0) / entries
         np.fill_diagonal(correlation, 1)
-        found = {}
-        for axis, at, size in zip(self.axes, self.codes, self.shape, strict=True):
-            by_label = np.stack([np.bincount(at, column, size) for column in [None, *standard.T]])
+        for axis, by_label in zip(self.axes, by_axis, strict=True):
             # A row lies in one part; any other label has cells in all of them.
             counts, *sums = by_label if axis == self.axes[0] else self._by_part(by_label).sum(axis=0)
             totals = np.array([np.count_nonzero(counts), *((each**2 / counts.clip(min=1)).sum() for each in sums)])
@@ -77,8 +94,11 @@ class Scales:
     @cached_property
     def log_moments(self) -> tuple[np.ndarray, np.ndarray]:
         """The mean and the standard deviation of the logs of each component's positive values, or 0 and 1."""
-        logs = np.log(np.where(self.values > 0, self.values, np.nan))
+
+        def logs(values: np.ndarray) -> np.ndarray:
+            return np.log(np.where(values > 0, values, np.nan))
+
         with np.errstate(invalid="ignore"):
             mean = self._mean(logs)
-            deviation = np.sqrt(self._mean((logs - mean) ** 2))
+            deviation = np.sqrt(self._mean(lambda values: (logs(values) - mean) ** 2))
         return np.nan_to_num(mean), np.where(deviation > 1e-9, deviation, 1.0)

@@ -10,9 +10,10 @@ import pandas as pd
 _PART = 2**18
 
 
-def parts_of(size: int) -> Iterator[slice]:
-    """Runs of positions that fit in the cache."""
-    return (slice(start, start + _PART) for start in range(0, size, _PART))
+def parts_of(size: int, least: int = 0) -> Iterator[slice]:
+    """Runs of positions that fit in the cache, unless they must be longer."""
+    length = max(_PART, least)
+    return (slice(start, start + length) for start in range(0, size, length))
 
 
 def renumbered(numbers: np.ndarray, table: np.ndarray, low: Any = 0) -> np.ndarray:

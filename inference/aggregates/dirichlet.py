@@ -18,6 +18,7 @@ from cobayes.inference.core.driver import Driver, Run
 from cobayes.inference.core.learned import Learned
 from cobayes.inference.core.posterior import Posterior
 from cobayes.inference.core.svi import Stepper, continued
+from cobayes.models.core.isolation import current_device
 from cobayes.models.core.mean_field import Rows
 from cobayes.models.core.tracing import find_coordinates, read_site, require_fixed_supports, typical_values
 from cobayes.models.families.pair_model import FIRST_SCALES, PairModel, PairProgram
@@ -210,7 +211,7 @@ def sample_pairs(model: PairModel, data: Aggregates, driver: Driver, earlier: Po
         own, params = trained.model.fresh(), trained.posterior.params
         with Learned(own, lambda: own.model(data), params).active():
             sites = find_coordinates(lambda: own.model(data))
-            draws = trained.posterior.to(torch.get_default_device()).each_draw(driver.options.restarts or CHAINS)
+            draws = trained.posterior.to(current_device()).each_draw(driver.options.restarts or CHAINS)
             return trained.model, sample(
                 Density(lambda: own.model(data), sites), list(sites), params, driver, draws, bool
             )

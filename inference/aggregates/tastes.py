@@ -11,6 +11,7 @@ import torch
 from pyro import poutine
 
 from cobayes.data import InputError
+from cobayes.data.core.errors import warn
 from cobayes.inference.core.chains import CHAINS, Lengths, Sampled, sample
 from cobayes.inference.core.density import Density
 from cobayes.inference.core.driver import Driver, Run
@@ -19,6 +20,7 @@ from cobayes.inference.core.posterior import Posterior
 from cobayes.inference.core.svi import Stepper, continued
 from cobayes.inference.core.whitening import Whitened
 from cobayes.models.core.distributions import is_real
+from cobayes.models.core.isolation import current_device
 from cobayes.models.core.mean_field import Rows
 from cobayes.models.core.tracing import Coordinates, find_coordinates, require_fixed_supports, trace_of
 from cobayes.models.families.taste_model import RecordModel, is_personal, with_weights
@@ -26,6 +28,7 @@ from cobayes.models.families.taste_model import RecordModel, is_personal, with_w
 Values = dict[str, torch.Tensor]
 _TOLERANCE = 0.01
 _FURTHEST_START = 5.5
+_SLOW_CELLS = 1e6
 _MANY_COLUMNS = 500
 """Beyond this many items or levels, a chain costs so much that the default is two."""
 
@@ -157,8 +160,14 @@ def sample_tastes(
             )
             count = 2 if len(data.shares) > _MANY_COLUMNS else CHAINS
             starts = [density.start() for _ in range(options.restarts or count)]
+            if used.records.size * len(starts) > _SLOW_CELLS and options.max_steps is None:
+                warn(
+                    f"Sampling {len(used.records):,} records x {used.records.shape[1]:,} answers will take many "
+                    f"minutes, or hours: each chain passes over them thousands of times. method='svi' (--method svi) "
+                    "is tens of times faster, with intervals that are somewhat too narrow."
+                )
             for start, posterior in zip(starts, itertools.cycle(earlier)):
-                last = posterior.to(torch.get_default_device()).each_draw(16)[-1]
+                last = posterior.to(current_device()).each_draw(16)[-1]
                 start.update({name: last[name] for name in kept if name in last and sites[name].can_be(last[name])})
             starts = [_adjusted(own, used, sites, start) for start in starts]
             return sample(density, kept, params, driver, starts, has_mixed, lengths)

@@ -23,7 +23,7 @@ from cobayes.inference.blocks.results.checks import full_axes
 from cobayes.inference.blocks.state import State
 from cobayes.inference.core.driver import Driver, Run
 from cobayes.inference.core.posterior import Posterior
-from cobayes.models.core.isolation import isolated
+from cobayes.models.core.isolation import current_device, isolated
 from cobayes.models.core.tracing import require_fixed_supports
 from cobayes.models.families.block_model import BlockModel, has_own_program, parts_of, truncations
 from cobayes.models.families.linking import Data, moving_clusterings
@@ -164,7 +164,7 @@ class Fitter:
         """An earlier fit's restart, with its responsibilities matched to this data by label."""
         if self._init is None or number >= len(self._init.restarts):
             return None
-        restart, device, matched = self._init.restarts[number], torch.get_default_device(), {}
+        restart, device, matched = self._init.restarts[number], current_device(), {}
         time = self._places[0].relation.time
 
         def places(axis: str) -> Tensor:

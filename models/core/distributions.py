@@ -12,12 +12,13 @@ from torch.distributions import Distribution, constraints
 from torch.distributions.transforms import _InverseTransform
 
 from cobayes.data.core.errors import InputError
+from cobayes.models.core.isolation import current_device
 
 
 def tensor(value: Any) -> Tensor:
     """A float64 tensor: ``lgamma`` of large counts is wrong in float32, and the user's default is left alone."""
     if isinstance(value, Tensor):
-        return value.to(dtype=torch.float64, device=torch.get_default_device())
+        return value.to(dtype=torch.float64, device=current_device())
     return torch.tensor(value, dtype=torch.float64)
 
 

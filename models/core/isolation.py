@@ -13,6 +13,11 @@ _LOCK = threading.RLock()
 """Pyro's handlers and param store, and torch's default dtype and random stream, belong to the whole process."""
 
 
+def current_device() -> torch.device:
+    """Where new tensors are made. Before torch 2.8, ``get_default_device`` does not see ``with torch.device(...)``."""
+    return torch.empty(()).device
+
+
 @contextmanager
 def isolated(seed: int, device: str | torch.device = "cpu") -> Iterator[None]:
     """One thread at a time, with a private param store and random stream, float64 as the default and no checks.
@@ -28,7 +33,7 @@ def isolated(seed: int, device: str | torch.device = "cpu") -> Iterator[None]:
         stack.enter_context(pyro.validation_enabled(False))
         stack.enter_context(pyro.poutine.block())
         stack.enter_context(torch.enable_grad())
-        if target != torch.get_default_device():
+        if target != current_device():
             stack.enter_context(target)
         torch.set_default_dtype(torch.float64)
         torch.default_generator.manual_seed(seed)

@@ -10,6 +10,7 @@ from torch.distributions import Distribution
 
 from cobayes.data.core.errors import with_near_matches
 from cobayes.models.core.distributions import as_double, base_of
+from cobayes.models.core.isolation import current_device
 
 
 @dataclass_transform(kw_only_default=True)
@@ -73,7 +74,7 @@ def _private(value: Any) -> Any:
     if isinstance(value, torch.nn.Module):
         if _in_own_precision not in value._forward_pre_hooks.values():
             value.register_forward_pre_hook(_in_own_precision)
-        return value.to(torch.get_default_device()).eval()
+        return value.to(current_device()).eval()
     return value
 
 

@@ -17,7 +17,7 @@ from torch import Tensor
 
 from cobayes.data import InputError
 from cobayes.models.core.distributions import base_of, bijection_to, is_real, tensor
-from cobayes.models.core.isolation import isolated
+from cobayes.models.core.isolation import current_device, isolated
 
 
 def is_latent(site: Any) -> bool:
@@ -109,7 +109,7 @@ def _coordinates(site: Any) -> Coordinates:
 
     def draws() -> Tensor:
         # The same ones each time: a guide's parameters are relative to the centre.
-        with isolated(0, torch.get_default_device()):
+        with isolated(0, current_device()):
             return transform.inv(tensor(prior.sample((31,)))).nan_to_num()
 
     mean = _moment(prior, "mean")

@@ -14,7 +14,7 @@ from torch.nn.functional import pad
 from torch.special import ndtr, ndtri
 
 from cobayes.models.core.distributions import base_of, tensor
-from cobayes.models.core.isolation import isolated
+from cobayes.models.core.isolation import current_device, isolated
 from cobayes.models.families.taste_model import balanced_draws
 
 _PEOPLE_A_GROUP = 96
@@ -126,7 +126,7 @@ def _fixed_draws(prior: Any, count: int) -> Tensor:
     marks = prior.log_prob(torch.linspace(-2, 2, 5).reshape(5, *[1] * len(prior.shape())).expand(5, *prior.shape()))
     key = repr(base_of(prior)), repr(marks.tolist()), count, marks.device
     if marks.requires_grad or key not in _fixed:
-        with isolated(0, torch.get_default_device()):
+        with isolated(0, current_device()):
             drawn = prior.rsample((count,)) if marks.requires_grad else _even_draws(prior, count)
         if marks.requires_grad or len(_fixed) > 32:
             return drawn

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from cobayes.data import InputError
+from cobayes.models.core.isolation import current_device
 
 
 class FeedForward(nn.Module):
@@ -83,7 +84,7 @@ class PairNetworks(nn.Module):
                     else Invariant(features, hidden, dropout)
                 )
         self.neither, self.one, self.both = built
-        self.to(torch.get_default_device()).eval()
+        self.to(current_device()).eval()
         try:
             with torch.no_grad():
                 self(*torch.zeros(2, 3, features, dtype=torch.float64))

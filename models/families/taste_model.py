@@ -18,7 +18,7 @@ from torch.distributions import constraints
 
 from cobayes.data.core.errors import InputError, require_count
 from cobayes.models.core.distributions import base_of, require_prior, tensor, unmasked
-from cobayes.models.core.isolation import isolated
+from cobayes.models.core.isolation import current_device, isolated
 from cobayes.models.core.mean_field import MeanField
 from cobayes.models.core.priors import hold, prior_table, require_sites
 from cobayes.models.core.settings import Configurable
@@ -53,7 +53,7 @@ class View(NamedTuple):
 
 def view(data: Any) -> View:
     """The tensors of an `Aggregates` or a `Margins`, built once."""
-    if data not in _views or _views[data].shares.device != torch.empty(()).device:
+    if data not in _views or _views[data].shares.device != current_device():
         features = data.feature_matrix - data.feature_matrix.mean(axis=0)
         left, strength, _ = np.linalg.svd(features, full_matrices=False)
         kept = (left * strength)[:, strength > 1e-9][:, :_FEATURE_DIRECTIONS]

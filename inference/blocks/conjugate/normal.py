@@ -16,6 +16,7 @@ import pyro.distributions as dist
 import torch
 from torch import Tensor
 
+from cobayes.data.core.sorting import parts_of
 from cobayes.inference.blocks.conjugate.terms import Conjugate, Observations, Shares
 from cobayes.inference.blocks.program.probe import Probe
 from cobayes.inference.blocks.sparse.cells import Cells, Features
@@ -24,7 +25,6 @@ from cobayes.models.core.distributions import Shifted, base_of, tensor
 from cobayes.models.core.wishart import Wishart, as_wishart, inverse, log_determinant, normal
 
 LOG_TAU = math.log(2 * math.pi)
-_CHUNK = 2**18
 
 
 def outer(left: Tensor, right: Tensor) -> Tensor:
@@ -144,12 +144,12 @@ def patterns_of(
     seen: Observations, values: np.ndarray, centre: np.ndarray, spread: np.ndarray, shared: bool
 ) -> list[Pattern]:
     """Group the cells by which components they have."""
-    known = ~np.isnan(values)
-    patterns = []
-    for kind in known[:1] if known.all() else _distinct_rows(known):
+    blank, patterns = np.isnan(values), []
+    has_blanks = blank.any()
+    for kind in ~(_distinct_rows(blank)[::-1] if has_blanks else blank[:1]):
         if kind.any():
-            chosen = (known == kind).all(axis=1)
-            cells, have = seen.subset(chosen), np.flatnonzero(kind).tolist()
+            chosen = (blank != kind).all(axis=1) if has_blanks else None
+            cells, have = seen.present if chosen is None else seen.subset(chosen), np.flatnonzero(kind).tolist()
             standard = standardised(values if cells is seen.present else values[chosen], centre, spread, cells.dtype)
             standard = standard if kind.all() else standard[have]
             patterns.append(Pattern(have, np.flatnonzero(~kind).tolist(), standard, *moments(cells, standard, shared)))
@@ -164,8 +164,9 @@ def _distinct_rows(flags: np.ndarray) -> np.ndarray:
 def standardised(values: np.ndarray, centre: np.ndarray, spread: np.ndarray, dtype: torch.dtype) -> Tensor:
     """Values of shape (cells, components) as (components, cells), without a whole float64 copy on the way."""
     standard = torch.empty(values.shape[::-1], dtype=dtype)
-    for start in range(0, len(values), _CHUNK):
-        standard[:, start : start + _CHUNK] = torch.as_tensor((values[start : start + _CHUNK] - centre) / spread).T
+    origin, unit = tensor(centre), tensor(spread)
+    for part in parts_of(len(values)):
+        standard[:, part] = torch.tensor(values[part]).sub_(origin).div_(unit).T
     return standard
 
 
@@ -225,7 +226,8 @@ class NormalValues(Conjugate):
         self._prior_parts = self._split(self.prior)
         self._shared_prior = precision.df, start, self._wishart_normaliser(precision.df, start)
         self._last: tuple[Any, Quadratic] | None = None
-        stretch = (~np.isnan(values)).sum(axis=0) @ np.log(spread) + (np.nansum(values) if of_logs else 0)
+        stretch = sum(each.values.shape[1] * np.log(spread[each.have]).sum() for each in self.patterns)
+        stretch += np.nansum(values) if of_logs else 0
         self._jacobian = -float(self.whole.total(tensor(stretch)))
 
     @classmethod

@@ -1,5 +1,7 @@
 """The samplers reach the posterior, and the posterior yields to the records."""
 
+import warnings
+
 import numpy as np
 import pandas as pd
 import pyro
@@ -9,7 +11,8 @@ import torch
 from planted import aggregates, blocks, fit, voters
 from scipy import stats
 
-from cobayes.data import Aggregates, InputError, Margins
+from cobayes import analysis
+from cobayes.data import Aggregates, InputError, InputWarning, Margins
 from cobayes.inference import load
 from cobayes.inference.core.density import Density
 from cobayes.models import IRM, AreaCrosstab, CopulaCooccurrence, Crosstab, DirichletCooccurrence
@@ -152,3 +155,19 @@ def test_hidden_randomness_is_refused():
 def test_options_that_a_method_cannot_honour(model, data, options, message):
     with pytest.raises(InputError, match=message):
         fit(model, data, **options)
+
+
+def test_a_long_run_is_announced_before_it_starts(monkeypatch):
+    monkeypatch.setattr("cobayes.inference.aggregates.tastes._SLOW_CELLS", 100)
+    with warnings.catch_warnings(action="error", category=InputWarning), pytest.raises(InputWarning, match="svi"):
+        fit(CopulaCooccurrence(), aggregates(30))
+
+
+def test_svi_finds_weak_tastes_in_many_records():
+    rng = np.random.default_rng(0)
+    scores = rng.normal(size=(20_000, 3)) @ rng.normal(0, 0.45, (3, 60)) + rng.normal(size=(20_000, 60))
+    everyone = pd.DataFrame(1 * (scores > rng.uniform(0.5, 2, 60)))
+    data = Aggregates.from_population(everyone, 400, seed=0)
+    table = fit(CopulaCooccurrence(), data, method="svi").pairs()
+    errors = [analysis.cooccurrence_error(each, everyone) for each in (table, analysis.independence(data))]
+    assert errors[0] < 0.55 * errors[1]

@@ -13,7 +13,7 @@ from saved_fits import answer
 
 from cobayes.data import InputError, Relation
 from cobayes.inference import load
-from cobayes.models import IRM, Cell, ContinuousIRM, CopulaCooccurrence, NormalWishart, Poisson, StudentT
+from cobayes.models import IRM, Cell, ContinuousIRM, CopulaCooccurrence, CorrectedIRM, NormalWishart, Poisson, StudentT
 
 SAVED = sorted((Path(__file__).parents[1] / "saved").glob("*/*.nc"))
 
@@ -173,3 +173,13 @@ def test_a_full_disk_leaves_the_earlier_file_whole(result, tmp_path, monkeypatch
     with pytest.raises(OSError, match="No space"):
         result.save(tmp_path / "fit.nc")
     assert [(path.name, path.read_text()) for path in tmp_path.iterdir()] == [("fit.nc", "earlier")]
+
+
+def test_a_fit_in_single_precision_is_saved_small_and_exactly(tmp_path, monkeypatch):
+    monkeypatch.setattr("cobayes.inference.blocks.sparse.cells._SINGLE_PRECISION_FROM", 1)
+    result = fit(CorrectedIRM(), blocks((3000, 8), draw=lambda rng, mean: 1e30 * rng.normal(mean))[0], restarts=1)
+    result.save(tmp_path / "fit.nc")
+    shares = result.restarts[0].responsibilities["a"]
+    assert (shares.sum(1) == 1).all() and shares.min() >= 0
+    assert (tmp_path / "fit.nc").stat().st_size < 8 * shares.numel() / 2
+    pd.testing.assert_frame_equal(answer(load(tmp_path / "fit.nc")), answer(result), check_exact=True)
