@@ -25,7 +25,10 @@ from cobayes.inference.core.posterior import DrawsFactor, FreeFactor
 
 _MAX_SWEEPS = 1000
 _TOLERANCE = 1e-4
-"""A fit has converged when a sweep gains less than this for each present entry, and no move helps."""
+"""A fit has converged when a sweep gains less than this for each present entry, and no move helps.
+
+Twice as much will do if it leaps, since its small gains then no longer hide a long creep.
+"""
 
 _LOOSER = 6
 """Latent factors creep up for hundreds of sweeps that hardly change a prediction, so they stop at this multiple."""
@@ -48,10 +51,11 @@ class Climb:
         self.plans, self.driver, self._whole = plans, driver, whole_of(plans.data)
         self.unmerged: list[State] = []
         entries = sum(self._whole.cells(place.relation)[0] for place in plans.places)
-        self.least_gain = (driver.options.tolerance or _TOLERANCE) * entries
         self.points, self._is_fresh = plans.embed(), earlier is None
         self._searching = plans.terms(lambda plan: plan.search)
-        self._is_last = plans.is_closed and not plans.has_factors  # no other terms follow the search's
+        is_last = plans.is_closed and not plans.has_factors  # no other terms follow the search's
+        self._leaps = is_last and any(term.can_hold for term in self._searching)
+        self.least_gain = (driver.options.tolerance or _TOLERANCE * (1 + self._leaps)) * entries
         if earlier is None:
             start = self._k_means()
         else:
@@ -70,7 +74,7 @@ class Climb:
         }
         self.state = State(plans.data, start, carried, self._searching).global_step(start)
         if earlier is None:
-            self.state = anneal(self.state, "brief" if self._is_last else "full")
+            self.state = anneal(self.state, "brief" if self._leaps else "full")
 
     def _k_means(self, most: float = math.inf) -> dict[str, Tensor]:
         """At most this many clusters on each axis, from as many of the embedding's leading directions."""
@@ -126,26 +130,29 @@ class Climb:
     def _search(self) -> Run:
         """Closed-form sweeps, with moves whenever they slow down.
 
-        Sweeps turn bold only once no move helps, and only if no other terms follow. A leap sets the clusters: a label
-        can then leave its own only if its activity or offset changes at the same time.
+        Sweeps turn bold for a while once no move helps, if no other terms follow. Sooner, a leap would set the
+        clusters: a label can then leave its own only if its activity or offset changes at the same time.
         """
         mover = Mover(self.plans.block_sites, self.points, self.least_gain)
-        earlier = len(self.unmerged)
+        earlier, is_bold = len(self.unmerged), False
         patience = 10.0  # moves are first tried early, since sweeps take long to undo what one merge undoes
 
         def has_converged(gain: float) -> bool:
-            nonlocal patience
+            nonlocal patience, is_bold
             if gain > patience * self.least_gain:
+                return False
+            if is_bold:  # leaps end near the optimum, not at it
+                is_bold = False
                 return False
             if len(self.unmerged) == earlier and self.plans.plans[0].program.model.predicts_unmerged:
                 self.unmerged.append(replace(self.state, terms=()))
             before, self.state = self.state, mover.improve(self.state, gain)
-            is_done, patience = self.state is before and patience == 1, 1.0 if self.state is before else patience
-            return is_done
+            if self.state is not before or patience == 1:
+                return self.state is before
+            patience, is_bold = 1.0, self._leaps
+            return False
 
-        return self._sweeps(
-            lambda state: state.sweep("bold" if self._is_last and patience == 1 else "full"), has_converged
-        )
+        return self._sweeps(lambda state: state.sweep("bold" if is_bold else "full"), has_converged)
 
     def finer(self) -> State | None:
         """The finest unmerged state that is not mostly noise, as it would be if merging more than halved its clusters.

@@ -66,8 +66,13 @@ class Plan:
             self._kept = {}
         claimed = {site for term in self._kept.values() for site in term.sites}
         self.gradient_sites = [site for site in program.sites if site not in claimed]
-        learns = any(each.requires_grad for each in Learned(program.model, program.witness, {}).tensors.values())
+        self._learned = Learned(program.model, program.witness, {})
+        learns = any(each.requires_grad for each in self._learned.tensors.values())
         self.is_closed = len(self._kept) == len(self.closed) and not (self.gradient_sites or learns or program.is_dense)
+
+    def learned(self, params: Mapping[str, Tensor]) -> Learned:
+        """For one restart, which learns on from these values. If there is nothing to learn, no run must find it."""
+        return Learned(self.program.model, self.program.witness if self._learned.tensors else lambda: None, params)
 
     def at(self, posterior: Mapping[str, Factor], shifts: Mapping[str, Tensor] | None = None) -> "Plan":
         """The plan with the habits of this posterior, and with any further shifts from features."""

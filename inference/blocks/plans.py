@@ -15,7 +15,6 @@ from cobayes.inference.blocks.places import Place
 from cobayes.inference.blocks.plan import Plan
 from cobayes.inference.blocks.search.start import together
 from cobayes.inference.blocks.state import State
-from cobayes.inference.core.learned import Learned
 from cobayes.inference.core.posterior import Factor
 from cobayes.models.core.tracing import Coordinates
 from cobayes.models.families.linking import Data, clustering_of
@@ -52,7 +51,7 @@ class Plans:
 
     def started(self, params: Mapping[str, Tensor]) -> Self:
         """For one restart, whose programs learn on from these values."""
-        learned = [Learned(plan.program.model, plan.program.witness, place.own(params)) for place, plan in self]
+        learned = [plan.learned(place.own(params)) for place, plan in self]
         return replace(
             self, places=[replace(each, learned=own) for each, own in zip(self.places, learned, strict=True)]
         )

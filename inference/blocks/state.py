@@ -4,7 +4,7 @@ import copy
 import itertools
 import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 import torch
@@ -56,6 +56,7 @@ class State:
     posterior: dict[str, Factor]
     terms: Sequence[Term]
     bound: float = -math.inf
+    entropies: Mapping[str, tuple[Tensor, float]] = field(default_factory=dict)
 
     def shares(self, responsibilities: Mapping[str, Tensor] | None = None) -> list[Tensor]:
         """The responsibilities of each axis."""
@@ -104,12 +105,17 @@ class State:
             if term.can_hold and effort == "bold":
                 term.leap(shares, posterior)
             bound += (term.update_blocks if term.can_hold and effort == "brief" else term.update)(shares, posterior)
-        for clustering, each in responsibilities.items():
-            bound += float(whole.over_labels(self.relation.owners.index(clustering), _entropy(each)))
-        bound = float(whole.agreed(torch.tensor(bound)))
+        entropies = {
+            name: self.entropies[name][1]
+            if name in self.entropies and self.entropies[name][0] is each
+            else float(whole.over_labels(self.relation.owners.index(name), _entropy(each)))
+            for name, each in responsibilities.items()
+        }
+        bound = float(whole.agreed(torch.tensor(bound + sum(entropies.values()))))
         if not math.isfinite(bound):
             raise DivergenceError
-        return State(self.relation, responsibilities, posterior, terms, bound)
+        known = {name: (responsibilities[name], entropy) for name, entropy in entropies.items()}
+        return State(self.relation, responsibilities, posterior, terms, bound, known)
 
     def sweep(self, effort: Effort = "full") -> "State":
         """One closed-form sweep, which never lowers the bound.
@@ -117,7 +123,7 @@ class State:
         The labels of a clustering that two axes share move at once and can overshoot, so their step is halved until
         the bound holds. Elsewhere only rounding can lower it, and then the state stays.
         """
-        if effort == "bold" and any(term.can_hold for term in self.terms):
+        if effort == "bold":
             new = self.global_step(self.local_step(), effort=effort)
             if new.bound > self.bound:
                 return new

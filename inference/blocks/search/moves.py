@@ -34,7 +34,7 @@ class Mover:
         if not any(term.can_hold for term in state.terms):
             return state
         state = state.global_step(state.responsibilities, effort="brief")
-        later = state.sweep("brief")
+        later = state.sweep("brief") if pace > self.least_gain else state
         self._paces["brief"] = later.bound - state.bound
         return later
 

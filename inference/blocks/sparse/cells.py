@@ -268,7 +268,7 @@ class Cells:
         """For each label of an axis, the sum over its cells of a vector, or of one number."""
         if not values.dim():
             return self.degrees(axis) * values.double()
-        if axis == 0 and self._is_sorted and len(self) > _CHUNK:  # which threads can share
+        if axis == 0 and self._is_sorted:
             return torch.segment_reduce(values, "sum", lengths=self.degrees(0), unsafe=True).double()
         return torch.bincount(self.codes[axis], values, minlength=self.shape[axis]).double()
 

@@ -13,10 +13,10 @@ from cobayes.inference.blocks.program.program import Program
 from cobayes.inference.blocks.restart import Restart
 from cobayes.inference.blocks.state import State
 from cobayes.inference.core.driver import Options, Run
-from cobayes.models import CorrectedIRM
+from cobayes.models import CorrectedIRM, NormalWishart
 from cobayes.models.core.isolation import isolated
 
-MODEL = CorrectedIRM(max_clusters=3)
+MODEL = CorrectedIRM(max_clusters=3, likelihood=NormalWishart(mean_weight=0.01, shared_precision=True))
 
 
 def random_shares(relation):
@@ -57,7 +57,7 @@ def test_bold_steps_reach_in_a_few_what_takes_full_ones_hundreds():
         bounds = [(slow := slow.global_step(shares)).bound for _ in range(600)]
         for _ in range(10):
             quick = quick.global_step(shares, effort="bold")
-    assert bounds[30] < bounds[-1] - 2 and quick.bound == pytest.approx(bounds[-1], abs=1)
+    assert bounds[30] + 2 < bounds[-1] < quick.bound
 
 
 def test_a_copy_of_a_row_joins_its_cluster_though_an_offset_could_explain_its_level():
