@@ -5,15 +5,20 @@ from typing import Any
 
 import numpy as np
 
-from cobayes.data.core.sorting import parts_of
+from cobayes.data.core.sorting import for_each, parts_of
 
 
 def cell_keys(codes: Any, shape: Sequence[int]) -> np.ndarray:
     """One integer a cell, in row-major order."""
-    keys = codes[0].astype(np.int64)
-    for places, size in zip(codes[1:], shape[1:], strict=True):
-        keys *= size
-        keys += places
+    keys = np.empty(len(codes[0]), np.int64)
+
+    def fill(part: slice) -> None:
+        keys[part] = codes[0][part]
+        for places, size in zip(codes[1:], shape[1:], strict=True):
+            keys[part] *= size
+            keys[part] += places[part]
+
+    for_each(fill, parts_of(len(keys)))
     return keys
 
 

@@ -1,7 +1,8 @@
 """Numbering and sorting up to billions of cells, a part at a time, so that what is looked up stays in the cache."""
 
-import itertools
-from collections.abc import Iterator
+import os
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
@@ -16,11 +17,16 @@ def parts_of(size: int, least: int = 0) -> Iterator[slice]:
     return (slice(start, start + length) for start in range(0, size, length))
 
 
+def for_each(work: Callable[[Any], Any], parts: Iterable[Any]) -> None:
+    """On a few threads, which NumPy lets run at once. Each must write only to its own part."""
+    with ThreadPoolExecutor(min(4, os.cpu_count() or 1)) as pool:
+        list((pool.map if len(parts := list(parts)) > 1 else map)(work, parts))
+
+
 def renumbered(numbers: np.ndarray, table: np.ndarray, low: Any = 0) -> np.ndarray:
     """``table[numbers - low]``, as int32."""
     found, table = np.empty(len(numbers), np.int32), table.astype(np.int32)
-    for part in parts_of(len(numbers)):
-        table.take(numbers[part] - low, out=found[part], mode="clip")
+    for_each(lambda part: table.take(numbers[part] - low, out=found[part], mode="clip"), parts_of(len(numbers)))
     return found
 
 
@@ -58,16 +64,21 @@ def sort_cells(keys: np.ndarray, values: np.ndarray) -> tuple[np.ndarray, np.nda
     """
     if len(keys) <= _PART:
         return _sorted_part(keys, values)
-    parts = list(parts_of(len(keys)))
-    for part in parts:
+    parts, all_keys, all_values = list(parts_of(len(keys))), np.empty_like(keys), np.empty_like(values)
+
+    def sort(part: slice) -> None:
         keys[part], values[part] = _sorted_part(keys[part], values[part])
+
+    for_each(sort, parts)
     sample = np.sort(keys[np.random.default_rng(0).integers(len(keys), size=64 * len(parts))])
     limits = np.r_[0, np.unique(sample[64::64]), keys.max() + 1]
     edges = np.array([part.start + keys[part].searchsorted(limits) for part in parts]).T
-    all_keys, all_values, end = np.empty_like(keys), np.empty_like(values), 0
-    for starts, stops in itertools.pairwise(edges):
-        if size := (stops - starts).sum():
-            pieces, end = list(map(slice, starts, stops)), end + size
-            own = (np.concatenate([each[piece] for piece in pieces]) for each in (keys, values))
-            all_keys[end - size : end], all_values[end - size : end] = _sorted_part(*own)
+    ends = (edges - edges[0]).sum(axis=1)
+
+    def collect(at: int) -> None:
+        pieces, place = list(map(slice, edges[at].tolist(), edges[at + 1].tolist())), slice(ends[at], ends[at + 1])
+        own = (np.concatenate([each[piece] for piece in pieces]) for each in (keys, values))
+        all_keys[place], all_values[place] = _sorted_part(*own)
+
+    for_each(collect, np.flatnonzero(np.diff(ends)))
     return all_keys, all_values

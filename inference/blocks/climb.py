@@ -4,8 +4,10 @@ import itertools
 import math
 from collections import Counter
 from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import replace
 
+import torch
 from torch import Tensor
 from torch.nn.functional import normalize, pad
 
@@ -27,8 +29,9 @@ _MAX_SWEEPS = 1000
 _TOLERANCE = 1e-4
 """A fit has converged when a sweep gains less than this for each present entry, and no move helps.
 
-Twice as much will do if it leaps, since its small gains then no longer hide a long creep.
+If it leaps, its small gains no longer hide a long creep, and with `_PLENTY` of entries twice as much will do.
 """
+_PLENTY = 50_000
 
 _LOOSER = 6
 """Latent factors creep up for hundreds of sweeps that hardly change a prediction, so they stop at this multiple."""
@@ -36,6 +39,9 @@ _LESSONS = 2
 
 _FEW_LABELS = 10
 _COARSE = (3, 7, 15)
+
+_untracked = getattr(torch._C, "_AutoDispatchBelowADInplaceOrView", nullcontext)
+"""For closed forms: it spares small operations autograd's bookkeeping, as inference mode does, but marks no tensor."""
 
 
 class Climb:
@@ -55,7 +61,9 @@ class Climb:
         self._searching = plans.terms(lambda plan: plan.search)
         is_last = plans.is_closed and not plans.has_factors  # no other terms follow the search's
         self._leaps = is_last and any(term.can_hold for term in self._searching)
-        self.least_gain = (driver.options.tolerance or _TOLERANCE * (1 + self._leaps)) * entries
+        self.least_gain = (
+            driver.options.tolerance or _TOLERANCE * (1 + self._leaps * min(1, entries / _PLENTY))
+        ) * entries
         if earlier is None:
             start = self._k_means()
         else:
@@ -72,9 +80,10 @@ class Climb:
                 for each in self.earlier[name].tensors().values()
             )
         }
-        self.state = State(plans.data, start, carried, self._searching).global_step(start)
-        if earlier is None:
-            self.state = anneal(self.state, "brief" if self._leaps else "full")
+        with _untracked():
+            self.state = State(plans.data, start, carried, self._searching).global_step(start)
+            if earlier is None:
+                self.state = anneal(self.state, self.least_gain, "brief" if self._leaps else "full")
 
     def _k_means(self, most: float = math.inf) -> dict[str, Tensor]:
         """At most this many clusters on each axis, from as many of the embedding's leading directions."""
@@ -152,7 +161,8 @@ class Climb:
             patience, is_bold = 1.0, self._leaps
             return False
 
-        return self._sweeps(lambda state: state.sweep("bold" if is_bold else "full"), has_converged)
+        with _untracked():
+            return self._sweeps(lambda state: state.sweep("bold" if is_bold else "full"), has_converged)
 
     def finer(self) -> State | None:
         """The finest unmerged state that is not mostly noise, as it would be if merging more than halved its clusters.
@@ -179,7 +189,7 @@ class Climb:
             with self.driver.interruptible():
                 self.points, terms = plans.embed(False), plans.terms(lambda plan: plan.search[: -plan.has_both or None])
                 start = self._k_means()
-                self.state = anneal(State(plans.data, start, {}, terms).global_step(start))
+                self.state = anneal(State(plans.data, start, {}, terms).global_step(start), self.least_gain)
                 self._search()
                 self.state = replace(self.state, terms=self._searching).global_step(self.state.responsibilities)
                 if (other := self._with_factors(plans))[1].converged and self.state.bound > best.bound:

@@ -18,6 +18,7 @@ from cobayes.inference.blocks.conjugate.counts import gamma_normaliser
 from cobayes.inference.blocks.conjugate.terms import STEADYING, Conjugate, Observations, Shares, leap_of
 from cobayes.inference.blocks.program.probe import Probe
 from cobayes.inference.blocks.sparse.cells import Cells, Features
+from cobayes.inference.blocks.sparse.tall import vector_for
 from cobayes.inference.core.posterior import GammaFactor
 
 
@@ -157,7 +158,7 @@ class ActivityPresence(Conjugate):
         """Update the hidden counts. Returns the present cells' part of the bound, and how much of it is the blocks'."""
         logs = self.seen.present.lookup(shares, self._tables(posterior)[0])
         rates = self._rates(logs, posterior).clamp_(min=1e-30)
-        chances, total = rates.neg().expm1_().neg_(), rates.sum().double()
+        chances, total = torch.neg(rates, out=vector_for(len(rates), rates)).expm1_().neg_(), rates.sum().double()
         self._counts = rates.div_(chances)
         self._features = Features(self.seen.present, [self._counts])
         return torch.stack([total + chances.log_().sum(), logs.mul_(self._counts).sum()])

@@ -20,6 +20,7 @@ from cobayes.data.core.sorting import parts_of
 from cobayes.inference.blocks.conjugate.terms import Conjugate, Observations, Shares
 from cobayes.inference.blocks.program.probe import Probe
 from cobayes.inference.blocks.sparse.cells import Cells, Features
+from cobayes.inference.blocks.sparse.tall import vector_for
 from cobayes.inference.core.posterior import NormalFactor, WishartFactor
 from cobayes.models.core.distributions import Shifted, base_of, tensor
 from cobayes.models.core.wishart import Wishart, as_wishart, inverse, log_determinant, normal
@@ -129,7 +130,8 @@ def moments(
     """
     products = []
     for a, b in itertools.combinations_with_replacement(range(len(values)), 2):
-        product = (values[a] * values[b]).sum().double() if shared else values[a] * values[b]
+        product = torch.mul(values[a], values[b], out=vector_for(len(cells), values[a]))
+        product = product.sum().double() if shared else product
         for axis, each in (covariances or {}).items():
             product += (cells.degrees(axis) * each[:, a, b]).sum() if shared else cells.take(axis, each[:, a, b])
         if variances and a == b:

@@ -24,6 +24,7 @@ from cobayes.inference.blocks.conjugate.normal import (
 )
 from cobayes.inference.blocks.conjugate.terms import STEADYING, Observations, Shares, leap_of
 from cobayes.inference.blocks.program.probe import Probe
+from cobayes.inference.blocks.sparse.tall import vector_for
 from cobayes.inference.core.posterior import NormalFactor, WishartFactor
 from cobayes.models.core.wishart import inverse
 
@@ -61,7 +62,9 @@ class Residuals:
             self._taken[axis] = [self.cells.take(axis, self._offsets[axis][:, at]) for at in self.pattern.have]
         parts = [*(self._taken[axis] for axis in sorted(self._taken)), *filter(len, [self.products])]
         return [
-            reduce(Tensor.sub_, own[1:], values - own[0]) if own else values
+            reduce(Tensor.sub_, own[1:], torch.sub(values, own[0], out=vector_for(len(values), values)))
+            if own
+            else values
             for values, *own in zip(self.pattern.values, *parts, strict=True)
         ]
 

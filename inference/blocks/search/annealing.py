@@ -12,7 +12,7 @@ _LEAST_CERTAINTY = 0.4
 _SET = 0.99
 
 
-def anneal(state: State, effort: Effort = "full") -> State:
+def anneal(state: State, least_gain: float, effort: Effort = "full") -> State:
     """A few sweeps with tempered responsibilities. They stop early on clusters that are too plain to melt."""
     relation, whole = state.relation, whole_of(state.relation)
     floors, certainties = (dict.fromkeys(relation.clusterings, 0.0) for _ in range(2))
@@ -27,9 +27,11 @@ def anneal(state: State, effort: Effort = "full") -> State:
                 return new
             floors[clustering] = 1.3 * used
 
+    is_still = False
     for turn, coldness in enumerate(_COLDNESS, 1):  # noqa: B007 (choose reads it)
         found = state.local_step(choose)
-        if turn == len(_COLDNESS) or all(certainties[name] > _SET or floors[name] >= 1 for name in floors):
+        if is_still or turn == len(_COLDNESS) or all(certainties[name] > _SET or floors[name] >= 1 for name in floors):
             break
-        state = state.global_step(found, effort=effort)
+        before, state = state.bound, state.global_step(found, effort=effort)
+        is_still = turn > 2 and abs(state.bound - before) < least_gain / 4
     return state.global_step(found)

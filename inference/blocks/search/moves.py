@@ -97,8 +97,8 @@ class Mover:
             if trial.bound > goal:
                 break
             before, trial, goal = trial.bound, trial.sweep(effort), goal + self._paces[effort]
-            # Gains shrink fast: all the sweeps left are taken to gain no more than this one did.
-            if trial.bound + min(1, left - 1) * (trial.bound - before) < goal:
+            # Gains shrink fast: all the sweeps left are taken to gain no more than this one did, beyond the pace.
+            if trial.bound + min(1, left - 1) * (trial.bound - before - self._paces[effort]) < goal:
                 break
         return trial if trial.bound > goal else state
 

@@ -18,7 +18,7 @@ from torch import Tensor
 from torch.nn.functional import embedding_bag, pad
 
 from cobayes.data import Relation
-from cobayes.inference.blocks.sparse.tall import cross
+from cobayes.inference.blocks.sparse.tall import cross, vector_for
 from cobayes.inference.blocks.sparse.whole import whole_of
 
 _SINGLE_PRECISION_FROM = 20_000
@@ -30,6 +30,12 @@ _CHUNK = 2**20
 def working_precision(relation: Relation) -> torch.dtype:
     """Of the products and the responsibilities. On all but small data it is float32, which is ten times faster."""
     return torch.float32 if max(whole_of(relation).cells(relation)) >= _SINGLE_PRECISION_FROM else torch.float64
+
+
+def _taken(values: Tensor, places: Tensor) -> Tensor:
+    if values.requires_grad or values.dim() > 1:
+        return values.index_select(0, places)
+    return torch.index_select(values, 0, places, out=vector_for(len(places), values))
 
 
 class _Grouping:
@@ -58,7 +64,7 @@ class _Grouping:
         self.others = {other: self.sort(codes[other]) for other in range(len(codes)) if other != axis}
 
     def sort(self, values: Tensor) -> Tensor:
-        return values if self.order is None else values.index_select(0, self.order)
+        return values if self.order is None else _taken(values, self.order)
 
     def bags(self, other: int, dense: Tensor, weights: Tensor | None) -> Tensor:
         """Each label's weighted sum of the rows of ``dense`` that its cells have on another axis."""
@@ -256,7 +262,7 @@ class Cells:
 
     def take(self, axis: int, values: Tensor) -> Tensor:
         """Each cell's entry of a vector over an axis's labels."""
-        return values.to(self.dtype).index_select(0, self.codes[axis])
+        return _taken(values.to(self.dtype), self.codes[axis])
 
     def degrees(self, axis: int) -> Tensor:
         """How many cells each label of an axis has."""

@@ -4,12 +4,20 @@ They run over slabs of rows in the matrices' own precision, and add up the slabs
 more exact than one long product.
 """
 
+import numpy as np
 import torch
 from torch import Tensor
 
 _SLAB = 1024
 CACHED_ROWS = 2**14
 """Work done on this many rows at a time stays in the cache, and needs no fresh memory."""
+
+
+def vector_for(count: int, like: Tensor) -> Tensor:
+    """An empty one. A long one is NumPy's, which asks for large pages: torch's small ones take longer than the work."""
+    if count < 2**22 or like.device.type != "cpu":
+        return like.new_empty(count)
+    return torch.from_numpy(np.empty(count * like.element_size(), np.uint8)).view(like.dtype)
 
 
 def _slabs(matrix: Tensor) -> tuple[Tensor, Tensor]:
