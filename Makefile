@@ -1,11 +1,13 @@
 # Each target sets up the environment that it needs, in $(VENV).
 PYTHON ?= python3
 VENV ?= .venv
+# Where a new environment gets torch from, such as PyTorch's index of builds without CUDA.
+TORCH_INDEX ?=
 BIN := $(VENV)/bin
 SOURCES := analysis cli data inference models
 # Python compiles only the modules that are used, and must be free to keep them.
 unexport PYTHONDONTWRITEBYTECODE
-INSTALL := $(BIN)/python -m pip install --quiet --no-compile --constraint constraints.txt
+INSTALL := $(BIN)/python -m pip install --no-compile --constraint constraints.txt
 # The strict editable install links file by file, so it is redone whenever the list of files changes.
 FILES := $(shell (pwd; find $(SOURCES) -type f -not -name '*.pyc' | sort) | cksum | cut -d ' ' -f 1)
 LINKED := $(VENV)/.linked-$(FILES)
@@ -47,7 +49,11 @@ check-wheel: dev
 	$(BIN)/python scripts/check_wheel.py
 
 $(BIN)/python:
-	$(PYTHON) -m venv $(VENV)
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' || { \
+	  echo "cobayes needs Python 3.11 or later, which $(PYTHON) is not. Name another: make PYTHON=python3.12" >&2; exit 1; }
+	@test -z "$$(ls -A $(VENV) 2>/dev/null)" || { echo "$(VENV) is there, but has no Python that works. Remove it, or set VENV=." >&2; exit 1; }
+	$(PYTHON) -m venv $(VENV) $(if $(TORCH_INDEX),&& $(INSTALL) --index-url '$(TORCH_INDEX)' --no-deps torch) \
+	  || { rm -rf $(VENV); exit 1; }
 
 $(VENV)/.dev $(VENV)/.bench: $(VENV)/.%: pyproject.toml constraints.txt | $(BIN)/python
 	$(INSTALL) --editable '.[$*]' --config-settings editable_mode=strict

@@ -1,6 +1,5 @@
 """What one asks of a fit: plots, metrics, baselines and the papers' protocols."""
 
-from cobayes.analysis.area_plots import plot_areas, plot_flow, plot_rates
 from cobayes.analysis.baselines import (
     absent_cells,
     count_product,
@@ -9,9 +8,9 @@ from cobayes.analysis.baselines import (
     independence,
     ridge_offsets,
 )
-from cobayes.analysis.block_plots import plot_blocks, plot_cluster_sizes, plot_coassignment, plot_matrix
+from cobayes.analysis.comparing import compare
 from cobayes.analysis.estimators import PAIR_METHODS, compare_methods, estimate_pairs
-from cobayes.analysis.fit_plots import plot_calibration, plot_elbo, plot_roc
+from cobayes.analysis.fit_plots import plot_calibration, plot_elbo, plot_flow, plot_predictive, plot_roc
 from cobayes.analysis.metrics import (
     auc,
     average_precision,
@@ -24,8 +23,10 @@ from cobayes.analysis.metrics import (
     rmse,
     true_tables,
 )
-from cobayes.analysis.pair_plots import plot_crosstab, plot_lift, plot_pairs
 from cobayes.analysis.tables import goodman_table, independent_table, raked_table
+from cobayes.inference.aggregates.results.area_plots import plot_areas, plot_rates
+from cobayes.inference.aggregates.results.pair_plots import plot_crosstab, plot_lift, plot_pairs
+from cobayes.inference.blocks.results.plots import plot_blocks, plot_cluster_sizes, plot_coassignment, plot_matrix
 from cobayes.inference.core.diagnosis import adjusted_rand_index
 
 __all__ = [
@@ -36,6 +37,7 @@ __all__ = [
     "average_precision",
     "calibration",
     "class_coverage",
+    "compare",
     "compare_methods",
     "cooccurrence_error",
     "count_product",
@@ -58,6 +60,7 @@ __all__ = [
     "plot_lift",
     "plot_matrix",
     "plot_pairs",
+    "plot_predictive",
     "plot_rates",
     "plot_roc",
     "purity",

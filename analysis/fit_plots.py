@@ -1,14 +1,19 @@
 """Plots of how a fit went and how well it predicts. Each takes ``ax=`` and returns the axes."""
 
+import itertools
 from typing import Any
 
 import numpy as np
 from matplotlib.ticker import MaxNLocator
 
 from cobayes.analysis import metrics
-from cobayes.analysis.drawing import INK, MUTED, axes_for, plain
 from cobayes.data import InputError
+from cobayes.data.core.errors import require_choice, tails
 from cobayes.inference import BlockFit, Fit
+from cobayes.inference.aggregates.results.area_plots import plot_bands
+from cobayes.inference.blocks.results.clusters import ClusterFit
+from cobayes.inference.blocks.results.flow import plot_moves
+from cobayes.inference.core.drawing import ACCENT, INK, MOST_TICKS, MUTED, axes_for, label_ticks, note, plain
 
 
 def plot_elbo(result: Fit, *, ax: Any = None) -> Any:
@@ -26,6 +31,55 @@ def plot_elbo(result: Fit, *, ax: Any = None) -> Any:
     ax.xaxis.set_major_locator(MaxNLocator(integer=True))
     unit = "sweep" if isinstance(result, BlockFit) else "round of steps"
     ax.set(xlabel=unit, ylabel="ELBO" if result.method in ("vb", "svi") else "log joint")
+    return ax
+
+
+def plot_flow(result: Any, variable: Any = None, given: Any = None, *, ax: Any = None) -> Any:
+    """Bands from each row to each column, as wide as their people. A band is pale if its interval is wider than it.
+
+    For a dynamic block model, the bands go from each step's clusters to the next's, and ``variable`` is the axis.
+    """
+    return (
+        plot_moves(result, variable, ax) if isinstance(result, ClusterFit) else plot_bands(result, variable, given, ax)
+    )
+
+
+def plot_predictive(
+    exported: Any, var_name: str | None = None, *, top: int = 30, level: float = 0.9, ax: Any = None
+) -> Any:
+    """A posterior predictive check of each pair, cell or record in ``result.to_arviz()``.
+
+    It shows what was observed against the interval of its replicas, for the ``top`` that are most surprising.
+    """
+    if not hasattr(exported, "posterior_predictive"):
+        raise InputError("plot_predictive needs the export of a fit that has observations: result.to_arviz().")
+    names = list(exported.posterior_predictive.data_vars)
+    var_name = var_name or next((name for name in names if name != "present"), names[0])
+    require_choice("var_name", var_name, names)
+    observed = exported.observed_data[var_name]
+    seen, labels = (
+        observed.to_numpy().ravel(),
+        [" | ".join(map(str, at)) for at in itertools.product(*(observed[dim].to_numpy() for dim in observed.dims))],
+    )
+    replicas = exported.posterior_predictive[var_name].to_numpy().reshape(-1, len(seen))
+    low, high = np.quantile(replicas, tails(level), axis=0, method="nearest")
+    tail = np.minimum((replicas <= seen).mean(axis=0), (replicas >= seen).mean(axis=0))
+    gaps = np.abs(seen - replicas.mean(axis=0)) / (replicas.std(axis=0) + 1e-300)
+    shown, is_outside = np.lexsort([-gaps, tail])[:top], (seen < low) | (seen > high)
+    ax, rows = axes_for(ax, (7.6, 2.2 + 0.2 * min(len(shown), MOST_TICKS))), np.arange(len(shown))
+    ax.hlines(
+        rows, low[shown], high[shown], color=MUTED, linewidth=5, capstyle="round", label=f"{level:.0%} of replicas"
+    )
+    for chosen, colour, label in ((~is_outside, INK, "observed"), (is_outside, ACCENT, "observed, outside")):
+        ax.plot(seen[shown][chosen[shown]], rows[chosen[shown]], "o", color=colour, markersize=5, label=label)
+    label_ticks(ax.yaxis, [labels[at] for at in shown])
+    ax.set(xlabel=plain(var_name), ylim=(len(shown) - 0.4, -0.6))
+    ax.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=3, frameon=False, fontsize=8)
+    note(
+        ax,
+        f"The {len(shown):,} most surprising of {len(seen):,}. Of all, {is_outside.mean():.0%} are outside; "
+        f"up to {1 - level:.0%} should be.",
+    )
     return ax
 
 

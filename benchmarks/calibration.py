@@ -11,10 +11,10 @@ import pandas as pd
 from shared import main, read
 
 from cobayes import analysis
-from cobayes.analysis.drawing import INK, MUTED, save_plot
 from cobayes.analysis.workers import run_all
 from cobayes.data import Aggregates, Margins
 from cobayes.inference import ConvergenceWarning, fit
+from cobayes.inference.core.drawing import INK, MUTED, save_plot
 from cobayes.models import CopulaCooccurrence, Crosstab
 
 SIMULATIONS = {10: 60, 30: 12, 100: 8}

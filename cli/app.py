@@ -1,6 +1,7 @@
 """The commands and their arguments."""
 
 import os
+import shlex
 import sys
 from enum import StrEnum
 from pathlib import Path
@@ -78,10 +79,24 @@ class Paper(StrEnum):
     irm = "irm"
 
 
+def _typed(context: typer.Context) -> str:
+    """The command line that gives these arguments."""
+    words = ["cobayes", str(context.info_name)]
+    for each in context.command.params:
+        name, flags = str(each.name), [flag for flag in each.opts if flag.startswith("--")][:1]
+        if getattr(context.get_parameter_source(name), "name", None) == "DEFAULT":
+            continue
+        if isinstance(value := context.params[name], bool):
+            words += flags if value else each.secondary_opts
+        else:
+            words += [str(word) for own in (value if each.multiple else [value]) for word in (*flags, own)]
+    return shlex.join(words)
+
+
 def _run(command: str, context: typer.Context) -> None:
     from cobayes.cli import commands
 
-    commands.run(command, context.params)
+    commands.run(command, context.params, _typed(context))
 
 
 @app.command()

@@ -13,7 +13,7 @@ import typer
 
 from cobayes.cli import launch
 from cobayes.cli.folder import ResultFolder
-from cobayes.data import FileFormat, InputError, Relations, read_aggregates, read_cells, read_margins
+from cobayes.data import FileFormat, InputError, InputWarning, Relations, read_aggregates, read_cells, read_margins
 from cobayes.data.core.errors import tails
 from cobayes.data.files.feature_files import read_features
 from cobayes.data.files.relation_files import read_shard
@@ -29,27 +29,33 @@ _BLOCK_MODELS = {
 _FURTHER_TABLES = {"factor": ["factors.csv"], "dynamic": ["moves.csv"]}
 _LIKELIHOODS = {"student": "StudentT", "lognormal": "LogNormal"}
 _PAIR_MODELS = {"copula": "CopulaCooccurrence", "dirichlet": "DirichletCooccurrence"}
+_FLIGHTS = "The bundled flights from New York, 2013."
 _INPUTS = ("totals", "margins", "file", "records", "features", "validation", "impossible", "unknown", "known", "sizes")
 
 
-def run(command: str, arguments: dict[str, Any]) -> None:
-    """Run a command, with plain messages in place of tracebacks."""
+def run(command: str, arguments: dict[str, Any], typed: str = "") -> None:
+    """Run a command, with plain messages in place of tracebacks. A report repeats what was ``typed``."""
     if hasattr(sys.stdout, "reconfigure"):  # a label may have letters that the console lacks
         sys.stdout.reconfigure(errors="backslashreplace")
-    logger, handler = (
-        logging.getLogger("cobayes"),
-        logging.StreamHandler(sys.stderr if command in ("predict", "ask") else sys.stdout),
-    )
+    logger, said = logging.getLogger("cobayes"), list[Any]()
+    handler = logging.StreamHandler(sys.stderr if command in ("predict", "ask") else sys.stdout)
     handler.setFormatter(logging.Formatter("Read %(message)s"))
+    handler.addFilter(lambda record: not said.append(f"Read {record.getMessage()}"))  # type: ignore[func-returns-value]
     logger.addHandler(handler)
     logger.setLevel(logging.INFO)
+
+    def show(message: Any, category: type, *_: Any, **__: Any) -> None:
+        typer.echo(f"Warning: {message}", err=True)
+        if issubclass(category, InputWarning):
+            said.append({"kind": "check", "mark": "warning", "topic": "input", "message": str(message)})
+
     try:
         with warnings.catch_warnings():
-            warnings.showwarning = lambda message, *_, **__: typer.echo(f"Warning: {message}", err=True)
+            warnings.showwarning = show
             tails(arguments.get("level", 0.9))
             if command != "cocluster" and launch.place()[1] > 1:
                 raise InputError(f"Only cocluster runs as several ranks. Run {command} without torchrun.")
-            globals()[command](SimpleNamespace(**arguments))
+            globals()[command](SimpleNamespace(**arguments, typed=typed, said=said))
     except Exception as error:
         expected = isinstance(error, InputError | OSError | MemoryError) or type(error).__name__ == "DivergenceError"
         if not expected or isinstance(error, BrokenPipeError):
@@ -104,21 +110,27 @@ def _fit(model: str, data: Any, args: Any, **settings: Any) -> Any:
     return result
 
 
+def _writer(args: Any, folder: Path, *read: str) -> Any:
+    from cobayes.cli.outputs import Writer
+
+    given = {name: getattr(args, name) for name in ("level", "include_data") if hasattr(args, name)}
+    return Writer(folder, args.typed, [*read, *args.said], **given)
+
+
 def demo(args: Any) -> None:
     """The jobs on the bundled data."""
     from cobayes.analysis import demo as jobs
-    from cobayes.cli import outputs
 
     with _folder(args, "cooccurrence/fit.nc", "areas/fit.nc", "coclustering/fit.nc") as folder:
         pairs, report = jobs.cooccurrence(**_fit_options(args))
         typer.echo(report + "\n")
-        outputs.write_pairs(pairs, folder.staging / "cooccurrence")
+        _writer(args, folder.staging / "cooccurrence", _FLIGHTS).pairs(pairs)
         areas, report = jobs.areas(**_fit_options(args))
         typer.echo(report + "\n")
-        outputs.write_tables(areas, folder.staging / "areas")
+        _writer(args, folder.staging / "areas", _FLIGHTS).tables(areas)
         blocks, report = jobs.coclustering(**_fit_options(args))
         typer.echo(report + "\n")
-        outputs.write_blocks(blocks, folder.staging / "coclustering")
+        _writer(args, folder.staging / "coclustering", _FLIGHTS).blocks(blocks)
 
 
 def cooccur(args: Any) -> None:
@@ -129,33 +141,28 @@ def cooccur(args: Any) -> None:
         population = args.sizes = Path(args.population)
         if not population.exists():
             raise InputError(f"--population {population} is neither a number, such as 25000, nor a file.") from None
-    with _folder(args, "pairs.csv", "fit.nc", "lift.png", "pairs.png") as folder:
+    with _folder(args, "pairs.csv", "fit.nc", "report.html", "lift.png", "pairs.png") as folder:
         names = ("records", "features", "validation", "weights", "unit", "person", "presence", "blanks", "total_rows")
         given = {name: getattr(args, name) for name in (*names, "known", "outside", "segment")}
         data = read_aggregates(args.totals, population, layout=args.records_layout, form=_form(args), **given)
-        from cobayes.cli import outputs
         from cobayes.inference.aggregates.results.pairs import require_room_for_pairs
 
         if args.top is None:
             require_room_for_pairs(len(data.items), len(data.published.sizes))
         result = _fit(_PAIR_MODELS[args.model], data, args)
-        typer.echo(outputs.write_pairs(result, folder.staging, args.level, args.top, args.include_data))
-        if args.check:
-            typer.echo(f"Should you trust this?\n{result.check()}\n")
+        typer.echo(_writer(args, folder.staging).pairs(result, args.top, args.check))
 
 
 def crosstab(args: Any) -> None:
     """Two-way tables from margins."""
     if args.given and not args.by:
         raise InputError("--given names the rows of the areas' tables, so it goes with --by.")
-    with _folder(args, "tables.csv", "fit.nc", "tables.png", *["areas.csv"] * bool(args.by)) as folder:
+    with _folder(args, "tables.csv", "fit.nc", "report.html", "tables.png", *["areas.csv"] * bool(args.by)) as folder:
         names = ("records", "joint", "impossible", "features", "population", "rescale", "weights", "unit", "total_rows")
         given = {name: getattr(args, name) for name in (*names, "outside", "by")}
         data = read_margins(args.margins, form=_form(args), **given)
-        from cobayes.cli import outputs
-
         result = _fit("AreaCrosstab", data, args, given=args.given) if args.by else _fit("Crosstab", data, args)
-        typer.echo(outputs.write_tables(result, folder.staging, args.level, args.include_data))
+        typer.echo(_writer(args, folder.staging).tables(result))
 
 
 def _block_settings(args: Any) -> dict[str, Any]:
@@ -187,7 +194,14 @@ def cocluster(args: Any) -> None:
 
             stack.enter_context(launch.ending_cleanly())
             stack.enter_context(sharding.joining_job())
-        names = ["clusters.csv", "profiles.csv", "blocks.csv", "fit.nc", *_FURTHER_TABLES.get(args.model, [])]
+        names = [
+            "clusters.csv",
+            "profiles.csv",
+            "blocks.csv",
+            "fit.nc",
+            "report.html",
+            *_FURTHER_TABLES.get(args.model, []),
+        ]
         folder = stack.enter_context(_folder(args, *names)) if rank == 0 else None
         given = {name: getattr(args, name) for name in ("layout", "presence", "absences", "duplicates", "total_rows")}
         given |= {"features": _feature_files(args), "directed": args.directed, "time": args.time}
@@ -199,9 +213,7 @@ def cocluster(args: Any) -> None:
         result = _fit(_BLOCK_MODELS[args.model], data, args, **_block_settings(args))
         result = assembly.assemble(result, args.include_data) if count > 1 else result
         if folder and result:
-            from cobayes.cli import outputs
-
-            typer.echo(outputs.write_blocks(result, folder.staging, args.level))
+            typer.echo(_writer(args, folder.staging).blocks(result))
 
 
 def reproduce(args: Any) -> None:

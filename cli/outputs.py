@@ -1,83 +1,87 @@
-"""Each kind of fit's tables and figures, and its printed summary."""
+"""Each kind of fit's tables, figures and report, and its printed summary."""
 
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
-from cobayes import analysis
-from cobayes.analysis.drawing import save_plot
+from cobayes.data.core.pages import Part, number
 from cobayes.data.files.writing import write_csv
 from cobayes.inference import AreaFit, BlockFit, CrosstabFit, PairFit
-from cobayes.inference.blocks.results.outline import Outline
+from cobayes.inference.aggregates.results import departures
 from cobayes.inference.blocks.results.profiles import in_words
+from cobayes.inference.core.diagnosis import Diagnosis
+from cobayes.inference.core.report import write_report
 from cobayes.models import FactorIRM
 
 
-def write_pairs(
-    result: PairFit, folder: Path, level: float = 0.9, top: int | None = None, include_data: bool = False
-) -> str:
-    """Write a co-occurrence fit, and return its summary."""
-    folder.mkdir(exist_ok=True)
-    table = result.pairs(top=top, level=level)
-    write_csv(table, folder / "pairs.csv")
-    if result.data.segments is not None:
-        each = {label: result.pairs(top=top, level=level, segment=label) for label in result.data.segments.index}
-        write_csv(pd.concat(each, names=["segment"]).reset_index("segment"), folder / "segments.csv")
-    result.save(folder / "fit.nc", include_data=include_data)
-    save_plot(folder / "lift.png", lambda ax: analysis.plot_lift(result, ax=ax))
-    save_plot(folder / "pairs.png", lambda ax: analysis.plot_pairs(result, table.nlargest(20, "both"), ax=ax))
-    largest = table.nlargest(5, "both")[["item_a", "item_b", "both", "both_low", "both_high", "lift"]]
-    shown = largest.dropna(axis=1, how="all").round(2).to_string(index=False)
-    return f"{result}\n\nThe largest of {len(table):,} pairs:\n{shown}\n"
+@dataclass
+class Writer:
+    """Writes a fit into a folder; each method returns its summary. ``read`` is what the command said of its files."""
 
+    folder: Path
+    command: str
+    read: list[Part]
+    level: float = 0.9
+    include_data: bool = False
 
-def write_tables(result: CrosstabFit | AreaFit, folder: Path, level: float = 0.9, include_data: bool = False) -> str:
-    """Write a crosstab fit, and return its summary."""
-    folder.mkdir(exist_ok=True)
-    tables = result.tables(level)
-    write_csv(tables, folder / "tables.csv")
-    result.save(folder / "fit.nc", include_data=include_data)
-    save_plot(folder / "tables.png", lambda ax: analysis.plot_crosstab(result, ax=ax))
-    shown = tables.nlargest(5, "count").round(1).to_string(index=False)
-    summary = f"{result}\n\nThe largest of {len(tables):,} cells:\n{shown}\n"
-    if not isinstance(result, AreaFit):
-        return summary
-    write_csv(result.tables(level, by=result.data.by), folder / "areas.csv")
-    save_plot(folder / "rates.png", lambda ax: analysis.plot_rates(result, level=level, ax=ax))
-    save_plot(folder / "flow.png", lambda ax: analysis.plot_flow(result, ax=ax))
-    save_plot(folder / "areas.png", lambda ax: analysis.plot_areas(result, level=level, ax=ax))
-    return f"{summary}\n{result.diagnose()}\n"
+    def _finish(self, result: Any, diagnosis: Diagnosis) -> None:
+        result.save(self.folder / "fit.nc", include_data=self.include_data)
+        images = {name: figure.png() for name, figure in result._figures(self.level).items()}
+        for name, image in images.items():
+            (self.folder / f"{name}.png").write_bytes(image)
+        given: dict[str, Any] = {"images": images, "diagnosis": diagnosis, "read": self.read, "command": self.command}
+        write_report(result, self.folder / "report.html", self.level, **given)
 
+    def _write(self, name: str, table: pd.DataFrame) -> None:
+        self.folder.mkdir(exist_ok=True)
+        write_csv(table, self.folder / name)
 
-def write_blocks(result: BlockFit, folder: Path, level: float = 0.9) -> str:
-    """Write a block model's fit, and return its summary."""
-    folder.mkdir(exist_ok=True)
-    data = result.data
-    axes = [axis for axis in data.roles if axis in (data.moving or data.axes)]
-    owners = [axis for axis in axes if axis in data.clusterings]
-    clusters = pd.concat(
-        {axis: result.clusters(axis).join(result.stability(axis)["stability"]) for axis in axes},
-        names=["axis"],
-    )
-    write_csv(clusters.reset_index("axis"), folder / "clusters.csv")
-    profiles = pd.concat({axis: result.profiles(axis) for axis in owners}, names=["axis"])
-    write_csv(profiles := profiles.reset_index("axis"), folder / "profiles.csv")
-    if isinstance(result.model, FactorIRM):
-        factors = pd.concat({axis: result.factors(axis) for axis in axes}, names=["axis", "label"])
-        write_csv(factors.reset_index(), folder / "factors.csv")
-    blocks = result.blocks(level)
-    write_csv(blocks, folder / "blocks.csv")
-    result.save(folder / "fit.nc")
-    story = in_words(profiles)
-    if data.moving:
-        moves = pd.concat({axis: result.moves(axis) for axis in owners}, names=["axis"]).reset_index("axis")
-        write_csv(moves, folder / "moves.csv")
-        save_plot(folder / "flow.png", lambda ax: analysis.plot_flow(result, ax=ax), (10.0, 6.0))
-        story += f"\n\n{len(moves):,} move(s) over {len(data.labels[str(data.time)]):,} steps."
-    if not isinstance(result.data, Outline):
-        save_plot(folder / "matrix.png", lambda ax: analysis.plot_matrix(result, ax=ax))
-    if result.data.absences:
-        save_plot(folder / "blocks.png", lambda ax: analysis.plot_blocks(result, ax=ax))
-    if result.data.value_names and f"{result.data.value_names[0]}_mean" in blocks:
-        save_plot(folder / "values.png", lambda ax: analysis.plot_blocks(result, result.data.value_names[0], ax=ax))
-    return f"{result}\n\n{story}\n\n{result.diagnose()}\n"
+    def _leading(self, result: Any, found: pd.DataFrame, unit: str) -> str:
+        text, shown = departures.in_words(found, unit, self.level, result._has_evidence)
+        table = departures.as_table(shown[:5], self.level).to_string(index=False, float_format=number)
+        return f"{result}\n\n{text}\n" + f"{table}\n" * bool(len(shown))
+
+    def pairs(self, result: PairFit, top: int | None = None, check: bool = False) -> str:
+        """A co-occurrence fit."""
+        self._write("pairs.csv", table := result.pairs(top=top, level=self.level))
+        if result.data.segments is not None:
+            labels = result.data.segments.index
+            each = {label: result.pairs(top=top, level=self.level, segment=label) for label in labels}
+            self._write("segments.csv", pd.concat(each, names=["segment"]).reset_index("segment"))
+        checked = result.check() if check else Diagnosis([])
+        findings = [each for each in result.diagnose().findings if each not in checked.findings]
+        self._finish(result, Diagnosis([*findings, *checked.findings]))
+        summary = self._leading(result, result._departures(table), "pairs" + " with the highest lift" * bool(top))
+        return summary + f"\nShould you trust this?\n{checked}\n" * check
+
+    def tables(self, result: CrosstabFit | AreaFit) -> str:
+        """A crosstab fit."""
+        self._write("tables.csv", result.tables(self.level))
+        if isinstance(result, AreaFit):
+            self._write("areas.csv", result.tables(self.level, by=result.data.by))
+        self._finish(result, diagnosis := result.diagnose())
+        summary = self._leading(result, result._departures(self.level), "combinations of two levels")
+        return summary + f"\n{diagnosis}\n" * isinstance(result, AreaFit)
+
+    def blocks(self, result: BlockFit) -> str:
+        """A block model's fit."""
+        data = result.data
+        axes = [axis for axis in data.roles if axis in (data.moving or data.axes)]
+        owners = [axis for axis in axes if axis in data.clusterings]
+        clusters = {axis: result.clusters(axis).join(result.stability(axis)["stability"]) for axis in axes}
+        self._write("clusters.csv", pd.concat(clusters, names=["axis"]).reset_index("axis"))
+        profiles = pd.concat({axis: result.profiles(axis) for axis in owners}, names=["axis"]).reset_index("axis")
+        self._write("profiles.csv", profiles)
+        if isinstance(result.model, FactorIRM):
+            factors = pd.concat({axis: result.factors(axis) for axis in axes}, names=["axis", "label"])
+            self._write("factors.csv", factors.reset_index())
+        self._write("blocks.csv", result._blocks_at(self.level))
+        story = in_words(profiles)
+        if data.moving:
+            moves = pd.concat({axis: result.moves(axis) for axis in owners}, names=["axis"]).reset_index("axis")
+            self._write("moves.csv", moves)
+            story += f"\n\n{len(moves):,} move(s) over {len(data.labels[str(data.time)]):,} steps."
+        self._finish(result, diagnosis := result.diagnose())
+        return f"{result}\n\n{story}\n\n{diagnosis}\n"

@@ -33,9 +33,10 @@ def _beside_fit(folder: Path) -> list[Path]:
     for table, (header, others) in _TABLES.items():
         if _start(folder / table).startswith(header) and _is_fit(folder / "fit.nc"):
             marks = {name: b"Matplotlib" if name.endswith(".png") else b"_cluster," for name in others}
+            marks["report.html"] = b'content="cobayes"'
             found += [
                 folder / name
-                for name in ["fit.nc", table, *(name for name in others if marks[name] in _start(folder / name))]
+                for name in ["fit.nc", table, *(name for name in marks if marks[name] in _start(folder / name))]
             ]
     return found
 

@@ -7,12 +7,14 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
+from cobayes.data.core import overviews
 from cobayes.data.core.answers import answer_table
 from cobayes.data.core.errors import InputError, warn
 from cobayes.data.core.features import align_features, encode_features
 from cobayes.data.core.frames import as_frame
 from cobayes.data.core.labels import fold, locate, require_columns, require_known
 from cobayes.data.core.overlaps import Overlaps, check_known, overlaps_of, require_possible
+from cobayes.data.core.pages import Part
 from cobayes.data.core.published import Published, check_population, check_totals, segment_sizes
 from cobayes.data.core.records import (
     WithRecords,
@@ -216,6 +218,12 @@ class Aggregates(WithRecords):
     def feature_matrix(self) -> np.ndarray:
         """The features as numbers in [0, 1], shape (items, D); D is 0 without features."""
         return encode_features(self.features, len(self.items))
+
+    def _overview(self) -> list[Part]:
+        return overviews.of_aggregates(self)
+
+    def _repr_html_(self) -> str:
+        return overviews.in_notebook(self, "CopulaCooccurrence")
 
     def __repr__(self) -> str:
         features = 0 if self.features is None else self.features.shape[1]

@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from cobayes.data.core import areas, coding, constraints
+from cobayes.data.core import areas, coding, constraints, overviews
 from cobayes.data.core.errors import InputError, listing, warn
 from cobayes.data.core.features import align_features, encode_features
 from cobayes.data.core.frames import as_frame, is_index
@@ -22,6 +22,7 @@ from cobayes.data.core.labels import (
     require_known,
 )
 from cobayes.data.core.levels import in_order, without_totals
+from cobayes.data.core.pages import Part
 from cobayes.data.core.parsing import people, whole_people
 from cobayes.data.core.published import check_population
 from cobayes.data.core.records import (
@@ -247,6 +248,12 @@ class Margins(WithRecords):
         return " and ".join(
             f"{name} = {str(self.levels[name][int(at)])!r}" for name, at in zip(names, cell, strict=True)
         )
+
+    def _overview(self) -> list[Part]:
+        return overviews.of_margins(self)
+
+    def _repr_html_(self) -> str:
+        return overviews.in_notebook(self, "Crosstab" if self.by is None else "AreaCrosstab")
 
     def __repr__(self) -> str:
         shape = " x ".join(f"{len(levels)} {name}" for name, levels in self.levels.items())

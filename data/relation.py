@@ -9,11 +9,12 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from cobayes.data.core import arrays, entries, label_features, ties
+from cobayes.data.core import arrays, entries, label_features, overviews, ties
 from cobayes.data.core.errors import InputError, listing, require_choice, warn
 from cobayes.data.core.frames import as_frame
 from cobayes.data.core.keys import cell_codes, cell_keys, contains
 from cobayes.data.core.labels import as_list, canonical, locate, order_of, require_columns
+from cobayes.data.core.pages import Part
 from cobayes.data.core.parsing import numbers
 from cobayes.data.core.scales import Scales
 from cobayes.data.core.steps import in_time_order
@@ -383,6 +384,12 @@ class Relation(Scales):
     def to_frame(self) -> pd.DataFrame:
         """The present cells as a long DataFrame."""
         return self.cell_frame(self.codes).assign(**dict(zip(self.value_names, self.values.T, strict=True)))
+
+    def _overview(self) -> list[Part]:
+        return overviews.of_relation(self)
+
+    def _repr_html_(self) -> str:
+        return overviews.in_notebook(self, *["DynamicIRM"] if self.time else ["CorrectedIRM", "FactorIRM"])
 
     def __repr__(self) -> str:
         parts = [" x ".join(f"{size:,} {axis}" for size, axis in zip(self.shape, self.axes, strict=True))]

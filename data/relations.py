@@ -8,9 +8,11 @@ import numpy as np
 import pandas as pd
 from scipy.cluster.hierarchy import DisjointSet
 
+from cobayes.data.core import overviews
 from cobayes.data.core.errors import InputError, listing, warn
 from cobayes.data.core.keys import cell_keys
 from cobayes.data.core.labels import canonical, joined, locate
+from cobayes.data.core.pages import Part
 from cobayes.data.core.steps import in_time_order
 from cobayes.data.relation import Relation
 
@@ -125,6 +127,12 @@ class Relations(Mapping[str, Relation]):
         own._parts, own.clustering_of = dict(parts), _clusterings(parts)
         own.labels = {axis: labels for part in parts.values() for axis, labels in part.labels.items()}
         return own
+
+    def _overview(self) -> list[Part]:
+        return [part for name, each in self.items() for part in (f"{name}:", *each._overview())]
+
+    def _repr_html_(self) -> str:
+        return overviews.in_notebook(self, "CorrectedIRM")
 
     def __repr__(self) -> str:
         return f"Relations({', '.join(f'{name}={relation!r}' for name, relation in self.items())})"

@@ -10,9 +10,9 @@ from typing import Any
 import pandas as pd
 from tqdm import tqdm
 
-from cobayes.analysis.drawing import save_plot
 from cobayes.analysis.workers import as_finished
 from cobayes.data.files.writing import write_csv
+from cobayes.inference.core.drawing import save_plot
 
 
 def _call(function: Callable[..., Any], *arguments: Any) -> Any:

@@ -10,6 +10,8 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
+from cobayes.data.core.pages import Part, page
+
 
 @dataclass(frozen=True)
 class Finding:
@@ -39,6 +41,21 @@ class Diagnosis:
 
     def __getitem__(self, name: str) -> Any:
         return self.figures[name]
+
+    def _parts(self) -> list[Part]:
+        marks = {True: "ok", False: "warning", None: "note"}
+        return [
+            {
+                "kind": "check",
+                "mark": marks[None if each.ok is None else bool(each.ok)],
+                "topic": each.topic,
+                "message": each.message,
+            }
+            for each in self.findings
+        ]
+
+    def _repr_html_(self) -> str:
+        return page("Diagnosis", {"": self._parts()})
 
     def __repr__(self) -> str:
         marks = {True: "ok  ", False: "warn", None: "note"}

@@ -36,6 +36,9 @@ def to_arviz(chains: Sequence[Groups], coords: Mapping[str, Any], attrs: Mapping
             dataset = xr.Dataset(arrays, attrs={"inference_library": "cobayes", **attrs.get(group, {})})
             labels = {dim: coords.get(str(dim), np.arange(size)) for dim, size in dataset.sizes.items()}
             dataset = dataset.assign_coords({dim: coordinate(at) for dim, at in labels.items()})
+            if "observation" in arrays and group == "log_likelihood":
+                # The others are parts of it, for loo_pit. As variables, they would make az.loo ask which is meant.
+                dataset = dataset.set_coords(list(arrays.keys() - {"observation"}))
             slashed = [str(name) for name in dataset.variables if "/" in str(name)]  # netCDF reads "/" as a path
             datasets[group] = dataset.rename({name: name.replace("/", "_") for name in slashed})
     tree = xr.DataTree.from_dict(datasets)

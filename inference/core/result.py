@@ -15,6 +15,7 @@ from torch import Tensor
 from cobayes.data import InputError
 from cobayes.data.core.errors import listing, require_choice, require_count, require_memory, tails
 from cobayes.data.core.frames import as_frame
+from cobayes.data.core.pages import Part
 from cobayes.inference.core import export, storage
 from cobayes.inference.core.diagnosis import Diagnosis, Finding
 from cobayes.inference.core.driver import Driver, Run
@@ -22,6 +23,7 @@ from cobayes.inference.core.export import Groups
 from cobayes.inference.core.fingerprint import Fingerprint, changed_sites, fingerprint
 from cobayes.inference.core.learned import Learned
 from cobayes.inference.core.posterior import Posterior
+from cobayes.inference.core.report import Figure, in_notebook, write_report
 from cobayes.inference.core.specs import describe_model
 from cobayes.models.core.isolation import isolated
 from cobayes.models.core.tracing import Coordinates
@@ -65,6 +67,8 @@ class Fit(ABC):
     seed: int
 
     kind: ClassVar[str]
+    _subject: ClassVar[str]
+    """What a report is about."""
     methods: ClassVar[tuple[str, ...]]
     """What can fit this family, besides SVI and MAP."""
 
@@ -106,6 +110,18 @@ class Fit(ABC):
     @abstractmethod
     def _findings(self) -> list[Finding]:
         """The family's own part of `diagnose`."""
+
+    @abstractmethod
+    def _story(self, level: float) -> list[Part]:
+        """The top findings, in plain words."""
+
+    @abstractmethod
+    def _figures(self, level: float) -> dict[str, Figure]:
+        """By the names of their files."""
+
+    @abstractmethod
+    def _calls(self) -> list[str]:
+        """Some to try next."""
 
     @abstractmethod
     def _pack(self, include_data: bool) -> dict[str, Any]:
@@ -242,6 +258,16 @@ class Fit(ABC):
                 f"Undo the edit, or fit again. The fitted one was:\n{state['model']['printed']}"
             )
         return result
+
+    def report(self, path: str | Path, *, level: float = 0.9) -> None:
+        """Write one self-contained HTML file: what was read, the findings, the figures, the diagnosis and the model.
+
+        It holds no record and no entry. It names the items, the levels, and some typical members of each cluster.
+        """
+        write_report(self, path, level)
+
+    def _repr_html_(self) -> str:
+        return in_notebook(self)
 
     def __repr__(self) -> str:
         state = "in your own run" if self.runs[0].external else "converged" if self.converged else "not converged"

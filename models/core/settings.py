@@ -2,12 +2,15 @@
 
 import copy
 import inspect
+import re
 from abc import ABC
 from typing import Any, Self, dataclass_transform
 
+import pandas as pd
 import torch
 from torch.distributions import Distribution
 
+from cobayes.data.core import pages
 from cobayes.data.core.errors import with_near_matches
 from cobayes.models.core.distributions import as_double, base_of
 from cobayes.models.core.isolation import current_device
@@ -59,6 +62,17 @@ class Configurable(ABC):  # noqa: B024 (its subclasses state the abstract method
 
     def validate(self) -> None:  # noqa: B027
         """Raise `InputError` for a setting that cannot be used."""
+
+    def _overview(self) -> list[pages.Part]:
+        settings = [
+            (name, re.sub(r",?\n *(?=\))|(?<=\()\n *", "", describe(value))) for name, value in self.settings().items()
+        ]
+        shown = [(name, "set from the data, or none" if text == "None" else text) for name, text in settings]
+        summary = (type(self).__doc__ or "").strip().partition("\n\n")[0]
+        return [*filter(None, [summary]), pages.table(pd.DataFrame(shown, columns=["setting", "value"]), most=99)]
+
+    def _repr_html_(self) -> str:
+        return pages.page(type(self).__name__, {"": self._overview()})
 
     def __repr__(self) -> str:
         lines = [f"    {name}={describe(value)},".replace("\n", "\n    ") for name, value in self.settings().items()]

@@ -19,8 +19,8 @@ from cobayes.data.core.errors import require_choice, require_count
 from cobayes.models.core.chain import MarkovChain
 from cobayes.models.core.distributions import PartlyObserved, require_prior, tensor
 from cobayes.models.core.mean_field import MeanField
+from cobayes.models.core.model import Model
 from cobayes.models.core.priors import prior_table
-from cobayes.models.core.settings import Configurable
 from cobayes.models.core.simulation import Simulation
 from cobayes.models.core.tracing import Coordinates, find_coordinates, source_digest
 from cobayes.models.families import simulating
@@ -38,7 +38,7 @@ from cobayes.models.families.informing import PriorNetwork, moved, shift_of
 from cobayes.models.families.linking import Data, leaders_of, scopes_of
 
 
-class BlockModel(Configurable):
+class BlockModel(Model):
     """A block model states its story in two methods, `sample_globals` and `cell`. All else follows from them."""
 
     concentration: Any = 1.0
@@ -122,6 +122,11 @@ class BlockModel(Configurable):
     def priors(self, relation: Data) -> pd.Series:
         """Each global site's prior for this data, with the defaults that depend on the data filled in."""
         return prior_table(lambda: sample_stories(self, taken(self, relation)))
+
+    def _enough_of(self, data: Data) -> Data:
+        if isinstance(data, Relations):
+            return Relations({name: simulating.corner_of(each) for name, each in data.items()})
+        return simulating.corner_of(data)
 
     def simulate(
         self,

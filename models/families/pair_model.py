@@ -15,12 +15,12 @@ from torch import Tensor
 from cobayes.data import Aggregates, InputError
 from cobayes.models.core.isolation import isolated
 from cobayes.models.core.mean_field import MeanField, Rows
-from cobayes.models.core.settings import Configurable
+from cobayes.models.core.model import Model
 from cobayes.models.core.tracing import Coordinates, find_coordinates, read_site, typical_values
 from cobayes.models.families.pairs import Pairs
 
 
-class PairModel(Configurable):
+class PairModel(Model):
     """A program with a plate ``pairs``, in which the latent site ``position`` gives the count, ``both``."""
 
     @abstractmethod

@@ -1,5 +1,6 @@
 """Running a block model's program forward, and reading its draw as data."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -56,3 +57,15 @@ def _with_cells(like: Relation, drawn: dict[str, Any], prefix: str) -> Relation:
     codes, values = codes[:, like.is_known(codes)], drawn.pop(f"{prefix}value", None)
     found = np.zeros((codes.shape[1], 0)) if values is None else values[tuple(codes)].astype(float)
     return replace(like, codes=codes, values=found, value_names=like.value_names if found.shape[1] else (), notes=())
+
+
+def corner_of(relation: Relation) -> Relation:
+    """A few of its entries, if the dense program would otherwise have many cells to score."""
+    if math.prod(relation.shape) <= 10_000:
+        return relation
+    rows, known = np.arange(12) * relation.entries // 12, {axis: relation.labels[axis][:0] for axis in relation.axes}
+    rows = np.unique(np.r_[rows, np.isnan(relation.values).argmin(axis=0)])
+    frame = relation.cell_frame(relation.codes[:, rows]).assign(
+        **dict(zip(relation.value_names, relation.values[rows].T, strict=True))
+    )
+    return replace(relation, labels=known, listed={}).with_cells(frame, frame[:0])

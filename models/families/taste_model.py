@@ -20,8 +20,8 @@ from cobayes.data.core.errors import InputError, require_count
 from cobayes.models.core.distributions import base_of, require_prior, tensor, unmasked
 from cobayes.models.core.isolation import current_device, isolated
 from cobayes.models.core.mean_field import MeanField
+from cobayes.models.core.model import Model
 from cobayes.models.core.priors import hold, prior_table, require_sites
-from cobayes.models.core.settings import Configurable
 from cobayes.models.core.tracing import find_coordinates, latent_sites, read_site, trace_of
 
 _FEATURE_DIRECTIONS = 24
@@ -84,7 +84,7 @@ def heavy_tailed(normals: Tensor, weight: Tensor | float) -> Tensor:
     return (weight * normals).sinh() / weight
 
 
-class RecordModel(Configurable):
+class RecordModel(Model):
     """A program with a plate ``records``, in which each person's record is observed at the site ``observed``."""
 
     observed: ClassVar[str]
@@ -92,10 +92,6 @@ class RecordModel(Configurable):
     @abstractmethod
     def sample_globals(self, data: Any) -> dict[str, Tensor]:
         """Sample all that people share."""
-
-    @abstractmethod
-    def model(self, data: Any) -> None:
-        """The whole program."""
 
     def guide(self, data: Any) -> None:
         """A mean-field guide for `model`."""

@@ -5,8 +5,10 @@ import pytest
 from planted import blocks, drifting, fit
 
 from cobayes import analysis
-from cobayes.data import Aggregates, Relation
-from cobayes.models import ContinuousIRM, DirichletCooccurrence, DynamicIRM
+from cobayes.data import Aggregates, Margins, Relation
+from cobayes.inference.aggregates.results.departures import departures, leading
+from cobayes.inference.core.drawing import heat_map
+from cobayes.models import IRM, ContinuousIRM, Crosstab, DirichletCooccurrence, DynamicIRM
 
 
 @pytest.fixture
@@ -31,12 +33,14 @@ def pairs():
 @pytest.mark.parametrize("value", [None, "y0"])
 def test_matrix_plots_stay_readable(result, ax, plot, value):
     assert plot(result, value, ax=ax) is ax
-    assert 0 < len(ax.get_yticks()) <= 45
+    assert 0 < len(ax.get_yticks()) <= 60
 
 
 def test_plots_show_the_tables_numbers(result, ax):
     analysis.plot_blocks(result, ax=ax)
-    assert np.ravel(ax.images[0].get_array()).tolist() == pytest.approx(result.blocks()["presence"].tolist())
+    shown = [[int(label.get_text()) for label in labels] for labels in (ax.get_yticklabels(), ax.get_xticklabels())]
+    table = result.blocks().pivot(index="a_cluster", columns="b_cluster", values="presence").loc[tuple(shown)]
+    assert ax.images[0].get_array().data == pytest.approx(table.to_numpy())
     sizes = analysis.plot_cluster_sizes(result, "a", ax=ax).patches
     assert [bar.get_height() for bar in sizes] == result.clusters("a")["cluster"].value_counts().sort_index().tolist()
     assert analysis.plot_elbo(result, ax=ax).lines[-1].get_ydata()[-1] == result.history[-1]
@@ -66,3 +70,42 @@ def test_roc_and_calibration(ax):
     assert "AUC 0.83" in analysis.plot_roc(truth, chances, ax=ax).get_legend().get_texts()[0].get_text()
     curve = analysis.plot_calibration(truth, chances, ax=ax).containers[0].lines[0]
     assert np.asarray(curve.get_ydata(), float) == pytest.approx(np.asarray(curve.get_xdata(), float), abs=0.03)
+
+
+def test_sixty_rows_are_all_labelled_in_full_and_apart():
+    levels = {"a long name for a variable": 30, "sex": 30}
+    rows = [(name, f"a level with a fairly long name, number {at}", 10) for name in levels for at in range(30)]
+    ax = analysis.plot_crosstab(fit(Crosstab(), Margins(pd.DataFrame(rows, columns=["variable", "level", "count"]))))
+    ax.figure.canvas.draw()
+    assert {label.get_text() for label in ax.get_yticklabels()} == {f"{name}: {level}" for name, level, _ in rows}
+    boxes = [label.get_window_extent() for label in ax.get_yticklabels()]
+    assert min(box.x0 for box in boxes) >= 0 and not any(map(type(boxes[0]).overlaps, boxes, boxes[1:]))
+
+
+@pytest.mark.parametrize(("limits", "extend"), [((0, 9), "neither"), ((0, 5), "max"), ((2, 5), "both")])
+def test_a_colour_bar_says_when_it_is_clipped(ax, limits, extend):
+    bar = heat_map(ax, np.array([[1.0, 9.0]]), "size", "Blues", vmin=limits[0], vmax=limits[1])
+    assert (bar.extend, "clipped" in bar.ax.get_ylabel()) == (extend, extend != "neither")
+
+
+def test_like_clusters_are_adjacent(ax):
+    rows, columns = np.repeat(range(4), [60, 50, 40, 30]), np.arange(120) % 2
+    chances = np.array([[0.95, 0.05], [0.05, 0.95], [0.7, 0.05], [0.05, 0.7]])[rows][:, columns]
+    data = Relation.from_array(np.random.default_rng(0).random(chances.shape) < chances, ["a", "b"])
+    order = [int(label.get_text()) for label in analysis.plot_blocks(fit(IRM(), data), ax=ax).get_yticklabels()]
+    assert sorted(order[:2]) in ([0, 2], [1, 3]) and len(order) == 4
+
+
+def test_no_item_takes_over_the_leading_pairs():
+    names = [["milk"] * 5 + ["tea", "rye"], [*"abcde", "jam", "oat"]]
+    counts = pd.DataFrame({"count": [900, 800, 700, 600, 500, 150, 1e4]}).assign(low=lambda own: own["count"] - 20)
+    counts = counts.assign(low=[*counts["low"][:6], 0], high=counts["count"] + 20)
+    assert leading(departures(names, counts, np.full(7, 100.0)), 3)["second"].tolist() == ["a", "b", "jam"]
+
+
+def test_a_predictive_check_leads_with_the_cell_that_is_off(ax):
+    frame = blocks()[0].to_frame()
+    frame.loc[7, "y0"] += 6
+    exported = fit(ContinuousIRM(max_clusters=4), Relation.from_frame(frame, ["a", "b"], ["y0"])).to_arviz(frame[:99])
+    labels = analysis.plot_predictive(exported, top=5, ax=ax).get_yticklabels()
+    assert [labels[0].get_text(), len(labels)] == [f"{frame['a'][7]} | {frame['b'][7]}", 5]

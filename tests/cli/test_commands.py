@@ -43,7 +43,10 @@ def test_cooccur(run, tmp_path, options):
         f"cooccur totals.csv --population 2000 --records records.csv --features features.csv --out out {options}"
     )
     assert done.exit_code == 0, done.output
-    assert set(contents(tmp_path / "out")) == {"pairs.csv", "fit.nc", "lift.png", "pairs.png"}
+    assert set(contents(tmp_path / "out")) == {"pairs.csv", "fit.nc", "lift.png", "pairs.png", "report.html"}
+    report = Path("out/report.html").read_text(encoding="utf-8")
+    assert "wide records of 12 people x 6 items" in report and "--records records.csv" in report
+    assert all(word in report.partition("<pre>cobayes cooccur totals.csv ")[2] for word in options.split())
     pd.testing.assert_frame_equal(pd.read_csv("out/pairs.csv"), load("out/fit.nc").pairs())
     assert "wide records of 12 people x 6 items" in done.stdout
     assert ("Should you trust this?" in done.stdout) == ("no-check" not in options)
@@ -200,7 +203,7 @@ def test_earlier_results_are_replaced_only_whole_and_with_force(run, tmp_path, m
     assert (failed.exit_code, "No space" in failed.stderr) == (1, True)
     assert contents(tmp_path / "out") == before
     assert run("crosstab margins.csv --out out --force").exit_code == 0
-    assert set(contents(tmp_path / "out")) == {"tables.csv", "tables.png", "fit.nc", "notes.txt"}
+    assert set(contents(tmp_path / "out")) == {"tables.csv", "tables.png", "fit.nc", "report.html", "notes.txt"}
 
 
 @pytest.mark.parametrize(
@@ -246,7 +249,14 @@ def test_a_folder_from_the_first_release_is_replaced_with_force(run, tmp_path):
         (tmp_path / "out" / name).write_text("mine")
     assert "--force" in run("crosstab margins.csv --out out").stderr
     assert run("crosstab margins.csv --out out --force").exit_code == 0
-    assert set(contents(tmp_path / "out")) == {"tables.csv", "tables.png", "fit.nc", "report.md", "pairs.csv"}
+    assert set(contents(tmp_path / "out")) == {
+        "tables.csv",
+        "tables.png",
+        "fit.nc",
+        "report.html",
+        "report.md",
+        "pairs.csv",
+    }
 
 
 def test_a_console_without_a_labels_letters(run, tmp_path):

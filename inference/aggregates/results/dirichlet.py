@@ -24,7 +24,7 @@ from cobayes.inference.core.posterior import Posterior
 from cobayes.inference.core.result import SAMPLERS, question
 from cobayes.models.core.tracing import Coordinates, trace_of
 from cobayes.models.families.pair_model import PairModel, PairProgram, sites_of_a_pair
-from cobayes.models.families.pairs import Answers, Pairs
+from cobayes.models.families.pairs import Pairs
 
 
 class _NoJointDistribution(InputError, AttributeError):
@@ -154,7 +154,7 @@ class DirichletFit(PairFit):
         table = pd.DataFrame({"item_a": self.data.items[a], "item_b": self.data.items[b]})
         return table.join(pd.DataFrame(beta.numpy(), columns=["neither", "only_b", "only_a", "both"]))
 
-    _measure = "pairwise composite over the selected pairs, not a joint likelihood"
+    _unscored = "the records reach its counts only through trained networks, so none can be left out. Use check()"
 
     def _groups(self, a: np.ndarray, b: np.ndarray, chain: list[Posterior], count: int) -> Groups:
         batch = torch.as_tensor(number := self._where(a, b)[0])
@@ -185,17 +185,11 @@ class DirichletFit(PairFit):
             }
             for group, nodes in runs.items()
         }
-        if len(self.data.records):
-            pairs, first, second = program.pairs, torch.as_tensor(a), torch.as_tensor(b)
-            chances = pairs.tables(groups["posterior"]["both"][1], first, second).clamp(min=1e-9) / pairs.population
-            indicators = Answers(self.data.records).indicators
-            cells = (indicators[first].unsqueeze(2) * indicators[second].unsqueeze(1)).flatten(1, 2)
-            groups["log_likelihood"] = {"records": (["record"], torch.einsum("spc,pcr->sr", chances.log(), cells))}
-            if "records" in runs["posterior"][0]:
-                sites = [run["records"] for run in runs["posterior"]]
-                replicas = torch.stack([site["fn"].sample()[:, 3] for site in sites])
-                groups["observed_data"] = {"records_both": (["pair"], sites[0]["value"][:, 3].round().long())}
-                groups["posterior_predictive"] = {"records_both": (["pair"], replicas.round().long())}
+        if len(self.data.records) and "records" in runs["posterior"][0]:
+            sites = [run["records"] for run in runs["posterior"]]
+            replicas = torch.stack([site["fn"].sample()[:, 3] for site in sites])
+            groups["observed_data"] = {"records_both": (["pair"], sites[0]["value"][:, 3].round().long())}
+            groups["posterior_predictive"] = {"records_both": (["pair"], replicas.round().long())}
         return groups
 
     def _findings(self) -> list[Finding]:

@@ -37,6 +37,9 @@ class RecordsFit(Fit):
     _own_fields: ClassVar[tuple[str, ...]]
     """What is saved of the data besides its records, and of the fit besides the fields here."""
 
+    _unscored: ClassVar[str] = ""
+    """Why the export has no ``log_likelihood``, if it never has."""
+
     @property
     def runs(self) -> list[Run]:
         return self._runs
@@ -67,6 +70,11 @@ class RecordsFit(Fit):
     def _contradictions(self) -> Finding:
         """Whether any pair in the records is far from what the fit allows."""
 
+    @property
+    def _has_evidence(self) -> bool:
+        """Whether anything was known of what goes together."""
+        return bool(len(self.data.records)) or self.records_left_out
+
     def _doubts(self) -> list[Finding]:
         return [self._contradictions()] if len(self.data.records) and not self.data.outside else []
 
@@ -91,8 +99,12 @@ class RecordsFit(Fit):
         """A sampler's chains stay apart. Restarts are pooled into one."""
         labels = self.data.records.index
         attrs = {"log_likelihood": {"unit": "record", "measure": measure}}
+        attrs["posterior"] = {"log_likelihood": "there are no records"} if not len(labels) else {}
         if self.records_left_out:
             attrs["posterior"] = {"records": "left out of the saved file; save with include_data=True for their groups"}
+            attrs["posterior"]["log_likelihood"] = f"the records were {attrs['posterior']['records']}"
+        if self._unscored:
+            attrs["posterior"]["log_likelihood"] = self._unscored
         chains = [[each] for each in self.posteriors] if self.method in SAMPLERS else [self.posteriors]
         coords = coords | {"record": labels if labels.is_unique else np.arange(len(labels))}
         return self._to_arviz(draws, size, chains, groups, coords, attrs)

@@ -14,10 +14,15 @@ import torch
 from cobayes.data import InputError, Margins
 from cobayes.data.core.errors import listing, require_count, require_memory
 from cobayes.data.core.labels import as_list
+from cobayes.data.core.pages import Part
 from cobayes.inference.aggregates import contradictions
 from cobayes.inference.aggregates.counts import Tally
+from cobayes.inference.aggregates.results.area_plots import plot_areas, plot_bands, plot_rates
+from cobayes.inference.aggregates.results.departures import departures, story
+from cobayes.inference.aggregates.results.pair_plots import plot_crosstab
 from cobayes.inference.aggregates.results.tastes import TasteFit
 from cobayes.inference.core.diagnosis import Finding
+from cobayes.inference.core.report import Figure
 from cobayes.inference.core.result import question
 from cobayes.models.core.isolation import isolated
 
@@ -30,7 +35,7 @@ class TableFit(TasteFit):
 
     data: Margins
 
-    _data_type = Margins
+    _data_type, _subject = Margins, "Tables from margins"
 
     @abstractmethod
     def _tallies(self, axes: Sequence[int], by_area: bool) -> Iterator[Tally]:
@@ -140,6 +145,51 @@ class TableFit(TasteFit):
         with isolated(seed), torch.no_grad():
             everyone = self._everyone()
             return everyone.iloc[torch.randperm(len(everyone))[:n].numpy()].reset_index(drop=True)
+
+    @property
+    def _has_evidence(self) -> bool:
+        return super()._has_evidence or self.data.by is not None or len(self.data.known) > len(self.data.levels)
+
+    @property
+    def _level_names(self) -> pd.Index:
+        return pd.Index([f"{variable}: {level}" for variable, level in self.data.counts.index])
+
+    def _departures(self, level: float) -> pd.DataFrame:
+        """Of all the two-way tables' cells."""
+        known, counts = vars(self).setdefault("_departures_at", {}), self.data.counts
+        if level not in known:
+            table = self.tables(level)
+            a, b = (
+                counts.index.get_indexer(pd.MultiIndex.from_frame(table[[f"variable_{side}", f"level_{side}"]]))
+                for side in "ab"
+            )
+            independent = counts.to_numpy()[a] * counts.to_numpy()[b] / self.data.population
+            names = self._level_names[a], self._level_names[b]
+            known[level] = departures(names, table[["count", "count_low", "count_high"]], independent)
+        return known[level]
+
+    def _story(self, level: float) -> list[Part]:
+        return story(self._departures(level), "combinations of two levels", level, self._has_evidence)
+
+    def _figures(self, level: float) -> dict[str, Figure]:
+        caption = "Lift is the number of people with both levels, as a ratio to what independence would give."
+        found = {"tables": Figure(caption, lambda ax: plot_crosstab(self, level=level, ax=ax))}
+        if self.data.by is None:
+            return found
+        return found | {
+            "rates": Figure("How each row's people divide.", lambda ax: plot_rates(self, level=level, ax=ax)),
+            "flow": Figure("The same as bands of people.", lambda ax: plot_bands(self, None, None, ax)),
+            "areas": Figure(
+                "The largest cell's rate in each area. The area's margins alone allow the grey range.",
+                lambda ax: plot_areas(self, level=level, ax=ax),
+            ),
+        }
+
+    def _calls(self) -> list[str]:
+        first, second = self.data.variables[:2].tolist()
+        calls = [f"result.table({first!r}, {second!r})", f"result.rates({second!r}, given={first!r})"]
+        by_area = [f"result.table({first!r}, {second!r}, by={self.data.by!r})"] * (self.data.by is not None)
+        return [*calls, *by_area, "analysis.plot_crosstab(result)"]
 
     def _any_draw(self, compute: Callable[[Any], Any]) -> Any:
         """What is computed from one random draw of the sites."""

@@ -11,15 +11,17 @@ import torch
 from torch import Tensor
 
 from cobayes.data import InputError
+from cobayes.data.core import pages
 from cobayes.data.core.errors import require_choice, require_count, require_memory, warn
 from cobayes.data.core.labels import locate, require_known
+from cobayes.data.core.pages import Part
 from cobayes.data.core.parsing import is_number
 from cobayes.inference.blocks.fit import Fitter
 from cobayes.inference.blocks.loosening import loosen, weights_of
 from cobayes.inference.blocks.restart import Restart
 from cobayes.inference.blocks.results import checks
 from cobayes.inference.blocks.results.moving import move_table, transitions_of, with_attendance
-from cobayes.inference.blocks.results.profiles import profile_table
+from cobayes.inference.blocks.results.profiles import largest_clusters, profile_table
 from cobayes.inference.core.diagnosis import Finding
 from cobayes.inference.core.driver import Driver, Run
 from cobayes.inference.core.posterior import Posterior
@@ -34,7 +36,7 @@ class ClusterFit(Fit):
 
     restarts: list[Restart]
 
-    methods = ("vb",)
+    methods, _subject = ("vb",), "What belongs together"
     _fitter: ClassVar[type[Fitter]] = Fitter
 
     def __post_init__(self) -> None:
@@ -84,6 +86,29 @@ class ClusterFit(Fit):
 
     def _findings(self) -> list[Finding]:
         return checks.findings(self.data, self.restarts, self.method, self._spread()) + self._notes()
+
+    def _story(self, level: float) -> list[Part]:
+        parts, moving = list[Part](), moving_clusterings(self.data)
+        for axis in self.data.clusterings:
+            if moving and axis == self._require_moving():
+                continue
+            shown, stability = largest_clusters(self.profiles(axis)), self.stability(axis)["stability"].mean()
+            if len(shown) == 1:
+                parts.append(f"{axis}: one cluster. No groups could be shown, which is not to say that there are none.")
+                continue
+            text = f"{axis}: {len(self.data.labels[axis]):,} labels in {len(shown)} clusters."
+            if not np.isnan(stability):
+                text += f" Another start keeps, on average, {stability:.0%} of a label's companions"
+                text += "." if stability >= 0.8 else ", so read these as one of several ways to divide them."
+            if axis in moving:
+                text += f" There are {len(self.moves(axis)):,} move(s) from one to another."
+            parts += [text, pages.table(shown if shown["set apart by"].any() else shown.iloc[:, :3], most=8)]
+        return parts
+
+    def _calls(self) -> list[str]:
+        axis = self.data.axes[0]
+        moves = ["result.moves()"] * bool(moving_clusterings(self.data))
+        return [f"result.clusters({axis!r})", f"result.profiles({axis!r})", *moves]
 
     def _all_chains(self) -> Any:
         return self.to_arviz(restarts=True)  # type: ignore[call-arg]

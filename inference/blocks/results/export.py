@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 import torch
 from torch import Tensor
+from torch.distributions import constraints
 
 from cobayes.data import InputError, Relation
 from cobayes.data.core.keys import cell_codes, cell_keys, contains
@@ -55,6 +56,12 @@ def chosen_cells(relation: Relation, cells: pd.DataFrame) -> np.ndarray:
     return codes
 
 
+def _is_discrete(program: Program) -> bool:
+    """Whether the values' ``log_prob`` is of a probability."""
+    value = program.cell_at(program.typical, *program.some_cells(1)[:2]).value
+    return not constraints.is_dependent(value.support) and value.support.is_discrete
+
+
 class Export:
     """Of some cells. A ``numbered`` chain has its blocks and clusters; any other, only what is free of numbering."""
 
@@ -72,6 +79,8 @@ class Export:
         self.coords: dict[str, Any] = {"cell": labels, "component": self.names, "component_2": self.names}
         self.coords |= {f"{name}_cell": labels[rows] for name, rows in self._filled.items()}
         measure = " and ".join(["presence"] * relation.absences + [f"value of {name}" for name in self.names])
+        if self.names:
+            measure += ", as a probability" if _is_discrete(program) else ", as a density"
         self.attrs = {
             "log_likelihood": {"unit": "cell, with its assignments summed out", "measure": measure},
             "posterior": {"chains": "the best restart" if numbered else "one for each restart"},
@@ -108,12 +117,19 @@ class Export:
                 "prior": {name: ([], each) for name, each in prior.items() if each.dim() == 1},
             }
         likelihood = _log_likelihood(draws, self._codes, torch.as_tensor(self._present), torch.as_tensor(self._values))
+        observed = self._cells(self._present.astype(np.int64), self._values)
+        by_value: Variables = {
+            name: (dims, likelihood[:, rows])
+            for name, (dims, _) in observed.items()
+            for value, rows in self._filled.items()
+            if dims == [f"{value}_cell"]
+        }
         return groups | {
             "posterior_predictive": self._cells(
                 torch.bernoulli(chance.T).long(), value and value.sample().transpose(0, 1)
             ),
-            "log_likelihood": {"observation": (["cell"], likelihood)},
-            "observed_data": self._cells(self._present.astype(np.int64), self._values),
+            "log_likelihood": {"observation": (["cell"], likelihood), **by_value},
+            "observed_data": observed,
         }
 
 

@@ -21,6 +21,7 @@ from cobayes.inference.blocks.results.result import BlockFit, Features
 from cobayes.inference.core.diagnosis import Finding
 from cobayes.inference.core.export import Groups
 from cobayes.inference.core.posterior import Posterior
+from cobayes.inference.core.report import Figure
 from cobayes.inference.core.result import question
 from cobayes.models.core.tracing import Coordinates, find_coordinates
 from cobayes.models.families.block_model import parts_of, sample_stories, taken
@@ -86,6 +87,17 @@ class JointFit(ClusterFit):
 
     def _of_cells(self, relation: str | None, cells: Any) -> BlockFit:
         return self._chosen(relation, lambda each: set(each.moving or each.axes) <= set(getattr(cells, "columns", ())))
+
+    def _figures(self, level: float) -> dict[str, Figure]:
+        return {
+            f"{name}-{kind}": figure._replace(caption=f"{name}. {figure.caption}")
+            for name, part in self._parts.items()
+            for kind, figure in part._figures(level).items()
+        }
+
+    def _calls(self) -> list[str]:
+        name = next(iter(self.data))
+        return [*super()._calls(), f"result[{name!r}].blocks()", f"analysis.plot_blocks(result[{name!r}])"]
 
     def _witness(self) -> None:
         for scope, (model, relation) in zip(

@@ -5,6 +5,8 @@ from typing import Any, NoReturn
 import numpy as np
 
 from cobayes.data.core.errors import InputError
+from cobayes.data.core.overviews import of_relation
+from cobayes.data.core.pages import Part
 from cobayes.data.relation import Relation
 
 KEPT_FIELDS = ("axes", "labels", "value_names", "shared", "self_links", "absences", "time")
@@ -23,6 +25,9 @@ class Outline(Relation):
     def pack(self) -> dict[str, Any]:
         """The arguments that make it again."""
         return {name: value for name, value in vars(self).items() if name in (*KEPT_FIELDS, *SCALES, "cells")}
+
+    def _overview(self) -> list[Part]:
+        return of_relation(self, has_values=False)
 
     def _left_out(self) -> NoReturn:
         raise InputError(

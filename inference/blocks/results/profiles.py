@@ -66,20 +66,24 @@ def profile_table(relation: Relation, axis: str, clusters: pd.DataFrame) -> pd.D
     return table.iloc[np.lexsort([-table["z"].astype(float).abs(), table["cluster"]])].reset_index(drop=True)
 
 
+def largest_clusters(profiles: pd.DataFrame) -> pd.DataFrame:
+    """Of one axis, with the features that differ from the rest by more than chance gives."""
+    least, rows = norm.isf(0.025 / len(profiles)), []
+    for cluster, own in profiles.groupby("cluster"):
+        telling = own[own["z"].astype(float).abs() > least][:_SHOWN_FEATURES].round(2).itertuples()
+        apart = "; ".join(f"{row.feature} {row.inside:.4g} against {row.outside:.4g}" for row in telling)
+        rows.append((cluster, *own.iloc[0][["size", "typical"]], apart))
+    return pd.DataFrame(rows, columns=["cluster", "size", "such as", "set apart by"])
+
+
 def in_words(profiles: pd.DataFrame) -> str:
-    """The largest clusters of each ``axis``, with the features that differ from the rest by more than chance gives."""
+    """The largest clusters of each ``axis``."""
     lines = []
     for axis, own in profiles.groupby("axis", sort=False):
-        clusters, least = own.groupby("cluster"), norm.isf(0.025 / len(own))
+        clusters = largest_clusters(own)
         part = f"the largest {_SHOWN_CLUSTERS} of " * (len(clusters) > _SHOWN_CLUSTERS)
         lines.append(f"{axis}, {part}{len(clusters)} cluster(s):")
-        for cluster, rows in list(clusters)[:_SHOWN_CLUSTERS]:
-            size, typical = rows.iloc[0][["size", "typical"]]
+        for cluster, size, typical, apart in clusters[:_SHOWN_CLUSTERS].itertuples(index=False):
             lines.append(f"  {cluster}: {size:,}, such as {textwrap.shorten(typical, 90, placeholder=' ...')}")
-            telling = rows[rows["z"].astype(float).abs() > least][:_SHOWN_FEATURES]
-            if len(telling):
-                parts = (
-                    f"{row.feature} {row.inside:.4g} against {row.outside:.4g}" for row in telling.round(2).itertuples()
-                )
-                lines.append(f"     {'; '.join(parts)}")
+            lines += [f"     {apart}"] * bool(apart)
     return "\n".join(lines)

@@ -18,14 +18,17 @@ from cobayes.inference.blocks.program.program import Program
 from cobayes.inference.blocks.results import checks, export, fold_in
 from cobayes.inference.blocks.results.clusters import ClusterFit
 from cobayes.inference.blocks.results.external import restart_of
+from cobayes.inference.blocks.results.flow import plot_moves
 from cobayes.inference.blocks.results.newcomers import locate_cells
 from cobayes.inference.blocks.results.outline import Outline
+from cobayes.inference.blocks.results.plots import plot_blocks, plot_matrix
 from cobayes.inference.blocks.results.predictive import Draws, Predictor
 from cobayes.inference.blocks.results.profiles import factor_table
 from cobayes.inference.blocks.results.ranking import best_cells
 from cobayes.inference.blocks.results.summary import block_table
 from cobayes.inference.core.diagnosis import Finding
 from cobayes.inference.core.posterior import Posterior
+from cobayes.inference.core.report import Figure
 from cobayes.inference.core.result import question
 from cobayes.models.core.isolation import isolated
 from cobayes.models.core.tracing import Coordinates
@@ -191,6 +194,35 @@ class BlockFit(ClusterFit):
         ends, best = self._ends(level), self.restarts[0]
         count = int(np.clip(2e7 / max(1, best.posterior.size), 100, 200 if self.is_dense else 1000))
         return block_table(Draws(self._program, best, count), ends, self._block_entries)
+
+    def _blocks_at(self, level: float) -> pd.DataFrame:
+        """`blocks`, kept for the plots that share it."""
+        known = vars(self).setdefault("_known_blocks", {})
+        if level not in known:
+            known[level] = self.blocks(level)
+        return known[level]
+
+    def _figures(self, level: float) -> dict[str, Figure]:
+        data, found = self.data, {}
+        if data.absences:
+            caption = "How likely a cell is to be present, for each two clusters. Like clusters are adjacent."
+            found["blocks"] = Figure(caption, lambda ax: plot_blocks(self, level=level, ax=ax))
+        if data.value_names and f"{data.value_names[0]}_mean" in self._blocks_at(level):
+            caption = f"The mean {data.value_names[0]} of the present cells, for each two clusters."
+            found["values"] = Figure(caption, lambda ax: plot_blocks(self, data.value_names[0], level=level, ax=ax))
+        if data.moving:
+            found["flow"] = Figure("How labels move between clusters.", lambda ax: plot_moves(self, None, ax), (10, 6))
+        if not isinstance(data, Outline):
+            found["matrix"] = Figure("", lambda ax: plot_matrix(self, ax=ax), shows_entries=True)
+        return found
+
+    def _calls(self) -> list[str]:
+        axis = (self.data.moving or self.data.axes)[0]
+        label = next(
+            iter(self.data.labels[axis][:1].astype(str if self.data.labels[axis].dtype.kind not in "iuf" else object))
+        )
+        entries = [f"result.recommend({label!r}, k=5, axis={axis!r})"] * (not isinstance(self.data, Outline))
+        return [*super()._calls(), "result.blocks()", *entries, "analysis.plot_blocks(result)"]
 
     def _locate(self, cells: pd.DataFrame, features: Features) -> tuple[np.ndarray, Predictor]:
         """The cells' positions, and the predictor that knows them."""

@@ -27,15 +27,23 @@ CASES = {
 def test_arviz_works_on_the_export(case, tmp_path):
     make, variable, observed = CASES[case]
     exported = make().to_arviz(draws=100)
-    assert all(hasattr(exported, group) for group in GROUPS)
+    assert [group for group in GROUPS if not hasattr(exported, group)] == ["log_likelihood"] * (case == "dirichlet")
     summary = az.summary(exported, var_names=[variable])
     assert np.isfinite(summary["mean"].astype(float)).all()
     assert summary["r_hat"].astype(float).isna().all() == (case not in ("copula", "crosstab"))
     az.plot_forest(exported, var_names=[variable])
     (getattr(az, "plot_ppc", None) or az.plot_ppc_dist)(exported, var_names=[observed])
     plt.close("all")
-    assert np.isfinite(az.loo(exported).se)
+    assert case == "dirichlet" or np.isfinite(az.loo(exported).se)
     exported.to_netcdf(str(tmp_path / "export.nc"))
+
+
+@pytest.mark.skipif(not az.__version__.startswith("0."), reason="ArviZ 1.x looks for it among the variables")
+def test_loo_pit_of_a_block_models_values_is_uniform():
+    exported = fit(ContinuousIRM(max_clusters=4), blocks()[0], restarts=1).to_arviz(draws=200)
+    az.plot_loo_pit(exported, y="y0")
+    plt.close("all")
+    assert stats.kstest(az.loo_pit(exported, y="y0"), "uniform").statistic < 0.08
 
 
 def test_compare_prefers_the_true_number_of_clusters():
@@ -80,7 +88,6 @@ def test_selected_pairs_are_labelled_and_agree_with_the_table():
     assert float(exported.posterior["both"].mean()) == pytest.approx(
         result.pairs(["item0", "item2"])["both"].item(), rel=0.01
     )
-    assert "composite" in exported.log_likelihood.attrs["measure"]
     with pytest.raises(InputError, match="did you mean 'item2'"):
         result.to_arviz([("item0", "Item2")])
 

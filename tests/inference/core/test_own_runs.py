@@ -34,7 +34,7 @@ def train(model, guide, data, steps, loss=None, rate=0.05):
 def is_whole(result, folder):
     result.save(folder / "fit.nc", include_data=True)
     pd.testing.assert_frame_equal(answer(load(folder / "fit.nc")), answer(result))
-    return "log_likelihood" in result.to_arviz(draws=10) and bool(result.diagnose().findings)
+    return "posterior_predictive" in result.to_arviz(draws=10) and bool(result.diagnose().findings)
 
 
 @pytest.mark.parametrize("guide_of", [lambda model: model.guide, lambda model: AutoNormal(model.model)])

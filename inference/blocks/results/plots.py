@@ -5,17 +5,26 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from matplotlib.ticker import MaxNLocator
 
-from cobayes.analysis.drawing import ACCENT, INK, axes_for, heat_map, label_ticks, plain
 from cobayes.data.core.errors import InputError, require_choice
-from cobayes.inference import BlockFit
+from cobayes.inference.blocks.results.outline import Outline
+from cobayes.inference.core.drawing import (
+    ACCENT,
+    INK,
+    MOST_TICKS,
+    axes_for,
+    heat_map,
+    label_ticks,
+    like_with_like,
+    note,
+    plain,
+)
 
 _PIXELS = 500
 
 
-def _two_axes(result: BlockFit, axes: Sequence[str] | None) -> list[str]:
-    if not isinstance(result, BlockFit):
+def _two_axes(result: Any, axes: Sequence[str] | None) -> list[str]:
+    if getattr(result, "kind", None) != "blocks":
         raise InputError("This plot is of one relation of a block model. Of several, pass one: result[name].")
     chosen = list(axes or (result.data.moving or result.data.axes)[:2])
     require_choice("The number of axes", len(set(chosen)), [2])
@@ -24,29 +33,46 @@ def _two_axes(result: BlockFit, axes: Sequence[str] | None) -> list[str]:
     return chosen
 
 
+def _cluster_order(result: Any, axis: str) -> np.ndarray:
+    """With like clusters adjacent, by their blocks' presence and means."""
+    table, profiles = result._blocks_at(0.9), []
+    columns = [
+        table[f"{name}_mean"].where(table["entries"] > 0) for name in result.data.value_names if f"{name}_mean" in table
+    ]
+    for column in [*[np.sqrt(table["presence"])] * result.data.absences, *columns]:
+        weighted = ((column - column.mean()) / (column.std() or 1)).fillna(0).clip(-3, 3)
+        for own in (each for each in result.data.axes if result._owner(each) == result._owner(axis)):
+            keys = [table[f"{each}_cluster"] for each in result.data.axes if f"{each}_cluster" in table]
+            profiles.append(weighted.groupby(keys).mean().unstack(f"{own}_cluster").T.to_numpy())
+    return like_with_like(np.hstack(profiles))
+
+
 def _by_cluster(result: Any, axis: str) -> pd.DataFrame:
-    """An axis's labels in order of cluster and, within one, of their number of entries. The index is their position.
+    """An axis's labels by cluster and, within one, of their number of entries. The index is their position.
 
     A label that moves is in the cluster that it has most often.
     """
     table, data = result.clusters(axis), result.data
     labels = data.labels[axis]
     entries: np.ndarray = np.zeros(len(labels))
-    if isinstance(result, BlockFit):
-        entries = np.bincount(data.both_ways()[0][data.axes.index(axis)], minlength=len(labels))
+    places = np.arange(table["cluster"].max() + 1)
+    if result.kind == "blocks":
+        places = _cluster_order(result, axis).argsort()
+        if not isinstance(data, Outline):
+            entries = np.bincount(data.both_ways()[0][data.axes.index(axis)], minlength=len(labels))
     if table.shape[1] > 3:
         usual = pd.crosstab(labels.get_indexer(table["label"]), table["cluster"].to_numpy()).idxmax(axis=1)
         table = pd.DataFrame({"label": labels, "cluster": usual.reindex(range(len(labels)), fill_value=0)})
-    return table.iloc[np.lexsort([-entries, table["cluster"]])]
+    return table.iloc[np.lexsort([-entries, places[table["cluster"]]])]
 
 
 def _mark_clusters(ax: Any, side: str, table: pd.DataFrame, name: str) -> None:
-    axis, counts = getattr(ax, f"{side}axis"), table["cluster"].value_counts().sort_index()
+    axis, counts = getattr(ax, f"{side}axis"), table.groupby("cluster", sort=False).size()
     sizes = counts.to_numpy()
     ends = sizes.cumsum()
     for end in ends[:-1]:
         (ax.axvline if side == "x" else ax.axhline)(end - 0.5, color=ACCENT, linewidth=0.5, alpha=0.6)
-    if len(table) <= 45:
+    if len(table) <= MOST_TICKS:
         label_ticks(axis, table["label"].tolist())
     else:
         wide = np.flatnonzero(sizes >= len(table) / 45)
@@ -54,9 +80,7 @@ def _mark_clusters(ax: Any, side: str, table: pd.DataFrame, name: str) -> None:
     axis.set_label_text(f"{plain(name)}: {len(table):,} in {len(sizes)} cluster{'s' * (len(sizes) > 1)}")
 
 
-def plot_matrix(
-    result: BlockFit, value: str | None = None, *, axes: Sequence[str] | None = None, ax: Any = None
-) -> Any:
+def plot_matrix(result: Any, value: str | None = None, *, axes: Sequence[str] | None = None, ax: Any = None) -> Any:
     """The data sorted into its blocks: where cells are present or, with ``value``, their values.
 
     A large matrix is averaged into pixels, and a tensor over its other axes.
@@ -99,30 +123,36 @@ def plot_matrix(
 
 
 def plot_blocks(
-    result: BlockFit, value: str | None = None, *, axes: Sequence[str] | None = None, ax: Any = None
+    result: Any, value: str | None = None, *, axes: Sequence[str] | None = None, level: float = 0.9, ax: Any = None
 ) -> Any:
-    """Each block's presence or, with ``value``, its mean. Blocks without any entry have no mean and are grey."""
-    names, table = _two_axes(result, axes), result.blocks()
+    """Each block's presence or, with ``value``, its mean, with like clusters adjacent. A tensor is averaged."""
+    names, table = _two_axes(result, axes), result._blocks_at(level)
     require_choice("value", value, [None, *(name for name in result.data.value_names if f"{name}_mean" in table)])
-    weights = table["cells" if value is None else "entries"]
-    keys = [table[f"{axis}_cluster"] for axis in names]
-    shown = (table["presence" if value is None else f"{value}_mean"] * weights).groupby(keys).sum() / weights.groupby(
-        keys
-    ).sum()
-    image, ax = shown.unstack().to_numpy(), axes_for(ax, (6.4, 5.2))
+    columns = ["presence", "presence_low", "presence_high"]
+    columns = columns if value is None else [f"{value}_{part}" for part in ("mean", "low", "high")]
+    weights, keys = table["cells" if value is None else "entries"], [table[f"{axis}_cluster"] for axis in names]
+    pooled = table[columns].mul(weights, axis=0).groupby(keys).sum(min_count=1).div(weights.groupby(keys).sum(), axis=0)
+    rows, across = (_cluster_order(result, axis) for axis in names)
+    image, low, high = (pooled[name].unstack().to_numpy(float)[np.ix_(rows, across)] for name in columns)
+    overall, ax = (table[columns[0]] * weights).sum() / weights.sum(), axes_for(ax, (6.4, 5.2))
+    unsure = (low <= overall) & (overall <= high) & (image.size > 1)
     if value is None:
-        heat_map(ax, image, "chance that a cell is present", "Blues", vmin=0)
+        heat_map(ax, image, "chance that a cell is present", "Blues", unsure, vmin=0)
     else:
-        low, high = np.nanquantile(image, [0.03, 0.97])  # a block of one wild value should not take the whole scale
-        heat_map(ax, image, f"mean {plain(value)}", "viridis", vmin=low, vmax=high)
-    label_ticks(ax.yaxis, range(image.shape[0]))
-    label_ticks(ax.xaxis, range(image.shape[1]))
+        least, most = np.nanquantile(image, [0.03, 0.97] if image.size > 30 else [0, 1])  # beyond a few wild ones
+        heat_map(ax, image, f"mean {plain(value)}", "viridis", unsure, vmin=least, vmax=most)
+    label_ticks(ax.yaxis, rows)
+    label_ticks(ax.xaxis, across)
     ax.set(ylabel=f"{plain(names[0])} cluster", xlabel=f"{plain(names[1])} cluster")
+    hatched = f"Hatched: the {level:.0%} interval holds the average, {overall:.3g}." * bool(unsure.any())
+    note(ax, f"{hatched}{' Grey: no entry.' * bool(np.isnan(image).any())}".strip())
     return ax
 
 
-def plot_cluster_sizes(result: BlockFit, axis: str, *, ax: Any = None) -> Any:
+def plot_cluster_sizes(result: Any, axis: str, *, ax: Any = None) -> Any:
     """How many labels each cluster of an axis has."""
+    from matplotlib.ticker import MaxNLocator
+
     table, ax = result.clusters(axis), axes_for(ax, (6.4, 3.4))
     steps = table.iloc[:, 1].nunique() if table.shape[1] > 3 else 1
     sizes = table["cluster"].value_counts().sort_index() / steps
@@ -133,7 +163,7 @@ def plot_cluster_sizes(result: BlockFit, axis: str, *, ax: Any = None) -> Any:
     return ax
 
 
-def plot_coassignment(result: BlockFit, axis: str, *, ax: Any = None) -> Any:
+def plot_coassignment(result: Any, axis: str, *, ax: Any = None) -> Any:
     """The chance that two labels share a cluster, over all restarts. At most 500 evenly spaced labels are shown."""
     table = _by_cluster(result, axis)
     shown = table.iloc[np.linspace(0, len(table) - 1, min(len(table), _PIXELS)).round().astype(int)]

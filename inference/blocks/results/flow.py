@@ -5,9 +5,8 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from matplotlib import colormaps
 
-from cobayes.analysis.drawing import MUTED, axes_for, label_ticks, plain
+from cobayes.inference.core.drawing import MUTED, axes_for, label_ticks, plain
 
 _COLOURED = 18
 _HALF_BAR = 0.12
@@ -15,6 +14,8 @@ _HALF_BAR = 0.12
 
 def plot_moves(result: Any, axis: str | None, ax: Any) -> Any:
     """A bar for each cluster at each step, in lanes, with a band for those who stay and a darker one for each move."""
+    from matplotlib import colormaps
+
     time = result._require_moving()
     axis = axis or next(each for each in result.data.axes if each != time)
     moves, table, steps = len(result.moves(axis)), result.clusters(axis), result.data.labels[time]

@@ -5,11 +5,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from cobayes.analysis.drawing import ACCENT, INK, MUTED, axes_for, label_ticks, plain
-from cobayes.analysis.flow import plot_moves
 from cobayes.data import InputError
 from cobayes.data.core.labels import require_known
-from cobayes.inference import BlockFit, JointFit
+from cobayes.inference.core.drawing import ACCENT, INK, MUTED, axes_for, label_ticks, make_room, plain
 
 _MOST_AREAS = 300
 
@@ -39,24 +37,20 @@ def plot_rates(result: Any, variable: Any = None, given: Any = None, *, level: f
     for at, colour in enumerate(_colours(len(columns))):
         own, places = table.iloc[at :: len(columns)], np.arange(len(rows)) + gap * (at + 0.5) - 0.4
         ax.hlines(places, own["rate_low"], own["rate_high"], color=colour, linewidth=2)
-        ax.plot(own["rate"], places, "o", color=colour, markersize=5, label=f" {plain(columns[at], 24)}")
+        ax.plot(own["rate"], places, "o", color=colour, markersize=5, label=f" {plain(columns[at])}")
         ax.plot(np.full(len(rows), overall[at]), places, "|", color="#555555", markersize=6)
     ax.plot([], [], "|", color="#555555", label=" among everyone")
     ax.hlines(np.arange(1, len(rows)) - 0.5, 0, 1, color=MUTED, linewidth=0.8)
     label_ticks(ax.yaxis, rows)
+    make_room(ax.figure, max(len(plain(label)) for label in columns) / 14 - 1.5)
     bars = f", with {level:.0%} intervals" if table["rate_low"].notna().any() else ""
     ax.set(xlim=(-0.01, 1.01), ylim=(len(rows) - 0.5, -0.5), xlabel=f"share of the row{bars}", ylabel=plain(given))
     ax.legend(title=plain(variable), loc="upper left", bbox_to_anchor=(1, 1), frameon=False, fontsize=8)
     return ax
 
 
-def plot_flow(result: Any, variable: Any = None, given: Any = None, *, ax: Any = None) -> Any:
-    """Bands from each row to each column, as wide as their people. A band is pale if its interval is wider than it.
-
-    For a dynamic block model, the bands go from each step's clusters to the next's, and ``variable`` is the axis.
-    """
-    if isinstance(result, BlockFit | JointFit):
-        return plot_moves(result, variable, ax)
+def plot_bands(result: Any, variable: Any, given: Any, ax: Any) -> Any:
+    """From each row to each column."""
     (variable, given), data = _variables(result, variable, given), result.data
     table, sides = result.table(given, variable), (data.levels[given], data.levels[variable])
     counts = table["count"].to_numpy().reshape(len(sides[0]), -1) / data.population
@@ -67,7 +61,7 @@ def plot_flow(result: Any, variable: Any = None, given: Any = None, *, ax: Any =
         starts.append(tops.T if side else tops)
         ax.bar(1.04 * side - 0.02, own.sum(axis=1), 0.04, tops[:, 0], color=INK if side else _colours(len(own)))
         for top, size, label in zip(tops[:, 0], own.sum(axis=1), labels, strict=True):
-            text = f"{plain(label, 24)} ({size:.0%})"
+            text = f"{plain(label)} ({size:.0%})"
             ax.text(1.12 * side - 0.06, top + size / 2, text, ha=["right", "left"][side], va="center", fontsize=8)
     for (row, column), size in np.ndenumerate(counts):
         top = starts[0][row, column] + (starts[1] - starts[0])[row, column] * steps**2 * (3 - 2 * steps)
@@ -82,6 +76,7 @@ def plot_flow(result: Any, variable: Any = None, given: Any = None, *, ax: Any =
     note = "\npale: the interval is wider than the count" * bool(is_unsure.any())
     ax.set(xlim=(-0.55, 1.55), ylim=(1.22, -0.02), title=f"From {plain(given)} to {plain(variable)}{note}")
     ax.set_axis_off()
+    make_room(ax.figure, sum(max(0, max(len(plain(label)) for label in labels) - 18) for labels in sides) / 14)
     return ax
 
 

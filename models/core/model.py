@@ -1,0 +1,38 @@
+"""The base of every model, with what it shows of itself."""
+
+from abc import abstractmethod
+from typing import Any
+
+import pyro
+
+from cobayes.data.core import pages
+from cobayes.models.core.isolation import isolated
+from cobayes.models.core.settings import Configurable
+
+
+class Model(Configurable):
+    """Its method ``model(data)`` is a Pyro program."""
+
+    @abstractmethod
+    def model(self, data: Any, /) -> None:
+        """The whole program."""
+
+    def render(self, data: Any) -> Any:
+        """The program's graph for this data, as a ``graphviz.Digraph``, which a notebook draws.
+
+        It needs the ``graphviz`` package and, to be drawn, Graphviz's program ``dot``.
+        """
+        try:
+            import graphviz  # noqa: F401
+        except ImportError as error:
+            raise ImportError("render needs graphviz: install cobayes with its [graph] extra, and Graphviz.") from error
+        with isolated(0):
+            return pyro.render_model(self.fresh().model, (self._enough_of(data),), render_distributions=True)
+
+    def _enough_of(self, data: Any) -> Any:
+        """Data that gives the program the same sites, and is cheap to run it on."""
+        return data
+
+    def _repr_html_(self) -> str:
+        calls = ["model.priors(data)"] * hasattr(self, "priors") + ["model.render(data)", "result = fit(model, data)"]
+        return pages.page(type(self).__name__, {"": self._overview(), "Try next": [pages.code(*calls)]})
