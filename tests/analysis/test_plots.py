@@ -106,6 +106,7 @@ def test_no_item_takes_over_the_leading_pairs():
 def test_a_predictive_check_leads_with_the_cell_that_is_off(ax):
     frame = blocks()[0].to_frame()
     frame.loc[7, "y0"] += 6
-    exported = fit(ContinuousIRM(max_clusters=4), Relation.from_frame(frame, ["a", "b"], ["y0"])).to_arviz(frame[:99])
+    model = ContinuousIRM(max_clusters={"a": 3, "b": 2})  # a spare cluster would explain the cell away
+    exported = fit(model, Relation.from_frame(frame, ["a", "b"], ["y0"])).to_arviz(frame[:99])
     labels = analysis.plot_predictive(exported, top=5, ax=ax).get_yticklabels()
     assert [labels[0].get_text(), len(labels)] == [f"{frame['a'][7]} | {frame['b'][7]}", 5]

@@ -114,7 +114,7 @@ def columns():
         exported = result.to_arviz(draws=4)
         tables[f"{kind} diagnose"] = result.diagnose().figures
         for group in ("posterior", "prior", "posterior_predictive", "log_likelihood", "observed_data"):
-            tables[f"{kind} {group}"] = getattr(exported, group).data_vars
+            tables[f"{kind} {group}"] = getattr(exported, group).data_vars if hasattr(exported, group) else []
     return {name: list(table) for name, table in tables.items()}
 
 
