@@ -62,7 +62,7 @@ def test_flags(release):
 def test_columns_keep_their_names_and_order(release):
     today = surface.columns()
     for table, old in pinned(release, "columns").items():
-        if table == "dirichlet log_likelihood":  # withdrawn as wrong: az.loo on it left nothing out
+        if table == "DirichletFit log_likelihood":  # withdrawn as wrong: az.loo on it left nothing out
             assert not today[table]
             continue
         is_ordered = " " not in table or table.endswith("pairs")
