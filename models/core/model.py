@@ -1,17 +1,25 @@
 """The base of every model, with what it shows of itself."""
 
+import inspect
 from abc import abstractmethod
 from typing import Any
 
 import pyro
 
 from cobayes.data.core import pages
+from cobayes.models.core.draws import draw_by_draw
 from cobayes.models.core.isolation import isolated
 from cobayes.models.core.settings import Configurable
 
 
 class Model(Configurable):
     """Its method ``model(data)`` is a Pyro program."""
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        for name in ("model", "guide"):
+            if inspect.isfunction(vars(cls).get(name)):
+                setattr(cls, name, draw_by_draw(vars(cls)[name]))
 
     @abstractmethod
     def model(self, data: Any, /) -> None:

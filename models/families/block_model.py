@@ -18,6 +18,7 @@ from cobayes.data import InputError, Relation, Relations
 from cobayes.data.core.errors import require_choice, require_count
 from cobayes.models.core.chain import MarkovChain
 from cobayes.models.core.distributions import PartlyObserved, require_prior, tensor
+from cobayes.models.core.draws import as_written
 from cobayes.models.core.mean_field import MeanField
 from cobayes.models.core.model import Model
 from cobayes.models.core.priors import prior_table
@@ -275,7 +276,7 @@ def continuous_sites(model: BlockModel, data: Data) -> dict[str, Coordinates]:
 
 def has_own_program(model: BlockModel) -> bool:
     """Whether `model` was overridden or edited, so that it may say more than the two story methods."""
-    method = getattr(model.model, "__func__", None)
+    method = as_written(getattr(model.model, "__func__", None))
     parts = method, *(getattr(method, "__globals__", {}).get(part.__name__) for part in _PARTS)
     return [source_digest(part) for part in parts] != _SHIPPED
 
@@ -291,5 +292,5 @@ _SHIPPED = [
     "9e5129e1bf7a",
 ]
 """The digests of the code that the sparse sweep is tested to equal. No run on some values could show that."""
-for _part in (BlockModel.model, *_PARTS):
+for _part in (as_written(BlockModel.model), *_PARTS):
     source_digest(_part)  # now, while the file still says what was imported

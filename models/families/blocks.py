@@ -191,8 +191,7 @@ def outside_block_plates() -> Any:
 def sample_per_label(name: str, relation: Relation, axis: str, prior: Any, **role: Any) -> Tensor:
     """Sample the site ``{axis}_{name}``, with one value for each label of the axis."""
     with pyro.plate(f"{axis}_{name}_labels", len(relation.labels[axis]), dim=-1):
-        drawn = pyro.sample(f"{axis}_{name}", prior, infer={"labels_of": axis, **role})
-    return drawn.flatten(0, -1 - prior.event_dim)  # Predictive puts dimensions of 1 in front
+        return pyro.sample(f"{axis}_{name}", prior, infer={"labels_of": axis, **role})
 
 
 def sample_per_step(name: str, relation: Relation, axis: str | None, prior: Any) -> Tensor:

@@ -70,7 +70,7 @@ def view(data: Any) -> View:
 def standard_normals(name: str, *shape: int) -> Tensor:
     """A site of independent standard normals; scaling them afterwards keeps a hierarchy easy to fit."""
     prior = dist.Normal(torch.zeros(shape, dtype=torch.float64), 1.0).to_event(len(shape))
-    return pyro.sample(name, prior).reshape(shape)  # Predictive puts dimensions of 1 in front
+    return pyro.sample(name, prior)
 
 
 def spread_around_1(name: str, log_scale: float, *shape: int) -> Tensor:

@@ -118,17 +118,13 @@ class Export:
             }
         likelihood = _log_likelihood(draws, self._codes, torch.as_tensor(self._present), torch.as_tensor(self._values))
         observed = self._cells(self._present.astype(np.int64), self._values)
-        by_value: Variables = {
-            name: (dims, likelihood[:, rows])
-            for name, (dims, _) in observed.items()
-            for value, rows in self._filled.items()
-            if dims == [f"{value}_cell"]
-        }
+        rows = {"cell": slice(None)} | {f"{name}_cell": filled for name, filled in self._filled.items()}
+        parts: Variables = {name: (dims, likelihood[:, rows[dims[0]]]) for name, (dims, _) in observed.items()}
         return groups | {
             "posterior_predictive": self._cells(
                 torch.bernoulli(chance.T).long(), value and value.sample().transpose(0, 1)
             ),
-            "log_likelihood": {"observation": (["cell"], likelihood), **by_value},
+            "log_likelihood": {"observation": (["cell"], likelihood), **parts},
             "observed_data": observed,
         }
 

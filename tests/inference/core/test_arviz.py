@@ -38,12 +38,16 @@ def test_arviz_works_on_the_export(case, tmp_path):
     exported.to_netcdf(str(tmp_path / "export.nc"))
 
 
-@pytest.mark.skipif(not az.__version__.startswith("0."), reason="ArviZ 1.x looks for it among the variables")
 def test_loo_pit_of_a_block_models_values_is_uniform():
     exported = fit(ContinuousIRM(max_clusters=4), blocks()[0], restarts=1).to_arviz(draws=200)
-    az.plot_loo_pit(exported, y="y0")
+    if az.__version__.startswith("0."):
+        az.plot_loo_pit(exported, y="y0")
+        places = az.loo_pit(exported, y="y0")
+    else:
+        az.plot_loo_pit(exported)
+        places = az.loo_pit(exported, var_names=["y0"])["y0"]
     plt.close("all")
-    assert stats.kstest(az.loo_pit(exported, y="y0"), "uniform").statistic < 0.08
+    assert stats.kstest(places, "uniform").statistic < 0.08
 
 
 def test_compare_prefers_the_true_number_of_clusters():
