@@ -132,16 +132,18 @@ def _draw(table: pd.DataFrame, label: str, axes: Any) -> None:
 
 
 def reproduce(trials: Trials, quick: bool = False, repetitions: int | None = None, seed: int = 0) -> Report:
-    """Run everything. Table 4 has the paper's 30 repetitions, or 3 if ``quick``, even if the rest has fewer."""
+    """Run everything. The tables have the paper's 30 repetitions even if Figure 2 has fewer, unless ``quick``."""
     grids, count = QUICK if quick else FULL, repetitions or (2 if quick else 30)
     settings = {(name, records, grid.items[-1]): count for name, grid in grids.items() for records in grid.records}
     settings |= {(name, 20, items): count for name, grid in grids.items() for items in grid.items}
-    settings["sushi", 20, 10] = max(count, 3 if quick else 30)
+    in_tables = count if quick else max(count, 30)
+    settings["sushi", 20, 10] = max(in_tables, 3)
+    settings["movielens", 20, grids["movielens"].items[-1]] = in_tables
     for name in grids:
         _population(name)  # any download happens once, here, and not in each worker
     try:
         _population("movielens-1m")
-        settings["movielens-1m", 10, 100] = count
+        settings["movielens-1m", 10, 100] = in_tables
     except InputError:
         pass
     weights = [(name, grid.items[-1], float(w)) for name, grid in grids.items() for w in grid.weights]
