@@ -7,12 +7,13 @@ BIN := $(VENV)/bin
 SOURCES := analysis cli data inference models
 # Python compiles only the modules that are used, and must be free to keep them.
 unexport PYTHONDONTWRITEBYTECODE
-INSTALL := $(BIN)/python -m pip install --no-compile --constraint constraints.txt
+CONSTRAINTS ?= constraints.txt
+INSTALL := $(BIN)/python -m pip install --no-compile --constraint $(CONSTRAINTS)
 # The strict editable install links file by file, so it is redone whenever the list of files changes.
 FILES := $(shell (pwd; find $(SOURCES) -type f -not -name '*.pyc' | sort) | cksum | cut -d ' ' -f 1)
 LINKED := $(VENV)/.linked-$(FILES)
 
-.PHONY: demo dev test test-long test-arviz1 lint check-wheel notebooks bench
+.PHONY: demo dev test test-long test-arviz1 test-lowest lint check-wheel notebooks bench
 
 demo: $(LINKED)
 	$(BIN)/cobayes demo --out results/demo --force
@@ -31,6 +32,14 @@ test-long: dev
 NEW_PYTHON ?= python3.12
 test-arviz1:
 	$(MAKE) test PYTHON=$(NEW_PYTHON) VENV=.venv-3.12 ARGS='$(ARGS)'
+
+# The lowest versions that pyproject.toml declares, in an environment of their own.
+test-lowest: build/lowest.txt
+	$(MAKE) test CONSTRAINTS=$< VENV=.venv-lowest ARGS='$(ARGS)'
+
+build/lowest.txt: pyproject.toml scripts/lowest_versions.py | $(BIN)/python
+	mkdir -p build
+	$(BIN)/python scripts/lowest_versions.py > $@
 
 # Runs the notebooks, and stores their outputs in them.
 notebooks: dev
@@ -55,11 +64,11 @@ $(BIN)/python:
 	$(PYTHON) -m venv $(VENV) $(if $(TORCH_INDEX),&& $(INSTALL) --index-url '$(TORCH_INDEX)' --no-deps torch) \
 	  || { rm -rf $(VENV); exit 1; }
 
-$(VENV)/.dev $(VENV)/.bench: $(VENV)/.%: pyproject.toml constraints.txt | $(BIN)/python
+$(VENV)/.dev $(VENV)/.bench: $(VENV)/.%: pyproject.toml $(CONSTRAINTS) | $(BIN)/python
 	$(INSTALL) --editable '.[$*]' --config-settings editable_mode=strict
 	touch $@
 
-$(LINKED): pyproject.toml constraints.txt | $(BIN)/python
+$(LINKED): pyproject.toml $(CONSTRAINTS) | $(BIN)/python
 	$(INSTALL) --editable . --config-settings editable_mode=strict
 	rm -f $(VENV)/.linked-*
 	touch $@

@@ -47,6 +47,19 @@ def question(method: Callable[Concatenate[Any, Arguments], Answer]) -> Callable[
     return ask
 
 
+def kept(method: Callable[[Any, float], Answer]) -> Callable[[Any, float], Answer]:
+    """A fit keeps this method's table for each level, since its summary and its figures share it."""
+
+    @functools.wraps(method)
+    def recall(fit: Any, level: float) -> Answer:
+        known, key = vars(fit).setdefault("_kept_tables", {}), (method.__name__, level)
+        if key not in known:
+            known[key] = method(fit, level)
+        return known[key]
+
+    return recall
+
+
 @dataclass(eq=False, repr=False)
 class Fit(ABC):
     """A fitted model. It owns its parameters and a private copy of the model.

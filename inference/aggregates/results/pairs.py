@@ -22,7 +22,7 @@ from cobayes.inference.core.diagnosis import Diagnosis, Finding
 from cobayes.inference.core.export import Groups
 from cobayes.inference.core.posterior import Posterior
 from cobayes.inference.core.report import Figure
-from cobayes.inference.core.result import question
+from cobayes.inference.core.result import kept, question
 
 _BLOCK = 2**21
 _EXPORTED_ITEMS = 20
@@ -173,12 +173,10 @@ class PairFit(RecordsFit):
     def _commonest(self, count: int) -> pd.Index:
         return self.data.items[np.sort(np.argsort(-self.data.totals.to_numpy(), kind="stable")[:count])]
 
+    @kept
     def _screened(self, level: float) -> pd.DataFrame:
         """The pairs among which a summary looks."""
-        known = vars(self).setdefault("_screened_at", {})
-        if level not in known:
-            known[level] = self.pairs(self._commonest(_SUMMARISED_ITEMS), level=level)
-        return known[level]
+        return self.pairs(self._commonest(_SUMMARISED_ITEMS), level=level)
 
     def _departures(self, table: pd.DataFrame) -> pd.DataFrame:
         """Of rows of `pairs`."""

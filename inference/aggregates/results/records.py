@@ -98,13 +98,13 @@ class RecordsFit(Fit):
     ) -> Any:
         """A sampler's chains stay apart. Restarts are pooled into one."""
         labels = self.data.records.index
-        attrs = {"log_likelihood": {"unit": "record", "measure": measure}}
-        attrs["posterior"] = {"log_likelihood": "there are no records"} if not len(labels) else {}
+        notes, unscored = {}, "" if len(labels) else "there are no records"
         if self.records_left_out:
-            attrs["posterior"] = {"records": "left out of the saved file; save with include_data=True for their groups"}
-            attrs["posterior"]["log_likelihood"] = f"the records were {attrs['posterior']['records']}"
-        if self._unscored:
-            attrs["posterior"]["log_likelihood"] = self._unscored
+            notes["records"] = "left out of the saved file; save with include_data=True for their groups"
+            unscored = f"the records were {notes['records']}"
+        if reason := self._unscored or unscored:
+            notes["log_likelihood"] = reason
+        attrs = {"log_likelihood": {"unit": "record", "measure": measure}, "posterior": notes}
         chains = [[each] for each in self.posteriors] if self.method in SAMPLERS else [self.posteriors]
         coords = coords | {"record": labels if labels.is_unique else np.arange(len(labels))}
         return self._to_arviz(draws, size, chains, groups, coords, attrs)

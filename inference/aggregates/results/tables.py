@@ -23,7 +23,7 @@ from cobayes.inference.aggregates.results.pair_plots import plot_crosstab
 from cobayes.inference.aggregates.results.tastes import TasteFit
 from cobayes.inference.core.diagnosis import Finding
 from cobayes.inference.core.report import Figure
-from cobayes.inference.core.result import question
+from cobayes.inference.core.result import kept, question
 from cobayes.models.core.isolation import isolated
 
 _RATES = ["rate", "rate_low", "rate_high"]
@@ -154,19 +154,17 @@ class TableFit(TasteFit):
     def _level_names(self) -> pd.Index:
         return pd.Index([f"{variable}: {level}" for variable, level in self.data.counts.index])
 
+    @kept
     def _departures(self, level: float) -> pd.DataFrame:
         """Of all the two-way tables' cells."""
-        known, counts = vars(self).setdefault("_departures_at", {}), self.data.counts
-        if level not in known:
-            table = self.tables(level)
-            a, b = (
-                counts.index.get_indexer(pd.MultiIndex.from_frame(table[[f"variable_{side}", f"level_{side}"]]))
-                for side in "ab"
-            )
-            independent = counts.to_numpy()[a] * counts.to_numpy()[b] / self.data.population
-            names = self._level_names[a], self._level_names[b]
-            known[level] = departures(names, table[["count", "count_low", "count_high"]], independent)
-        return known[level]
+        table, counts = self.tables(level), self.data.counts
+        a, b = (
+            counts.index.get_indexer(pd.MultiIndex.from_frame(table[[f"variable_{side}", f"level_{side}"]]))
+            for side in "ab"
+        )
+        independent = counts.to_numpy()[a] * counts.to_numpy()[b] / self.data.population
+        names = self._level_names[a], self._level_names[b]
+        return departures(names, table[["count", "count_low", "count_high"]], independent)
 
     def _story(self, level: float) -> list[Part]:
         return story(self._departures(level), "combinations of two levels", level, self._has_evidence)

@@ -29,7 +29,7 @@ from cobayes.inference.blocks.results.summary import block_table
 from cobayes.inference.core.diagnosis import Finding
 from cobayes.inference.core.posterior import Posterior
 from cobayes.inference.core.report import Figure
-from cobayes.inference.core.result import question
+from cobayes.inference.core.result import kept, question
 from cobayes.models.core.isolation import isolated
 from cobayes.models.core.tracing import Coordinates
 from cobayes.models.families.block_model import has_own_program, taken
@@ -195,12 +195,9 @@ class BlockFit(ClusterFit):
         count = int(np.clip(2e7 / max(1, best.posterior.size), 100, 200 if self.is_dense else 1000))
         return block_table(Draws(self._program, best, count), ends, self._block_entries)
 
+    @kept
     def _blocks_at(self, level: float) -> pd.DataFrame:
-        """`blocks`, kept for the plots that share it."""
-        known = vars(self).setdefault("_known_blocks", {})
-        if level not in known:
-            known[level] = self.blocks(level)
-        return known[level]
+        return self.blocks(level)
 
     def _figures(self, level: float) -> dict[str, Figure]:
         data, found = self.data, {}
