@@ -1,4 +1,4 @@
-"""Print pip constraints that hold each dependency of the package, and of its extras for users, at its declared floor."""
+"""Print pip constraints that hold each dependency that users install at its declared floor."""
 
 import re
 import tomllib
