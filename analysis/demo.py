@@ -47,7 +47,8 @@ def areas(**options: Any) -> tuple[AreaFit, str]:
         f"Tables for many areas: how late did {len(flights):,} flights arrive, by how late they left?\n"
         f"Given only each of {len(data.areas)} days' totals of departures and of arrivals.\n\n"
         f"{pd.DataFrame({'% of flights in the wrong cell': errors}).round(1).to_string()}\n\n"
-        f"The 90% intervals hold {held} of the {len(table)} true counts."
+        f"The 90% intervals hold {held} of the {len(table)} true counts. On a bad day even flights that leave on time "
+        "arrive late,\nwhich margins cannot show. A survey of single flights can."
     )
 
 

@@ -1,12 +1,12 @@
-"""The two papers' models on their own data: python benchmarks/papers.py [sushi] [movielens]."""
+"""The two papers' models on their own data: python benchmarks/papers.py [sushi] [movielens] [table_6]."""
 
 import numpy as np
 import pandas as pd
 from shared import main, score_fold
 
-from cobayes.analysis import cooccurrence_error, independence
+from cobayes.analysis import compare_methods, cooccurrence_error, independence
 from cobayes.analysis.papers.irm import movielens_fold
-from cobayes.data import Aggregates, load_sushi
+from cobayes.data import Aggregates, load_movielens, load_sushi
 from cobayes.inference import fit
 from cobayes.models import ContinuousIRM, DirichletCooccurrence
 
@@ -37,5 +37,16 @@ def movielens() -> pd.DataFrame:
     return pd.concat([table, table.agg(["mean"])])
 
 
+def table_6() -> pd.DataFrame:
+    """The two methods that fit nothing, by which films of MovieLens-1M are drawn: 100 films, 10 records, 30 seeds."""
+    everyone, rows = load_movielens("1m").records, {}
+    for least in (0, 30, 100, 300, 1000):
+        films = everyone.loc[:, everyone.sum() > least]
+        samples = [films.sample(100, axis=1, random_state=seed) for seed in range(30)]
+        errors = [compare_methods(each, records=10, repetitions=5, methods=["IND", "ML"]).mean() for each in samples]
+        rows[f"more than {least} raters"] = pd.DataFrame(errors).agg(["mean", "sem"]).unstack()
+    return pd.DataFrame(rows).T
+
+
 if __name__ == "__main__":
-    main(sushi, movielens)
+    main(sushi, movielens, table_6)

@@ -51,7 +51,7 @@ class AreaCrosstab(AreaModel):
         areas = Areas.of(data, self.given)
         shape = len(areas.barred), len(areas.terms)
         # At the prior's centre the variables are independent, and a common column is a little more likely.
-        association = pyro.sample("association", self.association_prior.expand(shape).to_event(2)).reshape(shape)
+        association = pyro.sample("association", self.association_prior.expand(shape).to_event(2))
         logits = 0.3 * areas.log_shares + areas.barred + association @ areas.terms
         if areas.features.shape[1]:
             weights = standard_normals("feature_weights", areas.features.shape[1], *shape) @ areas.terms
