@@ -16,6 +16,7 @@ def readings(texts: pd.Series) -> list[pd.Series]:
     texts = texts.astype(str).str.strip().str.replace(r"(?i)^(q[1-4])[- /]?(\d{4})$", r"\2\1", regex=True)
     texts = texts.str.replace(rf"(?i)^({_MONTH})[-'](\d\d)$", r"\1 20\2", regex=True)  # Excel's Jan-24
     texts = texts.str.replace(r"(?i)^(\d{4})[- ](q[1-4])$", r"\1\2", regex=True)
+    texts = texts.str.replace(rf"(?i)^({_MONTH})$", r"\1 2000", regex=True)  # pandas 2 cannot hold the year 1
 
     def parsed(day_first: bool) -> pd.Series:
         return pd.to_datetime(texts, format="mixed", dayfirst=day_first, utc=True, errors="coerce").dt.tz_localize(None)

@@ -23,10 +23,14 @@ def for_each(work: Callable[[Any], Any], parts: Iterable[Any]) -> None:
         list((pool.map if len(parts := list(parts)) > 1 else map)(work, parts))
 
 
+def _above(numbers: np.ndarray, low: Any) -> np.ndarray:
+    return np.subtract(numbers, low, dtype=np.int64)  # NumPy 1 would keep a narrow type, and wrap around
+
+
 def renumbered(numbers: np.ndarray, table: np.ndarray, low: Any = 0) -> np.ndarray:
     """``table[numbers - low]``, as int32."""
     found, table = np.empty(len(numbers), np.int32), table.astype(np.int32)
-    for_each(lambda part: table.take(numbers[part] - low, out=found[part], mode="clip"), parts_of(len(numbers)))
+    for_each(lambda part: table.take(_above(numbers[part], low), out=found[part], mode="clip"), parts_of(len(numbers)))
     return found
 
 
@@ -39,7 +43,7 @@ def factorised(column: pd.Series) -> tuple[np.ndarray, Any]:
         if int(high) - int(low) < len(numbers) and not (is_coded and low < 0):
             seen = np.zeros(high - low + 1, bool)
             for part in parts_of(len(numbers)):
-                seen[numbers[part] - low] = True
+                seen[_above(numbers[part], low)] = True
             used = (np.flatnonzero(seen) + low).astype(numbers.dtype)
             return renumbered(numbers, seen.cumsum() - 1, low), column.array.categories[used] if is_coded else used
     codes, uniques = pd.factorize(column)

@@ -24,7 +24,7 @@ class _Unpadded(Messenger):
     def _pyro_post_sample(self, site: Any) -> None:
         if site["name"] in self.names and torch.is_tensor(value := site["value"]) and hasattr(site["fn"], "shape"):
             extra = value.dim() - len(site["fn"].shape())
-            if extra > 0 and value.shape[:extra].numel() == 1:
+            if extra > 0 and set(value.shape[:extra]) == {1}:
                 site["value"] = value.reshape(value.shape[extra:])
 
 

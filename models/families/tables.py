@@ -1,5 +1,6 @@
 """A crosstab's population as classes of people, in which every known margin holds."""
 
+import math
 import weakref
 from collections.abc import Mapping, Sequence
 from functools import cached_property, reduce
@@ -108,7 +109,7 @@ class Raked(dist.TorchDistribution):
 
     def sample(self, sample_shape: Any = ()) -> Tensor:
         shape = self.shape(sample_shape)
-        return self.tables().sample(shape[:-1].numel()).reshape(shape).double()
+        return self.tables().sample(math.prod(shape[:-1])).reshape(shape).double()
 
     def log_prob(self, value: Tensor) -> Tensor:
         weights, logs = self._classes

@@ -77,7 +77,8 @@ class _Marks(TorchFunctionMode):
 @contextlib.contextmanager
 def pretend_gpu():
     """Inside it, ``device="cuda"`` works. Yields the marks, whose ``count`` is of the tensors that were on the GPU."""
-    nothing = {name: lambda *_, **__: None for name in ("manual_seed", "get_rng_state", "set_rng_state")}
+    names = "manual_seed", "get_rng_state", "set_rng_state", "is_current_stream_capturing"
+    nothing = {name: lambda *_, **__: None for name in names}
     patches = {"is_available": lambda: True, "device": lambda _: contextlib.nullcontext(), **nothing}
     with mock.patch.multiple(torch.cuda, **patches), _Marks() as marks:
         yield marks
