@@ -53,9 +53,7 @@ def compare(fits: Mapping[str, Fit] | Iterable[Fit], *, var_name: str | None = N
         if measures[0] != measures[1]:
             raise InputError(f"The fits score different things. {first}: {measures[0]}. {name}: {measures[1]}.")
         if not _same_observations([named[first], result], [exports[first], own]):
-            raise InputError(
-                f"{first} and {name} were fitted to different observations, so their scores differ anyway."
-            )
+            raise InputError(f"{first} and {name} score different observations, so their scores differ anyway.")
     if var_name is None and len(choices := list(exports[first].log_likelihood.data_vars)) > 1:
         raise InputError(f"These fits have several likelihoods. Choose one with var_name=: {', '.join(choices)}.")
     return az.compare(exports, var_name=var_name)

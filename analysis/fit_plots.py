@@ -52,7 +52,10 @@ def plot_predictive(
     It shows what was observed against the interval of its replicas, for the ``top`` that are most surprising.
     """
     if not hasattr(exported, "posterior_predictive"):
-        raise InputError("plot_predictive needs the export of a fit that has observations: result.to_arviz().")
+        raise InputError(
+            "plot_predictive needs result.to_arviz() of a fit that has observations. A saved fit keeps its records "
+            "only with include_data=True."
+        )
     names = list(exported.posterior_predictive.data_vars)
     var_name = var_name or next((name for name in names if name != "present"), names[0])
     require_choice("var_name", var_name, names)
@@ -67,19 +70,18 @@ def plot_predictive(
     gaps = np.abs(seen - replicas.mean(axis=0)) / (replicas.std(axis=0) + 1e-300)
     shown, is_outside = np.lexsort([-gaps, tail])[:top], (seen < low) | (seen > high)
     ax, rows = axes_for(ax, (7.6, 2.2 + 0.2 * min(len(shown), MOST_TICKS))), np.arange(len(shown))
-    ax.hlines(
-        rows, low[shown], high[shown], color=MUTED, linewidth=5, capstyle="round", label=f"{level:.0%} of replicas"
-    )
+    ax.hlines(rows, low[shown], high[shown], color=MUTED, linewidth=5, label=f"{level:.0%} of replicas")
+    ax.plot([low[shown], high[shown]], [rows, rows], "o", color=MUTED, markersize=4)  # so that one of no width shows
     for chosen, colour, label in ((~is_outside, INK, "observed"), (is_outside, ACCENT, "observed, outside")):
         ax.plot(seen[shown][chosen[shown]], rows[chosen[shown]], "o", color=colour, markersize=5, label=label)
     label_ticks(ax.yaxis, [labels[at] for at in shown])
     ax.set(xlabel=plain(var_name), ylim=(len(shown) - 0.4, -0.6))
     ax.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=3, frameon=False, fontsize=8)
-    note(
-        ax,
-        f"The {len(shown):,} most surprising of {len(seen):,}. Of all, {is_outside.mean():.0%} are outside; "
-        f"up to {1 - level:.0%} should be.",
-    )
+    share = f"Of all, {is_outside.mean():.0%} are outside; up to {1 - level:.0%} should be."
+    if var_name == "present":  # the export picks cells for being present, and an unlikely one is always outside
+        share = "To check the chances of presence, use plot_calibration."
+    picked = " Some would be outside by chance." * (len(shown) < len(seen))
+    note(ax, f"The {len(shown):,} most surprising of {len(seen):,}.{picked}", share)
     return ax
 
 

@@ -83,5 +83,6 @@ class Writer:
             moves = pd.concat({axis: result.moves(axis) for axis in owners}, names=["axis"]).reset_index("axis")
             self._write("moves.csv", moves)
             story += f"\n\n{len(moves):,} move(s) over {len(data.labels[str(data.time)]):,} steps."
+            story += " A label counts in each cluster that it was in."
         self._finish(result, diagnosis := result.diagnose())
         return f"{result}\n\n{story}\n\n{diagnosis}\n"

@@ -219,8 +219,8 @@ class Aggregates(WithRecords):
         """The features as numbers in [0, 1], shape (items, D); D is 0 without features."""
         return encode_features(self.features, len(self.items))
 
-    def _overview(self) -> list[Part]:
-        return overviews.of_aggregates(self)
+    def _overview(self, records: str = "") -> list[Part]:
+        return overviews.of_aggregates(self, records)
 
     def _repr_html_(self) -> str:
         return overviews.in_notebook(self, "CopulaCooccurrence")

@@ -249,8 +249,8 @@ class Margins(WithRecords):
             f"{name} = {str(self.levels[name][int(at)])!r}" for name, at in zip(names, cell, strict=True)
         )
 
-    def _overview(self) -> list[Part]:
-        return overviews.of_margins(self)
+    def _overview(self, records: str = "") -> list[Part]:
+        return overviews.of_margins(self, records)
 
     def _repr_html_(self) -> str:
         return overviews.in_notebook(self, "Crosstab" if self.by is None else "AreaCrosstab")

@@ -16,10 +16,13 @@ def _records(data: Any) -> str:
     return f"{len(data.records):,} records, {whose}{f', with {blanks:,} blank answers' * bool(blanks)}."
 
 
-def of_aggregates(data: Any) -> list[Part]:
+def of_aggregates(data: Any, records: str = "") -> list[Part]:
     """The commonest items, and what else is known."""
     totals = data.totals.sort_values(ascending=False, kind="stable")
-    parts = [f"The totals of {len(totals):,} items, in a population of {data.population:,.0f}.", _records(data)]
+    parts = [
+        f"The totals of {len(totals):,} items, in a population of {data.population:,.0f}.",
+        records or _records(data),
+    ]
     if data.features is not None:
         parts.append(f"Features of the items: {some(data.features.columns, 10)}.")
     if data.segments is not None:
@@ -30,10 +33,13 @@ def of_aggregates(data: Any) -> list[Part]:
     return [" ".join(parts), table(items.assign(**{"%": 100 * items["people"] / data.population}), ["item"], 6)]
 
 
-def of_margins(data: Any) -> list[Part]:
+def of_margins(data: Any, records: str = "") -> list[Part]:
     """The variables and their levels."""
     where = "" if data.by is None else f", in {len(data.areas):,} areas ({data.by})"
-    parts = [f"The margins of {len(data.levels)} variables, for {data.population:,.0f} people{where}.", _records(data)]
+    parts = [
+        f"The margins of {len(data.levels)} variables, for {data.population:,.0f} people{where}.",
+        records or _records(data),
+    ]
     counts = {"known table(s)": len(data.known) - len(data.levels), "impossible combination(s)": len(data.impossible)}
     parts += [f"{count:,} {name}." for name, count in counts.items() if count]
     rows = [(name, len(levels), some(levels, 8)) for name, levels in data.levels.items()]

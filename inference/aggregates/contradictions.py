@@ -26,7 +26,7 @@ def finding(tails: np.ndarray, tests: int, describe: Callable[[int], str], metho
     advice = (
         "Fit the copula or the crosstab with its default method, which follows the records more closely."
         if method in ("svi", "map")
-        else "Check that the records are a fair sample, or raise factors if the model has them."
+        else "If the records are no fair sample, give them weights or outside=True. If they are, raise factors."
     )
     more = f", and {len(odd) - 3} more" * (len(odd) > 3)
     text = f"The records contradict the fit: {'; '.join(map(describe, odd[:3]))}{more}. Do not rely on those counts."

@@ -15,22 +15,19 @@ from cobayes.inference.core.diagnosis import Diagnosis, Finding
 from cobayes.models.families.pairs import both_at
 
 _ITEMS = 100
-_FEWEST = 4
+FEWEST = 4
 
 
 def check(data: Aggregates, estimate: Callable[[Aggregates], np.ndarray], folds: int, seed: int) -> Diagnosis:
     """``estimate`` refits the model, and gives each segment's matrix of counts with both."""
-    if len(data.records) < _FEWEST:
-        return Diagnosis([_too_few(data)])
+    if len(data.records) < FEWEST:
+        return Diagnosis([_too_few()])
     varied = np.sort(np.argsort(-data.shares * (1 - data.shares), kind="stable")[:_ITEMS])
-    return Diagnosis([*_cross_validate(data.keep_items(varied), estimate, folds, seed), _against_totals(data)])
+    return Diagnosis([*_cross_validate(data.keep_items(varied), estimate, folds, seed), against_totals(data)])
 
 
-def _too_few(data: Aggregates | Margins) -> Finding:
-    text = (
-        f"With {len(data.records)} record(s) nothing can be checked: the estimates rest on the priors. {_FEWEST} is "
-        "the least."
-    )
+def _too_few() -> Finding:
+    text = f"The checks need {FEWEST} records or more, so the estimates rest on the priors."
     return Finding("records", None, text, {"beats_independence": None, "features_help": None, "sample_agrees": None})
 
 
@@ -38,8 +35,8 @@ def check_table(
     data: Margins, estimate: Callable[[Margins, Any], list[np.ndarray]], folds: int, seed: int
 ) -> list[Finding]:
     """``estimate`` refits the model, and gives the flattened table of each of some pairs of variables."""
-    if len(data.records) < _FEWEST:
-        return [_too_few(data)]
+    if len(data.records) < FEWEST:
+        return [_too_few()]
     records, weights = data.records.to_numpy(), data.record_weights
     pairs = list(itertools.islice(itertools.combinations(range(len(data.shape)), 2), 300))
     gains, fold_of = np.zeros(len(records)), np.random.default_rng(seed).permutation(len(records)) % folds
@@ -51,8 +48,12 @@ def check_table(
                 table = rake(table, [each / each.sum() for each in own])
             lifts = table * table.sum() / np.outer(table.sum(axis=1), table.sum(axis=0))
             gains[rows] += np.log(lifts[tuple(records[rows][:, axes].astype(int).T)]) / len(pairs)
+    return [_against_independence(gains, weights), against_margins(data)]
 
-    odd = []
+
+def against_margins(data: Margins) -> Finding:
+    """Whether the records have each level as often as the margins say."""
+    records, weights, odd = data.records.to_numpy(), data.record_weights, []
     for axis, name in enumerate(data.variables):
         known = ~np.isnan(records[:, axis])
         seen, shares = (
@@ -63,7 +64,7 @@ def check_table(
             surprises(seen, np.full(len(seen), seen.sum()), shares, shares).min() < 0.005 / sum(data.shape)
         )
     text = f"The sample disagrees with the margins of {listing(odd)}." if odd else "The sample agrees with the margins."
-    return [_against_independence(gains, weights), _sample(data, not odd, text, {})]
+    return _sample(data, not odd, text, {})
 
 
 def _against_independence(gains: np.ndarray, weights: np.ndarray) -> Finding:
@@ -150,7 +151,8 @@ def _cross_validate(
     ]
 
 
-def _against_totals(data: Aggregates) -> Finding:
+def against_totals(data: Aggregates) -> Finding:
+    """Whether the records have as many items, and each as often, as the totals say."""
     records, weights, (sizes, totals, low, high, _) = data.records.to_numpy(), data.record_weights, data.published
     known, shares = ~np.isnan(records), np.vstack([totals / sizes[:, None], data.shares])[data.record_segments]
     known &= ~(low < high).any(axis=0)  # an uncertain total is no measure of the records

@@ -21,6 +21,8 @@ _NUTS_DRAWS = 250
 _PRIOR_NUMBERS = 1e6
 _LONGEST = 4
 """Short chains that have not mixed go on, to at most this many times their first length."""
+_CLOSE = 1.1
+"""From this R-hat up, another seed moves the figures visibly."""
 _R_HAT = 1.4
 """Below it, the chains' own differences are under half of an answer's variance, which pooling them takes in."""
 Sampled = list[tuple[Posterior, Run]]
@@ -122,12 +124,15 @@ def mixing(estimates: Tensor, is_whole: bool) -> Finding:
         r_hat = float(split_gelman_rubin(varied).nan_to_num(torch.inf).mean()) if varied.numel() else 1.0
     ok = is_whole and r_hat < _R_HAT
     text = f"Over the main counts, the chains' split R-hat averages {r_hat:.2f}."
-    advice = (
-        " That is enough for the intervals. For more digits, raise draws= or use method='nuts'."
-        if ok
-        else " They have not run long enough, so the intervals may be off. Raise draws=, and max_steps= if it is set."
-    )
-    return Finding("convergence", ok, text + advice, {"converged": ok, "r_hat": r_hat})
+    figures = {"converged": ok, "r_hat": r_hat}
+    if not ok:
+        text += (
+            " They have not run long enough, so the intervals may be off. Raise draws=, and max_steps= if it is set."
+        )
+    elif r_hat >= _CLOSE:
+        text += " They agree only roughly, so another seed will move the figures within their intervals. Raise draws=."
+        return Finding("convergence", None, text, figures)
+    return Finding("convergence", ok, text, figures)
 
 
 def divergences(runs: Sequence[Run]) -> list[Finding]:

@@ -9,6 +9,7 @@ import numpy as np
 
 INK, MUTED, ACCENT = "#1f4e79", "#c9ced6", "#c8553d"
 MOST_TICKS = 60
+_NO_FONT = "Some labels are boxes in the figures. Name a font that has them as font.family in your matplotlibrc."
 _OURS = "cobayes"
 """The id of a figure that was made for one plot, and so may grow to fit its labels."""
 
@@ -97,6 +98,7 @@ def save_plot(
 
     figure = Figure(figsize=size, layout="constrained", gid=_OURS)
     draw(figure.subplots(1, panels))
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing")  # one for each character that the font lacks
+    with warnings.catch_warnings(record=True, action="always") as caught:
         figure.savefig(path, dpi=130, format="png")
+    for text in dict.fromkeys(_NO_FONT if "Glyph" in str(each.message) else str(each.message) for each in caught):
+        warnings.warn(text, stacklevel=2)  # matplotlib gives one for each character

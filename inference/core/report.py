@@ -39,19 +39,20 @@ class Figure(NamedTuple):
 
 def _verdict(fit: Any, diagnosis: Diagnosis) -> list[Part]:
     failed = [finding.topic for finding in diagnosis.findings if finding.ok is False]
-    text = (
-        f"Read the warning{'s' * (len(failed) > 1)} on {', '.join(dict.fromkeys(failed))} before you use the findings."
-        if failed
-        else "No check failed. The findings still rest on the model, which the data can test only in part."
-    )
-    mark = {"kind": "check", "mark": "warning" if failed else "ok", "topic": "in short", "message": text}
+    if failed:
+        kind, topics = "warning", ", ".join(dict.fromkeys(failed))
+        text = f"Read the warning{'s' * (len(failed) > 1)} on {topics} before you use the findings."
+    else:
+        kind = "note" if (caveat := fit._caveat()) else "ok"
+        text = caveat or "No check failed. The findings still rest on the model, which the data can test only in part."
+    mark = {"kind": "check", "mark": kind, "topic": "in short", "message": text}
     return [f"Fitted by {_METHODS[fit.method]}.", mark]
 
 
 def _sections(fit: Any, level: float, diagnosis: Diagnosis, read: Sequence[Part] = ()) -> Sections:
     return {
         "": _verdict(fit, diagnosis),
-        "What was read": [*read, *fit.data._overview()],
+        "What was read": [*read, *fit._read()],
         "Findings": fit._story(level),
         "Figures": [],
         "Whether to trust them": diagnosis._parts(),
@@ -73,6 +74,8 @@ def _python(fit: Any) -> Part:
     if fit.runs[0].external:
         return code(model, "# Then your own inference, and from_guide or from_samples.")
     method = f"method={fit.method!r}, " * (fit.method != "vb" and (fit.method != "svi" or "vb" not in fit.methods))
+    if changed.keys() & {"max_clusters", "likelihood"} and hasattr(fit.model, "max_raises"):
+        model += "\n# These are the settings as the fit left them. If it adapted one, a rerun will differ a little."
     return code(model, f"result = fit(model, data, {method}restarts={len(fit.runs)}, seed={fit.seed})")
 
 

@@ -272,6 +272,15 @@ class Fit(ABC):
             )
         return result
 
+    def _read(self) -> list[Part]:
+        return self.data._overview()
+
+    def _caveat(self) -> str:
+        """Why it says little that no check failed, if it does."""
+        if self.runs[0].external and self.method != "mcmc":
+            return "Nothing checked that your own loop converged, or that another start would agree with it."
+        return "A point estimate cannot tell findings from noise." * (self.method == "map")
+
     def report(self, path: str | Path, *, level: float = 0.9) -> None:
         """Write one self-contained HTML file: what was read, the findings, the figures, the diagnosis and the model.
 

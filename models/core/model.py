@@ -5,11 +5,19 @@ from abc import abstractmethod
 from typing import Any
 
 import pyro
+from pyro.poutine.messenger import Messenger
 
 from cobayes.data.core import pages
 from cobayes.models.core.draws import draw_by_draw
 from cobayes.models.core.isolation import isolated
 from cobayes.models.core.settings import Configurable
+
+
+class _WithoutColons(Messenger):
+    """To Graphviz, a colon in a name begins a port."""
+
+    def _pyro_sample(self, site: Any) -> None:
+        site["name"] = site["name"].replace(":", "\N{RATIO}")
 
 
 class Model(Configurable):
@@ -35,7 +43,9 @@ class Model(Configurable):
         except ImportError as error:
             raise ImportError("render needs graphviz: install cobayes with its [graph] extra, and Graphviz.") from error
         with isolated(0):
-            return pyro.render_model(self.fresh().model, (self._enough_of(data),), render_distributions=True)
+            return pyro.render_model(
+                _WithoutColons()(self.fresh().model), (self._enough_of(data),), render_distributions=True
+            )
 
     def _enough_of(self, data: Any) -> Any:
         """Data that gives the program the same sites, and is cheap to run it on."""

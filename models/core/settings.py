@@ -67,7 +67,7 @@ class Configurable(ABC):  # noqa: B024 (its subclasses state the abstract method
         settings = [
             (name, re.sub(r",?\n *(?=\))|(?<=\()\n *", "", describe(value))) for name, value in self.settings().items()
         ]
-        shown = [(name, "set from the data, or none" if text == "None" else text) for name, text in settings]
+        shown = [(name, "not set" if text == "None" else text) for name, text in settings]
         summary = (type(self).__doc__ or "").strip().partition("\n\n")[0]
         return [*filter(None, [summary]), pages.table(pd.DataFrame(shown, columns=["setting", "value"]), most=99)]
 

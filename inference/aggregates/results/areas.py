@@ -185,10 +185,7 @@ class AreaFit(TableFit):
         return mixed / mixed.sum(axis=1, keepdims=True)
 
     def _doubts(self) -> list[Finding]:
-        return [
-            self._information(),
-            *([self._contradictions()] if len(self.data.records) and not self.data.outside else []),
-        ]
+        return [self._information(), *super()._doubts()]
 
     def _findings(self) -> list[Finding]:
         text = (

@@ -19,7 +19,7 @@ from cobayes.data.core.rounding import whole_tables
 from cobayes.inference.aggregates import cross_validation
 from cobayes.inference.aggregates.counts import Counts, Tally, unexplained
 from cobayes.inference.aggregates.results.tables import TableFit
-from cobayes.inference.core.diagnosis import Diagnosis
+from cobayes.inference.core.diagnosis import Diagnosis, Finding
 from cobayes.inference.core.export import Groups
 from cobayes.inference.core.posterior import Posterior
 from cobayes.inference.core.result import question
@@ -194,7 +194,12 @@ class CrosstabFit(TableFit):
             refit = CrosstabFit.fit(self.model.fresh(), data, self._refitter())
             return [next(refit._tallies(axes, False)).mean for axes in pairs]
 
-        return Diagnosis([*cross_validation.check_table(self.data, estimate, folds, self.seed), *self._doubts()])
+        found = cross_validation.check_table(self.data, estimate, folds, self.seed)
+        return Diagnosis([*found, *(each for each in self._doubts() if each not in found)])
+
+    def _record_checks(self) -> list[Finding]:
+        is_enough = len(self.data.records) >= cross_validation.FEWEST
+        return ([cross_validation.against_margins(self.data)] if is_enough else []) + super()._record_checks()
 
     def _main_counts(self) -> np.ndarray:
         pairs = itertools.islice(itertools.combinations(range(len(self.data.shape)), 2), 50)

@@ -51,8 +51,8 @@ def in_words(found: pd.DataFrame, unit: str, level: float, has_evidence: bool) -
     else:
         more = int((sure["count"] > sure["independent"]).sum())
         text = (
-            f"Of {len(found):,} {unit}, {more:,} are more common than independence would make them and "
-            f"{len(sure) - more:,} less, by their {level:.0%} intervals. The surest are below."
+            f"Of {len(found):,} {unit}, the {level:.0%} intervals put {more:,} above independence and "
+            f"{len(sure) - more:,} below it. The surest follow."
         )
     if not has_evidence:
         text = f"There are no records, so any dependence comes from the priors and the features. {text}"

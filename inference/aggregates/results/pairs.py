@@ -192,7 +192,8 @@ class PairFit(RecordsFit):
     def _figures(self, level: float) -> dict[str, Figure]:
         return {
             "pairs": Figure(
-                f"The pairs furthest from independence, with {level:.0%} intervals. Grey is what the totals allow.",
+                "The pairs that are estimated furthest from independence. Grey is what the totals allow."
+                + f" A pair is sure only if its {level:.0%} interval leaves out the red mark." * (self.method != "map"),
                 lambda ax: plot_pairs(self, level=level, ax=ax),
             ),
             "lift": Figure(
@@ -255,7 +256,11 @@ class PairFit(RecordsFit):
         self._require_records("check()")
         require_count("folds", folds, 2)
         found = cross_validation.check(self.data, self._estimate_all, folds, self.seed).findings
-        return Diagnosis([*found, *self._doubts()])
+        return Diagnosis([*found, *(each for each in self._doubts() if each not in found)])
+
+    def _record_checks(self) -> list[Finding]:
+        is_enough = len(self.data.records) >= cross_validation.FEWEST
+        return ([cross_validation.against_totals(self.data)] if is_enough else []) + super()._record_checks()
 
     def _contradictions(self) -> Finding:
         data, tails, texts = self.data, [], []

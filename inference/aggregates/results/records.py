@@ -9,11 +9,17 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from cobayes.data import InputError
+from cobayes.data.core.pages import Part
 from cobayes.inference.core.diagnosis import Finding
 from cobayes.inference.core.driver import Driver, Options, Run
 from cobayes.inference.core.export import Groups
 from cobayes.inference.core.posterior import Posterior
 from cobayes.inference.core.result import SAMPLERS, Fit
+
+_FAILED = {
+    "records": "The records contradicted the fit, so some counts cannot be relied on.",
+    "sample": "The sample disagreed with the totals, so expect biased lifts.",
+}
 
 
 @dataclass(eq=False, repr=False)
@@ -31,6 +37,8 @@ class RecordsFit(Fit):
     _runs: list[Run]
     posteriors: list[Posterior]
     records_left_out: bool = field(default=False, kw_only=True)
+    _of_records: dict[str, Any] | None = field(default=None, kw_only=True)
+    """What such a file says of them: their ``count``, and the checks that they ``failed``. Format 1 says nothing."""
 
     _data_type: ClassVar[Any]
     _data_fields: ClassVar[tuple[str, ...]]
@@ -75,8 +83,26 @@ class RecordsFit(Fit):
         """Whether anything was known of what goes together."""
         return bool(len(self.data.records)) or self.records_left_out
 
+    def _record_checks(self) -> list[Finding]:
+        """Of records that are of the population."""
+        return [self._contradictions()]
+
     def _doubts(self) -> list[Finding]:
-        return [self._contradictions()] if len(self.data.records) and not self.data.outside else []
+        if not self.records_left_out:
+            return self._record_checks() if len(self.data.records) and not self.data.outside else []
+        if self._of_records is None:
+            return [Finding("records", None, "The file left them out, so they cannot be checked against the fit.")]
+        where = "The fit that still has its records says more."
+        return [Finding(topic, False, f"{_FAILED[topic]} {where}") for topic in self._of_records["failed"]]
+
+    def _read(self) -> list[Part]:
+        if not self.records_left_out:
+            return super()._read()
+        count = f"{self._of_records['count']:,} records" if self._of_records else "Records"
+        return self.data._overview(f"{count}, which the saved file left out.")
+
+    def _caveat(self) -> str:
+        return super()._caveat() if self._has_evidence else "Without records, nothing could be checked against data."
 
     def _refitter(self) -> Driver:
         """For a refit of which only the means are wanted."""
@@ -115,7 +141,12 @@ class RecordsFit(Fit):
         kept = self.data.keep_records(np.arange(0)) if private else self.data
         data = {name: getattr(kept, name) for name in (*self._data_fields, *tables)}
         data |= {name: data[name].iloc[:0].reset_index(drop=True) for name in tables if private}
+        of_records = self._of_records
+        if private and not self.records_left_out:  # the messages count records, so only their topics are kept
+            failed = [each.topic for each in self._doubts() if each.topic in _FAILED and each.ok is False]
+            of_records = {"count": len(self.data.records), "failed": failed}
         return {name: getattr(self, name) for name in self._own_fields} | {
+            "of_records": of_records,
             "data": data | {"weights": None if private else self.data.weights, "outside": self.data.outside},
             "runs": [vars(run) for run in self.runs],
             "posteriors": [each.pack() for each in self.posteriors],
@@ -127,4 +158,6 @@ class RecordsFit(Fit):
         data = object.__new__(cls._data_type).replace(**state["data"])
         runs, posteriors = [Run(**run) for run in state["runs"]], list(map(Posterior.unpack, state["posteriors"]))
         own = {name: state[name] for name in (*cls._own_fields, "records_left_out")}
-        return cls(model, data, state["method"], state["seed"], runs, posteriors, **own)
+        return cls(
+            model, data, state["method"], state["seed"], runs, posteriors, _of_records=state.get("of_records"), **own
+        )

@@ -65,7 +65,7 @@ class TasteFit(RecordsFit):
 
         def has_mixed(found: chains.Sampled) -> bool:
             with isolated(options.seed), torch.no_grad():
-                return bool(result_of(found)._mixing().ok)
+                return result_of(found)._mixing().ok is not False
 
         if options.method in SAMPLERS:
             return result_of(sample_tastes(model, data, driver, earlier, has_mixed, cls._lengths(data)))
@@ -181,7 +181,7 @@ class TasteFit(RecordsFit):
             "It is not reported for the whole posterior: tastes can rotate, so no mean-field guide can match it. "
             "az.loo gives one for each record."
         )
-        return [restarts, Finding("Pareto k", None, pareto), *self._doubts()]
+        return [restarts, *[Finding("Pareto k", None, pareto)] * (self.method != "map"), *self._doubts()]
 
     def _doubts(self) -> list[Finding]:
         text = (

@@ -21,7 +21,7 @@ from cobayes.inference.blocks.loosening import loosen, weights_of
 from cobayes.inference.blocks.restart import Restart
 from cobayes.inference.blocks.results import checks
 from cobayes.inference.blocks.results.moving import move_table, transitions_of, with_attendance
-from cobayes.inference.blocks.results.profiles import largest_clusters, profile_table
+from cobayes.inference.blocks.results.profiles import ONE_CLUSTER, largest_clusters, profile_table
 from cobayes.inference.core.diagnosis import Finding
 from cobayes.inference.core.driver import Driver, Run
 from cobayes.inference.core.posterior import Posterior
@@ -94,14 +94,15 @@ class ClusterFit(Fit):
                 continue
             shown, stability = largest_clusters(self.profiles(axis)), self.stability(axis)["stability"].mean()
             if len(shown) == 1:
-                parts.append(f"{axis}: one cluster. No groups could be shown, which is not to say that there are none.")
+                parts.append(f"{axis}: {ONE_CLUSTER}")
                 continue
             text = f"{axis}: {len(self.data.labels[axis]):,} labels in {len(shown)} clusters."
             if not np.isnan(stability):
                 text += f" Another start keeps, on average, {stability:.0%} of a label's companions"
                 text += "." if stability >= 0.8 else ", so read these as one of several ways to divide them."
             if axis in moving:
-                text += f" There are {len(self.moves(axis)):,} move(s) from one to another."
+                text += f" There are {len(self.moves(axis)):,} move(s); a label counts in each cluster that it was in."
+            shown.loc[shown["size"] == 1, "such as"] = "(not named)"  # its blocks are one label's own entries
             parts += [text, pages.table(shown if shown["set apart by"].any() else shown.iloc[:, :3], most=8)]
         return parts
 

@@ -15,6 +15,7 @@ from cobayes.inference.core.posterior import Posterior
 
 _MEMBERS = 5
 _SHOWN_CLUSTERS, _SHOWN_FEATURES = 6, 3
+ONE_CLUSTER = "one cluster. No groups could be shown, which is not to say that there are none."
 
 
 def factor_table(program: Program, posterior: Posterior, axis: str) -> pd.DataFrame:
@@ -81,8 +82,11 @@ def in_words(profiles: pd.DataFrame) -> str:
     lines = []
     for axis, own in profiles.groupby("axis", sort=False):
         clusters = largest_clusters(own)
+        if len(clusters) == 1:
+            lines.append(f"{axis}: {ONE_CLUSTER}")
+            continue
         part = f"the largest {_SHOWN_CLUSTERS} of " * (len(clusters) > _SHOWN_CLUSTERS)
-        lines.append(f"{axis}, {part}{len(clusters)} cluster(s):")
+        lines.append(f"{axis}, {part}{len(clusters)} clusters:")
         for cluster, size, typical, apart in clusters[:_SHOWN_CLUSTERS].itertuples(index=False):
             lines.append(f"  {cluster}: {size:,}, such as {textwrap.shorten(typical, 90, placeholder=' ...')}")
             lines += [f"     {apart}"] * bool(apart)

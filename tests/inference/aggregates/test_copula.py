@@ -19,7 +19,7 @@ ITEMS = list(EVERYONE)
 
 @pytest.fixture(scope="module")
 def result():
-    return fit(CopulaCooccurrence(), aggregates(records=100))
+    return fit(CopulaCooccurrence(), aggregates(records=100), draws=96)
 
 
 def test_it_beats_independence_and_its_intervals_hold(result):

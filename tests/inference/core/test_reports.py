@@ -74,7 +74,7 @@ def test_every_fit_has_a_report_and_suggests_calls_that_work(name, tmp_path):
     assert all(
         finding.message in report.text and finding.message in view.text for finding in result.diagnose().findings
     )
-    assert ("No check failed" in report.text) == result.diagnose().ok
+    assert ("No check failed" in report.text) == (result.diagnose().ok and name != "dirichlet")
     assert f"model = {type(model).__name__}(" in report.text and not {"script", "link"} & report.tags
     for call in (each for each in view.code if each and not re.search("check|arviz|report", each)):
         assert eval(call, {"result": result, "analysis": analysis}) is not None
@@ -108,6 +108,7 @@ def test_the_surest_pair_leads_and_no_record_shows(tmp_path):
 def test_without_records_there_are_no_findings(tmp_path):
     result = fit(models.CopulaCooccurrence(), baskets(0))
     assert "There are no records" in (text := report_of(result, tmp_path).text) and "None of the 10 pairs" in text
+    assert "In short (note)" in text
     image = analysis.plot_lift(result).images[0]
     assert (image.get_alpha()[~image.get_array().mask] < 0.5).all()
 
@@ -117,3 +118,39 @@ def test_a_block_report_names_members_as_text_and_leaves_the_entries_out(tmp_pat
     report = report_of(result, tmp_path)
     assert NASTY in report.text and "script" not in report.tags
     assert len(report.sources) == 2 and "matrix" in result._figures(0.9)
+
+
+@pytest.mark.parametrize("kind", ["pairs", "tables"])
+def test_a_biased_sample_is_still_warned_of_once_a_file_has_left_it_out(kind, tmp_path):
+    if kind == "pairs":
+        data = baskets(400)
+        model, data = models.CopulaCooccurrence(), Aggregates(data.totals, 5000, data.records.query("c == 1")[:60])
+    else:
+        counts = Margins.from_population(census(), 0).counts.reset_index()
+        model, data = models.Crosstab(), Margins(counts, census().query("x == 'c'")[:60])
+    result = fit(model, data, method="map", max_steps=50)
+    for _ in range(2):
+        assert "sample" in [each.topic for each in result.diagnose().findings if each.ok is False]
+        result.save(tmp_path / "fit.nc")
+        result = load(tmp_path / "fit.nc")
+    text = Page(result._repr_html_()).text
+    assert "In short (warning)" in text and "60 records, which the saved file left out" in text
+
+
+def test_a_cluster_of_one_is_not_named():
+    frame = blocks((30, 20))[0].to_frame()
+    frame = pd.concat([frame.astype({"a": str}), pd.DataFrame({"a": "Alice", "b": frame["b"].unique(), "y0": 50.0})])
+    result = fit(models.ContinuousIRM(), Relation.from_frame(frame, ["a", "b"], ["y0"]), restarts=1)
+    assert "Alice" in list(result.profiles("a")["typical"]) and "Alice" not in str(result._story(0.9))
+
+
+def test_a_colon_in_an_axis_is_no_port_of_the_graph():
+    frame = blocks((8, 6))[0].to_frame().rename(columns={"a": "Q1: a"})
+    source = models.IRM().render(Relation.from_frame(frame, ["Q1: a", "b"])).source
+    assert not [line for line in source.splitlines() if "->" in line and ":" in line]
+
+
+def test_labels_that_the_font_lacks_are_warned_of(tmp_path):
+    data = Aggregates(pd.Series({"\u8336": 50, "jam": 40}), 100)
+    with pytest.warns(UserWarning, match="boxes in the figures"):
+        fit(models.CopulaCooccurrence(), data).report(tmp_path / "report.html")
