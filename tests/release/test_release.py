@@ -16,8 +16,9 @@ from cobayes import models
 from cobayes.data import Margins
 from cobayes.inference import load
 
-RELEASES = [Path(__file__).parent / commit for commit in ["c81a741"]]
+RELEASES = [Path(__file__).parent / name for name in ["c81a741", "0.2.0"]]
 each_release = pytest.mark.parametrize("release", RELEASES, ids=lambda path: path.name)
+each_with_copies = pytest.mark.parametrize("release", RELEASES[:1], ids=lambda path: path.name)
 
 
 def pinned(release, part):
@@ -75,7 +76,7 @@ def test_what_the_released_model_files_import_still_resolves(release):
         assert [name for name in names if not hasattr(importlib.import_module(module), name)] == [], module
 
 
-@each_release
+@each_with_copies
 @pytest.mark.parametrize(
     ("file", "name"), [("irm", "IRM"), ("continuous_irm", "ContinuousIRM"), ("corrected_irm", "CorrectedIRM")]
 )
@@ -88,7 +89,7 @@ def test_copies_of_the_block_models_fit_in_closed_form(release, file, name, tmp_
     assert load(tmp_path / "fit.nc", model=model).blocks().equals(result.blocks())
 
 
-@each_release
+@each_with_copies
 def test_a_copy_of_the_dirichlet_model_fits(release, tmp_path):
     model = runpy.run_path(str(release / "dirichlet_cooccurrence.py"))["DirichletCooccurrence"]()
     result = fit(model, aggregates(100, 50))

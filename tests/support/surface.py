@@ -12,11 +12,11 @@ import warnings
 from pathlib import Path
 
 import typer
-from planted import aggregates, blocks, census, fit
+from planted import aggregates, blocks, census, drifting, fit, voters
 
 from cobayes import inference, models
 from cobayes.cli.app import app
-from cobayes.data import Margins
+from cobayes.data import Margins, Relation
 
 PACKAGES = ["analysis", "cli", "data", "inference", "models"]
 
@@ -87,12 +87,17 @@ def fits():
             "CopulaFit": fit(models.CopulaCooccurrence(factors=2), aggregates(8, items=4), max_steps=8),
             "DirichletFit": fit(models.DirichletCooccurrence(hidden=3), aggregates(8, 4, items=4), max_steps=10),
             "CrosstabFit": fit(models.Crosstab(factors=2), Margins.from_population(census(), 20), max_steps=8),
+            "AreaFit": fit(models.AreaCrosstab(), Margins.from_population(voters(6), 10, by="area"), max_steps=8),
         }
 
 
+@functools.cache
 def columns():
     """The columns of each table, the variables of each export, and the figures of each diagnosis."""
-    block, copula, dirichlet, crosstab = fits().values()
+    block, copula, dirichlet, crosstab, areas = fits().values()
+    ties = Relation.from_frame(drifting(12, 2, 3)[0], ["a", "b", "t"], directed=False, time="t")
+    dynamic = fit(models.DynamicIRM(max_clusters=3), ties, restarts=1, max_steps=3)
+    factor = fit(models.FactorIRM(max_clusters=3, affinities=2, tastes=2), block.data, restarts=1, max_steps=3)
     cells = block.data.to_frame()[:3]
     tables = {
         "clusters": block.clusters("a"),
@@ -102,12 +107,22 @@ def columns():
         "assign": block.assign(cells.assign(a=99, b=[0, 1, 2])),
         "blocks": block.blocks(),
         "predict": block.predict(cells),
+        "profiles": block.profiles("a"),
+        "factors": factor.factors("a"),
+        "moves": dynamic.moves(),
+        "forecast": dynamic.forecast(ties.to_frame()[["a", "b"]][:3]),
         "copula pairs": copula.pairs(),
         "count": copula.count(any_of=["item0", "item1"]).to_frame().T,
+        "share": copula.share(all_of=["item0"], given={"all_of": ["item1"]}).to_frame().T,
+        "frequency": copula.frequency(["item0", "item1"]),
+        "best_reach": copula.best_reach(2),
+        "next_overlaps": copula.next_overlaps(2),
         "dirichlet pairs": dirichlet.pairs(),
         "concentrations": dirichlet.concentrations(),
         "table": crosstab.table("x", "y"),
         "tables": crosstab.tables(),
+        "rates": crosstab.rates("y", given="x"),
+        "area_tables": areas.table(*areas.data.levels, by="area"),
         "check": fit(copula.model, copula.data, method="map").check(folds=2).figures,
     }
     for kind, result in fits().items():
