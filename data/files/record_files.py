@@ -181,7 +181,8 @@ def _presence_column(table: Table, others: list[int], pairs: pd.DataFrame, is_de
             and not is_index(table.cells.columns[at])
         ):
             flags.append(at)
-    varied = [at for at in flags if table.cells.iloc[:, at].groupby(pairs.iloc[:, 0]).nunique().max() > 1]
+    people = pairs.iloc[:, 0]
+    varied = [at for at in flags if table.cells.iloc[:, at].groupby(people, observed=True).nunique().max() > 1]
     if varied and not is_declared:
         raise InputError(
             f"{table.name}: column {table.cells.columns[varied[0]]!r} could say whether the person has the item "

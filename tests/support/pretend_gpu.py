@@ -80,5 +80,9 @@ def pretend_gpu():
     names = "manual_seed", "get_rng_state", "set_rng_state", "is_current_stream_capturing"
     nothing = {name: lambda *_, **__: None for name in names}
     patches = {"is_available": lambda: True, "device": lambda _: contextlib.nullcontext(), **nothing}
-    with mock.patch.multiple(torch.cuda, **patches), _Marks() as marks:
+    # In a build with CUDA, every optimiser asks the driver whether a graph is being captured.
+    no_driver = mock.patch.object(
+        torch.optim.Optimizer, "_accelerator_graph_capture_health_check", lambda _: None, create=True
+    )
+    with mock.patch.multiple(torch.cuda, **patches), no_driver, _Marks() as marks:
         yield marks
