@@ -9,7 +9,7 @@ NOTEBOOKS = sorted((Path(__file__).parent.parent / "notebooks").glob("*.ipynb"))
 
 @pytest.mark.parametrize(
     "path",
-    [*(pytest.param(each, marks=pytest.mark.long) for each in NOTEBOOKS[::2]), *NOTEBOOKS[1::2]],
+    [pytest.param(each, marks=() if each.stem == "4-checking" else pytest.mark.long) for each in NOTEBOOKS],
     ids=lambda path: path.stem,
 )
 def test_a_notebook_has_its_outputs_and_runs(path, tmp_path):

@@ -42,6 +42,7 @@ def test_users_can_compare_methods_on_their_own_data():
     assert (errors["ML"] < errors["IND"] / 5).all()
 
 
+@pytest.mark.long
 def test_trials_resume_where_they_stopped(tmp_path):
     assert Trials(tmp_path / "done").run([(pow, 2, 3), (pow, 3, 2)]) == [8, 9]
     (tmp_path / "done").write_text((tmp_path / "done").read_text().replace("8]", "-1]") + '\n["cut sh')

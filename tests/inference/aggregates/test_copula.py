@@ -88,6 +88,7 @@ def test_synthetic_records_have_the_fitted_counts(result):
     assert analysis.true_tables(table, drawn)["both"].to_numpy() / 20 == pytest.approx(table["both"], abs=20)
 
 
+@pytest.mark.long
 def test_fixed_baskets_give_negative_dependence_that_holds_together():
     picks = np.random.default_rng(0).gumbel(size=(3000, 6)).argsort(axis=1) < 3
     everyone = pd.DataFrame(picks.astype(int), columns=ITEMS)
@@ -105,6 +106,7 @@ def test_three_items_at_half_can_hold_together():
     )
 
 
+@pytest.mark.long
 def test_a_census_leaves_no_doubt_unless_it_is_weighted():
     everyone = EVERYONE[:60]
     table = fit(CopulaCooccurrence(), Aggregates.from_population(everyone, 60), method="svi").pairs()

@@ -163,6 +163,7 @@ def test_a_long_run_is_announced_before_it_starts(monkeypatch):
         fit(CopulaCooccurrence(), aggregates(30))
 
 
+@pytest.mark.long
 def test_svi_finds_weak_tastes_in_many_records():
     rng = np.random.default_rng(0)
     scores = rng.normal(size=(20_000, 3)) @ rng.normal(0, 0.45, (3, 60)) + rng.normal(size=(20_000, 60))
