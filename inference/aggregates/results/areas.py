@@ -187,6 +187,13 @@ class AreaFit(TableFit):
     def _doubts(self) -> list[Finding]:
         return [self._information(), *super()._doubts()]
 
+    def _caveat(self) -> str:
+        text = (
+            "Without a survey, nothing checks that people behave alike where their row is common and where it is "
+            "rare. If they do not, the truth can be far outside the intervals."
+        )
+        return super()._caveat() or text * (not self.evidence)
+
     def _findings(self) -> list[Finding]:
         text = (
             "Margins cannot show whether people behave otherwise where their row is common. The intervals allow for "

@@ -74,7 +74,8 @@ def test_every_fit_has_a_report_and_suggests_calls_that_work(name, tmp_path):
     assert all(
         finding.message in report.text and finding.message in view.text for finding in result.diagnose().findings
     )
-    assert ("No check failed" in report.text) == (result.diagnose().ok and name != "dirichlet")
+    assert ("No check failed" in report.text) == (result.diagnose().ok and name not in ("dirichlet", "areas"))
+    assert ("In short (note). Without a survey" in report.text) == (name == "areas")
     assert f"model = {type(model).__name__}(" in report.text and not {"script", "link"} & report.tags
     for call in (each for each in view.code if each and not re.search("check|arviz|report", each)):
         assert eval(call, {"result": result, "analysis": analysis}) is not None
