@@ -81,12 +81,13 @@ def husbands() -> pd.DataFrame:
 
 
 def samplers() -> pd.DataFrame:
-    """Each method against NUTS, on 32 dishes with 50 records: distances of means, and ratios of widths."""
+    """SVI against NUTS, on 32 dishes with 50 records: distances of means, and ratios of widths."""
     everyone, features = read("thanksgiving/records.csv").dropna(), read("thanksgiving/items.csv").set_index("item")
     data, rows = Aggregates.from_population(everyone, 50, features), {}
-    for method in ("nuts", "hmc", "svi"):
+    lengths = {"nuts": {"chains": 2, "draws": 200}}
+    for method in ("nuts", "svi"):
         start = time.perf_counter()
-        table = quietly(CopulaCooccurrence(), data, method=method).pairs()
+        table = quietly(CopulaCooccurrence(), data, method=method, **lengths.get(method, {})).pairs()
         width = table["both_high"] - table["both_low"]
         if method == "nuts":
             exact, exact_width = table["both"], width

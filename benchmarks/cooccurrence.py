@@ -1,23 +1,31 @@
-"""Co-occurrence and crosstabs on real data: python benchmarks/cooccurrence.py [pairs] [svi] [crosstab]."""
+"""The copula and the crosstab on real data, beside raking: python benchmarks/cooccurrence.py [pairs] [crosstab] ..."""
 
 import functools
 import itertools
+import tempfile
+import time
 import warnings
+from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy import optimize, special
 from shared import main, read
 
 from cobayes import analysis
-from cobayes.analysis.tables import independent_table, raked_table
 from cobayes.analysis.workers import run_all
 from cobayes.data import Aggregates, Margins, load_flights, load_movielens, load_sushi
-from cobayes.inference import ConvergenceWarning, fit
+from cobayes.inference import ConvergenceWarning, fit, load
 from cobayes.models import CopulaCooccurrence, Crosstab
 
 SETS = ["sushi", "movielens", "flights", "thanksgiving", "groceries", "mi_comorbidity", "msweb"]
-SEEDS = 12
+BINARY = """
+    anxiety aviation_problems bibtex_tags disability drug_use english_exam insurance lastfm news_sections nz_forest
+    plant_ranges recipes side_effects un_votes
+""".split()  # noqa: SIM905
+SEEDS = range(4)
 
 
 @functools.cache
@@ -32,79 +40,165 @@ def population(name: str) -> tuple[pd.DataFrame, pd.DataFrame | None]:
         visits = read("msweb/visits.csv.gz")
         everyone = pd.crosstab(visits["record"], visits["item"])
         return everyone.loc[:, everyone.sum() >= 200], None
+    if name in BINARY:
+        everyone = read(f"binary/{name}.csv.gz").dropna()
+        return everyone.loc[:, everyone.std() > 0], None
     return read(f"{name}/records.csv").dropna(), read(f"{name}/items.csv").set_index("item")
 
 
-def pair_trial(name: str, records: int, seed: int, method: str | None = None) -> dict[str, Any]:
-    everyone, features = population(name)
-    if name == "movielens":
-        everyone = everyone.sample(200, axis=1, random_state=seed)
-    data = Aggregates.from_population(everyone, records, features, seed=seed)
+def quietly(model: Any, data: Any, seed: int, **options: Any) -> Any:
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-        result = fit(CopulaCooccurrence(), data, method=method, seed=seed, progress=False)
-    table = result.pairs()
-    truth, low, high = analysis.true_tables(table, everyone)["both"], table["both_low"], table["both_high"]
+        return fit(model, data, seed=seed, progress=False, **options)
+
+
+def saved(result: Any) -> Any:
+    """The fit as a default save gives it back."""
+    with tempfile.TemporaryDirectory() as folder:
+        result.save(Path(folder) / "fit.nc")
+        return load(Path(folder) / "fit.nc")
+
+
+def raking_weights(indicators: np.ndarray, shares: np.ndarray) -> np.ndarray:
+    """Of the records, at which they have all these shares. A slight ridge keeps them finite where they cannot."""
+
+    def dual(shifts: np.ndarray) -> tuple[float, np.ndarray]:
+        logs = indicators @ shifts
+        value = special.logsumexp(logs) - shifts @ shares + 5e-5 * shifts @ shifts
+        return value, special.softmax(logs) @ indicators - shares + 1e-4 * shifts
+
+    return special.softmax(indicators @ optimize.minimize(dual, 0 * shares, jac=True, method="L-BFGS-B").x)
+
+
+def scores(truth: Any, mean: Any, low: Any, high: Any) -> dict[str, float]:
     return {
-        "error": (table["both"] - truth).abs().mean(),
+        "error": float(np.abs(mean - truth).mean()),
         "coverage": analysis.interval_coverage(truth, low, high),
-        "interval score": (high - low + 20 * (truth - truth.clip(low, high)).abs()).mean(),
-        "converged": result.converged,
+        "interval score": float((high - low + 20 * np.abs(truth - np.clip(truth, low, high))).mean()),
+    }
+
+
+def pair_scores(result: Any, everyone: pd.DataFrame, data: Aggregates) -> dict[str, float]:
+    table, records = result.pairs(), data.records.to_numpy()
+    truth = analysis.true_tables(table, everyone)["both"]
+    raked = data.population * (records.T * raking_weights(records, data.shares)) @ records
+    return scores(truth, table["both"], table["both_low"], table["both_high"]) | {
+        "raking": np.abs(raked[np.triu_indices(len(raked), 1)] - truth).mean(),
         "independence": (analysis.independence(data)["both"] - truth).abs().mean(),
     }
 
 
-def pair_table(method: str | None, seeds: int) -> pd.DataFrame:
-    trials = [(name, records, seed, method) for records in (20, 100) for name in SETS for seed in range(seeds)]
-    index = pd.MultiIndex.from_tuples([trial[:2] for trial in trials], names=["data", "records"])
-    means = pd.DataFrame(run_all(pair_trial, trials), index=index).groupby(["records", "data"], sort=False).mean()
-    scale = means.pop("independence")
-    means[["error", "interval score"]] = means[["error", "interval score"]].div(scale, axis=0)
-    return pd.concat([means, means.groupby("records").mean().assign(data="mean").set_index("data", append=True)])
+def pair_trial(records: int, name: str, seed: int, settings: Any = None, is_saved: bool = False) -> dict[str, float]:
+    everyone, features = population(name)
+    if name == "movielens":
+        everyone = everyone.sample(200, axis=1, random_state=seed)
+    data, start = Aggregates.from_population(everyone, records, features, seed=seed), time.process_time()
+    result = quietly(CopulaCooccurrence(**settings or {}), data, seed)
+    found = pair_scores(result, everyone, data) | {"seconds": time.process_time() - start}
+    if is_saved:
+        after = pair_scores(saved(result), everyone, data)
+        found |= {"error, saved": after["error"], "coverage, saved": after["coverage"]}
+    return found
+
+
+def summary(trial: Callable[..., dict[str, float]], trials: list[tuple[Any, ...]]) -> pd.DataFrame:
+    """Means over the seeds, for trials that begin with a group and a data set, and then each group's mean."""
+    index = pd.MultiIndex.from_tuples([each[:2] for each in trials])
+    means = pd.DataFrame(run_all(trial, trials), index).groupby(level=[0, 1], sort=False).mean()
+    errors = [name for name in means if name.startswith(("error", "interval score", "raking"))]
+    means[errors] = means[errors].div(means.pop("independence"), axis=0)
+    means["error / raking"] = means["error"] / means["raking"]
+    overall = means.groupby(level=0, sort=False).mean().assign(data="mean").set_index("data", append=True)
+    return pd.concat([means, overall.rename_axis([None, None])])
+
+
+def sets_for(records: int) -> list[str]:
+    """Those of which so many records are at most two thirds."""
+    return [name for name in SETS + BINARY if 3 * records <= 2 * len(population(name)[0])]
 
 
 def pairs() -> pd.DataFrame:
-    """CopulaCooccurrence: errors and scores of 90% intervals, as ratios to independence's error (12 seeds)."""
-    return pair_table(None, SEEDS)
+    """The copula with few records: errors and scores of 90% intervals, as ratios to independence's error."""
+    return summary(pair_trial, [(size, name, seed) for size in (20, 100) for name in sets_for(size) for seed in SEEDS])
 
 
-def svi() -> pd.DataFrame:
-    """The same by SVI (3 seeds)."""
-    return pair_table("svi", 3)
+def panels() -> pd.DataFrame:
+    """The same with many records."""
+    trials = [(size, name, seed) for size in (1000, 5000) for name in sets_for(size) for seed in SEEDS]
+    return summary(pair_trial, trials)
 
 
-def table_trial(records: int, seed: int) -> dict[Any, float]:
-    everyone = read("adult/records.csv").drop(columns="fnlwgt").dropna()
-    data = Margins.from_population(everyone, records, seed=seed)
-    result, scores = fit(Crosstab(), data, seed=seed, progress=False), []
+def saving() -> pd.DataFrame:
+    """The same in memory and after a default save, on one seed."""
+    return summary(pair_trial, [(size, name, 0, None, True) for size in (100, 1000) for name in sets_for(size)[::2]])
+
+
+def panel_of(indicators: np.ndarray, how: str, size: int, seed: int) -> np.ndarray:
+    """The rows of a selected sample."""
+    generator, counts = np.random.default_rng(seed), indicators.sum(axis=1)
+    favoured = generator.choice(np.argsort(-indicators.std(axis=0))[:10], 3, replace=False)
+    chance = {
+        "three items tripled": 3.0 ** indicators[:, favoured].sum(axis=1),
+        "log-linear in size": np.exp(0.5 * (counts / counts.std().clip(1e-9)).clip(max=8)),
+        "in proportion to size": counts + 1e-9,
+    }[how]
+    return generator.choice(len(indicators), size, replace=False, p=chance / chance.sum())
+
+
+def selection_trial(how: str, name: str, seed: int) -> dict[str, float]:
+    everyone, features = population(name)
+    everyone = everyone[everyone.sum().nlargest(30).index]
+    panel = everyone.iloc[panel_of(everyone.to_numpy(), how, 1000, seed)]
+    data = Aggregates(
+        everyone.sum(), len(everyone), panel, features if features is None else features.loc[panel.columns]
+    )
+    return pair_scores(quietly(CopulaCooccurrence(), data, seed), everyone, data)
+
+
+def selection() -> pd.DataFrame:
+    """Panels of 1,000 members that over-represent some of the 30 commonest items, and are not declared to."""
+    hows = ["three items tripled", "log-linear in size", "in proportion to size"]
+    names = ["groceries", "msweb", "disability", "nz_forest"]
+    return summary(selection_trial, list(itertools.product(hows, names, SEEDS)))
+
+
+@functools.cache
+def people(name: str) -> pd.DataFrame:
+    """Complete records of categorical variables."""
+    if name == "adult":
+        return read("adult/records.csv").drop(columns="fnlwgt").dropna()
+    return read("stops/records.csv.gz").drop(columns="area").dropna()
+
+
+def table_trial(records: Any, name: str, seed: int, settings: Any = None) -> dict[str, float]:
+    everyone = people(name)
+    if isinstance(records, int):
+        data = Margins.from_population(everyone, records, seed=seed)
+    else:
+        rows = panel_of(pd.get_dummies(everyone.astype(str)).to_numpy(float), "three items tripled", 1000, seed)
+        data = Margins(Margins.from_population(everyone, 0).counts.reset_index(), everyone.iloc[rows])
+    start, codes = time.process_time(), data.records.to_numpy().astype(int)
+    result, found = quietly(Crosstab(**settings or {}), data, seed), []
+    weights = raking_weights(
+        np.hstack([np.eye(size)[own] for size, own in zip(data.shape, codes.T, strict=True)]), data.shares
+    )
     for variables in [*itertools.combinations(everyone, 2), *itertools.combinations(everyone, 3)]:
-        table = result.table(*variables).set_index(list(variables))
-        truth = everyone.value_counts(list(variables)).reindex(table.index, fill_value=0).to_numpy()
-        estimates = {
-            "Crosstab": table,
-            "raking": raked_table(data, *variables),
-            "independence": independent_table(data, *variables),
-        }
-        errors = {
-            name: np.abs(each["count"].to_numpy() - truth).sum() / len(everyone) for name, each in estimates.items()
-        }
-        scores.append(
-            errors
-            | {
-                "ways": len(variables),
-                "coverage": analysis.interval_coverage(truth, table["count_low"], table["count_high"]),
-            }
-        )
-    return pd.DataFrame(scores).groupby("ways").mean().stack().to_dict()
+        table, axes = result.table(*variables).set_index(list(variables)), data.axes_of(variables)
+        raked = np.zeros([data.shape[axis] for axis in axes])
+        np.add.at(raked, tuple(codes[:, axes].T), data.population * weights)
+        table["truth"] = everyone.value_counts(list(variables)).reindex(table.index, fill_value=0)
+        independent = analysis.independent_table(data, *variables)["count"].to_numpy()
+        found.append(table.assign(raking=raked.ravel(), independence=independent).reset_index(drop=True))
+    cells = pd.concat(found)
+    plain = {name: (cells[name] - cells["truth"]).abs().mean() for name in ("raking", "independence")}
+    own = scores(cells["truth"], cells["count"], cells["count_low"], cells["count_high"])
+    return own | plain | {"seconds": time.process_time() - start}
 
 
 def crosstab() -> pd.DataFrame:
-    """Crosstab on adult: summed absolute error of the cell shares, over all two- and three-way tables (8 seeds)."""
-    trials = list(itertools.product([50, 200], range(8)))
-    scores = (
-        pd.DataFrame(run_all(table_trial, trials), index=[records for records, _ in trials]).groupby(level=0).mean()
-    )
-    return scores.set_axis(pd.MultiIndex.from_tuples(scores.columns), axis=1).stack(0).rename_axis(["records", "ways"])
+    """The crosstab, over the cells of all two- and three-way tables. The last panel has three levels tripled."""
+    sizes = [50, 200, 1000, 10_000, "1000, selected"]
+    return summary(table_trial, list(itertools.product(sizes, ["adult", "stops"], SEEDS)))
 
 
 if __name__ == "__main__":
-    main(pairs, svi, crosstab)
+    main(pairs, panels, saving, selection, crosstab)

@@ -1,8 +1,6 @@
 """Co-occurrence against Algorithm 1, and with many items."""
 
-import functools
 import itertools
-import statistics
 
 import algorithm1
 import pandas as pd
@@ -13,9 +11,6 @@ from synthetic import shoppers
 from cobayes import analysis, models
 from cobayes.data import Aggregates, load_movielens
 from cobayes.inference import fit
-from cobayes.inference.core.density import Density
-from cobayes.models.core.isolation import isolated
-from cobayes.models.core.tracing import find_coordinates
 
 TIMED_EPOCHS = 30
 METHODS = {
@@ -58,43 +53,40 @@ def films_200(method: str, count: int) -> list[dict[str, float]]:
 
 
 def many_items(items: int | None, scale: float, count: int) -> list[dict[str, float]]:
-    """The copula with 20 records: on all films and all their pairs, or by SVI on simulated items' top 100."""
+    """The copula with 20 records: on all films and all their pairs, or on simulated items' top 100."""
     everyone, features = shoppers(items, 2000) if items else (load_movielens().records, load_movielens().features)
 
     def run(seed: int) -> dict[str, float]:
         records, five = everyone.sample(20, random_state=seed), everyone.columns[:5]
         data = Aggregates(everyone.sum() * scale, len(everyone) * scale, records, features)
-        result, fitting = timed(
-            fit, models.CopulaCooccurrence(), data, method="svi" if items else None, seed=seed, progress=False
-        )
+        result, fitting = timed(fit, models.CopulaCooccurrence(), data, seed=seed, progress=False)
         _, listing = timed(result.pairs, top=100 if items else None)
         return {"fit seconds": fitting, "pairs seconds": listing, "count seconds": timed(result.count, any_of=five)[1]}
 
     return [run(seed) for seed in range(count)]
 
 
-def _gradient_seconds(data: Aggregates) -> float:
-    """Of one chain's step in the default sampler, which takes from 2,300 to 9,600 of them."""
-    with isolated(0):
-        program = functools.partial(models.CopulaCooccurrence().fresh().model, data)
-        density = Density(program, find_coordinates(program))
-        gradient = density.gradient(point := density.point(density.start())[None])
-        return statistics.median(timed(gradient, point)[1] for _ in range(9))
-
-
 def growth(records: int, items: int) -> list[dict[str, float]]:
-    """A whole fit by SVI, scored on the pairs of 100 items beside the records' own shares, and a step of HMC."""
-    everyone, features = shoppers(items, 100_000)
+    """A whole fit, scored on the pairs of 100 items beside the records' own shares."""
+    everyone, features = shoppers(items, max(100_000, 2 * records))
     data, scored = Aggregates(everyone.sum(), len(everyone), everyone[:records], features), everyone.iloc[:, :100]
-    result, seconds = timed(fit, models.CopulaCooccurrence(), data, method="svi", progress=False)
-    table = result.pairs(items=scored.columns)
+    table, seconds = timed(lambda: fit(models.CopulaCooccurrence(), data, progress=False).pairs(items=scored.columns))
     truth, own = (analysis.true_tables(table, each)["both"] for each in (scored, scored[:records]))
     return [
         {
-            "SVI seconds": seconds,
+            "seconds": seconds,
             "error": _relative_error(table, scored),
             "the records' own": _relative_error(table.assign(both=own * len(everyone) / records), scored),
             "coverage": analysis.interval_coverage(truth, table["both_low"], table["both_high"]),
-            "HMC step's seconds": _gradient_seconds(data),
         }
     ]
+
+
+def many_overlaps(items: int) -> list[dict[str, float]]:
+    """The most known overlaps that are allowed, at random among the commonest films, with 20 records."""
+    everyone = load_movielens().records
+    everyone = everyone[everyone.sum().nlargest(items).index]
+    known = analysis.independence(Aggregates.from_population(everyone, 0)).sample(2500, random_state=0)
+    data = Aggregates.from_population(everyone, 20, known=known[["item_a", "item_b"]])
+    table, seconds = timed(lambda: fit(models.CopulaCooccurrence(), data, progress=False).pairs())
+    return [{"seconds": seconds, "error": _relative_error(table.drop(known.index), everyone)}]

@@ -115,8 +115,15 @@ def growth() -> pd.DataFrame:
     """CopulaCooccurrence on simulated shoppers, by records and items."""
     import many_pairs
 
-    sizes = [(200, 200), (2000, 200), (20_000, 200), (200, 2000), (2000, 2000)]
+    sizes = [(200, 200), (2000, 200), (20_000, 200), (100_000, 200), (2000, 2000)]
     return pd.DataFrame({size: medians(many_pairs.growth, *size) for size in sizes}).T.rename_axis(["records", "items"])
+
+
+def overlaps() -> pd.DataFrame:
+    """CopulaCooccurrence with 2,500 known overlaps, by items. The error is of the other pairs."""
+    import many_pairs
+
+    return pd.DataFrame({items: medians(many_pairs.many_overlaps, items) for items in (80, 200)}).T
 
 
 def saved() -> pd.DataFrame:
@@ -154,4 +161,4 @@ def gpu() -> pd.DataFrame:
 if __name__ == "__main__":
     from shared import main
 
-    main(movielens, recommending, sweep, sizes, swapped, ranks, pairs, items, growth, saved, startup, gpu)
+    main(movielens, recommending, sweep, sizes, swapped, ranks, pairs, items, growth, overlaps, saved, startup, gpu)

@@ -26,6 +26,10 @@ class Writer:
     level: float = 0.9
     include_data: bool = False
 
+    def _shown(self, result: Any) -> Any:
+        """A folder's tables are those of its saved fit, and so give no record away either."""
+        return result if self.include_data else result._shareable
+
     def _finish(self, result: Any, diagnosis: Diagnosis) -> None:
         result.save(self.folder / "fit.nc", include_data=self.include_data)
         images = {name: figure.png() for name, figure in result._figures(self.level).items()}
@@ -41,29 +45,31 @@ class Writer:
     def _leading(self, result: Any, found: pd.DataFrame, unit: str) -> str:
         text, shown = departures.in_words(found, unit, self.level, result._has_evidence)
         table = departures.as_table(shown[:5], self.level).to_string(index=False, float_format=number)
-        return f"{result}\n\n{text}\n" + f"{table}\n" * bool(len(shown))
+        return f"{text}\n" + f"{table}\n" * bool(len(shown))
 
     def pairs(self, result: PairFit, top: int | None = None, check: bool = False) -> str:
         """A co-occurrence fit."""
+        whole, result = result, self._shown(result)
         self._write("pairs.csv", table := result.pairs(top=top, level=self.level))
         if result.data.segments is not None:
             labels = result.data.segments.index
             each = {label: result.pairs(top=top, level=self.level, segment=label) for label in labels}
             self._write("segments.csv", pd.concat(each, names=["segment"]).reset_index("segment"))
-        checked = result.check() if check else Diagnosis([])
-        findings = [each for each in result.diagnose().findings if each not in checked.findings]
+        checked = whole.check() if check else Diagnosis([])
+        findings = [each for each in whole.diagnose().findings if each not in checked.findings]
         self._finish(result, Diagnosis([*findings, *checked.findings]))
         summary = self._leading(result, result._departures(table), "pairs" + " with the highest lift" * bool(top))
-        return summary + f"\nShould you trust this?\n{checked}\n" * check
+        return f"{whole}\n\n{summary}" + f"\nShould you trust this?\n{checked}\n" * check
 
     def tables(self, result: CrosstabFit | AreaFit) -> str:
         """A crosstab fit."""
+        whole, diagnosis, result = result, result.diagnose(), self._shown(result)
         self._write("tables.csv", result.tables(self.level))
         if isinstance(result, AreaFit):
             self._write("areas.csv", result.tables(self.level, by=result.data.by))
-        self._finish(result, diagnosis := result.diagnose())
+        self._finish(result, diagnosis)
         summary = self._leading(result, result._departures(self.level), "combinations of two levels")
-        return summary + f"\n{diagnosis}\n" * isinstance(result, AreaFit)
+        return f"{whole}\n\n{summary}" + f"\n{diagnosis}\n" * isinstance(result, AreaFit)
 
     def blocks(self, result: BlockFit) -> str:
         """A block model's fit."""

@@ -9,11 +9,11 @@ import torch
 
 from cobayes.data import Aggregates, InputError, Margins, Relation, Relations
 from cobayes.data.core.errors import require_choice, require_count
-from cobayes.inference.aggregates.results import format_1
 from cobayes.inference.aggregates.results.areas import AreaFit
 from cobayes.inference.aggregates.results.copula import CopulaFit
 from cobayes.inference.aggregates.results.crosstab import CrosstabFit
 from cobayes.inference.aggregates.results.dirichlet import DirichletFit
+from cobayes.inference.aggregates.results.population import PopulationFit
 from cobayes.inference.blocks.distributed.assembly import ShardFit
 from cobayes.inference.blocks.distributed.sharding import Shard
 from cobayes.inference.blocks.results.joint import JointFit
@@ -21,14 +21,15 @@ from cobayes.inference.blocks.results.result import BlockFit
 from cobayes.inference.core import external, specs, storage
 from cobayes.inference.core.driver import Driver, Options
 from cobayes.inference.core.result import SAMPLERS, Fit
+from cobayes.inference.saving import older_populations
+from cobayes.models import CopulaCooccurrence, Crosstab
 from cobayes.models.core.isolation import isolated, users_params
 from cobayes.models.core.settings import Configurable
 from cobayes.models.core.tracing import find_coordinates
 from cobayes.models.families.area_model import AreaModel
 from cobayes.models.families.block_model import BlockModel
-from cobayes.models.families.crowd import ItemModel
 from cobayes.models.families.pair_model import PairModel
-from cobayes.models.families.tables import TableModel
+from cobayes.models.families.population_model import ItemModel, TableModel
 
 _FAMILIES: list[tuple[type[Configurable], type, type[Fit]]] = [
     (BlockModel, Relation, BlockFit),
@@ -38,6 +39,8 @@ _FAMILIES: list[tuple[type[Configurable], type, type[Fit]]] = [
     (AreaModel, Margins, AreaFit),
 ]
 """The base class of each family's models, the data that they take, and their result."""
+_STAND_INS = {CopulaFit.kind: CopulaCooccurrence, CrosstabFit.kind: Crosstab}
+"""These fits need no prior, so the shipped model can answer for one of the user's that observes the data alike."""
 
 
 def _result_type(model: Any, *data: Any) -> type[Fit]:
@@ -94,8 +97,8 @@ def fit(
         Neither is changed.
     method : {"vb", "svi", "map", "hmc", "nuts"}, optional
         A block model's default is closed-form variational Bayes where its program is conjugate, and else SVI. That
-        of the copula and the crosstabs is short chains of Hamiltonian Monte Carlo, or SVI if one of its options is
-        given. ``"nuts"`` is Pyro's sampler, for the co-occurrence and crosstab models.
+        of `AreaCrosstab` is short chains of Hamiltonian Monte Carlo, or SVI if one of its options is given. That of
+        the others is SVI. ``"nuts"`` is Pyro's sampler, for the co-occurrence and crosstab models.
     seed : int
         The same seed gives the same result.
     restarts : int, optional
@@ -118,7 +121,8 @@ def fit(
     progress : bool
         Whether to show a progress bar.
     chains, draws : int, optional
-        A sampler's number of chains, which are its starts, and of draws to keep from each.
+        A sampler's number of chains, which are its starts, and of draws to keep from each. For the copula and the
+        crosstab by SVI, the starts, and the draws of the guide to keep in all.
 
     Examples
     --------
@@ -144,7 +148,8 @@ def fit(
     for_svi = {"guide": guide, "optim": optim, "batch_size": batch_size, "tolerance": tolerance}
     if method is None and "hmc" in result_type.methods:
         method = "hmc" if all(value is None for value in for_svi.values()) else "svi"
-    unused = for_svi if method in SAMPLERS else {"chains": chains, "draws": draws}
+    for_samplers = {} if issubclass(result_type, PopulationFit) else {"chains": chains, "draws": draws}
+    unused = for_svi if method in SAMPLERS else for_samplers
     for name, value in (unused | ({"max_steps": max_steps} if method == "nuts" else {})).items():
         if value is not None:
             raise InputError(
@@ -207,20 +212,24 @@ def load(path: str | Path, model: Any = None) -> Any:
         does not hold. A model that behaves otherwise than the fitted one is refused.
     """
     state = storage.read(path)
+    if state.get("has_sites_only"):
+        state = older_populations.with_todays_settings(state)
     saved = state["model"]
-    if model is None:
-        if saved["spec"] is None:
-            raise InputError(
-                f"{path} was fitted with your own {saved['needs']}, which a file does not hold. Build the model again "
-                f"and pass it: load(path, model=...). It was:\n{saved['printed']}"
-            )
+    if model is None and saved["spec"] is not None:
         model = specs.rebuild(saved["spec"])
+    elif model is None and state["kind"] in _STAND_INS:
+        model, state = _STAND_INS[state["kind"]](**state.get("settings", {})), state | {"is_stand_in": True}
+    elif model is None:
+        raise InputError(
+            f"{path} was fitted with your own {saved['needs']}, which a file does not hold. Build the model again "
+            f"and pass it: load(path, model=...). It was:\n{saved['printed']}"
+        )
     result_type = _result_type(model)
     if result_type is BlockFit and state["kind"] == JointFit.kind:
         result_type = JointFit
     if result_type.kind != state["kind"]:
         raise InputError(f"{path} holds a fit of {saved['name']}, not of {type(model).__name__}.")
-    if state.get("_is_format_1"):
-        result_type = format_1.RESULTS[state["kind"]]
     with isolated(0):
+        if state.get("has_sites_only"):
+            return older_populations.opened(result_type, model.fresh(), state)
         return result_type._open(model.fresh(), state)

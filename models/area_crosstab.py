@@ -12,9 +12,10 @@ from torch.distributions import constraints
 
 from cobayes.data import Margins
 from cobayes.models.core.distributions import number_or_site, require_prior, tensor
+from cobayes.models.core.sites import standard_normals
+from cobayes.models.core.view import view
 from cobayes.models.families.area_model import AreaModel
 from cobayes.models.families.areas import Areas, SumOfMultinomials, Surveyed
-from cobayes.models.families.taste_model import standard_normals, view
 
 
 class AreaCrosstab(AreaModel):
@@ -64,7 +65,7 @@ class AreaCrosstab(AreaModel):
         return {"logits": logits, "unseen": unseen, "variation": variation}
 
     def model(self, data: Margins) -> None:
-        areas, drawn, (_, _, records, weights) = Areas.of(data, self.given), self.sample_globals(data), view(data)
+        areas, drawn, (_, records, weights, _) = Areas.of(data, self.given), self.sample_globals(data), view(data)
         each_area, scatter = pyro.plate("areas", len(areas)), areas.regression
         discount, inflation = (self.design_effect, 1.0) if self.design_effect else (scatter.discount, scatter.inflation)
         with each_area, poutine.scale(scale=1 / discount):

@@ -1,4 +1,4 @@
-"""One joint distribution over all items: a copula of hidden tastes, with the totals as its margins."""
+"""One joint distribution over all items: latent classes of people, with the totals as its margins."""
 
 import math
 from typing import Any
@@ -11,45 +11,53 @@ from torch import Tensor
 from torch.distributions import constraints
 
 from cobayes.data import Aggregates
-from cobayes.data.core.errors import require_count
-from cobayes.models.core.distributions import number_or_site, require_prior, tensor
-from cobayes.models.families.baskets import Basket, towards_size
-from cobayes.models.families.crowd import ItemModel
-from cobayes.models.families.groups import Groups
-from cobayes.models.families.overlaps import Known
-from cobayes.models.families.segments import Population, Segments, plus
-from cobayes.models.families.taste_model import heavy_tailed, spread_around_1, standard_normals, view
-from cobayes.models.families.ties import rarely_large
-from cobayes.models.families.traits import traits_of
+from cobayes.data.core.errors import require_choice
+from cobayes.models.components.features import features_of, popularity_of
+from cobayes.models.components.overlaps import observe_overlaps
+from cobayes.models.components.segments import apart, sample_segments, segments_of
+from cobayes.models.components.selection import hidden_scores, sample_selection
+from cobayes.models.components.totals import sample_prevalence
+from cobayes.models.core.distributions import number_or_site, require_prior
+from cobayes.models.core.sites import heavy_tailed_normals, sample_each
+from cobayes.models.core.view import view
+from cobayes.models.distributions.classes import Records
+from cobayes.models.distributions.items import ItemClasses
+from cobayes.models.families.population_model import ItemModel
 
 
 class CopulaCooccurrence(ItemModel):
-    """A person has an item when their tastes for it, plus chance, pass a threshold that its total sets.
+    """People are in latent classes. A class's latent factors, times an item's loadings, give its chance of the item.
 
     Parameters
     ----------
     general_prior : float or Distribution
         The loading that all items share: some people have more of everything.
     strength_prior : float or Distribution
-        The size of the free tastes' loadings.
+        The size of the other loadings.
+    factor_size_prior : Distribution
+        Of each factor's multiple of that.
+    coefficient_prior : Distribution
+        Of the coefficients by which an item's popularity and features predict its loadings.
     similarity_prior : float or Distribution
         How strongly items that share a feature go together.
     dispersion_prior : float or Distribution
         Below 1, items compete for room: it is the spread of a person's basket size, as a ratio to that of chance.
-    separation_prior : float or Distribution
-        The share of the tastes' variance that lies between groups of people.
+    taste_prior, class_size_prior : Distribution
+        Of a class's latent factors, and of its size.
+    concentration_prior : float or Distribution
+        How many records the classes count for, beside the real ones.
+    distance_prior : float or Distribution
+        How far the records are from a fair sample.
+    hidden_prior : float or Distribution
+        How much of the differences between people a panel of heavy users hides.
     tolerance_prior : float or Distribution
-        With known overlaps: how far a pair's log odds ratio may be from what the tastes explain.
+        With known overlaps: how far a pair's log odds ratio may be from what the classes give.
     contrast_prior : float or Distribution
         With segments: how much their loadings differ.
-    distance_prior, departure_prior : float or Distribution
-        With outside records: how far those people's shares are from the population's, and how far their loadings.
-    taste_prior : Distribution
-        Of a taste within a group.
-    factors, ties, groups : int
-        The numbers of free tastes, of tastes that can tie single items together, and of groups.
-    misfit : float
-        Widens the intervals beyond the posterior's; see `misfit_variance`.
+    outlier_rate : float
+        The prior chance that the classes say nothing of some pair.
+    factors, classes : int
+    link : {"logit", "probit"}
 
     Examples
     --------
@@ -57,138 +65,96 @@ class CopulaCooccurrence(ItemModel):
     4
     """
 
-    general_prior: Any = dist.HalfNormal(0.3)
-    strength_prior: Any = dist.LogNormal(math.log(0.75), 0.4)
-    similarity_prior: Any = dist.LogNormal(math.log(1.15), 0.5)
+    general_prior: Any = dist.LogNormal(math.log(0.3), 0.8)
+    strength_prior: Any = dist.LogNormal(math.log(0.9), 0.6)
+    factor_size_prior: Any = dist.LogNormal(0.0, 0.5)
+    coefficient_prior: Any = dist.Normal(0.0, 0.4)
+    similarity_prior: Any = dist.LogNormal(math.log(2.0), 0.5)
     dispersion_prior: Any = dist.LogNormal(0.8, 1.0)
-    separation_prior: Any = dist.Beta(2.5, 2.5)
+    taste_prior: Any = dist.Normal(0.0, 1.0)
+    class_size_prior: Any = dist.LogNormal(0.0, 1.2)
+    concentration_prior: Any = dist.LogNormal(math.log(200), 1.5)
+    distance_prior: Any = dist.LogNormal(math.log(0.03), 1.5)
+    hidden_prior: Any = dist.HalfNormal(1.0)
     tolerance_prior: Any = 0.07
-    contrast_prior: Any = dist.LogNormal(math.log(0.45), 0.4)
-    distance_prior: Any = dist.LogNormal(math.log(0.2), 0.7)
-    departure_prior: Any = dist.LogNormal(0.0, 0.5)
-    ties: int = 6
-    groups: int = 12
+    contrast_prior: Any = dist.LogNormal(math.log(0.15), 0.5)
+    outlier_rate: float = 0.001
+    factors: int = 8
+    classes: int = 128
+    link: str = "logit"
+
+    def sample_loadings(self, data: Aggregates, variances: Tensor) -> Tensor:
+        """Of each item on each latent factor: the free factors, and then one for each feature."""
+        features, rank = features_of(data), torch.arange(1, self.factors + 1)
+        # Among rare items the same loadings mean far larger lifts, so they scale with the items' standard deviation.
+        strength = number_or_site("strength", self.strength_prior) * (4 * variances.mean()).sqrt()
+        sizes = sample_each("factor_sizes", self.factor_size_prior, self.factors) / rank.sqrt()
+
+        covariates = torch.cat([popularity_of(data), features], 1)
+        predicted = covariates @ sample_each("coefficients", self.coefficient_prior, covariates.shape[1], self.factors)
+        own = heavy_tailed_normals("own_loadings", len(features), self.factors)
+        general = number_or_site("general", self.general_prior)
+        loadings = strength * sizes * (predicted + own) + general * (rank == 1)
+        if not features.shape[1]:
+            return loadings
+        similarity = number_or_site("similarity", self.similarity_prior)
+        return torch.cat([loadings, strength * similarity * features], 1)
 
     def sample_globals(self, data: Aggregates) -> dict[str, Tensor]:
-        shares, (features, popularity, places) = view(data).shares, traits_of(data)
-        rank, variance = torch.arange(self.factors), shares * (1 - shares) + 1e-12
-        # One scale for all dependence. It is smaller among rare items, where the same loadings mean far larger lifts.
-        scale = (4 * variance.mean()) ** 0.75 * pyro.sample("scale", dist.InverseGamma(tensor(2.0), 1.2))
+        """The priors. A saved fit keeps each draw of what this returns."""
+        variances = view(data).shares * (1 - view(data).shares) + 1e-12
+        loadings = self.sample_loadings(data, variances)
 
-        # Free tastes, ever weaker. A loading is what the item's traits predict, plus a part of its own.
-        strength = number_or_site("strength", self.strength_prior)
-        sizes = scale * strength * spread_around_1("taste_sizes", 0.7, self.factors) / (rank + 1).sqrt()
-        traits = torch.cat([0.7 * popularity, features / 3], 1)
-        predicted = traits @ standard_normals("trait_weights", traits.shape[1], self.factors)
-        own = heavy_tailed(standard_normals("own_loadings", len(shares), self.factors), 0.5)
-        free = sizes * (predicted + spread_around_1("own_share", 0.25) * own)
-        free = free + number_or_site("general", self.general_prior) * (rank == 0)
+        # As far as items compete for room, no factor can raise them all.
+        crowding = (1 - number_or_site("dispersion", self.dispersion_prior) ** 2).clamp(min=0)
+        loadings = loadings - crowding * (variances @ loadings) / variances.sum()
 
-        # One more taste for each feature. The items that have it load on it alike, but some may go the other way.
-        similarity = number_or_site("similarity", self.similarity_prior)
-        by_feature = scale * similarity * features
-        if features.shape[1]:
-            departures = heavy_tailed(standard_normals("departures", int(places.max()) + 1), 0.5)[places]
-            by_feature = by_feature * (1 + 0.6 * spread_around_1("variety", 0.4) * departures)
-
-        # Each of the last tastes ties a few items closely, and leaves the rest alone.
-        ties = rarely_large(standard_normals("ties", len(shares), min(self.ties, len(shares) // 2)), strength)
-        loadings = torch.cat([free, by_feature, ties], 1)
-
-        # As far as items compete for room, a taste cannot raise them all.
-        dispersion = number_or_site("dispersion", self.dispersion_prior)
-        crowding = (1 - dispersion**2).clamp(min=0)
-        loadings = loadings - crowding * (variance @ loadings) / variance.sum()
-        return {"loadings": loadings, "dispersion": dispersion, "crowding": crowding}
-
-    def sample_groups(self, size: int) -> Groups:
-        """People come in groups, each with its own share of the population and its own typical tastes."""
-        shares = standard_normals("group_sizes", self.groups).softmax(0)
-        centres = standard_normals("group_tastes", self.groups, min(size, self.factors))
-        return Groups(shares, centres, number_or_site("separation", self.separation_prior), size)
+        with pyro.plate("classes", self.classes):
+            sizes = pyro.sample("class_sizes", self.class_size_prior)
+            factors = sample_each("class_factors", self.taste_prior, loadings.shape[1])
+        drawn = {
+            "prevalence": sample_prevalence(data),
+            "weights": sizes / sizes.sum(),
+            "factors": factors,
+            "loadings": sample_segments(data, loadings, self.contrast_prior),
+            "crowding": crowding,
+            "shifts": sample_selection(data, self.distance_prior),
+            "hidden": number_or_site("hidden", self.hidden_prior),
+            "concentration": number_or_site("concentration", self.concentration_prior) / (1 + apart(data) ** 2),
+        }
+        if data.known is not None:
+            drawn["tolerance"] = number_or_site("tolerance", self.tolerance_prior)
+        return drawn
 
     def chance(self, score: Tensor) -> Tensor:
-        """The probability of having an item: the probit link."""
-        return torch.special.ndtr(score)
-
-    def sample_shares(self, segments: Segments) -> Tensor:
-        """Each segment's share with each item. An uncertain total lies somewhere within what was published."""
-        if not segments.uncertain:
-            return segments.shares
-        return segments.shares_at(standard_normals("totals", segments.uncertain))
-
-    def sample_segments(self, segments: Segments, loadings: Tensor) -> Tensor:
-        """Each segment's loadings. The more their totals differ, the more may what goes together within them."""
-        if len(segments) == 1:
-            return loadings.unsqueeze(0)
-        contrast = number_or_site("contrast", self.contrast_prior) * (0.2 + segments.apart**2)
-        contrast = contrast * spread_around_1("segment_contrasts", 1.0, len(segments), 1, 1)
-        own = standard_normals("segment_loadings", len(segments), len(loadings), min(self.factors, 2))
-        general = standard_normals("segment_generals", len(segments), 1, 1) + spread_around_1("general_within", 1.2) / 3
-        return plus(loadings, contrast * plus(own, general))
-
-    def sample_outsiders(self, segments: Segments, here: Population) -> tuple[Population, Population]:
-        """The population, and the people whom outside records are of. Those have each item's probit shifted."""
-        level = pyro.sample("outside_level", dist.Normal(tensor(0.0), 0.5))
-        distance, (_, items, size) = number_or_site("distance", self.distance_prior), here.loadings.shape
-        shifts = pyro.sample("outside_shifts", dist.StudentT(tensor(4.0), level, distance).expand([items]).to_event(1))
-        apart, width = (shifts.square().mean() + 0.001).sqrt(), (1 + here.loadings.square().sum(-1, True)).sqrt()
-
-        # The further apart the shares, the more the population's tastes may be mixed, turned up or down, and added to.
-        departure = apart * number_or_site("departure", self.departure_prior)
-        mixed = here.loadings @ standard_normals("mixing", size, self.factors) * 1.2 / self.factors**0.5
-        added = width * standard_normals("drift", items, min(self.factors, 3)) * 0.15
-        loadings = plus(here.loadings, departure * plus(mixed, added))
-        loadings = loadings * (departure * standard_normals("volume") / 2).exp()
-
-        # Picking people for having more of everything hides that taste, and makes items seem to compete. Shifts of
-        # both signs can instead mean that the population is the picked part. Each side gets a taste along the shifts.
-        hidden, gained = pyro.sample("picked", dist.Uniform(tensor([0.0, 0.0]), tensor([1.4, 0.7])).to_event(1))
-        heavier, along = shifts.mean() / apart, width * shifts.unsqueeze(1)
-        hidden = hidden * heavier * (along + 0.4 * departure * width * standard_normals("hidden_loadings", items, 1))
-        return (
-            Population(
-                here.shares, torch.cat([loadings, hidden], -1), here.crowding / (1 + (shifts.mean() / 0.07) ** 4)
-            ),
-            Population(
-                segments.shifted(here.shares, shifts),
-                torch.cat([here.loadings, gained * (1 - heavier**2) * along], -1),
-                here.crowding,
-            ),
-        )
+        """The inverse link: the probability of having an item."""
+        return torch.sigmoid(score) if self.link == "logit" else torch.special.ndtr(score)
 
     def model(self, data: Aggregates) -> None:
-        (_, _, records, weights), segments, drawn = view(data), Segments.of(data), self.sample_globals(data)
-        shares, loadings = self.sample_shares(segments), self.sample_segments(segments, drawn["loadings"])
-        here = there = Population(shares, loadings, drawn["crowding"])
-        if data.has_outsiders:
-            here, there = self.sample_outsiders(segments, here)
-        groups = self.sample_groups(size := here.loadings.shape[-1])
+        drawn = self.sample_globals(data)
+        weights, shifts = drawn["weights"], drawn["shifts"]
+        scores = drawn["factors"] @ drawn["loadings"].mT  # (segments, classes, items)
 
+        def with_intercepts(scores: Tensor) -> ItemClasses:
+            return ItemClasses.meeting(drawn["prevalence"], weights, scores, self.chance, drawn["crowding"])
+
+        def population() -> ItemClasses:
+            return with_intercepts(scores + drawn["hidden"] * hidden_scores(scores, weights, panel, shifts))
+
+        panel = with_intercepts(scores).shifted(shifts)
         if data.known is not None:
-            known, thresholds = Known.of(data), groups.thresholds(shares, here.loadings, self.sample_taste, self.chance)
-            products = groups.overlaps(known.a, known.b, thresholds, here.loadings, self.sample_taste, self.chance)
-            tolerance = number_or_site("tolerance", self.tolerance_prior)
-            pyro.sample("known", known.distribution(products, shares, here.crowding, tolerance), obs=known.both)
-        if not len(records):
+            observe_overlaps(data, population(), drawn["tolerance"])
+        if not len(data.records):
             return
 
-        shares, loadings, crowding = there if data.outside else here
-        if data.outside or data.known is None:
-            thresholds = groups.thresholds(shares, loadings, self.sample_taste, self.chance)
-        with pyro.plate("records", len(records)) as rows, poutine.scale(scale=weights[rows]):
-            with groups:
-                taste = self.sample_taste(size)
-            chances = self.chance(segments.pick(thresholds, rows) + segments.scores(taste, loadings, rows))
-            chances = towards_size(chances, segments.pick(shares.sum(1, keepdim=True), rows), crowding)
-            pyro.sample("has", segments.summed_out(Basket(chances, crowding), rows), obs=records[rows])
+        with pyro.plate("records", len(data.records)) as rows, poutine.scale(scale=view(data).weights[rows]):
+            records = Records(population, panel, drawn["concentration"], segments_of(data)[rows])
+            pyro.sample("has", records, obs=view(data).records[rows])
 
     def validate(self) -> None:
         super().validate()
-        require_count("ties", self.ties)
-        require_count("groups", self.groups)
+        require_choice("link", self.link, ["logit", "probit"])
         require_prior("general_prior", self.general_prior, number=True)
-        require_prior("separation_prior", self.separation_prior, constraints.half_open_interval(0, 1), number=True)
-        for name in ("strength", "similarity", "dispersion", "tolerance", "contrast", "departure"):
-            require_prior(f"{name}_prior", getattr(self, f"{name}_prior"), constraints.nonnegative, number=True)
-        require_prior("distance_prior", self.distance_prior, constraints.positive, number=True)
+        require_prior("coefficient_prior", self.coefficient_prior)
+        for name in ("similarity_prior", "dispersion_prior", "hidden_prior", "tolerance_prior", "contrast_prior"):
+            require_prior(name, getattr(self, name), constraints.nonnegative, number=True)

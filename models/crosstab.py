@@ -1,4 +1,4 @@
-"""A table from its margins and a few records: classes of people with hidden tastes, and a softmax for each variable."""
+"""A table from its margins and some records: latent classes of people, and a softmax for each variable."""
 
 import math
 from typing import Any
@@ -11,11 +11,18 @@ from torch import Tensor
 from torch.distributions import constraints
 
 from cobayes.data import Margins
-from cobayes.data.core.errors import require_count
-from cobayes.models.core.distributions import number_or_site, require_prior, tensor
-from cobayes.models.families.tables import Raked, TableModel, margins_of, variable_of_level
-from cobayes.models.families.taste_model import heavy_tailed, spread_around_1, standard_normals, view
-from cobayes.models.families.traits import traits_of
+from cobayes.models.components.features import features_of
+from cobayes.models.components.selection import sample_selection
+from cobayes.models.core.distributions import number_or_site, require_prior
+from cobayes.models.core.sites import heavy_tailed_normals, sample_each, standard_normals
+from cobayes.models.core.view import view
+from cobayes.models.distributions.classes import Records
+from cobayes.models.distributions.levels import LevelClasses
+from cobayes.models.distributions.raking import margins_of
+from cobayes.models.families.population_model import TableModel
+
+LARGEST_LOG = 20.0
+"""Of a potential, which levels off there so that raking stays within double precision."""
 
 
 class Crosstab(TableModel):
@@ -25,15 +32,19 @@ class Crosstab(TableModel):
     ----------
     strength_prior : float or Distribution
         The size of the loadings.
+    factor_size_prior : Distribution
+        Of each factor's multiple of that.
     variable_prior : float or Distribution
-        How strongly a variable follows a taste. Its heavy tail lets a few variables be tied closely.
+        How strongly a variable follows a factor. Its heavy tail lets a few variables be tied closely.
+    taste_prior, class_size_prior : Distribution
+        Of a class's latent factors, and of its size.
+    concentration_prior : float or Distribution
+        How many records the classes count for, beside the real ones.
     distance_prior : float or Distribution
-        With outside records: how far their levels' log shares are from the population's.
-    taste_prior : Distribution
+        How far the records are from a fair sample.
+    outlier_rate : float
+        The prior chance that the classes say nothing of some pair of levels.
     factors, classes : int
-        The numbers of tastes and of classes.
-    misfit : float
-        Widens the intervals beyond the posterior's; see `misfit_variance`.
 
     Examples
     --------
@@ -41,56 +52,59 @@ class Crosstab(TableModel):
     3
     """
 
-    strength_prior: Any = dist.LogNormal(math.log(0.4), 1.0)
+    strength_prior: Any = dist.LogNormal(math.log(0.6), 0.7)
+    factor_size_prior: Any = dist.LogNormal(0.0, 0.5)
     variable_prior: Any = dist.LogNormal(0.0, 0.7)
-    distance_prior: Any = dist.LogNormal(math.log(0.5), 0.7)
-    classes: int = 48
+    taste_prior: Any = dist.Normal(0.0, 1.0)
+    class_size_prior: Any = dist.LogNormal(0.0, 1.2)
+    concentration_prior: Any = dist.LogNormal(math.log(200), 1.5)
+    distance_prior: Any = dist.LogNormal(math.log(0.03), 1.5)
+    outlier_rate: float = 0.001
+    factors: int = 8
+    classes: int = 64
 
-    def sample_globals(self, data: Margins) -> dict[str, Tensor]:
-        levels, features, rank = len(view(data).shares), traits_of(data).features, torch.arange(self.factors)
+    def sample_loadings(self, data: Margins) -> Tensor:
+        """Of each level on each latent factor."""
+        features, rank = features_of(data), torch.arange(1, self.factors + 1)
         strength = number_or_site("strength", self.strength_prior)
-        sizes = strength * spread_around_1("taste_sizes", 0.5, self.factors) / (rank + 1).sqrt()
+        sizes = sample_each("factor_sizes", self.factor_size_prior, self.factors) / rank.sqrt()
         with pyro.plate("factors", self.factors), pyro.plate("variables", len(data.shape)):
             following = number_or_site("following", self.variable_prior).expand(len(data.shape), self.factors)
 
-        # Heavy tails let one taste tie two levels closely, and leave the rest alone.
-        loadings = heavy_tailed(standard_normals("own_loadings", levels, self.factors), 0.5)
-        if features.shape[1]:
-            loadings = (
-                loadings + features @ standard_normals("feature_weights", features.shape[1], self.factors)
-            ) / 2**0.5
-        return {"loadings": sizes * following[variable_of_level(data)] * loadings}
+        loadings = heavy_tailed_normals("own_loadings", len(features), self.factors)
+        if features.shape[1]:  # they explain half of the loadings' variance
+            predicted = features @ standard_normals("coefficients", features.shape[1], self.factors)
+            loadings = (loadings + predicted) / math.sqrt(2)
+        return strength * sizes * following.repeat_interleave(torch.tensor(data.shape), 0) * loadings
+
+    def sample_globals(self, data: Margins) -> dict[str, Tensor]:
+        """The priors. A saved fit keeps each draw of what this returns."""
+        loadings = self.sample_loadings(data)
+        with pyro.plate("classes", self.classes):
+            sizes = pyro.sample("class_sizes", self.class_size_prior)
+            factors = sample_each("class_factors", self.taste_prior, self.factors)
+        return {
+            "weights": sizes / sizes.sum(),
+            "factors": factors,
+            "loadings": loadings,
+            "shifts": sample_selection(data, self.distance_prior),
+            "concentration": number_or_site("concentration", self.concentration_prior),
+        }
 
     def appeal(self, taste: Tensor, loadings: Tensor) -> Tensor:
-        """How much each class leans to each level, up to a factor for each level: shape (classes, levels)."""
-        return (20 * (taste @ loadings.T / 20).tanh()).exp()
+        """Each class's potential for each level, from its latent factors: shape (classes, levels)."""
+        return (LARGEST_LOG * (taste @ loadings.T / LARGEST_LOG).tanh()).exp()
 
     def model(self, data: Margins) -> None:
-        _, _, records, weights = view(data)
-        loadings = self.sample_globals(data)["loadings"]
-        class_shares = standard_normals("class_sizes", self.classes).softmax(0)
-        with pyro.plate("classes", self.classes):
-            taste = self.sample_taste(loadings.shape[1])
-        if not len(records):
+        drawn = self.sample_globals(data)
+        if not len(data.records):
             return
-        # Each level, and each cell of a joint table, gets the factor at which the population meets its margin.
-        population = Raked(class_shares, self.appeal(taste, loadings), margins_of(data))
-        if data.outside:  # other people have each level more often or less, and nearly the same odds ratios
-            distance = number_or_site("distance", self.distance_prior)
-            shifts = dist.StudentT(tensor(4.0), 0.0, distance).expand([len(loadings)]).to_event(1)
-            drift = 0.1 * distance * standard_normals("drift", *loadings.shape)
-            population = Raked(
-                class_shares,
-                self.appeal(taste, loadings + drift),
-                margins_of(data),
-                shifts=pyro.sample("outside_shifts", shifts),
-            )
-        with pyro.plate("records", len(records)) as rows, poutine.scale(scale=weights[rows]):
-            pyro.sample("levels", population, obs=records[rows])
+        potentials = self.appeal(drawn["factors"], drawn["loadings"])
+        population = LevelClasses.meeting(margins_of(data), drawn["weights"], potentials)
+        panel = population.shifted(population.on_cells(drawn["shifts"]))
+        with pyro.plate("records", len(data.records)) as rows, poutine.scale(scale=view(data).weights[rows]):
+            pyro.sample("levels", Records(population, panel, drawn["concentration"]), obs=view(data).records[rows])
 
     def validate(self) -> None:
         super().validate()
-        require_count("classes", self.classes)
-        require_prior("distance_prior", self.distance_prior, constraints.positive, number=True)
-        for name in ("strength_prior", "variable_prior"):
-            require_prior(name, getattr(self, name), constraints.nonnegative, number=True)
+        require_prior("variable_prior", self.variable_prior, constraints.nonnegative, number=True)

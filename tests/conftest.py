@@ -7,8 +7,6 @@ import pytest
 import torch
 from hypothesis import HealthCheck, settings
 
-from cobayes.inference.aggregates.results import crowds
-
 matplotlib.use("Agg")
 settings.register_profile(
     "quick", max_examples=12, derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
@@ -27,15 +25,6 @@ def shared_data():
     if not folder:
         pytest.skip("COBAYES_DATA does not name the folder of evaluation data")
     return Path(folder)
-
-
-@pytest.fixture(autouse=True, scope="module")
-def small_crowds(request):
-    """Crowds take most of a tiny copula fit's time. The modules that check fine figures keep the real ones."""
-    with pytest.MonkeyPatch.context() as patch:
-        if request.path.stem not in ("test_saving", "test_release", "test_sampling", "test_generative"):
-            patch.setitem(crowds._CROWDS, 8, (128, 768))
-        yield
 
 
 @pytest.fixture

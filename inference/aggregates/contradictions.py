@@ -18,16 +18,12 @@ def surprises(seen: np.ndarray, asked: np.ndarray, low: np.ndarray, high: np.nda
     return np.minimum(fewer, stats.binom.sf(np.floor(seen + 1e-9) - 1, size, high.clip(0, 1)))
 
 
-def finding(tails: np.ndarray, tests: int, describe: Callable[[int], str], method: str) -> Finding:
+def finding(tails: np.ndarray, tests: int, describe: Callable[[int], str]) -> Finding:
     """From the `surprises` of some cells, out of ``tests`` that were looked at."""
     odd = [at for at in np.argsort(tails) if tails[at] < _FALSE_ALARMS / (2 * tests)]
     if not odd:
         return Finding("records", True, "No pair in the records contradicts the fit.", {"contradictions": 0})
-    advice = (
-        "Fit the copula or the crosstab with its default method, which follows the records more closely."
-        if method in ("svi", "map")
-        else "If the records are no fair sample, give them weights or outside=True. If they are, raise factors."
-    )
+    advice = "Check the records, and any prior that you changed."
     more = f", and {len(odd) - 3} more" * (len(odd) > 3)
     text = f"The records contradict the fit: {'; '.join(map(describe, odd[:3]))}{more}. Do not rely on those counts."
     return Finding("records", False, f"{text} {advice}", {"contradictions": len(odd)})

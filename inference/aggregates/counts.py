@@ -1,5 +1,6 @@
 """A population's realised count, which lies between two bounds and strays by chance from the expected one."""
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -7,6 +8,8 @@ import torch
 from scipy import special
 
 _EXACT_STEPS = 48
+_LEAST_SHAPE = 1.0
+"""An exponential's. A Beta with a smaller shape piles up at its bound, and more variance then shortens its interval."""
 
 
 class Tally(NamedTuple):
@@ -37,23 +40,52 @@ class Tally(NamedTuple):
         (part, size, _), (of_part, of_size, of_rest) = self.mean, self.noise
         rate = part / size
         noise = max(0.0, of_part + rate**2 * of_size - rate * (of_part + of_size - of_rest))
-        draws = np.divide(
-            self.draws[:, 0], self.draws[:, 1], out=np.full(len(self.draws), rate), where=self.draws[:, 1] > 1e-9
-        )
+        parts, sizes, _ = self.draws.clip(self.low, self.high).T
+        draws = np.divide(parts, sizes, out=np.full(len(sizes), rate), where=sizes > 1e-9).clip(max=1)
         low, high = self.low[0] / self.high[1], min(1.0, self.high[0] / max(self.low[1], 1e-9))
         low, high = (rate, rate) if min(rate, 1 - rate) < 1e-9 else (low, high)
         return Tally(np.array([part]), size * draws[:, None], *np.array([[noise], [size * low], [size * high]]))
 
-    def centred(self) -> "Tally":
-        """With the draws moved to the mean, by one shift of their log odds between the bounds."""
-        width = (self.high - self.low).clip(min=1e-9)
-        places, place = (((each - self.low) / width).clip(1e-12, 1 - 1e-12) for each in (self.draws, self.mean))
-        odds = places / (1 - places) * place / (1 - place) * (1 / places.mean(axis=0) - 1)
-        return self._replace(draws=self.low + (self.high - self.low) * odds / (1 + odds))
+    def interval(self, ends: tuple[float, float]) -> np.ndarray:
+        """The two ends for each realised count.
+
+        On the arcsine scale between the bounds, each side joins the draws' own quantile and that of chance in
+        quadrature, so that both keep their skew.
+        """
+        width, ordered = (self.high - self.low).clip(min=0), np.sort(self.draws, axis=0)
+
+        def angle(count: np.ndarray) -> np.ndarray:
+            return np.arcsin(np.sqrt(((count - self.low) / width.clip(min=1e-9)).clip(0, 1)))
+
+        centre, found = angle(_quantile(ordered, 0.5)), []
+        by_chance = Counts(self.mean, self.noise, self.low, self.high).quantiles(ends)
+        for side, level, own in zip((-1, 1), ends, by_chance, strict=True):
+            # Beyond what the draws can show, their tail goes on as a normal's.
+            edge = min(0.25, 2 / (len(ordered) + 1))
+            shown = float(np.clip(level, edge, 1 - edge))
+            of_draws = (angle(_quantile(ordered, shown)) - centre) * special.ndtri(level) / special.ndtri(shown)
+            of_chance = (side * (angle(own) - angle(self.mean))).clip(min=0)
+            end = (centre + side * np.hypot(of_draws, of_chance)).clip(0, np.pi / 2)
+            found.append(self.low + np.round(width * np.sin(end) ** 2).clip(0, width))
+        return np.stack(found)
+
+    def chance_above(self, threshold: np.ndarray) -> np.ndarray:
+        """That each realised count is above its threshold."""
+        return Counts(self.mean, self.draws.var(axis=0) + self.noise, self.low, self.high).chance_above(threshold)
+
+    def sample(self) -> np.ndarray:
+        """A realised count for each draw."""
+        return Counts(self.draws, self.noise + 0 * self.draws, self.low, self.high).sample()
+
+
+def _quantile(ordered: np.ndarray, level: float) -> np.ndarray:
+    at = np.clip(level * (len(ordered) + 1) - 1, 0, len(ordered) - 1)
+    below, above = ordered[int(at)], ordered[int(np.ceil(at))]
+    return below + (above - below) * (at % 1)
 
 
 class Realised:
-    """From posterior draws of the expected counts, shape (draws, counts), and the variance that chance adds.
+    """The areas' intervals, from draws of the expected counts (draws, counts), and the variance that chance adds.
 
     On the arcsine scale between the bounds, that variance is nearly constant. There, each side of an interval joins
     the draws' own quantile and the chance spread in quadrature, so that a skewed posterior stays skewed.
@@ -69,9 +101,7 @@ class Realised:
         return ((count - self._low) / self._range.clip(min=1e-9)).clip(0, 1)
 
     def _quantile(self, level: float) -> np.ndarray:
-        at = np.clip(level * (len(self._sorted) + 1) - 1, 0, len(self._sorted) - 1)
-        below, above = self._sorted[int(at)], self._sorted[int(np.ceil(at))]
-        return np.arcsin(np.sqrt(self._place(below + (above - below) * (at % 1))))
+        return np.arcsin(np.sqrt(self._place(_quantile(self._sorted, level))))
 
     def _deviation(self, level: float) -> np.ndarray:
         """On the side of this level, which is taken no further out than the draws can show."""
@@ -79,17 +109,14 @@ class Realised:
         level = float(np.clip(level, edge, 1 - edge))
         return np.hypot((self._quantile(level) - self._centre) / special.ndtri(level), self._spread)
 
-    def summary(self, ends: tuple[float, float], threshold: np.ndarray | None = None) -> np.ndarray:
-        """The quantiles at both ends of a central interval, and the chance of a count above ``threshold``."""
+    def interval(self, ends: tuple[float, float]) -> np.ndarray:
+        """The quantiles at both ends of a central interval."""
         # Chance is skewed away from the nearer bound, by about half a person.
         skew, found = np.cos(2 * self._centre) / 2, []
         for level in ends:
             angle = (self._centre + special.ndtri(level) * self._deviation(level)).clip(0, np.pi / 2)
             found.append(self._low + np.floor(self._range * np.sin(angle) ** 2 - skew + 0.5).clip(0, self._range))
-        steps = np.floor((self._low if threshold is None else threshold) - self._low + 1e-9)
-        gap = self._centre - np.arcsin(np.sqrt(self._place(self._low + steps + 0.5 + skew)))
-        above = special.ndtr(gap / np.where(gap > 0, self._deviation(0.05), self._deviation(0.95)).clip(min=1e-300))
-        return np.stack([*found, np.where(steps < 0, 1, above * (steps < self._range))])
+        return np.stack(found)
 
 
 class Counts:
@@ -102,7 +129,8 @@ class Counts:
         self._range, self._mean = np.ceil(high - low - 1e-6).clip(min=0), np.abs(mean - self._origin)
         share = (self._mean / self._range.clip(min=1)).clip(1e-12, 0.5)
         binomial = self._range.clip(min=1) * share * (1 - share)
-        self._variance = variance.clip(0, 0.98 * binomial * self._range.clip(min=1))
+        most = np.minimum(0.98 * binomial * self._range.clip(min=1), self._mean + self._mean**2 / _LEAST_SHAPE)
+        self._variance = variance.clip(0, most)
         strength = 1 / ((self._variance / binomial - 1) / (self._range - 1).clip(min=1)).clip(1e-9, 0.98) - 1
         self._a, self._b = share * strength, (1 - share) * strength
 
@@ -113,33 +141,40 @@ class Counts:
         strength = (share * (1 - share) * size**2 / (self._variance[rows] + 1 / 12) - 1).clip(min=1e-3)
         return share * strength, (1 - share) * strength
 
-    def summary(self, ends: tuple[float, float], threshold: np.ndarray | None = None) -> np.ndarray:
-        """The quantiles at both ends of a central interval, and the chance of a count above ``threshold``."""
-        beyond = self._sign * ((self._origin if threshold is None else threshold) - self._origin)
-        last = np.where(self._flipped, np.ceil(beyond - 1e-9) - 1, np.floor(beyond + 1e-9))
-        near, far, below = np.full((3, len(last)), np.nan)
-        below[last < 0], below[last >= self._range] = 0, 1
-        rows = np.flatnonzero(self._mean < _EXACT_STEPS / 3)
+    def _cumulative(self, is_open: np.ndarray) -> Iterator[tuple[int, np.ndarray, np.ndarray]]:
+        """For small counts: each step from the bound, the rows that are still open, and their chances up to it."""
+        rows = np.flatnonzero((self._mean < _EXACT_STEPS / 3) & is_open)
         a, b, size = self._a[rows], self._b[rows], self._range[rows]
-        mass = np.exp(special.betaln(a, b + size) - special.betaln(a, b))
-        total = mass.copy()
+        total = mass = np.exp(special.betaln(a, b + size) - special.betaln(a, b))
         for step in range(_EXACT_STEPS):
-            for found, level in ((near, ends[0]), (far, ends[1])):
-                found[rows[np.isnan(found[rows]) & ((total >= level) | (step >= size))]] = step
-            below[rows[last[rows] == step]] = total[last[rows] == step].clip(max=1)
-            going = np.isnan(far[rows]) | np.isnan(below[rows])
-            rows, a, b, size, mass, total = (each[going] for each in (rows, a, b, size, mass, total))
+            yield step, rows, np.where(step >= size, 1, total.clip(max=1))
+            rows, a, b, size, mass, total = (each[is_open[rows]] for each in (rows, a, b, size, mass, total))
             mass = mass * (size - step) * (a + step) / ((step + 1) * (b + size - step - 1))
             total = total + mass
-        for found, level in ((near, ends[0]), (far, ends[1])):
-            rows = np.flatnonzero(np.isnan(found))
-            found[rows] = np.floor(special.betaincinv(*self._smooth(rows), level) * (self._range[rows] + 1)).clip(
-                max=self._range[rows]
-            )
-        rows = np.flatnonzero(np.isnan(below))
+
+    def quantiles(self, ends: tuple[float, float]) -> np.ndarray:
+        """At both ends of a central interval."""
+        found, is_open = np.full((2, len(self._mean)), np.nan), np.ones(len(self._mean), dtype=bool)
+        for step, rows, total in self._cumulative(is_open):
+            for own, level in zip(found, ends, strict=True):
+                own[rows[np.isnan(own[rows]) & (total >= level)]] = step
+            is_open[rows] = total < ends[1]
+        for own, level in zip(found, ends, strict=True):
+            rows = np.flatnonzero(np.isnan(own))
+            place = special.betaincinv(*self._smooth(rows), level)
+            own[rows] = np.floor(place * (self._range[rows] + 1)).clip(max=self._range[rows])
+        return np.sort(self._origin + self._sign * found, axis=0)
+
+    def chance_above(self, threshold: np.ndarray) -> np.ndarray:
+        """Of each count."""
+        beyond = self._sign * (threshold - self._origin)
+        last = np.where(self._flipped, np.ceil(beyond - 1e-9) - 1, np.floor(beyond + 1e-9))
+        below, is_open = 1.0 * (last >= self._range), (last >= 0) & (last < self._range)
+        for step, rows, total in self._cumulative(is_open):
+            below[rows], is_open[rows] = total, last[rows] > step
+        rows = np.flatnonzero(is_open)
         below[rows] = special.betainc(*self._smooth(rows), (last[rows] + 1) / (self._range[rows] + 1))
-        bounds = np.sort(self._origin + self._sign * np.stack([near, far]), axis=0)
-        return np.stack([*bounds, np.where(self._flipped, below, 1 - below)])
+        return np.where(self._flipped, below, 1 - below)
 
     def sample(self) -> np.ndarray:
         """One draw of each, from torch's random stream."""

@@ -11,24 +11,26 @@ from cobayes.data import Aggregates, Margins
 from cobayes.data.core.constraints import rake
 from cobayes.data.core.errors import listing
 from cobayes.inference.aggregates.contradictions import surprises
-from cobayes.inference.core.diagnosis import Diagnosis, Finding
-from cobayes.models.families.pairs import both_at
+from cobayes.inference.core.diagnosis import Finding
+from cobayes.models.distributions.pair_tables import both_at
 
 _ITEMS = 100
 FEWEST = 4
+_GAINS = {"independence": "gain", "raking": "raking_gain"}
 
 
-def check(data: Aggregates, estimate: Callable[[Aggregates], np.ndarray], folds: int, seed: int) -> Diagnosis:
+def check(data: Aggregates, estimate: Callable[[Aggregates], np.ndarray], folds: int, seed: int) -> list[Finding]:
     """``estimate`` refits the model, and gives each segment's matrix of counts with both."""
     if len(data.records) < FEWEST:
-        return Diagnosis([_too_few()])
+        return [_too_few()]
     varied = np.sort(np.argsort(-data.shares * (1 - data.shares), kind="stable")[:_ITEMS])
-    return Diagnosis([*_cross_validate(data.keep_items(varied), estimate, folds, seed), against_totals(data)])
+    return _cross_validate(data.keep_items(varied), estimate, folds, seed)
 
 
 def _too_few() -> Finding:
     text = f"The checks need {FEWEST} records or more, so the estimates rest on the priors."
-    return Finding("records", None, text, {"beats_independence": None, "features_help": None, "sample_agrees": None})
+    unknown = dict.fromkeys(["beats_independence", "beats_raking", "features_help", "sample_agrees"])
+    return Finding("records", None, text, unknown)
 
 
 def check_table(
@@ -39,20 +41,36 @@ def check_table(
         return [_too_few()]
     records, weights = data.records.to_numpy(), data.record_weights
     pairs = list(itertools.islice(itertools.combinations(range(len(data.shape)), 2), 300))
-    gains, fold_of = np.zeros(len(records)), np.random.default_rng(seed).permutation(len(records)) % folds
+    gains, fold_of = np.zeros((2, len(records))), np.random.default_rng(seed).permutation(len(records)) % folds
+    is_selected = _is_selected(data, against_margins(data))
     for held in (fold_of == fold for fold in np.unique(fold_of)):
-        for axes, table in zip(pairs, estimate(data.keep_records(np.flatnonzero(~held)), pairs), strict=True):
-            table, rows = table.reshape(data.shape[axes[0]], -1) + 0.5, held & ~np.isnan(records[:, axes]).any(axis=1)
-            if data.outside:  # other people have the same odds ratios, and the margins of the records that were fitted
-                own = [data.tally([axis], records[~held]) + 0.5 for axis in axes]
-                table = rake(table, [each / each.sum() for each in own])
-            lifts = table * table.sum() / np.outer(table.sum(axis=1), table.sum(axis=0))
-            gains[rows] += np.log(lifts[tuple(records[rows][:, axes].astype(int).T)]) / len(pairs)
-    return [_against_independence(gains, weights), against_margins(data)]
+        fitted = data.keep_records(np.flatnonzero(~held))
+        for axes, table in zip(pairs, estimate(fitted, pairs), strict=True):
+            rows, seen = held & ~np.isnan(records[:, axes]).any(axis=1), _weighted_table(fitted, axes) + 0.5
+            # Selected people have the population's odds ratios, and the margins of the records that were fitted.
+            margins = [seen.sum(axis=1), seen.sum(axis=0)] if is_selected else [data.known[(axis,)] for axis in axes]
+            for gain, start in zip(gains, (table.reshape(seen.shape) + 0.5, seen), strict=True):
+                shares = rake(start, [(each + 0.5) / (each + 0.5).sum() for each in margins], 200)
+                lifts = shares / np.outer(shares.sum(axis=1), shares.sum(axis=0))
+                gain[rows] += np.log(lifts[tuple(records[rows][:, axes].astype(int).T)]) / len(pairs)
+    return [_against("independence", gains[0], weights), _against("raking", gains[0] - gains[1], weights)]
 
 
-def against_margins(data: Margins) -> Finding:
-    """Whether the records have each level as often as the margins say."""
+def _weighted_table(data: Margins, axes: tuple[int, int]) -> np.ndarray:
+    codes, table = data.records.to_numpy()[:, axes], np.zeros([data.shape[axis] for axis in axes])
+    is_known = ~np.isnan(codes).any(axis=1)
+    np.add.at(table, tuple(codes[is_known].astype(int).T), data.record_weights[is_known])
+    return table
+
+
+def _is_selected(data: Aggregates | Margins, sample: Finding | None) -> bool:
+    return data.outside or (sample is not None and not sample.ok)
+
+
+def against_margins(data: Margins) -> Finding | None:
+    """Whether the records have each level as often as the margins say, if they are enough to tell."""
+    if len(data.records) < FEWEST:
+        return None
     records, weights, odd = data.records.to_numpy(), data.record_weights, []
     for axis, name in enumerate(data.variables):
         known = ~np.isnan(records[:, axis])
@@ -64,37 +82,28 @@ def against_margins(data: Margins) -> Finding:
             surprises(seen, np.full(len(seen), seen.sum()), shares, shares).min() < 0.005 / sum(data.shape)
         )
     text = f"The sample disagrees with the margins of {listing(odd)}." if odd else "The sample agrees with the margins."
-    return _sample(data, not odd, text, {})
+    return Finding("sample", not odd, text, {"sample_agrees": not odd})
 
 
-def _against_independence(gains: np.ndarray, weights: np.ndarray) -> Finding:
+def _against(plain: str, gains: np.ndarray, weights: np.ndarray) -> Finding:
+    """From each record's gain over a plain method."""
     verdict, gain, figures = _verdict(gains, weights)
     text = {
-        True: "The model beats independence on held-out records {}.",
-        None: "The records cannot tell the model from independence {}. Mind the intervals, or get more records.",
-        False: "The model does worse than independence on held-out records {}. Do not rely on its lifts.",
+        True: f"The model beats {plain} on held-out records {figures}.",
+        None: f"The records cannot tell the model from {plain} {figures}.",
+        False: f"The model does worse than {plain} on held-out records {figures}. Do not rely on its lifts.",
     }[verdict]
-    return Finding("independence", verdict, text.format(figures), {"beats_independence": verdict, "gain": gain})
+    return Finding(plain, verdict, text, {f"beats_{plain}": verdict, _GAINS[plain]: gain})
 
 
-def _sample(data: Aggregates | Margins, agrees: bool, text: str, figures: dict[str, Any]) -> Finding:
-    advice = (
-        "The fit allows for that."
-        if data.outside
-        else "Give it survey weights or outside=True, or expect biased lifts."
-    )
-    ok = agrees or (None if data.outside else False)
-    return Finding("sample", ok, text if agrees else f"{text} {advice}", {"sample_agrees": agrees} | figures)
-
-
-def _scores(data: Aggregates, tables: np.ndarray, rows: np.ndarray) -> np.ndarray:
+def _scores(data: Aggregates, tables: np.ndarray, rows: np.ndarray, is_selected: bool) -> np.ndarray:
     """Each record's log probability under its segment's counts, averaged over its pairs."""
     sizes, scores = [*data.published.sizes, data.population], np.zeros(len(data.records))
     for segment in np.unique(data.record_segments[rows]):
         both, own = [*tables, tables.sum(axis=0)][segment], data.record_segments == segment
         cells = _cells(both, both.diagonal(), sizes[segment])
         records = data.records.to_numpy()
-        if data.outside:  # other people have the same odds ratios, and the shares of the records that were fitted
+        if is_selected:  # such people have the same odds ratios, and the shares of the records that were fitted
             shares = (np.nansum(records[own & ~rows], axis=0) + 0.5) / (
                 np.isfinite(records[own & ~rows]).sum(axis=0) + 1
             )
@@ -124,19 +133,38 @@ def _verdict(gains: np.ndarray, weights: np.ndarray) -> tuple[bool | None, float
     return verdict, mean, f"(held-out log score {mean:+.2g} a pair, standard error {error:.2g})"
 
 
+def _raked(data: Aggregates) -> np.ndarray:
+    """Each pair's table in a segment's records, with half a person in each cell, raked to that segment's totals."""
+    found = []
+    for at, (size, totals) in enumerate(zip(*data.published[:2], strict=True)):
+        rows = np.isin(data.record_segments, [at, -1])
+        answers = [1.0 * (data.records.to_numpy()[rows] == answer) for answer in (1, 0)]
+        both, first, second, neither = (
+            (left.T * data.record_weights[rows]) @ right + 0.5 for left, right in itertools.product(answers, repeat=2)
+        )
+        counts = both_at(both * neither / (first * second), totals[:, None], totals, size)
+        found.append(np.where(np.eye(len(totals), dtype=bool), totals, counts))
+    return np.array(found)
+
+
 def _cross_validate(
     data: Aggregates, estimate: Callable[[Aggregates], np.ndarray], folds: int, seed: int
 ) -> list[Finding]:
     size, (sizes, totals, *_) = len(data.records), data.published
     variants = [data, data.replace(features=None)] if data.feature_matrix.size else [data]
     scores, fold_of = np.zeros((len(variants), size)), np.random.default_rng(seed).permutation(size) % folds
-    independent, is_total = np.zeros(size), np.eye(len(data.items), dtype=bool)
+    (independent, raked), is_total = np.zeros((2, size)), np.eye(len(data.items), dtype=bool)
     apart = np.where(is_total, totals[:, None], totals[:, None] * totals[..., None] / sizes[:, None, None])
+    is_selected = _is_selected(data, against_totals(data))
     for rows in (fold_of == fold for fold in np.unique(fold_of)):
-        independent[rows] = _scores(data, apart, rows)
+        independent[rows] = _scores(data, apart, rows, is_selected)
+        raked[rows] = _scores(data, _raked(data.keep_records(np.flatnonzero(~rows))), rows, is_selected)
         for at, variant in enumerate(variants):
-            scores[at, rows] = _scores(data, estimate(variant.keep_records(np.flatnonzero(~rows))), rows)
-    findings = [_against_independence(scores[0] - independent, data.record_weights)]
+            scores[at, rows] = _scores(data, estimate(variant.keep_records(np.flatnonzero(~rows))), rows, is_selected)
+    findings = [
+        _against("independence", scores[0] - independent, data.record_weights),
+        _against("raking", scores[0] - raked, data.record_weights),
+    ]
     if len(variants) == 1:
         return [*findings, Finding("features", None, "There are no features that vary.", {"features_help": None})]
     verdict, gain, figures = _verdict(scores[0] - scores[1], data.record_weights)
@@ -151,8 +179,10 @@ def _cross_validate(
     ]
 
 
-def against_totals(data: Aggregates) -> Finding:
-    """Whether the records have as many items, and each as often, as the totals say."""
+def against_totals(data: Aggregates) -> Finding | None:
+    """Whether the records have as many items, and each as often, as the totals say, if they are enough to tell."""
+    if len(data.records) < FEWEST:
+        return None
     records, weights, (sizes, totals, low, high, _) = data.records.to_numpy(), data.record_weights, data.published
     known, shares = ~np.isnan(records), np.vstack([totals / sizes[:, None], data.shares])[data.record_segments]
     known &= ~(low < high).any(axis=0)  # an uncertain total is no measure of the records
@@ -176,4 +206,4 @@ def against_totals(data: Aggregates) -> Finding:
         text += f" It disagrees with the totals of {listing(odd)}."
     agrees = not skewed and not len(odd)
     figures = {"basket_size": expected + excess, "expected_basket_size": expected}
-    return _sample(data, agrees, text + " That is within chance." * agrees, figures)
+    return Finding("sample", agrees, text + " That is within chance." * agrees, {"sample_agrees": agrees} | figures)

@@ -12,10 +12,11 @@ from torch import Tensor
 
 from cobayes.data import Aggregates, InputError
 from cobayes.inference.aggregates import quadrature
-from cobayes.inference.core.chains import CHAINS, Sampled, sample
+from cobayes.inference.core.chains import Sampled, sample
 from cobayes.inference.core.density import Density
 from cobayes.inference.core.driver import Driver, Run
 from cobayes.inference.core.learned import Learned
+from cobayes.inference.core.nuts import CHAINS
 from cobayes.inference.core.posterior import Posterior
 from cobayes.inference.core.svi import Stepper, continued
 from cobayes.models.core.isolation import current_device

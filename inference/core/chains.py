@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -9,15 +10,16 @@ import torch
 from pyro.ops.stats import split_gelman_rubin
 from torch import Tensor
 
+from cobayes.inference.core import nuts
 from cobayes.inference.core.density import Density, is_unweighted
 from cobayes.inference.core.diagnosis import Finding
 from cobayes.inference.core.driver import Driver, Run
-from cobayes.inference.core.posterior import DrawsFactor, Factor, Posterior
-from cobayes.inference.core.sampling import Chains, Draw, nuts
+from cobayes.inference.core.nuts import Draw
+from cobayes.inference.core.posterior import Posterior
+from cobayes.inference.core.sampling import Chains
 from cobayes.models.core.tracing import trace_of
 
-CHAINS = 4
-_NUTS_DRAWS = 250
+_NUTS_WARM_UP = 40
 _PRIOR_NUMBERS = 1e6
 _LONGEST = 4
 """Short chains that have not mixed go on, to at most this many times their first length."""
@@ -53,13 +55,7 @@ def sample(
     """Each chain's draws of the ``kept`` sites. There is a chain for each start, which gives every site a value."""
     options = driver.options
 
-    def summary(draws: Sequence[Draw], run: Run) -> tuple[Posterior, Run]:
-        values = [density.values(draw.points) for draw in draws]
-        factors: dict[str, Factor] = {
-            name: DrawsFactor.of(torch.stack([each[name] for each in values])) for name in kept
-        }
-        stats = {name: np.array([draw.stats[name] for draw in draws]) for name in draws[0].stats}
-        return Posterior(factors, params).to("cpu"), replace(run, stats=stats)
+    summary = partial(nuts.summary, density, kept, params)
 
     def by_chain(draws: Sequence[Draw], run: Run) -> Sampled:
         return [
@@ -105,7 +101,7 @@ def sample(
     gradient, ran = density.gradient(points[:1]), []
     for start, scales, size in zip(chains.points, chains.scales, chains.step_size, strict=True):
         if not driver.interrupted:
-            ran.append(nuts(gradient, start, scales, float(size), options.draws or _NUTS_DRAWS, driver))
+            ran.append(nuts.nuts(gradient, start, scales, float(size), _NUTS_WARM_UP, driver))
     whole = [summary(*each) for each in ran if len(each[0]) == len(ran[0][0]) > 0]
     return whole or by_chain(chains.draws[-1:], replace(run, converged=False))
 

@@ -45,11 +45,15 @@ def to_arviz(chains: Sequence[Groups], coords: Mapping[str, Any], attrs: Mapping
     return az.from_datatree(tree) if az.__version__.startswith("0.") else tree
 
 
-def mixing(exported: Any) -> tuple[float, float]:
-    """The largest split R-hat and the smallest effective sample size among the posterior's numbers that vary."""
+def mixing(exported: Any, *others: np.ndarray) -> tuple[float, float]:
+    """The largest rank R-hat and the least bulk or tail effective sample size, among the numbers that vary.
+
+    Those are the posterior's, and any ``others`` of shape (chains, draws, ...).
+    """
     import arviz as az
 
     arrays = [each.to_numpy() for each in exported.posterior.data_vars.values()]
+    arrays += [each[:, : arrays[0].shape[1]] for each in others]
     draws = np.concatenate([each.reshape(*each.shape[:2], -1) for each in arrays], axis=-1)
     half = draws.shape[1] // 2
     draws = draws[..., np.ptp(draws, axis=(0, 1)) > 1e-6 * np.abs(draws).max(axis=(0, 1))]
@@ -58,4 +62,5 @@ def mixing(exported: Any) -> tuple[float, float]:
     if len(draws) == 1:
         draws = np.concatenate([draws[:, :half], draws[:, -half:]])
     flat = to_arviz([{"posterior": {"all": ([], chain)}} for chain in draws], {}, {})
-    return float(az.rhat(flat)["all"].max()), float(az.ess(flat)["all"].min())
+    sizes = [float(az.ess(flat, method=method)["all"].min()) for method in ("bulk", "tail")]
+    return float(az.rhat(flat)["all"].max()), min(sizes)

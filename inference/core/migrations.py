@@ -32,6 +32,7 @@ def _from_1(state: State) -> State:
             "posteriors": [posterior(each) for each in state["posteriors"]],
             "_kept": state["members"] and [state["members"]],
             "_is_format_1": True,
+            "of_records": None,
         }
     # The default guide's parameters were saved among the program's.
     params = {name.replace("buffer.", "buffer._networks.", 1): value for name, value in state["parameters"].items()}
@@ -40,10 +41,15 @@ def _from_1(state: State) -> State:
         loc = params.pop("position.loc")[:, 0]
         scale = params.pop("position.log_scale")[:, 0].exp() if "position.log_scale" in params else 0 * loc
         factors["position"] = {"kind": "free", "given": "", "parameters": {"loc": loc, "scale": scale}}
-    return state | {"posteriors": [{"factors": factors, "params": params}]}
+    return state | {"posteriors": [{"factors": factors, "params": params}], "of_records": None}
 
 
-_STEPS = {1: _from_1}
+def _from_2(state: State) -> State:
+    """The copula and the crosstab keep each draw's parameters, which `older_populations` makes from these sites."""
+    return state | {"has_sites_only": True} if state["kind"] in ("copula", "crosstab") else state
+
+
+_STEPS = {1: _from_1, 2: _from_2}
 FORMAT_VERSION = max(_STEPS) + 1
 
 

@@ -16,7 +16,7 @@ from cobayes.data import InputError
 from cobayes.data.core.errors import listing, require_choice, require_count, require_memory, tails
 from cobayes.data.core.frames import as_frame
 from cobayes.data.core.pages import Part
-from cobayes.inference.core import export, storage
+from cobayes.inference.core import export, nuts, storage
 from cobayes.inference.core.diagnosis import Diagnosis, Finding
 from cobayes.inference.core.driver import Driver, Run
 from cobayes.inference.core.export import Groups
@@ -32,7 +32,6 @@ Arguments = ParamSpec("Arguments")
 Answer = TypeVar("Answer")
 Chain = TypeVar("Chain")
 SAMPLERS = ("hmc", "nuts", "mcmc")
-_R_HAT, _EFFECTIVE_DRAWS = 1.05, 100
 
 
 def question(method: Callable[Concatenate[Any, Arguments], Answer]) -> Callable[Concatenate[Any, Arguments], Answer]:
@@ -192,8 +191,7 @@ class Fit(ABC):
     ) -> Any:
         """``groups(chain, draws)`` gives a chain's variables, about ``size`` numbers a draw, and may add coords."""
         require_count("draws", draws, 2)
-        if self.method in SAMPLERS:  # a repeated draw would spoil R-hat and the effective sample size
-            draws = min(draws, self._posteriors[0].stored_draws or draws)
+        draws = min(draws, self._stored_draws or draws)  # a repeated draw would spoil R-hat and Pareto k
         require_memory(
             32.0 * draws * size * len(chains), f"An export of {draws:,} draws", "Lower draws, or select less"
         )
@@ -228,11 +226,21 @@ class Fit(ABC):
         return self.to_arviz()
 
     def _mixing(self) -> Finding:
-        r_hat, size = export.mixing(self._all_chains())
-        ok = not r_hat > _R_HAT and not size < _EFFECTIVE_DRAWS
-        text = f"In the export, R-hat is at most {r_hat:.2f}, and the effective sample size at least {size:.0f}."
-        advice = "" if ok else " The chains have not mixed well enough: run them for longer (draws=)."
-        return Finding("convergence", ok, text + advice, {"converged": ok, "r_hat": r_hat, "ess": size})
+        return self._judged
+
+    @functools.cached_property
+    def _judged(self) -> Finding:
+        with isolated(self.seed), torch.no_grad():
+            return nuts.judged(*export.mixing(self._all_chains(), *self._expected_answers()), self.runs)
+
+    def _expected_answers(self) -> list[np.ndarray]:
+        """Some answers by chain and draw, without the chance that the export adds and that would hide slow mixing."""
+        return []
+
+    @property
+    def _stored_draws(self) -> int:
+        """How many different draws a chain has, or 0 if an export may have any number."""
+        return self._posteriors[0].stored_draws if self.method in SAMPLERS else 0
 
     def _sealed(self) -> Self:
         """With its fingerprint taken now, if it runs code of the user's, which may be edited before it is saved."""
@@ -243,7 +251,10 @@ class Fit(ABC):
     @functools.cached_property
     def _fingerprint(self) -> Fingerprint:
         with isolated(0), torch.no_grad(), self._learned(self._posteriors[0]).active():
-            return fingerprint(self._witness, self._posteriors[0].means())
+            return fingerprint(self._witness, self._fitted_values())
+
+    def _fitted_values(self) -> dict[str, Tensor]:
+        return self._posteriors[0].means()
 
     @question
     def save(self, path: str | Path, *, include_data: bool = False) -> None:
@@ -251,8 +262,11 @@ class Fit(ABC):
 
         Individual records are left out unless ``include_data`` is true. A block model keeps the entries that it has.
         """
-        header = {"kind": self.kind, "model": describe_model(self.model), "method": self.method, "seed": self.seed}
-        storage.write(path, header | {"fingerprint": self._fingerprint} | self._pack(include_data))
+        storage.write(path, self._header() | self._pack(include_data))
+
+    def _header(self) -> dict[str, Any]:
+        model, fingerprint = describe_model(self.model), self._fingerprint
+        return {"kind": self.kind, "model": model, "method": self.method, "seed": self.seed, "fingerprint": fingerprint}
 
     @classmethod
     def _open(cls, model: Any, state: dict[str, Any]) -> Self:

@@ -1,14 +1,13 @@
-"""Sampling a density: Hamiltonian Monte Carlo for all chains in step, and Pyro's NUTS for one chain at a time."""
+"""Sampling a density: Hamiltonian Monte Carlo for all chains in step."""
 
 import math
-from typing import Any, NamedTuple
 
-import pyro
 import torch
 from torch import Tensor
 
 from cobayes.inference.core.density import Gradient
-from cobayes.inference.core.driver import DivergenceError, Driver, Run
+from cobayes.inference.core.driver import DivergenceError
+from cobayes.inference.core.nuts import Draw
 
 _HELD = 0.25
 """Scales are held for this part of the warm-up. They would shrink to fit a random start, and be slow to recover."""
@@ -21,15 +20,6 @@ _SCALES_STEP = 0.6
 _PERSISTENCE = 0.9
 """The part of its momentum that a chain carries into the next trajectory (Horowitz, 1991)."""
 _DIVERGENT = 1000.0
-_NUTS_DEPTH = 6
-_NUTS_WARM_UP = 40
-
-
-class Draw(NamedTuple):
-    """Points, and what ArviZ calls their sample stats."""
-
-    points: Tensor
-    stats: dict[str, Any]
 
 
 class Chains:
@@ -100,55 +90,3 @@ class Chains:
         is_last = is_lenient and self._turn / self._warm_up >= _LENIENT
         self.step_size = self.step_size * change.exp().unsqueeze(1) * (0.7 if is_last else 1)
         return float(self._logs.mean())
-
-
-class _Potential(torch.autograd.Function):
-    @staticmethod
-    def forward(context: Any, point: Tensor, gradient: Gradient) -> Tensor:
-        logs, context.slopes = gradient(point.unsqueeze(0))
-        return -logs[0]
-
-    @staticmethod
-    def backward(context: Any, outer: Tensor) -> tuple[Tensor, None]:
-        return -outer * context.slopes[0], None
-
-
-def nuts(
-    gradient: Gradient, start: Tensor, scales: Tensor, step_size: float, draws: int, driver: Driver
-) -> tuple[list[Draw], Run]:
-    """One chain of Pyro's NUTS, from where a warm chain stands, and with its scales as the mass matrix."""
-    found: list[Draw] = []
-    leaps = 0
-
-    def potential(state: dict[str, Tensor]) -> Tensor:
-        nonlocal leaps
-        leaps += 1
-        return _Potential.apply(state["point"] * scales, gradient)
-
-    kernel = pyro.infer.NUTS(
-        potential_fn=potential,
-        step_size=step_size,
-        adapt_mass_matrix=False,
-        max_tree_depth=_NUTS_DEPTH,
-        target_accept_prob=0.85,
-    )
-    kernel.initial_params = state = {"point": start / scales}
-    kernel.setup(_NUTS_WARM_UP)
-
-    def step() -> float:
-        nonlocal state, leaps
-        leaps, before = 0, len(kernel.diagnostics()["divergences"]) if len(found) > _NUTS_WARM_UP else 0
-        state = kernel.sample(state)
-        point = state["point"].detach() * scales
-        diverged = len(found) >= _NUTS_WARM_UP and len(kernel.diagnostics()["divergences"]) > before
-        stats = {
-            "lp": float(gradient(point[None])[0]),
-            "n_steps": leaps,
-            "step_size": kernel.step_size,
-            "diverging": diverged,
-        }
-        found.append(Draw(point, stats))
-        return stats["lp"]
-
-    run = driver.climb(step, lambda _: len(found) >= _NUTS_WARM_UP + draws, _NUTS_WARM_UP + draws)
-    return found[min(_NUTS_WARM_UP, len(found) // 2) :], run

@@ -23,7 +23,7 @@ from cobayes.inference.core.learned import Learned
 from cobayes.inference.core.posterior import DrawsFactor, Factor, FreeFactor, NormalFactor, Posterior
 from cobayes.models.core.distributions import tensor
 from cobayes.models.core.mean_field import MeanField, Rows
-from cobayes.models.core.tracing import Coordinates, is_latent, typical_values
+from cobayes.models.core.tracing import Coordinates, is_latent, trace_of, typical_values
 
 _SLOWDOWNS = 3
 
@@ -61,6 +61,24 @@ def continued(sites: Mapping[str, Coordinates], earlier: Mapping[str, Factor]) -
         elif isinstance(factor, NormalFactor) and not factor.given:
             scales[name] = factor.precision.diagonal(dim1=-2, dim2=-1).rsqrt()
     return centred, scales
+
+
+def require_batches(program: Callable[[], Any], plate: str, count: int) -> None:
+    """Check that a program scores only the rows of a plate that it is given."""
+    try:
+        with poutine.trace() as tracer:
+            pyro.plate(plate, count, subsample=torch.zeros(1, dtype=torch.long))
+        trace = trace_of(poutine.replay(program, tracer.trace))
+        trace.compute_log_prob()
+        scored = [site for site in trace.nodes.values() if "log_prob" in site]
+        sizes = {site["log_prob"].shape[-1] for site in scored if plate in [f.name for f in site["cond_indep_stack"]]}
+    except RuntimeError:
+        sizes = set()
+    if sizes != {1}:
+        raise InputError(
+            f"For minibatches, the program must score only the rows of its plate: `with pyro.plate({plate!r}, n) as "
+            "rows`, and then `obs=records[rows]`."
+        )
 
 
 class Stepper:
@@ -116,6 +134,8 @@ class Stepper:
             if isinstance(self.guide, MeanField):
                 self.guide(data, self.batch)
             else:
+                if rows and self.batch is not None:
+                    pyro.plate(rows.plate, rows.count, subsample=self.batch)
                 poutine.block(self.guide, hide_fn=self._is_foreign)(data)
             if extra_guide is not None:
                 extra_guide(data)

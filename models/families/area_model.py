@@ -16,8 +16,9 @@ from cobayes.models.core.distributions import base_of, unmasked
 from cobayes.models.core.isolation import isolated
 from cobayes.models.core.simulation import Simulation
 from cobayes.models.core.tracing import read_site
+from cobayes.models.core.view import with_blank_records
 from cobayes.models.families.areas import Areas, Surveyed, generator, raked
-from cobayes.models.families.taste_model import RecordModel, people_at, with_blank_records
+from cobayes.models.families.record_model import RecordModel, people_at
 
 
 class AreaModel(RecordModel):

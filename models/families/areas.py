@@ -17,7 +17,7 @@ from cobayes.data.core.constraints import allowed_cells
 from cobayes.data.core.errors import require_memory
 from cobayes.data.core.features import encode_features
 from cobayes.models.core.distributions import tensor
-from cobayes.models.families.raking import NEVER, meeting
+from cobayes.models.distributions.raking import NEVER, meeting
 from cobayes.models.families.regression import Regression, likely_given
 
 _MOST_CELLS, _FEATURE_DIRECTIONS = 1000, 8

@@ -1,1 +1,1 @@
-"""The people that a copula's fit describes, and how many of them a question is about."""
+"""A fitted population: weighted latent classes in each stratum, blended with the records, and counting them."""

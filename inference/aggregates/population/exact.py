@@ -1,6 +1,6 @@
-"""One crowd that meets the known overlaps exactly, so that every answer does.
+"""Classes that meet the known overlaps exactly, so that every answer does.
 
-Items are independent for a person in a crowd, so no chances make two of them exclusive. Of each known pair, one item
+Items are independent within a class, so no chances make two of them exclusive. Of each known pair, one item
 or both are therefore drawn as 0s and 1s, each given those before it. The people are then reweighted to undo the luck
 of that draw, and the chances of the other items are moved to their totals and overlaps.
 """
@@ -10,40 +10,49 @@ from dataclasses import replace
 import numpy as np
 import torch
 from scipy import special
-from torch import Tensor
 
 from cobayes.data.core.overlaps import Overlaps
 from cobayes.inference.aggregates.population import tilting
 from cobayes.inference.aggregates.population.people import People
 from cobayes.models.core.distributions import tensor
-from cobayes.models.families.crowd import with_means
+from cobayes.models.distributions.classes import Classes
+from cobayes.models.distributions.items import ItemClasses
 
 _SURE = 1e4
 _RARE = 40, 400
-"""A rare cell is given to at least this many of the crowd, who then count for less: the more cells, the fewer each."""
+"""A rare cell is given to at least this many classes, who then count for less: the more cells, the fewer each."""
 _TRIES = 3
 
 
 def meeting_overlaps(people: People) -> tuple[People, np.ndarray]:
-    """The same people with exact crowds, and the positions of any overlaps that those miss."""
+    """The same people with means that meet the known overlaps, and the positions of any that they miss."""
     segments, known = people.segments, people.known
     counts = len(known.both) + len(segments) * len(_drawn_items(known, np.zeros(known.b.max() + 1)))
     size = max(2048, int(np.clip(2e10 / counts**2, 2**14, 2**17)) // len(segments))  # for a bounded amount of work
-    everyone = len(segments[0].pooled[1])
-    members = np.array([each.members.both(known.a, known.b) for each in segments])
+    items, places = np.unique([known.a, known.b], return_inverse=True)
+    members = np.array([each.members_with(items, items)[tuple(places.reshape(2, -1))] for each in segments])
+    sizes = np.array([each.stratum.others for each in segments])
     for _ in range(_TRIES):  # a draw can lack some rare pattern that is needed
-        rows = torch.randperm(everyone).repeat(-(-size // everyone))[:size]
         found = _Exact(
-            torch.stack([each.pooled[0][rows] for each in segments]),
-            np.array([each.others for each in segments]),
-            np.array([each.others * each.mean_shares for each in segments]),
-            np.array([each.low < each.high for each in segments]),
+            [_copied(each.stratum.mean, size) for each in segments],
+            sizes,
+            sizes[:, None] * np.array([each.among_others(each.totals.mean) for each in segments]),
+            np.array([each.least < each.most for each in segments]),
             known._replace(both=known.both - (members * known.covers).sum(axis=0)),
         )
         if not len(found.unmet):
             break
-    exact = zip(found.chances, found.weights, strict=True)
-    return People([replace(each, exact=own) for each, own in zip(segments, exact, strict=True)], known), found.unmet
+    means = zip(segments, found.classes, strict=True)
+    return People([replace(each, stratum=replace(each.stratum, mean=mean)) for each, mean in means], known), found.unmet
+
+
+def _copied(classes: Classes, size: int) -> ItemClasses:
+    """About so many classes of like weight, by systematic resampling. Copies of a large class share its own weight."""
+    ends = (classes.weights.cumsum(0) * size + torch.rand(())).floor().long()
+    copies = ends.diff(prepend=ends.new_zeros(1))
+    rows = torch.repeat_interleave(copies)
+    weights = torch.where(classes.weights * size >= 1, classes.weights / copies, 1 / size)[rows]
+    return ItemClasses(weights / weights.sum(), classes.chances[rows])
 
 
 def _drawn_items(known: Overlaps, rarity: np.ndarray) -> np.ndarray:
@@ -56,25 +65,29 @@ def _drawn_items(known: Overlaps, rarity: np.ndarray) -> np.ndarray:
 
 
 class _Exact:
-    """From ``chances`` (segments, people, items), the segments' ``sizes`` and their ``totals`` (segments, items).
+    """From each segment's ``classes``, the segments' ``sizes`` and their ``totals`` (segments, items).
 
     Attributes
     ----------
-    chances : as they are afterwards.
-    weights : (segments, people), summing to 1 in each segment.
-    unmet : the positions of any overlaps that it misses.
+    classes : as they are afterwards.
+    unmet : the positions of any overlaps that they miss.
     """
 
     def __init__(
-        self, chances: Tensor, sizes: np.ndarray, totals: np.ndarray, is_uncertain: np.ndarray, known: Overlaps
+        self,
+        classes: list[ItemClasses],
+        sizes: np.ndarray,
+        totals: np.ndarray,
+        is_uncertain: np.ndarray,
+        known: Overlaps,
     ) -> None:
-        segments, people, items = chances.shape
         self._sizes, self._totals, self._known = sizes, totals, known
         self._slack = 1e-4 * is_uncertain * (totals + 1)
-        self._segment = np.arange(segments).repeat(people)
-        self._in_segment = self._segment[:, None] == np.arange(segments)
-        self._weights, self._has = (sizes / people).repeat(people), dict[int, np.ndarray]()
-        flat = chances.view(-1, items).numpy()
+        self._segment = np.arange(len(classes)).repeat([len(each.weights) for each in classes])
+        self._in_segment = self._segment[:, None] == np.arange(len(classes))
+        self._weights = sizes[self._segment] * np.concatenate([each.weights for each in classes])
+        self._has = dict[int, np.ndarray]()
+        flat = np.concatenate([each.chances for each in classes])
 
         drawn = _drawn_items(known, np.abs(totals.sum(axis=0) - sizes.sum() / 2))
         for item in drawn:
@@ -84,15 +97,19 @@ class _Exact:
         for item in np.setdiff1d([known.a, known.b], drawn):
             flat[:, item] = self._given_drawn(item, flat[:, item], 0.0)[0]
 
-        weights = self._weights.reshape(segments, people) + (sizes == 0)[:, None]
-        self.chances, self.weights = chances, weights / weights.sum(axis=1, keepdims=True).clip(min=1e-300)
-        apart = np.setdiff1d(np.arange(items), [known.a, known.b])
-        for own, weights, shares in zip(chances, self.weights, totals / sizes.clip(min=1)[:, None], strict=True):
-            own[:, apart] = with_means(own[:, apart], tensor(shares[apart]), tensor(weights))
+        self.classes = []
+        apart = np.setdiff1d(np.arange(flat.shape[1]), [known.a, known.b])
+        for rows, size, own in zip(self._in_segment.T, sizes, totals, strict=True):
+            weights = self._weights[rows] + (size == 0)
+            weights, chances = tensor(weights / max(1e-300, weights.sum())), torch.as_tensor(flat[rows])
+            shares = tensor(own[apart] / max(1, size))
+            chances[:, apart] = ItemClasses(weights, chances[:, apart]).with_shares(shares).chances
+            self.classes.append(ItemClasses(weights, chances))
         self.unmet = self._unmet(flat)
 
     def _unmet(self, flat: np.ndarray) -> np.ndarray:
-        known, weights = self._known, (self.weights * self._sizes[:, None]).ravel()
+        known = self._known
+        weights = self._sizes[self._segment] * np.concatenate([each.weights for each in self.classes])
         columns = {item: flat[:, item].copy() for item in np.union1d(known.a, known.b)}
         is_off = {
             item: (

@@ -5,14 +5,20 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from scipy import sparse
+from scipy import optimize, sparse
 from scipy.sparse import csgraph
 
 from cobayes.data.core.errors import require_memory
 from cobayes.data.core.overlaps import Overlaps
 from cobayes.inference.aggregates.counts import Tally
 from cobayes.inference.aggregates.population.events import Event, Events, Outcomes
-from cobayes.inference.aggregates.population.segment import LISTED_ITEMS, SAMPLED, Segment, unexplained_rows
+from cobayes.inference.aggregates.population.segment import (
+    LISTED_ITEMS,
+    SAMPLED,
+    Segment,
+    every_pattern,
+    unexplained_rows,
+)
 
 _ROWS = 256
 
@@ -32,44 +38,25 @@ class People:
     @property
     def size(self) -> float:
         """How many people there are."""
-        return sum(each.size for each in self.segments)
-
-    @cached_property
-    def _shares(self) -> list[np.ndarray]:
-        return [each.mean_shares for each in self.segments]
-
-    def _totals_at(self, shares: list[np.ndarray]) -> list[np.ndarray]:
-        return [
-            (each.members.counts + each.others * own).round(6) for each, own in zip(self.segments, shares, strict=True)
-        ]
+        return sum(each.stratum.size for each in self.segments)
 
     @cached_property
     def totals(self) -> Tally:
         """Of each item."""
-        mean, draws, low, high = (
-            np.sum(self._totals_at(shares), axis=0)
-            for shares in (
-                self._shares,
-                *([getattr(each, name) for each in self.segments] for name in ("shares", "low", "high")),
-            )
-        )
-        return Tally(mean, draws, 0 * mean, low, high)
+        return Tally.total([each.totals for each in self.segments])
 
     def bounds(self, a: np.ndarray, b: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The Frechet bounds of pairs, summed over the segments."""
-        lows, highs = (self._totals_at([getattr(each, name) for each in self.segments]) for name in ("low", "high"))
-        least = [(low[a] + low[b] - each.size).clip(min=0) for each, low in zip(self.segments, lows, strict=True)]
-        return np.sum(least, axis=0), np.sum([np.minimum(high[a], high[b]) for high in highs], axis=0)
+        lows = [(each.least[a] + each.least[b] - each.stratum.size).clip(min=0) for each in self.segments]
+        highs = [np.minimum(each.most[a], each.most[b]) for each in self.segments]
+        return np.sum(lows, axis=0), np.sum(highs, axis=0)
 
     def means(self, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
         """How many have both, for these items by those."""
-        return np.sum(
-            [
-                each.others * each.mean_joint(rows, columns) + each.members.pairs(rows, columns)
-                for each in self.segments
-            ],
-            axis=0,
-        )
+        found = np.zeros((len(rows), len(columns)))
+        for each in self.segments:
+            found += each.stratum.others * each.shares_with(rows, columns) + each.members_with(rows, columns)
+        return found
 
     def _with_known(self, tally: Tally, a: np.ndarray, b: np.ndarray, covers: np.ndarray) -> Tally:
         known = self.known.where((self.known.covers == covers[:, None]).all(axis=0))
@@ -82,9 +69,8 @@ class People:
     def pairs(self, a: np.ndarray, b: np.ndarray) -> Tally:
         """How many have both, for a list of pairs."""
         found: list[Tally] = []
-        for each, shares, own in zip(self.segments, self._shares, np.eye(len(self.segments), dtype=bool), strict=True):
-            tally = each.pairs(a, b, shares)
-            found = [Tally.total([*found, self._with_known(tally.centred() if each.exact else tally, a, b, own)])]
+        for each, own in zip(self.segments, np.eye(len(self.segments), dtype=bool), strict=True):
+            found = [Tally.total([*found, self._with_known(each.pairs(a, b), a, b, own)])]
         tally, groups = found[0], self._groups
         for group in np.unique(groups[a][(groups[a] == groups[b]) & (groups[a] >= 0)]):
             rows = np.flatnonzero((groups[a] == group) & (groups[b] == group))
@@ -98,7 +84,7 @@ class People:
     @cached_property
     def _groups(self) -> np.ndarray:
         """Numbers each set of a few items that known overlaps connect, since any of those can bear on the others."""
-        count = len(self.segments[0].low)
+        count = len(self.segments[0].least)
         graph = sparse.coo_array((np.ones(len(self.known.a)), (self.known.a, self.known.b)), shape=(count, count))
         groups = csgraph.connected_components(graph, directed=False)[1]
         sizes = np.bincount(groups)[groups]
@@ -107,7 +93,7 @@ class People:
     def parts(self, a: np.ndarray, b: np.ndarray) -> Iterator[np.ndarray]:
         """The positions in a list of pairs, in parts whose draws fit in memory."""
         rows, row_of = np.unique(a, return_inverse=True)
-        size = max(1, min(_ROWS, 2**22 // len(self.segments[0].crowds) // len(np.unique(b))))
+        size = max(1, min(_ROWS, 2**22 // len(self.segments[0].stratum.draws.weights) // len(np.unique(b))))
         order = np.argsort(row_of, kind="stable")
         yield from np.split(order, np.searchsorted(row_of[order], np.arange(size, len(rows), size)))
 
@@ -115,7 +101,7 @@ class People:
         """How many people each outcome is true of.
 
         Chance adds the part of an outcome's variance that the totals and the known overlaps leave unexplained. The
-        same regression takes out of the draws what the crowds miss those overlaps by.
+        same regression takes out of the draws what they miss those overlaps by.
         """
         items, group = outcomes.items, self._groups[outcomes.items]
         items = np.flatnonzero(self._groups == group[0]) if (group == group.max(initial=0)).all() else items
@@ -124,27 +110,46 @@ class People:
         )
         known = self.known.where(np.isin(self.known.a, items) & np.isin(self.known.b, items))
         a, b = np.searchsorted(items, known.a), np.searchsorted(items, known.b)
-        rest, rows, missed = Tally.total([each.tally(outcomes) for each in self.segments]), [], -known.both
+        tally, rows = Tally.total([each.tally(outcomes) for each in self.segments]), []
+        missed, added = -known.both, np.zeros(len(tally.mean))
         for each, covers in zip(self.segments, known.covers, strict=True):
             patterns, weights = each.patterns(items)
-            values = np.c_[
-                outcomes.chances(patterns[:, np.isin(items, outcomes.items)]), patterns[:, a] * patterns[:, b] * covers
-            ]
-            rows.append(np.linalg.qr(unexplained_rows(values, patterns, each.inflation * weights), "r"))
+            own = outcomes.chances(patterns[:, np.isin(items, outcomes.items)])
+            left = unexplained_rows(np.c_[own, patterns[:, a] * patterns[:, b] * covers], patterns, weights)
+            variance = np.square(left[:, : own.shape[1]]).sum(axis=0)
+            added += each.stratum.added(outcomes.items[None], variance * (variance > 1e-20))
+            rows.append(np.linalg.qr(left, "r") * each.stratum.inflation**0.5)
             if len(a):
-                missed = missed + covers * each.pairs(known.a, known.b, each.mean_shares).draws
-        values, overlaps = np.split(np.vstack(rows), [len(rest.mean)], axis=1)
+                missed = missed + covers * each.pairs(known.a, known.b).draws
+        values, overlaps = np.split(np.vstack(rows), [len(tally.mean)], axis=1)
         slopes = np.linalg.lstsq(overlaps * (np.square(overlaps).sum(axis=0) > 1e-7), values, rcond=1e-10)[0]
-        noise = np.square(values - overlaps @ slopes).sum(axis=0)
+        before, noise = np.square(values).sum(axis=0), np.square(values - overlaps @ slopes).sum(axis=0)
+        noise += added * np.divide(noise, before, out=np.ones_like(noise), where=before > 0)
 
-        rest = rest._replace(draws=rest.draws - missed @ slopes, noise=noise)
-        rest = rest.centred() if self.segments[0].exact else rest
+        tally = tally._replace(draws=tally.draws - missed @ slopes, noise=noise)
         if len(items) > LISTED_ITEMS:  # a sample misses what is rare, which the distance to a bound shows
-            others, room = (
-                sum(each.others for each in self.segments),
-                np.minimum(rest.mean - rest.low, rest.high - rest.mean),
-            )
-            rest = rest._replace(noise=np.maximum(noise, np.minimum(2 * room, 4 * others / SAMPLED)))
-        elif (self.totals.low == self.totals.high)[items].all():
-            rest = rest.fixed(noise < 1e-7, rest.mean.round(4))
-        return Tally.total([rest, *(each.members_tally(outcomes, a, b) for each in self.segments)])
+            inflation = sum(each.stratum.inflation for each in self.segments)
+            room = np.minimum(tally.mean - tally.low, tally.high - tally.mean) / self.size
+            return tally._replace(noise=np.maximum(noise, inflation * np.minimum(room, 2 / SAMPLED)))
+        if len(a):
+            low, high = self._implied_bounds(outcomes, items, known)
+            tally = tally._replace(low=np.maximum(tally.low, low), high=np.minimum(tally.high, high))
+        is_exact = (self.totals.low == self.totals.high)[items].all()
+        return tally.fixed(is_exact & (noise < 1e-7), tally.mean.round(4))
+
+    def _implied_bounds(self, outcomes: Outcomes, items: np.ndarray, known: Overlaps) -> np.ndarray:
+        """The least and the most of each outcome in any population with these totals and overlaps."""
+        known, patterns = known.where(known.covers.all(axis=0)), every_pattern(len(items))
+        a, b = np.searchsorted(items, known.a), np.searchsorted(items, known.b)
+        counts = optimize.LinearConstraint(
+            np.c_[np.ones(len(patterns)), patterns, patterns[:, a] * patterns[:, b]].T,
+            np.r_[self.size, self.totals.low[items], known.both],
+            np.r_[self.size, self.totals.high[items], known.both],
+        )
+
+        def extreme(values: np.ndarray, sign: int) -> float:
+            solved = optimize.milp(sign * values, constraints=counts)
+            return sign * (np.floor(solved.fun + 1e-4) if solved.success else -np.inf)
+
+        by_pattern = outcomes.chances(patterns[:, np.isin(items, outcomes.items)])
+        return np.array([[extreme(values, sign) for values in by_pattern.T] for sign in (1, -1)])

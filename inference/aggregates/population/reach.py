@@ -21,11 +21,10 @@ def best_items(
     """
     items, rows, weights = np.r_[kept, free], [], []
     for each in people.segments:
-        everyone, shares = each.pooled
-        members = np.zeros((0, everyone.shape[1])) if each.members.rows is None else each.members.rows
-        rows += [everyone[:, items], torch.as_tensor(members[:, items]).float()]
-        weights += [(each.size - len(members)) * shares, np.ones(len(members))]
-    chances, missed = torch.cat(rows).T.contiguous(), torch.as_tensor(np.concatenate(weights)).float()
+        mean, members = each.stratum.mean, each.stratum.members
+        rows += [mean.chances[:, items], torch.as_tensor(members[:, items]).float()]
+        weights += [each.stratum.others * mean.weights, torch.ones(len(members))]
+    chances, missed = torch.cat(rows).T.contiguous(), torch.cat(weights).float()
     first, missed = _in_order(chances, missed, list(range(len(kept))), len(kept))
     costs, best, most, work = costs[items], list[int](), 0.0, 0.0
 

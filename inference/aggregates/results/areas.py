@@ -15,6 +15,7 @@ from torch import Tensor
 from cobayes.data import InputError, Margins
 from cobayes.data.core.errors import listing
 from cobayes.inference.aggregates.counts import Counts, Tally, pair_noise
+from cobayes.inference.aggregates.results.sites import SitesFit
 from cobayes.inference.aggregates.results.tables import TableFit
 from cobayes.inference.core.chains import Lengths
 from cobayes.inference.core.diagnosis import Finding
@@ -24,9 +25,9 @@ from cobayes.inference.core.result import question
 from cobayes.models.core.distributions import tensor, unmasked
 from cobayes.models.core.isolation import isolated
 from cobayes.models.core.tracing import trace_of
+from cobayes.models.core.view import with_blank_records
 from cobayes.models.families.area_model import tables_at, whole_population
 from cobayes.models.families.areas import Areas, raked
-from cobayes.models.families.taste_model import with_blank_records
 
 _AT_ONCE = 2**18
 """Cells that are raked together."""
@@ -38,7 +39,7 @@ def _draws_for(data: Margins) -> int:
 
 
 @dataclass(eq=False, repr=False)
-class AreaFit(TableFit):
+class AreaFit(TableFit, SitesFit):
     """Every area's table, each of which meets its margins, and their sum."""
 
     kind = "areas"
@@ -60,9 +61,6 @@ class AreaFit(TableFit):
         return Lengths(
             16, _draws_for(data) // 4, 8 if len(data.records) else 3, 0.3, max(1, _AT_ONCE // data.area_counts.size)
         )
-
-    def _member_rows(self) -> list[np.ndarray]:
-        return [np.zeros((0, sum(self.data.shape)))]
 
     @property
     def _areas(self) -> Areas:
@@ -199,8 +197,7 @@ class AreaFit(TableFit):
             "Margins cannot show whether people behave otherwise where their row is common. The intervals allow for "
             "as much of that as context_prior does, and only a survey can tell."
         )
-        shared = [each for each in super()._findings() if each.topic != "Pareto k"]
-        return [*shared, *[Finding("context", None, text)] * (not self.evidence)]
+        return [*super()._findings(), *[Finding("context", None, text)] * (not self.evidence)]
 
     @question
     def to_arviz(self, variables: Sequence[Any] | None = None, *, draws: int = 500) -> Any:

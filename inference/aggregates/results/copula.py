@@ -13,14 +13,11 @@ from cobayes.data import InputError
 from cobayes.data.core import parsing
 from cobayes.data.core.errors import listing, require_choice, require_count, require_memory
 from cobayes.data.core.labels import distinct, locate
-from cobayes.inference.aggregates.members import Members
 from cobayes.inference.aggregates.population.events import Event, Events, Frequency, Share
 from cobayes.inference.aggregates.population.measuring import most_telling
-from cobayes.inference.aggregates.population.people import People
 from cobayes.inference.aggregates.population.reach import best_items
-from cobayes.inference.aggregates.results.crowds import CrowdFit
+from cobayes.inference.aggregates.results.items import ItemsFit
 from cobayes.inference.core.result import question
-from cobayes.models.core.distributions import tensor
 from cobayes.models.core.isolation import isolated
 
 Items = Iterable[Any] | None
@@ -28,7 +25,7 @@ _MOST_CHOSEN, _MEASURED_ITEMS = 500, 200
 
 
 @dataclass(eq=False, repr=False)
-class CopulaFit(CrowdFit):
+class CopulaFit(ItemsFit):
     """A joint distribution over all items, which meets the totals and the known overlaps.
 
     Each question takes ``level``, for its intervals, and ``segment``, to ask of one segment and not of everyone.
@@ -248,21 +245,15 @@ class CopulaFit(CrowdFit):
             f"A population of {n:,}",
             "Draw it in parts, with different seeds",
         )
-        sizes, people = self.data.published.sizes, self._people
+        sizes, people = self.data.published.sizes, self._shareable._people
         sizes = sizes if segment is None else np.arange(len(sizes)) == self._segment_at(segment)
         codes = np.arange(len(sizes)).repeat(parsing.whole_people(n * sizes / sizes.sum()).astype(int))
         has = torch.empty(n, len(self.data.items), dtype=torch.int8)
         with isolated(seed), torch.no_grad():
-            if any(each.size for each in self._members):
-                nobody = [Members.of(np.zeros((0, len(self.data.items))))] * len(sizes)
-                people = self._meeting_overlaps(People(self._crowded(nobody), people.known))
             codes = codes[torch.randperm(n).numpy()]
             for at in np.unique(codes):
-                chances, weights = people.segments[at].pooled
                 for rows in torch.as_tensor(np.flatnonzero(codes == at)).split(8192):
-                    has[rows] = torch.bernoulli(chances[torch.multinomial(tensor(weights), len(rows), True)]).to(
-                        torch.int8
-                    )
+                    has[rows] = people.segments[at].stratum.mean.sample(len(rows)).to(torch.int8)
         found = pd.DataFrame(has.numpy(), columns=self.data.items)
         if self.data.segments is not None:
             found.insert(0, self.data.segments.name, self.data.segments.index[codes])

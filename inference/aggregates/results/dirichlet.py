@@ -16,7 +16,6 @@ from cobayes.inference.aggregates import quadrature
 from cobayes.inference.aggregates.dirichlet import concentrations, fit_pairs, sample_pairs
 from cobayes.inference.aggregates.measures import KNOT_LEVELS, chance_above, quantile_of
 from cobayes.inference.aggregates.results.pairs import PairFit
-from cobayes.inference.core import chains
 from cobayes.inference.core.diagnosis import Finding, pareto_k
 from cobayes.inference.core.driver import Driver, Run
 from cobayes.inference.core.export import Groups
@@ -194,7 +193,7 @@ class DirichletFit(PairFit):
 
     def _findings(self) -> list[Finding]:
         if self.method in SAMPLERS:
-            return [*chains.divergences(self.runs), *self._doubts()]
+            return self._doubts()
         text = "The answers are those of the best start. Fit with another seed to see how far the networks vary."
         restarts = Finding("restarts", None, text)
         if self.knots is None:

@@ -241,7 +241,7 @@ class PairFit(RecordsFit):
         """
         a, b = self._exported_pairs(pairs)
         labels = [f"{self.data.items[i]} & {self.data.items[j]}" for i, j in zip(a, b, strict=True)]
-        size = len(a) * (4 + len(self.data.records) / 4)
+        size = 4 * len(a) + len(self.data.records)
         coords = {"pair": labels, "item": self.data.items[self.data.published.is_uncertain.any(axis=0)]}
         return self._export_records(draws, size, partial(self._groups, a, b), coords, self._measure)
 
@@ -249,18 +249,16 @@ class PairFit(RecordsFit):
     def check(self, folds: int = 4) -> Diagnosis:
         """Should this be trusted? Cross-validates on the records, and compares them with the totals.
 
-        It reports whether the model beats independence, whether the features helped, whether the sample disagrees
-        with the totals, and whether a pair in it contradicts the fit. The model is refitted up to twice for each
-        fold, on the 100 most varied items.
+        It reports whether the model beats independence and raking, whether the features helped, whether the sample
+        disagrees with the totals, and whether a pair in it contradicts the fit. The model is refitted up to twice
+        for each fold, on the 100 most varied items.
         """
         self._require_records("check()")
         require_count("folds", folds, 2)
-        found = cross_validation.check(self.data, self._estimate_all, folds, self.seed).findings
-        return Diagnosis([*found, *(each for each in self._doubts() if each not in found)])
+        return Diagnosis([*cross_validation.check(self.data, self._estimate_all, folds, self.seed), *self._doubts()])
 
-    def _record_checks(self) -> list[Finding]:
-        is_enough = len(self.data.records) >= cross_validation.FEWEST
-        return ([cross_validation.against_totals(self.data)] if is_enough else []) + super()._record_checks()
+    def _against_totals(self) -> Finding | None:
+        return cross_validation.against_totals(self.data)
 
     def _contradictions(self) -> Finding:
         data, tails, texts = self.data, [], []
@@ -273,7 +271,7 @@ class PairFit(RecordsFit):
                 tails += list(found[0])
                 texts += [text + f" in {str(label)!r}" * (label is not None) for text in found[1]]
         tests = 2 * len(items) * (len(items) - 1) * len(data.published.sizes)
-        return contradictions.finding(np.array(tails), tests, texts.__getitem__, self.method)
+        return contradictions.finding(np.array(tails), tests, texts.__getitem__)
 
     def _surprises(self, items: np.ndarray, records: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, list[str]]:
         """The pairs in which the records are furthest from the fit: their tail probabilities, and words."""
@@ -303,15 +301,10 @@ class PairFit(RecordsFit):
 
         return tails.min(axis=0), list(map(describe, range(len(pairs))))
 
-    @property
-    def _today(self) -> Any:
-        """The class of a new fit of this model."""
-        return type(self)
-
     def _estimate_all(self, data: Aggregates) -> np.ndarray:
         """After a refit: each segment's counts with both, with its totals on the diagonal."""
         everything = np.arange(len(data.items))
-        result = self._today.fit(self.model.fresh(), data, self._refitter())
+        result = self.fit(self.model.fresh(), data, self._refitter())
         parts = [result._within(label) for label in ([None] if data.segments is None else data.segments.index)]
         is_total = np.eye(len(everything), dtype=bool)
         return np.array([np.where(is_total, each._totals[0], each._means(everything, everything)) for each in parts])

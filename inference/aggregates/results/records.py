@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, ClassVar, Self
 
@@ -10,6 +10,7 @@ import numpy as np
 
 from cobayes.data import InputError
 from cobayes.data.core.pages import Part
+from cobayes.inference.aggregates.counts import Tally
 from cobayes.inference.core.diagnosis import Finding
 from cobayes.inference.core.driver import Driver, Options, Run
 from cobayes.inference.core.export import Groups
@@ -20,6 +21,7 @@ _FAILED = {
     "records": "The records contradicted the fit, so some counts cannot be relied on.",
     "sample": "The sample disagreed with the totals, so expect biased lifts.",
 }
+_REWEIGHTED = "The fit allows for that, as far as those totals can show who was selected."
 
 
 @dataclass(eq=False, repr=False)
@@ -47,6 +49,8 @@ class RecordsFit(Fit):
 
     _unscored: ClassVar[str] = ""
     """Why the export has no ``log_likelihood``, if it never has."""
+    _allows_selection: ClassVar[bool] = False
+    """Whether the model corrects for a sample that disagrees with the totals."""
 
     @property
     def runs(self) -> list[Run]:
@@ -83,13 +87,33 @@ class RecordsFit(Fit):
         """Whether anything was known of what goes together."""
         return bool(len(self.data.records)) or self.records_left_out
 
+    def _against_totals(self) -> Finding | None:
+        """Whether the records agree with the totals, if that can be checked."""
+        return None
+
+    @cached_property
     def _record_checks(self) -> list[Finding]:
-        """Of records that are of the population."""
-        return [self._contradictions()]
+        """The records can contradict the fit only if they are a fair sample."""
+        sample = self._against_totals()
+        if sample is None or sample.ok:
+            return [*filter(None, [sample]), *([] if self.data.outside else [self._contradictions()])]
+        if self._allows_selection:
+            return [replace(sample, ok=None, message=f"{sample.message} {_REWEIGHTED}")]
+        return [replace(sample, message=f"{sample.message} Expect biased lifts."), self._contradictions()]
+
+    def _ends_of(self, tally: Tally, ends: tuple[float, float]) -> np.ndarray:
+        """The two ends of some counts' intervals."""
+        raise NotImplementedError
+
+    def _estimates(self, tally: Tally, level: float) -> np.ndarray:
+        """The means, and the two ends of their intervals."""
+        ends = self._ends(level)
+        found = ends and self._ends_of(tally, ends).clip(tally.low, tally.high)
+        return np.array([tally.mean, *self._interval(tally.mean, found)])
 
     def _doubts(self) -> list[Finding]:
         if not self.records_left_out:
-            return self._record_checks() if len(self.data.records) and not self.data.outside else []
+            return self._record_checks if len(self.data.records) else []
         if self._of_records is None:
             return [Finding("records", None, "The file left them out, so they cannot be checked against the fit.")]
         where = "The fit that still has its records says more."
@@ -106,9 +130,7 @@ class RecordsFit(Fit):
 
     def _refitter(self) -> Driver:
         """For a refit of which only the means are wanted."""
-        method = self.method if self.method in ("svi", "map") else "hmc" if "hmc" in self.methods else "svi"
-        short: dict[str, Any] = {"restarts": 2, "max_steps": 40} if method == "hmc" else {}
-        return Driver(Options(method, self.seed, **short))
+        return Driver(Options("map" if self.method == "map" else "svi", self.seed))
 
     def _require_records(self, method: str) -> None:
         if self.records_left_out:
@@ -135,29 +157,50 @@ class RecordsFit(Fit):
         coords = coords | {"record": labels if labels.is_unique else np.arange(len(labels))}
         return self._to_arviz(draws, size, chains, groups, coords, attrs)
 
+    @property
+    def _record_tables(self) -> list[str]:
+        return [name for name in ("records", "validation") if hasattr(self.data, name)]
+
+    def _without_records(self) -> Self:
+        """With only their number, and the topics of the checks that they failed, whose messages count records."""
+        if not any(len(getattr(self.data, name)) for name in self._record_tables):
+            return self
+        empty = {name: getattr(self.data, name).iloc[:0].reset_index(drop=True) for name in self._record_tables}
+        failed = [each.topic for each in self._doubts() if each.topic in _FAILED and each.ok is False]
+        return replace(
+            self,
+            data=self.data.keep_records(np.arange(0)).replace(weights=None, **empty),
+            records_left_out=True,
+            _of_records={"count": len(self.data.records), "failed": failed},
+        )
+
+    @property
+    def _shareable(self) -> Self:
+        """A fit whose answers may be written beside a file that leaves the records out."""
+        return self
+
     def _pack(self, include_data: bool) -> dict[str, Any]:
-        tables = [name for name in ("records", "validation") if hasattr(self.data, name)]
-        private = any(len(getattr(self.data, name)) for name in tables) and not include_data
-        kept = self.data.keep_records(np.arange(0)) if private else self.data
-        data = {name: getattr(kept, name) for name in (*self._data_fields, *tables)}
-        data |= {name: data[name].iloc[:0].reset_index(drop=True) for name in tables if private}
-        of_records = self._of_records
-        if private and not self.records_left_out:  # the messages count records, so only their topics are kept
-            failed = [each.topic for each in self._doubts() if each.topic in _FAILED and each.ok is False]
-            of_records = {"count": len(self.data.records), "failed": failed}
+        kept = self if include_data else self._without_records()
+        data = {name: getattr(kept.data, name) for name in (*self._data_fields, *self._record_tables, "weights")}
         return {name: getattr(self, name) for name in self._own_fields} | {
-            "of_records": of_records,
-            "data": data | {"weights": None if private else self.data.weights, "outside": self.data.outside},
+            "of_records": kept._of_records,
+            "data": data | {"outside": self.data.outside},
             "runs": [vars(run) for run in self.runs],
             "posteriors": [each.pack() for each in self.posteriors],
-            "records_left_out": private or self.records_left_out,
+            "records_left_out": kept.records_left_out,
         }
 
     @classmethod
+    def _own_parts(cls, state: dict[str, Any]) -> dict[str, Any]:
+        return {name: state[name] for name in cls._own_fields}
+
+    @classmethod
+    def _data_of(cls, state: dict[str, Any]) -> Any:
+        return object.__new__(cls._data_type).replace(**state["data"])
+
+    @classmethod
     def _unpack(cls, model: Any, state: dict[str, Any]) -> Self:
-        data = object.__new__(cls._data_type).replace(**state["data"])
         runs, posteriors = [Run(**run) for run in state["runs"]], list(map(Posterior.unpack, state["posteriors"]))
-        own = {name: state[name] for name in (*cls._own_fields, "records_left_out")}
-        return cls(
-            model, data, state["method"], state["seed"], runs, posteriors, _of_records=state.get("of_records"), **own
-        )
+        shared = model, cls._data_of(state), state["method"], state["seed"], runs, posteriors
+        of_records = {"records_left_out": state["records_left_out"], "_of_records": state["of_records"]}
+        return cls(*shared, **of_records, **cls._own_parts(state))

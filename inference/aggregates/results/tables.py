@@ -20,7 +20,7 @@ from cobayes.inference.aggregates.counts import Tally
 from cobayes.inference.aggregates.results.area_plots import plot_areas, plot_bands, plot_rates
 from cobayes.inference.aggregates.results.departures import departures, story
 from cobayes.inference.aggregates.results.pair_plots import plot_crosstab
-from cobayes.inference.aggregates.results.tastes import TasteFit
+from cobayes.inference.aggregates.results.records import RecordsFit
 from cobayes.inference.core.diagnosis import Finding
 from cobayes.inference.core.report import Figure
 from cobayes.inference.core.result import kept, question
@@ -30,7 +30,7 @@ _RATES = ["rate", "rate_low", "rate_high"]
 
 
 @dataclass(eq=False, repr=False)
-class TableFit(TasteFit):
+class TableFit(RecordsFit):
     """One joint distribution over all the variables, which meets every known margin."""
 
     data: Margins
@@ -189,16 +189,9 @@ class TableFit(TasteFit):
         by_area = [f"result.table({first!r}, {second!r}, by={self.data.by!r})"] * (self.data.by is not None)
         return [*calls, *by_area, "analysis.plot_crosstab(result)"]
 
-    def _any_draw(self, compute: Callable[[Any], Any]) -> Any:
-        """What is computed from one random draw of the sites."""
-        posterior = self.posteriors[int(torch.randint(len(self.posteriors), ()))]
-        count = posterior.stored_draws or 1
-        with self._learned(posterior).active():
-            return compute(posterior.each_draw(count)[int(torch.randint(count, ()))])
-
     def _survey_shares(self, axes: Sequence[int], rows: np.ndarray) -> np.ndarray:
         """Draws of each cell's share among people such as these records."""
-        return next(self._tallies(axes, False)).draws / self.data.population
+        return next(self._tallies(axes, False)).sample() / self.data.population
 
     def _contradictions(self) -> Finding:
         data, parts, names = self.data, [], []
@@ -218,6 +211,4 @@ class TableFit(TasteFit):
                 f"where it expects {asked[at] * middle[at]:,.1f}"
             )
 
-        return contradictions.finding(
-            contradictions.surprises(seen, asked, low, high), len(seen), describe, self.method
-        )
+        return contradictions.finding(contradictions.surprises(seen, asked, low, high), len(seen), describe)

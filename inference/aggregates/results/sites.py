@@ -1,20 +1,18 @@
-"""What the fits of the copula and the crosstabs share."""
+"""A fit that answers by running its whole program at draws of its sites."""
 
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property
-from typing import Any, ClassVar, Self, TypeVar
+from typing import Any, Self, TypeVar
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from cobayes.data import InputError
+from cobayes.inference.aggregates.area_fitting import fit_areas, sample_areas
 from cobayes.inference.aggregates.counts import Realised, Tally
-from cobayes.inference.aggregates.members import Members
 from cobayes.inference.aggregates.results.records import RecordsFit
-from cobayes.inference.aggregates.tastes import fit_tastes, sample_tastes
 from cobayes.inference.core import chains
 from cobayes.inference.core.diagnosis import Finding
 from cobayes.inference.core.driver import Driver, Run
@@ -23,14 +21,14 @@ from cobayes.inference.core.posterior import Posterior
 from cobayes.inference.core.result import SAMPLERS
 from cobayes.models.core.isolation import isolated
 from cobayes.models.core.tracing import Coordinates, find_coordinates
-from cobayes.models.families.taste_model import RecordModel
+from cobayes.models.families.record_model import RecordModel
 
 T = TypeVar("T")
 
 
 @dataclass(eq=False, repr=False)
-class TasteFit(RecordsFit):
-    """The records that are members of the population are counted as they are; the model speaks for the rest.
+class SitesFit(RecordsFit):
+    """Fitted by short chains by default.
 
     Attributes
     ----------
@@ -39,11 +37,8 @@ class TasteFit(RecordsFit):
     """
 
     evidence: float
-    _kept: list[dict[str, Any]] | None = None
-    _is_format_1: bool = False
 
-    _own_fields = ("evidence", "_kept", "_is_format_1")
-    _realised: ClassVar[Any] = Realised
+    _own_fields = ("evidence",)
     methods = ("hmc", "nuts")
 
     @classmethod
@@ -68,8 +63,8 @@ class TasteFit(RecordsFit):
                 return result_of(found)._mixing().ok is not False
 
         if options.method in SAMPLERS:
-            return result_of(sample_tastes(model, data, driver, earlier, has_mixed, cls._lengths(data)))
-        return result_of(fit_tastes(model, data, driver, earlier))
+            return result_of(sample_areas(model, data, driver, earlier, has_mixed, cls._lengths(data)))
+        return result_of(fit_areas(model, data, driver, earlier))
 
     @classmethod
     def _lengths(cls, data: Any) -> chains.Lengths:
@@ -84,37 +79,28 @@ class TasteFit(RecordsFit):
         result = cls(model, data, method, seed, runs, chains, float(data.record_weights.sum()))
         return replace(result, posteriors=[chain.only(result._kept_sites()) for chain in chains])
 
-    @property
-    def _fitted(self) -> Any:
-        """The model whose sites the posterior holds."""
-        return self.model
-
     def _draw_count(self, most: int) -> int:
         """How many draws the answers average. A point's only steady an average over people."""
         stored = self.posteriors[0].stored_draws
-        most = max(16, most // 8) if self.method == "map" and not self._is_format_1 else most
+        most = max(16, most // 8) if self.method == "map" else most
         return min(most, stored * len(self.posteriors)) if stored else most
 
     def _witness(self) -> None:
-        self._fitted.model(self._made_up)
+        self.model.model(self._made_up)
 
     def _kept_sites(self) -> Mapping[str, Coordinates]:
-        sites = find_coordinates(lambda: self._fitted.model(self._made_up if self.evidence else self.data))
+        sites = find_coordinates(lambda: self.model.model(self._made_up if self.evidence else self.data))
         return {name: site for name, site in sites.items() if not site.is_in("records")}
 
-    @abstractmethod
-    def _member_rows(self) -> list[np.ndarray]:
-        """Each segment's members as 0/1 rows, with a column for each item or level."""
+    def _ends_of(self, tally: Tally, ends: tuple[float, float]) -> np.ndarray:
+        return Realised(*tally[1:]).interval(ends)
 
-    @cached_property
-    def _members(self) -> list[Members]:
-        return [Members(**each) for each in self._kept] if self._kept else list(map(Members.of, self._member_rows()))
-
-    def _estimates(self, tally: Tally, level: float) -> np.ndarray:
-        """The means, and the two ends of their intervals."""
-        ends = self._ends(level)
-        found = ends and self._realised(*tally[1:]).summary(ends)[:2].clip(tally.low, tally.high)
-        return np.array([tally.mean, *self._interval(tally.mean, found)])
+    def _any_draw(self, compute: Callable[[Any], Any]) -> Any:
+        """What is computed from one random draw of the sites."""
+        posterior = self.posteriors[int(torch.randint(len(self.posteriors), ()))]
+        count = posterior.stored_draws or 1
+        with self._learned(posterior).active():
+            return compute(posterior.each_draw(count)[int(torch.randint(count, ()))])
 
     def _each(
         self,
@@ -133,9 +119,7 @@ class TasteFit(RecordsFit):
         for at in range(count):
             with learned[at % len(stacks)].active():
                 sites = (
-                    self._fitted._prior_draw(self.data, None)[0]
-                    if prior
-                    else stacks[at % len(stacks)][at // len(stacks)]
+                    self.model._prior_draw(self.data, None)[0] if prior else stacks[at % len(stacks)][at // len(stacks)]
                 )
                 found = compute(sites)
             yield sites, found
@@ -163,7 +147,7 @@ class TasteFit(RecordsFit):
 
     def _findings(self) -> list[Finding]:
         if self.method in SAMPLERS:
-            return [*chains.divergences(self.runs), *self._doubts()]
+            return [*chains.divergences(self.runs) * (self.method == "hmc"), *self._doubts()]
         restarts = Finding(
             "restarts", None, "There was one start, so agreement is unknown. Fit with restarts=4 to see it."
         )
@@ -177,22 +161,12 @@ class TasteFit(RecordsFit):
                 "The fit averages them."
             )
             restarts = Finding("restarts", None, text, {"prediction_spread": spread})
-        pareto = (
-            "It is not reported for the whole posterior: tastes can rotate, so no mean-field guide can match it. "
-            "az.loo gives one for each record."
-        )
-        return [restarts, *[Finding("Pareto k", None, pareto)] * (self.method != "map"), *self._doubts()]
+        return [restarts, *self._doubts()]
 
     def _doubts(self) -> list[Finding]:
         text = (
             "SVI drops the dependence that the records show only weakly, so its intervals are too narrow, often by "
             "half. The default method, hmc, gives intervals that hold."
         )
-        is_narrow = self.method == "svi" and self.evidence > 0 and not self._is_format_1
+        is_narrow = self.method == "svi" and self.evidence > 0
         return [*super()._doubts(), *[Finding("intervals", False, text)] * is_narrow]
-
-    def _pack(self, include_data: bool) -> dict[str, Any]:
-        packed, kept = super()._pack(include_data), self._kept
-        if kept is None and packed["records_left_out"]:
-            kept = [each.without_rows() for each in self._members]
-        return packed | {"_kept": kept}

@@ -1,15 +1,16 @@
 """Finding the factors at which classes of people meet known margins."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from cobayes.data import InputError
-from cobayes.data.core.constraints import Group
+from cobayes.data import InputError, Margins
+from cobayes.data.core.constraints import Group, groups
 from cobayes.models.core.distributions import tensor
+from cobayes.models.core.view import built_once
 
 NEVER = -1e4
 """The log of the chance of a cell that cannot be filled."""
@@ -41,16 +42,16 @@ class Constraints:
     """What a table must meet. Variables that no joint table or impossible cell ties together are solved apart."""
 
     def __init__(self, shape: Sequence[int], groups: Sequence[Group]) -> None:
-        self.shape, self.groups, self.device = shape, groups, torch.empty(()).device
+        self.shape, self.groups = shape, groups
         kinds: dict[Any, list[int]] = {}
         for at, group in enumerate(groups):  # single variables of about one size go together
-            width = max(16, 2 ** (group.allowed.size - 1).bit_length())
+            width = max(8, 2 ** (group.allowed.size - 1).bit_length())
             kinds.setdefault(width if len(group.axes) == 1 else group.axes, []).append(at)
-        self._batches = [self._batch(chosen) for chosen in kinds.values()]
-        self._cells, start = {}, 0
-        for batch in self._batches:
+        self.batches = [self._batch(chosen) for chosen in kinds.values()]
+        self.cells, start = {}, 0
+        for batch in self.batches:
             for at in batch.groups:
-                self._cells[at], start = slice(start, start + groups[at].allowed.size), start + len(batch.design)
+                self.cells[at], start = slice(start, start + groups[at].allowed.size), start + len(batch.design)
 
     def _batch(self, chosen: list[int]) -> _Batch:
         width, first = max(self.groups[at].allowed.size for at in chosen), np.cumsum([0, *self.shape])
@@ -73,52 +74,35 @@ class Constraints:
             chosen, torch.tensor(np.stack(levels, 1)), *(tensor(np.array(each)) for each in (barred, design, targets))
         )
 
-    def log_chances(self, weights: Tensor, appeal: Tensor, checked: bool = False) -> Tensor:
-        """From (..., classes) and (..., classes, levels): each group's cells in each class, side by side."""
-        logs, found, weights = appeal.clamp(min=1e-300).log(), [], weights.unsqueeze(-2)
-        for _, levels, barred, design, target in self._batches:
-            own = (logs[..., levels].sum(-3) + barred).transpose(-2, -3)
-            own = meeting(own, weights, design, target)
-            missed = (_margins(own.exp(), weights, design) - target) * (target > 0) if checked else None
-            if missed is not None and not (worst := float(missed.abs().max())) < 1e-7:
-                raise InputError(
-                    f"Raking missed a margin by {worst:.2g} of the population. Check the joint tables and impossible "
-                    "cells."
-                )
+    def parts(self, by_cell: Tensor) -> Iterator[tuple["_Batch", Tensor]]:
+        """Each batch, with its part of the last dimension as (groups, cells)."""
+        split = by_cell.split([batch.barred.numel() for batch in self.batches], -1)
+        for batch, part in zip(self.batches, split, strict=True):
+            yield batch, part.unflatten(-1, batch.barred.shape)
+
+    @property
+    def target(self) -> Tensor:
+        """The share of every known margin."""
+        return torch.cat([batch.target.flatten() for batch in self.batches])
+
+    def met(self, weights: Tensor, logs: Tensor) -> Tensor:
+        """Chances (..., classes, cells) in proportion to exp(logs), with the factors at which they meet the margins."""
+        found = []
+        for batch, part in self.parts(logs):
+            by_group = (part + batch.barred).transpose(-2, -3)
+            own = meeting(by_group, weights.unsqueeze(-2), batch.design, batch.target)
             found.append(own.transpose(-2, -3).flatten(-2))
-        return torch.cat(found, -1)
+        return torch.cat(found, -1).exp()
 
-    def shifted(self, weights: Tensor, logs: Tensor, shifts: Tensor) -> tuple[Tensor, Tensor]:
-        """The classes' weights and `log_chances`, once each level's chance is multiplied by exp(shift)."""
-        parts, found, gains = logs.split([batch.barred.numel() for batch in self._batches], -1), [], weights.log()
-        for batch, part in zip(self._batches, parts, strict=True):
-            own = part.unflatten(-1, batch.barred.shape) + shifts[batch.levels].sum(0)
-            found.append(own.log_softmax(-1).flatten(-2))
-            gains = gains + own.logsumexp(-1).sum(-1)
-        return gains.softmax(-1), torch.cat(found, -1)
 
-    def tables(self, logs: Tensor) -> list[Tensor]:
-        """`log_chances` as a table of chances for each group."""
-        return [
-            logs[..., self._cells[at]].exp().unflatten(-1, group.allowed.shape) for at, group in enumerate(self.groups)
-        ]
-
-    def log_likelihood(self, logs: Tensor, records: Tensor) -> Tensor:
-        """Of coded records, NaN where blank, in each class: shape (records, classes)."""
-        alone, total = torch.zeros(len(records), logs.shape[-1], dtype=logs.dtype), 0.0
-        for at, group in enumerate(self.groups):
-            own, cells = records[:, list(group.axes)].nan_to_num(-1.0), self._cells[at]
-            if len(group.axes) == 1:
-                alone = alone.slice_scatter(
-                    (own == torch.arange(group.allowed.size)).double(), 1, cells.start, cells.stop
-                )
-                continue
-            seen, which = own.unique(dim=0, return_inverse=True)
-            grid = torch.cartesian_prod(*map(torch.arange, group.allowed.shape))
-            fits = ((grid == seen.unsqueeze(1)) | (seen.unsqueeze(1) < 0)).all(-1).double()
-            total = total + (fits @ logs[:, cells].exp().T).clamp(min=1e-300).log()[which]
-        used = alone.any(0).nonzero()[:, 0]
-        return total + alone[:, used] @ logs[:, used].T
+@built_once
+def margins_of(data: Margins) -> Constraints:
+    """The margins, joint tables and impossible cells of the whole population."""
+    if data.by is not None:
+        raise InputError(
+            "Crosstab is for one table, and would learn nothing from the areas' margins. Use AreaCrosstab."
+        )
+    return Constraints(data.shape, groups(data, data.members[:0]))
 
 
 def meeting(logs: Tensor, weights: Tensor, design: Tensor, target: Tensor) -> Tensor:
@@ -140,13 +124,13 @@ def _newton(logs: Tensor, weights: Tensor, design: Tensor, target: Tensor) -> tu
     """The log factors that meet the margins, by damped Newton steps, and the inverse of the margins' Jacobian."""
     is_used, column = target > 0, weights.unsqueeze(-1)
     target, overlaps = target.where(is_used, 1.0), int(design.sum(1).max())
-    factors = (target.log() / overlaps).expand(*logs.shape[:-2], -1)
+    factors = torch.zeros_like(target).expand(*logs.shape[:-2], -1)
     for step in range(_STEPS):
         chances = (logs + (factors @ design.T).unsqueeze(-2)).softmax(-1)
         by_class = chances if overlaps == 1 else chances @ design
         reached = (weights.unsqueeze(-2) @ by_class).squeeze(-2).clamp(min=1e-300).where(is_used, 1.0)
         missed = (reached / target).log()
-        if step < 2:  # plain raking is cheaper while it gains as much
+        if step < 3:  # plain raking is cheaper while it gains as much
             factors = factors - missed / overlaps
             continue
         worst = missed.abs().amax(-1, keepdim=True)

@@ -1,0 +1,107 @@
+"""How far real people are from the fitted classes: the concentration of the Dirichlet process around them.
+
+Under that process each pair's table in the records is Dirichlet-multinomial, as in Iwata and Marumo (2020). The pairs
+give a composite likelihood for the concentration, which is not fed back to the classes.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple, Self
+
+import torch
+from torch import Tensor
+
+from cobayes.models.core.distributions import bijection_to, tensor
+from cobayes.models.distributions.classes import Classes
+from cobayes.models.distributions.pair_tables import table_of
+
+OUTLIERS_CONCENTRATION = 3.0
+"""For a pair of which the classes say nothing, they count for as few records as a flat prior on its table would."""
+_GRID = 40
+_PAIRS, _COLUMNS = 2000, 200
+"""The likelihood is estimated from a random sample of so many pairs, among so many columns."""
+_PAIRS_A_COLUMN = 2
+"""Pairs share their records, so they are far from independent. Together they count as this many for each column."""
+
+
+class Seen(NamedTuple):
+    """A stratum's records as ``indicators`` (records, columns), with their ``weights``; and draws of their classes."""
+
+    indicators: Tensor
+    weights: Tensor
+    panels: Sequence[Classes]
+
+    def tables(self, columns: Tensor) -> Tensor:
+        """Of each two columns, shape (columns, columns, 4), among the records that have a blank in neither."""
+        tables = torch.zeros(len(columns), len(columns), 4)
+        for part, weights in zip(self.indicators.split(8192), self.weights.split(8192), strict=True):
+            answers = [(part[:, columns] == answer).double() for answer in (0, 1)]
+            tables += torch.stack([(left.T * weights) @ right for left in answers for right in answers], -1)
+        return tables
+
+    def log_ratios(self, columns: Tensor, a: Tensor, b: Tensor, concentrations: Tensor) -> Tensor:
+        """For these pairs among the columns, the log of the likelihood of each concentration over an outlier's."""
+        tables, found = self.tables(columns)[a, b], []
+        levels = torch.cat([concentrations, tensor([OUTLIERS_CONCENTRATION])])
+        for panel in self.panels:
+            both = panel.both(columns)
+            shares = table_of(both[a, b], both[a, a], both[b, b], 1.0).clamp(min=1e-9)
+            found.append(_log_likelihood(tables, shares, levels))
+        logs = torch.stack(found).mean(0)
+        return logs[:-1] - logs[-1]
+
+
+def _log_likelihood(tables: Tensor, shares: Tensor, concentrations: Tensor) -> Tensor:
+    """Of tables (pairs, 4) given their own margins, up to a constant: shape (concentrations, pairs)."""
+
+    def rising(counts: Tensor, shares: Tensor) -> Tensor:
+        prior = concentrations[:, None, None] * shares
+        return ((prior + counts).lgamma() - prior.lgamma()).sum(-1)
+
+    def summed(cells: Tensor, dims: tuple[int, ...]) -> Tensor:
+        return cells.view(-1, 2, 2).sum(dims).reshape(len(cells), -1)
+
+    rows, columns, whole = (rising(summed(tables, dims), summed(shares, dims)) for dims in ((2,), (1,), (1, 2)))
+    return rising(tables, shares) - rows - columns + whole
+
+
+class Concentration(NamedTuple):
+    """Its distribution on a grid of ``values``."""
+
+    values: Tensor
+    chances: Tensor
+
+    @classmethod
+    def on_grid(cls, prior: Any) -> Self:
+        """A prior's grid reaches twice as far as its draws, so that many records can overrule it."""
+        transform = bijection_to(prior.support)
+        draws = transform.inv(tensor(prior.sample((200,))))
+        reach = (draws.max() - draws.min()) * torch.linspace(-1, 1, _GRID)
+        free = draws.median() + reach
+        values = transform(free)
+        logs = prior.log_prob(values) + transform.log_abs_det_jacobian(free, values)
+        return cls(values.clamp(1e-3, 1e9), logs.nan_to_num(-math.inf).softmax(0))
+
+    def given(self, strata: Sequence[Seen], outlier_rate: float) -> Self:
+        """The posterior."""
+        logs = self.chances.log()
+        for seen in strata if len(self.values) > 1 else []:
+            count = seen.indicators.shape[1]
+            columns = torch.randperm(count)[:_COLUMNS]
+            a, b = seen.panels[0].is_unknown(columns).triu().nonzero().T
+            if not len(a):
+                continue
+            chosen = torch.randperm(len(a))[: max(1, _PAIRS // len(strata))]
+            ratios = seen.log_ratios(columns, a[chosen], b[chosen], self.values)
+            mixed = torch.logaddexp(ratios + math.log1p(-outlier_rate), tensor(outlier_rate).log())
+            logs = logs + min(len(a), _PAIRS_A_COLUMN * count) * mixed.mean(1)
+        return type(self)(self.values, logs.softmax(0))
+
+    def beside(self, records: float) -> float:
+        """The one value that gives the same mean variance as this distribution does, after so many records."""
+        return max(0.0, 1 / float(self.chances @ (1 / (self.values + records + 1))) - records - 1)
+
+    def sample(self, count: int) -> Tensor:
+        """Draws, smoothed between the points of the grid."""
+        step = self.values.log().diff().abs().median() if len(self.values) > 1 else 0.0
+        return self.values[torch.multinomial(self.chances, count, True)] * ((torch.rand(count) - 0.5) * step).exp()

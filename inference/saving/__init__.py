@@ -1,0 +1,1 @@
+"""What opens the files of older formats."""

@@ -1,0 +1,1 @@
+"""The distributions of people's records that the aggregate programs observe."""

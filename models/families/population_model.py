@@ -1,0 +1,166 @@
+"""What goes with a program of latent classes: reading its population, and simulation."""
+
+import copy
+from collections.abc import Mapping
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+from torch.distributions import constraints
+
+from cobayes.data import Aggregates, InputError, Margins
+from cobayes.data.core.errors import listing, require_count, require_memory
+from cobayes.models.components.segments import segments_of
+from cobayes.models.core.distributions import require_prior
+from cobayes.models.core.isolation import isolated
+from cobayes.models.core.simulation import Simulation
+from cobayes.models.core.tracing import find_coordinates
+from cobayes.models.core.view import with_blank_records
+from cobayes.models.distributions.classes import Classes, Records
+from cobayes.models.distributions.raking import margins_of
+from cobayes.models.families.record_model import RecordModel, people_at
+
+
+class PopulationModel(RecordModel):
+    """A program in two halves. `sample_globals` has the priors, and the rest of `model` observes `Records`."""
+
+    strength_prior: Any
+    factor_size_prior: Any
+    taste_prior: Any
+    class_size_prior: Any
+    concentration_prior: Any
+    distance_prior: Any
+    outlier_rate: float
+    factors: int
+    classes: int
+
+    def validate(self) -> None:
+        require_count("factors", self.factors)
+        require_count("classes", self.classes)
+        require_prior("taste_prior", self.taste_prior)
+        require_prior("factor_size_prior", self.factor_size_prior)
+        require_prior("class_size_prior", self.class_size_prior, constraints.positive)
+        require_prior("concentration_prior", self.concentration_prior, constraints.positive, number=True)
+        require_prior("outlier_rate", self.outlier_rate, constraints.half_open_interval(0, 1), number=True)
+        for name in ("strength_prior", "distance_prior"):
+            require_prior(name, getattr(self, name), constraints.nonnegative, number=True)
+
+    def _given(self, parameters: Mapping[str, Tensor]) -> Self:
+        """The observing half: a copy whose `sample_globals` returns these."""
+        other = copy.copy(self)
+        vars(other)["sample_globals"] = lambda data: dict(parameters)
+        return other
+
+    def _blank(self, data: Any) -> Any:
+        """Data on which the program gives its population at the least cost."""
+        return with_blank_records(data, 1)
+
+    def _records_at(self, blank: Any, sites: Mapping[str, Tensor]) -> Records:
+        records = people_at(self, blank, sites)
+        if not isinstance(records, Records):
+            raise InputError(f"Answers are read from the site {self.observed!r}, whose distribution must be Records.")
+        return Records(records.population, records.panel, records.concentration)
+
+    def _require_uses(self, data: Any) -> None:
+        super()._require_uses(data)
+        with isolated(0):
+            sites = find_coordinates(lambda: self.model(self._blank(data)))
+        if personal := [name for name, site in sites.items() if site.is_in("records")]:
+            raise InputError(
+                f"The site {listing(personal)} has a value for each record, but answers are read from the classes. "
+                "Sample it in the plate 'classes'."
+            )
+
+    def _simulated(self, like: Any, given: Mapping[str, Any] | None) -> tuple[Records, dict[str, Any]]:
+        sites, truth = self._prior_draw(like, given)
+        return self._records_at(self._blank(like), sites), truth
+
+
+def _real_people(classes: Classes, concentration: Tensor, count: int) -> Tensor:
+    """A draw of the Dirichlet process by its urn (Blackwell and MacQueen 1973), raked back to the classes' margins."""
+    places = torch.arange(count)
+    is_new = torch.rand(count) * (places + concentration) >= places
+    copied = torch.where(is_new, places, (torch.rand(count) * places).long())
+    while not torch.equal(copied[copied], copied):
+        copied = copied[copied]
+    distinct, copies = copied.unique(return_counts=True)
+    people = classes.of_people(copies / count, classes.sample(len(distinct)))
+    return people.calibrated(classes.margins()).sample(count)
+
+
+class ItemModel(PopulationModel):
+    """A joint distribution of which items a person has."""
+
+    observed = "has"
+
+    def _blank(self, data: Aggregates) -> Aggregates:
+        return super()._blank(data.replace(known=None))
+
+    def _require_uses(self, data: Aggregates) -> None:
+        super()._require_uses(data)
+        with isolated(0):
+            strata = len(self._records_at(self._blank(data), {}).population.weights)
+        if strata != segments_of(data).shape[1]:
+            raise InputError(f"This {type(self).__name__}'s program has one population, so it cannot use segments.")
+
+    def simulate(
+        self, like: Aggregates, *, records: int | None = None, given: Mapping[str, Any] | None = None, seed: int = 0
+    ) -> Simulation[Aggregates]:
+        """Draw a population of the size, shares and features of ``like``; ``truth["everyone"]`` holds all of it.
+
+        The records are a fair sample of it, unless those of ``like`` are outside records.
+        """
+        people, sizes = int(like.population), like.published.sizes.astype(int)
+        require_memory(24.0 * people * len(like.items), f"A population of {people:,}", "Simulate a smaller one")
+        size = len(like.records) if records is None else records
+
+        def frame(parts: list[Tensor]) -> pd.DataFrame:
+            has = pd.DataFrame(torch.cat(parts).to(torch.int8).numpy(), columns=like.items)
+            if like.segments is not None:
+                has.insert(0, like.segments.name, like.segments.index.repeat([len(part) for part in parts]))
+            return has
+
+        with isolated(seed), torch.no_grad():
+            drawn, truth = self.fresh()._simulated(like, given)
+            parts = [_real_people(drawn.population[at], drawn.concentration, own) for at, own in enumerate(sizes)]
+            everyone = frame(parts)
+            sample: Any = size
+            if like.outside:
+                counts = np.random.default_rng(seed).multinomial(size, sizes / people)
+                sample = frame([drawn.panel[at].sample(own + 1)[1:] for at, own in enumerate(counts)])
+        known = None if like.known is None else like.known.drop(columns="both")
+        name = None if like.segments is None else like.segments.name
+        data = Aggregates.from_population(everyone, sample, like.features, seed=seed, known=known, segment=name)
+        return Simulation(data, truth | {"everyone": everyone})
+
+
+class TableModel(PopulationModel):
+    """A joint distribution of a person's levels."""
+
+    observed = "levels"
+
+    def _require_uses(self, data: Margins) -> None:
+        margins_of(data)
+        super()._require_uses(data)
+
+    def simulate(
+        self, like: Margins, *, records: int | None = None, given: Mapping[str, Any] | None = None, seed: int = 0
+    ) -> Simulation[Margins]:
+        """Draw a population around the margins of ``like``; ``truth["everyone"]`` holds all of it.
+
+        The records are a fair sample of it, unless those of ``like`` are outside records.
+        """
+        people = round(like.population)
+        require_memory(16.0 * people * max(like.shape), f"A population of {people:,}", "Simulate a smaller one")
+        size = len(like.records) if records is None else records
+
+        def frame(codes: Tensor) -> pd.DataFrame:
+            return like.people_frame(list(codes.long().numpy().T))
+
+        with isolated(seed), torch.no_grad():
+            drawn, truth = self.fresh()._simulated(like, given)
+            everyone = frame(_real_people(drawn.population[0], drawn.concentration, people))
+            sample = frame(drawn.panel[0].sample(size)) if like.outside and size else size
+        return Simulation(Margins.from_population(everyone, sample, seed=seed), truth | {"everyone": everyone})
