@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyro.distributions as dist
 from scipy import optimize, special
 from shared import main, read
 
@@ -26,6 +27,17 @@ BINARY = """
     plant_ranges recipes side_effects un_votes
 """.split()  # noqa: SIM905
 SEEDS = range(4)
+ABLATIONS = {
+    "nothing": {},
+    "general": {"general_prior": 0.0},
+    "strength": {"strength_prior": 0.9},
+    "factor_sizes": {"factor_size_prior": dist.LogNormal(0.0, 1e-3)},
+    "coefficients": {"coefficient_prior": dist.Normal(0.0, 1e-3)},
+    "similarity": {"similarity_prior": 0.0},
+    "dispersion": {"dispersion_prior": 2.0},
+    "class_sizes": {"class_size_prior": dist.LogNormal(0.0, 1e-3)},
+    "concentration": {"concentration_prior": 1e9},
+}
 
 
 @functools.cache
@@ -132,6 +144,17 @@ def saving() -> pd.DataFrame:
     return summary(pair_trial, [(size, name, 0, None, True) for size in (100, 1000) for name in sets_for(size)[::2]])
 
 
+def ablation_trial(without: str, name: str, seed: int) -> dict[str, float]:
+    return pair_trial(50, name, seed, ABLATIONS[without])
+
+
+def ablation() -> pd.DataFrame:
+    """The copula with 50 records and one seed, with each site in turn taken out or fixed: the means over all sets."""
+    table = summary(ablation_trial, [(without, name, 0) for without in ABLATIONS for name in sets_for(50)])
+    worst = table["coverage"].groupby(level=0).min().rename("least coverage")
+    return table.xs("mean", level=1)[["error", "interval score", "coverage"]].join(worst)
+
+
 def panel_of(indicators: np.ndarray, how: str, size: int, seed: int) -> np.ndarray:
     """The rows of a selected sample."""
     generator, counts = np.random.default_rng(seed), indicators.sum(axis=1)
@@ -200,5 +223,7 @@ def crosstab() -> pd.DataFrame:
     return summary(table_trial, list(itertools.product(sizes, ["adult", "stops"], SEEDS)))
 
 
+PARTS = pairs, panels, saving, selection, crosstab, ablation
+
 if __name__ == "__main__":
-    main(pairs, panels, saving, selection, crosstab)
+    main(*PARTS)

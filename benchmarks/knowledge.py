@@ -1,6 +1,6 @@
 """What an analyst knows and asks.
 
-python benchmarks/knowledge.py [known] [totals] [outside] [segments] [reach] [measuring]
+python benchmarks/knowledge.py [known] [totals] [outside] [segments] [reach] [measuring] [activity]
 """
 
 import itertools
@@ -199,6 +199,24 @@ def measuring() -> pd.DataFrame:
     return means(measuring_trial, SETS)
 
 
+def activity_trial(records: int, seed: int) -> dict[str, float]:
+    generator = np.random.default_rng(seed)
+    rates = generator.lognormal(0, 1.2, (20_000, 1)) * generator.uniform(0.02, 0.3, 30)
+    everyone = pd.DataFrame(1 * (generator.poisson(rates) > 0))
+    result, held = fitted(Aggregates.from_population(everyone, records, seed=seed), seed), []
+    for items in (list(generator.choice(30, 4, replace=False)) for _ in range(20)):
+        reach = result.count(any_of=items)
+        held.append(reach["low"] <= everyone[items].any(axis=1).sum() <= reach["high"])
+    return {"pairs": scored(result, everyone)["covered"].mean(), "reach of four": float(np.mean(held))}
+
+
+def activity() -> pd.DataFrame:
+    """30 simulated items, of which some people have far more than others, with 20 and 100 records: coverage."""
+    return means(activity_trial, [20, 100])
+
+
+PARTS = known, totals, outside, segments, reach, measuring, activity
+
 if __name__ == "__main__":
     warnings.simplefilter("ignore", InputWarning)
-    main(known, totals, outside, segments, reach, measuring)
+    main(*PARTS)

@@ -15,7 +15,7 @@ from cobayes.data.core.errors import require_choice
 from cobayes.models.components.features import features_of, popularity_of
 from cobayes.models.components.overlaps import observe_overlaps
 from cobayes.models.components.segments import apart, sample_segments, segments_of
-from cobayes.models.components.selection import hidden_scores, sample_selection
+from cobayes.models.components.selection import crowding_beside, hidden_scores, sample_selection
 from cobayes.models.components.totals import sample_prevalence
 from cobayes.models.core.distributions import number_or_site, require_prior
 from cobayes.models.core.sites import heavy_tailed_normals, sample_each
@@ -54,8 +54,8 @@ class CopulaCooccurrence(ItemModel):
         With known overlaps: how far a pair's log odds ratio may be from what the classes give.
     contrast_prior : float or Distribution
         With segments: how much their loadings differ.
-    outlier_rate : float
-        The prior chance that the classes say nothing of some pair.
+    outlier_prior : float or Distribution
+        The odds that the classes say nothing of some pair.
     factors, classes : int
     link : {"logit", "probit"}
 
@@ -65,12 +65,12 @@ class CopulaCooccurrence(ItemModel):
     4
     """
 
-    general_prior: Any = dist.LogNormal(math.log(0.3), 0.8)
+    general_prior: Any = dist.LogNormal(math.log(0.35), 0.8)
     strength_prior: Any = dist.LogNormal(math.log(0.9), 0.6)
     factor_size_prior: Any = dist.LogNormal(0.0, 0.5)
     coefficient_prior: Any = dist.Normal(0.0, 0.4)
     similarity_prior: Any = dist.LogNormal(math.log(2.0), 0.5)
-    dispersion_prior: Any = dist.LogNormal(0.8, 1.0)
+    dispersion_prior: Any = dist.LogNormal(1.0, 1.0)
     taste_prior: Any = dist.Normal(0.0, 1.0)
     class_size_prior: Any = dist.LogNormal(0.0, 1.2)
     concentration_prior: Any = dist.LogNormal(math.log(200), 1.5)
@@ -78,7 +78,7 @@ class CopulaCooccurrence(ItemModel):
     hidden_prior: Any = dist.HalfNormal(1.0)
     tolerance_prior: Any = 0.07
     contrast_prior: Any = dist.LogNormal(math.log(0.15), 0.5)
-    outlier_rate: float = 0.001
+    outlier_prior: Any = dist.LogNormal(math.log(0.001), 1.5)
     factors: int = 8
     classes: int = 128
     link: str = "logit"
@@ -132,16 +132,16 @@ class CopulaCooccurrence(ItemModel):
 
     def model(self, data: Aggregates) -> None:
         drawn = self.sample_globals(data)
-        weights, shifts = drawn["weights"], drawn["shifts"]
+        prevalence, weights, shifts = drawn["prevalence"], drawn["weights"], drawn["shifts"]
         scores = drawn["factors"] @ drawn["loadings"].mT  # (segments, classes, items)
-
-        def with_intercepts(scores: Tensor) -> ItemClasses:
-            return ItemClasses.meeting(drawn["prevalence"], weights, scores, self.chance, drawn["crowding"])
+        panel = ItemClasses.meeting(prevalence, weights, scores, self.chance, drawn["crowding"]).shifted(shifts)
 
         def population() -> ItemClasses:
-            return with_intercepts(scores + drawn["hidden"] * hidden_scores(scores, weights, panel, shifts))
+            hidden = drawn["hidden"] * hidden_scores(scores, weights, panel, shifts)
+            return ItemClasses.meeting(
+                prevalence, weights, scores + hidden, self.chance, crowding_beside(panel, prevalence)
+            )
 
-        panel = with_intercepts(scores).shifted(shifts)
         if data.known is not None:
             observe_overlaps(data, population(), drawn["tolerance"])
         if not len(data.records):

@@ -42,8 +42,8 @@ class Crosstab(TableModel):
         How many records the classes count for, beside the real ones.
     distance_prior : float or Distribution
         How far the records are from a fair sample.
-    outlier_rate : float
-        The prior chance that the classes say nothing of some pair of levels.
+    outlier_prior : float or Distribution
+        The odds that the classes say nothing of some pair of levels.
     factors, classes : int
 
     Examples
@@ -52,14 +52,14 @@ class Crosstab(TableModel):
     3
     """
 
-    strength_prior: Any = dist.LogNormal(math.log(0.6), 0.7)
+    strength_prior: Any = dist.LogNormal(math.log(0.8), 0.7)
     factor_size_prior: Any = dist.LogNormal(0.0, 0.5)
     variable_prior: Any = dist.LogNormal(0.0, 0.7)
     taste_prior: Any = dist.Normal(0.0, 1.0)
     class_size_prior: Any = dist.LogNormal(0.0, 1.2)
     concentration_prior: Any = dist.LogNormal(math.log(200), 1.5)
     distance_prior: Any = dist.LogNormal(math.log(0.03), 1.5)
-    outlier_rate: float = 0.001
+    outlier_prior: Any = dist.LogNormal(math.log(0.03), 1.5)
     factors: int = 8
     classes: int = 64
 

@@ -73,7 +73,7 @@ def _by_svi(model: PopulationModel, data: Any, driver: Driver, earlier: Posterio
         options = replace(options, batch_size=math.ceil(records / math.ceil(records / _BATCH)))
     learned = Learned(model, lambda: model.model(data), earlier.params)
     with learned.active():
-        sites = find_coordinates(lambda: model.model(data))
+        sites = find_coordinates(lambda: model.model(data), _medians(model, data))
         earlier = earlier.only(name for name in earlier if name in sites)
         earlier.bind(sites)
         centred, scales = continued(sites, earlier.to(current_device()))
@@ -89,7 +89,7 @@ def _by_svi(model: PopulationModel, data: Any, driver: Driver, earlier: Posterio
             learned,
             rows=Rows("records", records) if records else None,
             averaged=[name for name, site in sites.items() if site.is_in("classes")],
-            rate=_RATE,
+            rate=_RATE / 3 if centred else _RATE,
             spread=_SPREAD,
             scales=scales,
         )
@@ -97,6 +97,14 @@ def _by_svi(model: PopulationModel, data: Any, driver: Driver, earlier: Posterio
         size = sum(site.centre.numel() for site in sites.values())
         run = stepper.climb(driver, (options.tolerance or _TOLERANCE) * size, patience=_PATIENCE)
         return stepper.posterior(), run
+
+
+def _medians(model: PopulationModel, data: Any) -> dict[str, torch.Tensor]:
+    """Where the scales start. Their means lie far out in their tails."""
+    with torch.no_grad():
+        runs = [dict(latent_sites(trace_of(lambda: model.sample_globals(data)))) for _ in range(25)]
+    scales = [name for name, site in runs[0].items() if not is_real(site["fn"].support)]
+    return {name: torch.stack([run[name]["value"] for run in runs]).median(0).values for name in scales}
 
 
 def _by_nuts(model: PopulationModel, data: Any, driver: Driver, earlier: Posterior) -> Fitted:

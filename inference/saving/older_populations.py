@@ -35,7 +35,7 @@ _MOST_COLUMNS = 400
 def with_todays_settings(state: State) -> State:
     """Without the settings that have gone. The copula's link was the probit."""
     saved, shipped = state["model"], _SHIPPED[state["kind"]]
-    settings = {"outlier_rate": 0.0} | ({"link": "probit"} if shipped is CopulaCooccurrence else {})
+    settings = {"link": "probit"} if shipped is CopulaCooccurrence else {}
     if saved["spec"] is not None:
         kept = {name: value for name, value in saved["spec"]["settings"].items() if name in shipped.setting_names()}
         saved = saved | {"spec": saved["spec"] | {"settings": kept | settings}}

@@ -14,8 +14,8 @@ from cobayes.models.core.view import built_once
 from cobayes.models.distributions.classes import Classes
 from cobayes.models.distributions.pair_tables import both_at, table_of
 
-TAILS = 4.0
-"""The degrees of freedom of a known pair's departure. They keep a pair that no factor explains from bending the rest."""
+TAILS = 50.0
+"""The degrees of freedom of a known pair's departure. With heavier tails, SVI takes all pairs for outliers."""
 
 
 def observe_overlaps(data: Aggregates, population: Classes, tolerance: Tensor) -> None:

@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from cobayes.data import Aggregates
-from cobayes.models.core.distributions import number_or_site, tensor
+from cobayes.models.core.distributions import as_double, number_or_site, tensor
 from cobayes.models.core.sites import sample_each, standard_normals
 from cobayes.models.core.view import built_once, view
 
@@ -24,7 +24,7 @@ def sample_segments(data: Aggregates, loadings: Tensor, contrast_prior: Any) -> 
     if segments == 1:
         return loadings.unsqueeze(0)
     contrast = number_or_site("contrast", contrast_prior) * (1 + apart(data))
-    unevenness = sample_each("segment_contrasts", UNEVENNESS_PRIOR, segments, 1, 1)
+    unevenness = sample_each("segment_contrasts", as_double(UNEVENNESS_PRIOR), segments, 1, 1)
     own = standard_normals("segment_loadings", segments, items, min(factors, OWN_FACTORS))
     return loadings + pad(contrast * unevenness * own, (0, factors - own.shape[-1]))
 

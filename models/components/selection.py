@@ -10,7 +10,7 @@ from torch import Tensor
 from cobayes.models.core.distributions import as_double, number_or_site
 from cobayes.models.core.sites import sample_each
 from cobayes.models.core.view import view
-from cobayes.models.distributions.classes import Classes
+from cobayes.models.distributions.items import ItemClasses
 
 SHIFT_PRIOR = dist.StudentT(3.0, 0.0, 1.0)
 """In units of the distance. Its tails let a few items or levels be far over-represented, and the rest not."""
@@ -29,7 +29,13 @@ def sample_selection(data: Any, distance_prior: Any) -> Tensor:
     return distance * (level + sample_each("outside_shifts", as_double(SHIFT_PRIOR), columns))
 
 
-def hidden_scores(scores: Tensor, weights: Tensor, panel: Classes, shifts: Tensor) -> Tensor:
+def crowding_beside(panel: ItemClasses, prevalence: Tensor) -> Tensor:
+    """The population's crowding. Picking heavy users makes baskets seem alike, and cannot be done where they are."""
+    larger = (panel.cell_shares() - prevalence).sum(-1).mean()
+    return panel.crowding * (-larger.square()).exp()
+
+
+def hidden_scores(scores: Tensor, weights: Tensor, panel: ItemClasses, shifts: Tensor) -> Tensor:
     """The classes' scores on a factor that the selection may hide, shape (strata, classes, items).
 
     A panel that favours those who have more of everything may leave the lightest users out altogether. People then

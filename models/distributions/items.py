@@ -40,9 +40,10 @@ class ItemClasses(Classes):
         """
         weights, prevalence = weights.expand(scores.shape[:-1]), prevalence.unsqueeze(-2)
         chances = link(scores + _intercepts(prevalence, weights.unsqueeze(-2), scores, link))
-        if crowding > 0:
-            chances = towards_size(chances, prevalence.sum(-1, keepdim=True), tensor(crowding))
-        return cls(weights, chances, crowding)
+        if not crowding > 0:
+            return cls(weights, chances)
+        chances = towards_size(chances, prevalence.sum(-1, keepdim=True), tensor(crowding))
+        return cls(weights, chances, crowding).with_shares(prevalence.squeeze(-2))
 
     @property
     def record_length(self) -> int:
@@ -109,10 +110,10 @@ class ItemClasses(Classes):
         mean = self.cell_shares()
         # A rare item is scaled up rather than lifted for everyone, as long as no chance passes 1.
         is_scaled = (mean >= shares) | (self.chances.amax(-2) * shares < mean)
-        slope = torch.where(is_scaled, shares / mean.clamp(min=1e-300), (1 - shares) / (1 - mean).clamp(min=1e-300))
+        slope = torch.where(is_scaled, shares / mean.clamp(min=1e-100), (1 - shares) / (1 - mean).clamp(min=1e-100))
         start = torch.where(is_scaled, 0.0, 1 - slope)
         start, slope = (each.unsqueeze(-2).to(self.chances) for each in (start, slope))
-        return replace(self, chances=torch.addcmul(start, self.chances, slope).clamp_(0, 1))
+        return replace(self, chances=torch.addcmul(start, self.chances, slope).clamp(0, 1))
 
 
 def _intercepts(prevalence: Tensor, weights: Tensor, scores: Tensor, link: Link) -> Tensor:

@@ -32,7 +32,7 @@ class PopulationModel(RecordModel):
     class_size_prior: Any
     concentration_prior: Any
     distance_prior: Any
-    outlier_rate: float
+    outlier_prior: Any
     factors: int
     classes: int
 
@@ -43,8 +43,7 @@ class PopulationModel(RecordModel):
         require_prior("factor_size_prior", self.factor_size_prior)
         require_prior("class_size_prior", self.class_size_prior, constraints.positive)
         require_prior("concentration_prior", self.concentration_prior, constraints.positive, number=True)
-        require_prior("outlier_rate", self.outlier_rate, constraints.half_open_interval(0, 1), number=True)
-        for name in ("strength_prior", "distance_prior"):
+        for name in ("strength_prior", "distance_prior", "outlier_prior"):
             require_prior(name, getattr(self, name), constraints.nonnegative, number=True)
 
     def _given(self, parameters: Mapping[str, Tensor]) -> Self:

@@ -60,8 +60,11 @@ CASES = {
     "guide": lambda: (models.CopulaCooccurrence(), aggregates(10, items=3), {"guide": AutoNormal}),
     "dirichlet": lambda: (models.DirichletCooccurrence(alpha=dist.LogNormal(2.0, 1.0)), aggregates(10, 5), {}),
     "crosstab": lambda: (models.Crosstab(), Margins.from_population(census(), 20), {}),
-    "copula, sampled": lambda: (models.CopulaCooccurrence(), aggregates(60), {"tolerance": None}),
-    "crosstab, sampled": lambda: (models.Crosstab(), Margins.from_population(census(), 20), {"tolerance": None}),
+    "copula, sampled": lambda: (
+        models.CopulaCooccurrence(factors=1, classes=4),
+        aggregates(20, items=3),
+        {"method": "nuts", "tolerance": None, "max_steps": None, "draws": 2},
+    ),
 }
 
 
@@ -71,6 +74,9 @@ def test_every_tensor_is_on_the_right_device(name, monkeypatch):
     monkeypatch.setattr("cobayes.inference.blocks.gradient.term._PLACING_STEPS", 2)
     monkeypatch.setattr("cobayes.inference.blocks.teaching._ROUNDS", 2)
     monkeypatch.setattr("cobayes.inference.core.svi.KEPT_DRAWS", 8)
+    monkeypatch.setattr("cobayes.inference.aggregates.fitting._WARM_UP", 2)
+    monkeypatch.setattr("cobayes.inference.aggregates.fitting._TOLERANCE", 1e6)
+    monkeypatch.setattr("cobayes.inference.aggregates.fitting._PATIENCE", 0)
     model, data, options = CASES[name]()
     options = {"restarts": 1, "max_steps": 3, "tolerance": 10.0} | options
     expected = answer(fit(model, data, **options))
@@ -111,6 +117,9 @@ def test_a_real_gpu_agrees():
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
 @pytest.mark.parametrize("name", CASES)
 def test_every_model_runs_on_a_real_gpu(name):
+    monkeypatch.setattr("cobayes.inference.aggregates.fitting._WARM_UP", 2)
+    monkeypatch.setattr("cobayes.inference.aggregates.fitting._TOLERANCE", 1e6)
+    monkeypatch.setattr("cobayes.inference.aggregates.fitting._PATIENCE", 0)
     model, data, options = CASES[name]()
     options = {"restarts": 1, "max_steps": 3, "tolerance": 10.0} | options
     here, there = (answer(fit(model, data, device=device, **options)) for device in ("cpu", "cuda"))

@@ -112,7 +112,7 @@ def test_reordering_and_saving_change_no_table(tmp_path, seed):
     ]
     for model, make, answer in cases:
         first, second = (fit(model, make(order), restarts=1, max_steps=6) for order in (lambda table: table, shuffled))
-        first.save(tmp_path / "fit.nc")
+        first.save(tmp_path / "fit.nc", include_data=True)
         for other in (second, load(tmp_path / "fit.nc")):
             pd.testing.assert_frame_equal(answer(other), answer(first), check_exact=True)
 
@@ -140,7 +140,7 @@ def test_ctrl_c_returns_the_fit_so_far_which_can_be_continued(model, data, after
     assert np.isfinite(partial.pairs()["both"] if hasattr(partial, "pairs") else partial.blocks()["y0_mean"]).all()
     continued = fit(model, data, init=partial)
     assert continued.converged
-    assert continued.method == "hmc" or continued.history[0] > partial.history[-1] - 0.02 * abs(partial.history[-1])
+    assert continued.history[0] > partial.history[-1] - 0.02 * abs(partial.history[-1])
     assert not isinstance(data, Relation) or recovery(continued, blocks()[1]) == 1
 
 
@@ -153,13 +153,11 @@ def test_work_past_the_limits_is_refused_with_the_way_out(monkeypatch):
             [(name, level, 1) for name in "abcde" for level in range(30)], columns=["variable", "level", "count"]
         )
     )
-    with pytest.warns(ConvergenceWarning):
-        crosstab, copula = (
-            fit(*each, method="svi", max_steps=1) for each in ((Crosstab(), wide), (CopulaCooccurrence(), many))
-        )
+    crosstab, copula = fit(Crosstab(), wide, draws=2), fit(CopulaCooccurrence(), many, draws=2)
     for call, way_out in (
         (lambda: fit(DirichletCooccurrence(), many), "CopulaCooccurrence"),
         (copula.pairs, "top="),
+        (lambda: fit(CopulaCooccurrence(classes=10_000, factors=1), many, draws=2), "Lower classes"),
         (lambda: crosstab.table(*"abcde"), "fewer variables"),
         (lambda: fit(IRM(), tensor), "max_clusters"),
         (lambda: small.to_arviz(draws=10**8), "Lower draws"),

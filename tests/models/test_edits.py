@@ -17,6 +17,7 @@ from cobayes import models
 from cobayes.data import Aggregates, InputError, Margins, Relation
 from cobayes.inference import load
 from cobayes.models.families.blocks import sample_per_label, stick_breaking
+from cobayes.models.families.population_model import PopulationModel
 
 KINDS = ["prior family", "hyperprior", "link", "new site", "parameter", "observation"]
 HIGH = 'pyro.sample("high", dist.Beta(9e4, 1e4))'
@@ -86,12 +87,18 @@ EDITS = {
         [("DirichletMultinomial(beta, total)", "DirichletMultinomial(1e7 * pairs.independence(first, second), total)")],
     ],
     "CopulaCooccurrence": taste_edits(
-        ("torch.special.ndtr(score)", "torch.special.ndtr(score / 1e4)"),
-        ("Basket(chances, crowding)", "dist.Bernoulli(shares[0] + 0 * chances).to_event(1)"),
+        ("torch.sigmoid(score) if", "torch.sigmoid(score / 1e4) if"),
+        (
+            "Records(population, panel,",
+            "Records(*[ItemClasses.meeting(prevalence, weights, 0 * scores, self.chance)] * 2,",
+        ),
     ),
     "Crosstab": taste_edits(
         (".tanh()).exp()", ".tanh()) / 1e4 + 1"),
-        ('"levels", population', '"levels", Raked(class_shares, torch.ones_like(population.appeal), margins_of(data))'),
+        (
+            "Records(population, panel,",
+            'Records(*[population.meeting(margins_of(data), drawn["weights"], potentials**0)] * 2,',
+        ),
     ),
     "AreaCrosstab": [
         [("self.association_prior.expand", "dist.Laplace(0.0, 1e-6).expand")],
@@ -203,9 +210,11 @@ class Case(NamedTuple):
     options: dict = {}
 
 
-SHORT = {"max_steps": 30}
+SHORT = {"max_steps": 150, "draws": 40}
+# Without these the records would overrule any edit of the classes, as they are meant to.
+CLASSES_ALONE = {"factors": 2, "classes": 12, "concentration_prior": 1e9, "outlier_prior": 0}
 EVEN = {"max_clusters": 1, "max_raises": 0, "activity_prior": dist.Gamma(1e5, 1e5)}
-pytestmark = pytest.mark.filterwarnings("ignore:Over the main counts")
+pytestmark = pytest.mark.filterwarnings("ignore:Over the main counts", "ignore:The fit ran out of steps")
 CASES = {
     "IRM": Case(Blocks(), {"max_clusters": 1}),
     "ContinuousIRM": Case(Blocks(), {"max_clusters": 1}),
@@ -213,8 +222,8 @@ CASES = {
     "FactorIRM": Case(Unvalued(), EVEN | {"affinities": 2, "evenness": 1e5}),
     "DynamicIRM": Case(Steps(), EVEN | {"steadiness": 1e5}),
     "DirichletCooccurrence": Case(Pairs(), {"hidden": 4}),
-    "CopulaCooccurrence": Case(Pairs(), {"factors": 2, "general_prior": 0.0, "dispersion_prior": 1.5}, SHORT),
-    "Crosstab": Case(Tables(), {"factors": 2, "classes": 12}, SHORT),
+    "CopulaCooccurrence": Case(Pairs(), CLASSES_ALONE | {"general_prior": 0.0, "dispersion_prior": 1.5}, SHORT),
+    "Crosstab": Case(Tables(), CLASSES_ALONE, SHORT),
     "AreaCrosstab": Case(ByArea(), {"context_prior": 0.0, "variation_prior": 0.0}, {"draws": 8}),
 }
 
@@ -247,10 +256,13 @@ def test_everything_follows_an_edit(name, kind, tmp_path):
     figures = list(family.figures(model, result))
     assert all(map(family.is_pinned, figures)), figures
 
-    result.save(tmp_path / "fit.nc")
-    pd.testing.assert_frame_equal(family.answers(load(tmp_path / "fit.nc", model=model)), family.answers(result))
+    result.save(path := tmp_path / "fit.nc", include_data=True)
+    pd.testing.assert_frame_equal(family.answers(load(path, model=model)), family.answers(result))
+    if isinstance(model, PopulationModel) and kind not in ("link", "observation"):  # their files need no prior
+        pd.testing.assert_frame_equal(family.answers(load(path)), family.answers(result))
+        return
     with pytest.raises(InputError, match=r"not the program that was fitted|has the sites"):
-        load(tmp_path / "fit.nc", model=shipped(**settings))
+        load(path, model=shipped(**settings))
 
 
 class ByRow(models.BlockModel):

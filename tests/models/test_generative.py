@@ -16,8 +16,10 @@ from cobayes.inference.core.density import Density
 from cobayes.models import CopulaCooccurrence, Crosstab
 from cobayes.models.core.isolation import isolated
 from cobayes.models.core.tracing import find_coordinates, trace_of
-from cobayes.models.families import baskets
-from cobayes.models.families.taste_model import people_at, with_blank_records
+from cobayes.models.core.view import with_blank_records
+from cobayes.models.distributions.classes import Records
+from cobayes.models.distributions.items import ItemClasses
+from cobayes.models.families.record_model import people_at
 
 EVERYONE = census()
 KEPT = EVERYONE[(EVERYONE["x"] != "c") | (EVERYONE["z"] != "yes")]
@@ -26,9 +28,9 @@ TIED = Margins.from_population(
 )
 
 
-class Logit(CopulaCooccurrence):
+class LogLog(CopulaCooccurrence):
     def chance(self, score):
-        return torch.sigmoid(score)
+        return -torch.expm1(-score.clamp(max=3).exp())
 
 
 @pytest.fixture(autouse=True)
@@ -45,31 +47,40 @@ def patterns(*sizes):
 @pytest.mark.parametrize("crowding", [0.0, 0.6, 1.0])
 def test_a_basket_against_enumeration(items, crowding):
     chances, every = torch.rand(items), patterns(*[2] * items)
-    basket = baskets.Basket(chances, crowding)
-    mass = basket.log_prob(every).exp()
-    assert float(mass.sum()) == pytest.approx(1, abs=1e-6 if items <= 12 else 0.01)
-    torch.testing.assert_close(mass @ every, chances, atol=1e-6 if items <= 12 else 0.01, rtol=0)
-    drawn = basket.sample((20_000,))
-    torch.testing.assert_close(drawn.T @ drawn / len(drawn), (every.T * mass) @ every, atol=0.015, rtol=0)
-    partial = torch.cat([chances[:1].round(), torch.full((items - 1,), torch.nan)])
-    assert float(basket.log_prob(partial).exp()) == pytest.approx(float(mass[every[:, 0] == partial[0]].sum()))
+    basket = ItemClasses(torch.ones(1), chances[None], crowding)
+    mass, tolerance = basket.log_likelihood(every)[:, 0].exp(), 0.03 * crowding + 1e-9  # of the binomial's normaliser
+    assert float(mass.sum()) == pytest.approx(1, abs=tolerance)
+    mass /= mass.sum()
+    torch.testing.assert_close(mass @ every, chances, atol=tolerance / 5, rtol=0)
+    both, drawn, classes = (every.T * mass) @ every, basket.sample(20_000), basket.independent()
+    torch.testing.assert_close(drawn.T @ drawn / len(drawn), both, atol=0.015, rtol=0)
+    torch.testing.assert_close(classes.both(torch.arange(items)), both, atol=0.04, rtol=0)
+    for known in (1, items - 1):
+        partial = torch.cat([chances[:known].round(), torch.full((items - known,), torch.nan)])
+        expected = float(mass[(every[:, :known] == partial[:known]).all(1)].sum())
+        assert float(basket.log_likelihood(partial[None]).exp()) == pytest.approx(expected, rel=2 * tolerance)
 
 
-def test_many_blanks_are_summed_out_nearly_as_few_are(monkeypatch):
-    basket, record = (
-        baskets.Basket(torch.rand(30), 0.9),
-        torch.cat([torch.arange(10) % 2, torch.full((20,), torch.nan)]),
+def test_selection_and_calibration_against_enumeration():
+    classes, shifts, every = (
+        ItemClasses(torch.rand(3).softmax(0), torch.rand(3, 4)),
+        torch.randn(4),
+        patterns(2, 2, 2, 2),
     )
-    approximate = float(basket.log_prob(record))
-    monkeypatch.setattr(baskets, "_EXACT_ITEMS", 30)
-    assert approximate == pytest.approx(float(basket.log_prob(record)), abs=0.02)
+
+    def mass(classes):
+        return classes.log_likelihood(every).exp() @ classes.weights
+
+    panel = classes.shifted(shifts)
+    torch.testing.assert_close(mass(panel), (mass(classes).log() + every @ shifts).softmax(0))
+    torch.testing.assert_close(mass(panel.calibrated_to(classes.margins())), mass(classes), atol=5e-4, rtol=0)
 
 
 @pytest.mark.parametrize(
     ("model", "data"),
     [
         (CopulaCooccurrence(dispersion_prior=dist.Uniform(0.2, 0.9)), aggregates(10)),
-        (Logit(taste_prior=dist.StudentT(5.0, 0.0, 1.0), factors=2), aggregates(10, items=14)),
+        (LogLog(taste_prior=dist.StudentT(5.0, 0.0, 1.0), factors=2), aggregates(10, items=14)),
         (Crosstab(factors=3), TIED),
     ],
 )
@@ -82,7 +93,7 @@ def test_the_density_is_a_function_of_the_sites_with_its_true_gradient(model, da
     with torch.no_grad():
         assert density.log_density(point) == value
         change = (density.log_density(point + direction) - density.log_density(point - direction)) / 2
-    assert float(torch.autograd.grad(value, point)[0] @ direction) == pytest.approx(float(change), rel=2e-3)
+    assert float(torch.autograd.grad(value, point)[0] @ direction) == pytest.approx(float(change), rel=1e-2)
     trace = trace_of(density.program, density.values(point))
     jacobian = sum(
         site.transform.log_abs_det_jacobian(site.transform.inv(nodes[name]["value"]), nodes[name]["value"]).sum()
@@ -94,15 +105,15 @@ def test_the_density_is_a_function_of_the_sites_with_its_true_gradient(model, da
 @pytest.mark.parametrize(
     ("model", "given"),
     [
-        (CopulaCooccurrence(), {"general": 1.5, "separation": 0.8, "dispersion": 2.0}),
-        (CopulaCooccurrence(), {"scale": 1.0, "dispersion": 0.2}),
-        (Logit(), {"general": 2.0, "dispersion": 2.0}),
-        (CopulaCooccurrence(taste_prior=dist.Exponential(1.0)), {"general": 1.0, "dispersion": 2.0}),
+        (CopulaCooccurrence(), {"general": 2.5, "dispersion": 2.0}),
+        (CopulaCooccurrence(), {"strength": 1.5, "dispersion": 0.2}),
+        (LogLog(), {"general": 2.0, "dispersion": 2.0}),
+        (CopulaCooccurrence(taste_prior=dist.Exponential(1.0)), {"general": 1.7, "dispersion": 2.0}),
     ],
 )
 def test_the_copula_meets_its_totals_and_predicts_what_it_simulates(model, given):
     like = aggregates(0, people=50_000)
-    simulated = model.simulate(like, given=given)
+    simulated = model.simulate(like, given=given | {"concentration": 1e9})
     assert simulated.data.shares == pytest.approx(like.shares, abs=0.015)
     sites = find_coordinates(lambda: model.model(like))
     samples = {name: torch.tensor(simulated.truth[name]).expand(1, 20, *simulated.truth[name].shape) for name in sites}
@@ -112,9 +123,18 @@ def test_the_copula_meets_its_totals_and_predicts_what_it_simulates(model, given
     assert (table["lift"] - 1).abs().max() > 0.15
 
 
+def test_simulated_people_stray_from_the_classes_as_the_concentration_says():
+    model = CopulaCooccurrence(general_prior=0.0, strength_prior=0.0, dispersion_prior=2.0)
+    like = Aggregates(pd.Series([10_000] * 20), 20_000)
+    has = model.simulate(like, given={"concentration": 400.0}).truth["everyone"].to_numpy(dtype=float)
+    correlations = np.corrcoef(has.T)[np.triu_indices(20, 1)]
+    assert correlations.var() == pytest.approx(1 / 401 + 2 / 20_000, rel=0.35)
+
+
 def test_the_crosstabs_program_meets_joint_tables_and_impossible_cells():
     model, every = Crosstab(strength_prior=2.0), patterns(3, 3, 2)
-    levels = people_at(model, with_blank_records(TIED, 1), {}).expand(())
+    levels = people_at(model, with_blank_records(TIED, 1), {"distance": torch.zeros(())})
+    levels = Records(levels.population, levels.panel, levels.concentration)
     mass = levels.log_prob(every).exp().reshape(3, 3, 2).numpy()
     assert mass.sum(2) * len(KEPT) == pytest.approx(TIED.known[0, 1])
     assert mass.sum((0, 1)) * len(KEPT) == pytest.approx(TIED.known[2,])

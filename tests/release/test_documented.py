@@ -43,6 +43,7 @@ PLOTS = """
 SETTINGS = {
     "CopulaCooccurrence": """
         factors general_prior strength_prior similarity_prior taste_prior tolerance_prior distance_prior contrast_prior
+        dispersion_prior
     """,
     "Crosstab": "classes factors strength_prior variable_prior taste_prior distance_prior",
     "AreaCrosstab": "association_prior feature_prior context_prior variation_prior given design_effect",

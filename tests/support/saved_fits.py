@@ -13,6 +13,7 @@ from planted import aggregates, blocks, census, drifting, fit, halves, knowledge
 
 from cobayes import models
 from cobayes.data import Margins, Relation, Relations
+from cobayes.inference import load
 from cobayes.inference.blocks.distributed.assembly import assemble
 from cobayes.inference.blocks.distributed.sharding import Shard
 
@@ -46,15 +47,17 @@ if __name__ == "__main__":
         ),
         "sharded": (models.CorrectedIRM(max_clusters=3), Shard.of(relation, relation.labels["a"])),
         "dirichlet": (models.DirichletCooccurrence(hidden=3), aggregates(20, 10, items=4)),
-        "copula": (models.CopulaCooccurrence(factors=2), aggregates(20, items=4)),
-        "knowledge": (models.CopulaCooccurrence(factors=2), knowledge(outside=False)),
-        "outside": (models.CopulaCooccurrence(factors=2), knowledge()),
+        "copula": (models.CopulaCooccurrence(factors=2, classes=16), aggregates(20, items=4)),
+        "knowledge": (models.CopulaCooccurrence(factors=2, classes=16), knowledge(outside=False)),
+        "outside": (models.CopulaCooccurrence(factors=2, classes=16), knowledge()),
         "areas": (models.AreaCrosstab(), Margins.from_population(voters(6), 30, by="area")),
-        "crosstab": (models.Crosstab(factors=2), Margins.from_population(census(), 20)),
+        "crosstab": (models.Crosstab(factors=2, classes=16), Margins.from_population(census(), 20)),
     }.items():
         if name not in (sys.argv[2:] or [name]):
             continue
         result = fit(model, data, restarts=1)
         result = assemble(result, include_data=False) if isinstance(data, Shard) else result
         result.save(Path(sys.argv[1]) / f"{name}.nc")
-        answer(result).to_csv(Path(sys.argv[1]) / f"{name}.csv", index=False, float_format="%.8g")
+        answer(load(Path(sys.argv[1]) / f"{name}.nc")).to_csv(
+            Path(sys.argv[1]) / f"{name}.csv", index=False, float_format="%.8g"
+        )

@@ -59,33 +59,36 @@ def _log_likelihood(tables: Tensor, shares: Tensor, concentrations: Tensor) -> T
         return ((prior + counts).lgamma() - prior.lgamma()).sum(-1)
 
     def summed(cells: Tensor, dims: tuple[int, ...]) -> Tensor:
-        return cells.view(-1, 2, 2).sum(dims).reshape(len(cells), -1)
+        return cells.unflatten(1, (2, 2)).sum(dims, keepdim=True).flatten(1)
 
     rows, columns, whole = (rising(summed(tables, dims), summed(shares, dims)) for dims in ((2,), (1,), (1, 2)))
     return rising(tables, shares) - rows - columns + whole
 
 
+def on_grid(prior: Any) -> tuple[Tensor, Tensor]:
+    """A positive prior's values and chances. They reach twice as far as its draws, so that records can overrule it."""
+    if not isinstance(prior, torch.distributions.Distribution):
+        return tensor([prior]), tensor([1.0])
+    transform = bijection_to(prior.support)
+    draws = transform.inv(tensor(prior.sample((200,))))
+    free = draws.median() + (draws.max() - draws.min()) * torch.linspace(-1, 1, _GRID)
+    values = transform(free)
+    logs = prior.log_prob(values) + transform.log_abs_det_jacobian(free, values)
+    return values.clamp(1e-9, 1e9), logs.nan_to_num(-math.inf).softmax(0)
+
+
 class Concentration(NamedTuple):
-    """Its distribution on a grid of ``values``."""
+    """Its distribution on a grid of ``values``, and the odds that the classes say nothing of some pair."""
 
     values: Tensor
     chances: Tensor
+    outlier_odds: float = 0.0
 
-    @classmethod
-    def on_grid(cls, prior: Any) -> Self:
-        """A prior's grid reaches twice as far as its draws, so that many records can overrule it."""
-        transform = bijection_to(prior.support)
-        draws = transform.inv(tensor(prior.sample((200,))))
-        reach = (draws.max() - draws.min()) * torch.linspace(-1, 1, _GRID)
-        free = draws.median() + reach
-        values = transform(free)
-        logs = prior.log_prob(values) + transform.log_abs_det_jacobian(free, values)
-        return cls(values.clamp(1e-3, 1e9), logs.nan_to_num(-math.inf).softmax(0))
-
-    def given(self, strata: Sequence[Seen], outlier_rate: float) -> Self:
-        """The posterior."""
-        logs = self.chances.log()
-        for seen in strata if len(self.values) > 1 else []:
+    def given(self, strata: Sequence[Seen], outlier_prior: Any) -> Self:
+        """The posterior. Of the odds it keeps the geometric mean."""
+        odds, chances = on_grid(outlier_prior)
+        logs = self.chances.log().unsqueeze(1) + chances.log()
+        for seen in strata:
             count = seen.indicators.shape[1]
             columns = torch.randperm(count)[:_COLUMNS]
             a, b = seen.panels[0].is_unknown(columns).triu().nonzero().T
@@ -93,9 +96,10 @@ class Concentration(NamedTuple):
                 continue
             chosen = torch.randperm(len(a))[: max(1, _PAIRS // len(strata))]
             ratios = seen.log_ratios(columns, a[chosen], b[chosen], self.values)
-            mixed = torch.logaddexp(ratios + math.log1p(-outlier_rate), tensor(outlier_rate).log())
-            logs = logs + min(len(a), _PAIRS_A_COLUMN * count) * mixed.mean(1)
-        return type(self)(self.values, logs.softmax(0))
+            mixed = torch.logaddexp(ratios.unsqueeze(1), odds.log().unsqueeze(1)).mean(-1) - odds.log1p()
+            logs = logs + min(len(a), _PAIRS_A_COLUMN * count) * mixed
+        joint = logs.flatten().softmax(0).view(logs.shape)
+        return type(self)(self.values, joint.sum(1), float((odds ** joint.sum(0)).prod()))
 
     def beside(self, records: float) -> float:
         """The one value that gives the same mean variance as this distribution does, after so many records."""

@@ -5,6 +5,7 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
+from cobayes.models.core.distributions import tensor
 from cobayes.models.distributions.classes import Classes, mixture
 from cobayes.models.distributions.items import ItemClasses
 from cobayes.models.distributions.pair_tables import table_of
@@ -20,7 +21,7 @@ _JITTER = 0.03
 def moved(draws: Classes, columns: Tensor, target: Tensor, records: float) -> Classes:
     """Classes near those of some ``draws``, whose shares in both of two columns are ``target``.
 
-    It is least squares on the covariances and the shares, weighted by the precision that so many records have. Each
+    It is least squares on the shares and the linearised log odds ratios, weighted by the precision that so many records have. Each
     class's logits and weight are free. The classes stay in the order of their draws.
     """
     needed = int(((draws.weights > 0).sum(1).cumsum(0) < _CLASSES).sum()) + 1
@@ -35,7 +36,9 @@ def moved(draws: Classes, columns: Tensor, target: Tensor, records: float) -> Cl
 def _fitted(classes: Classes, columns: Tensor, target: Tensor, records: float) -> Classes:
     shares = target.diagonal()
     cells = table_of(target, shares.unsqueeze(1), shares, 1.0) + 1 / records
-    precision = cells.reciprocal().sum(-1).diagonal_scatter(_SHARES_WEIGHT / (shares * (1 - shares) + 1 / records))
+    slopes = tensor([1.0, -1.0, -1.0, 1.0]) / cells
+    variances = 1 / cells.reciprocal().sum(-1).diagonal_scatter(torch.full_like(shares, torch.inf))
+    precisions = _SHARES_WEIGHT / (shares * (1 - shares) + 1 / records)
     shifts = (_JITTER * torch.randn_like(classes.chances)).requires_grad_()
     gains = torch.zeros_like(classes.weights, requires_grad=True)
 
@@ -48,14 +51,11 @@ def _fitted(classes: Classes, columns: Tensor, target: Tensor, records: float) -
         for step in range(_STEPS):
             optimiser.param_groups[0]["lr"] = _RATE * min(1, (step + 1) / 5, 2 * (1 - step / _STEPS))
             optimiser.zero_grad()
-            missed = _covariances(current().both(columns)) - _covariances(target)
-            (records * precision * missed.square()).sum().backward()
+            missed = current().both(columns) - target
+            first, second = missed.diagonal().unsqueeze(1), missed.diagonal()
+            by_cell = missed - first - second, second - missed, first - missed, missed
+            log_odds_ratios = (slopes * torch.stack(by_cell, -1)).sum(-1)
+            (records * ((variances * log_odds_ratios.square()).sum() + precisions @ second.square())).backward()
             optimiser.step()
     with torch.no_grad():
         return current()
-
-
-def _covariances(both: Tensor) -> Tensor:
-    """With the shares themselves on the diagonal."""
-    shares = both.diagonal()
-    return (both - shares.outer(shares)).diagonal_scatter(shares)

@@ -97,7 +97,6 @@ class Stratum:
         draws: Classes,
         sample: Sample,
         concentration: Concentration,
-        outlier_rate: float,
         calibrate: Calibrate,
     ) -> Self:
         """With them."""
@@ -107,7 +106,7 @@ class Stratum:
         columns = _supported(sample.seen.indicators)
         modelled, variances = classes.both(columns), torch.zeros(len(columns), len(columns))
         if len(columns) > 1:
-            target, variances = _outliers(modelled, records.both(columns), sample, columns, beside, outlier_rate)
+            target, variances = _outliers(modelled, records.both(columns), sample, columns, concentration)
             if (((1 - own) * (target - modelled)).square() * count > _variance(target)).any():
                 classes = moved(draws, columns, target, count)
             variances += _unseen(sample.seen, draws, columns, modelled, own, beside)
@@ -210,13 +209,14 @@ def _within_bounds(both: Tensor) -> Tensor:
 
 
 def _outliers(
-    modelled: Tensor, recorded: Tensor, sample: Sample, columns: Tensor, concentration: float, rate: float
+    modelled: Tensor, recorded: Tensor, sample: Sample, columns: Tensor, learned: Concentration
 ) -> tuple[Tensor, Tensor]:
     """Each pair's share once the few that the classes miss follow the records, and the variance of that."""
     a, b = sample.seen.panels[0].is_unknown(columns).triu().nonzero().T
+    concentration = learned.beside(sample.size)
     ratios = sample.seen.log_ratios(columns, a, b, tensor([max(concentration, OUTLIERS_CONCENTRATION)]))[0]
     chance = torch.zeros_like(modelled)
-    chance[a, b] = chance[b, a] = (tensor(rate).logit() - ratios).sigmoid()
+    chance[a, b] = chance[b, a] = (tensor(learned.outlier_odds).log() - ratios).sigmoid()
 
     tables = sample.size * _tables(recorded) + OUTLIERS_CONCENTRATION * _tables(modelled) + 1e-12
     odds_ratios = tables[..., 0] * tables[..., 3] / (tables[..., 1] * tables[..., 2])

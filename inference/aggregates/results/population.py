@@ -1,5 +1,6 @@
 """What the fits of the copula and the crosstab share: their draws, their strata, and saving them."""
 
+import math
 from abc import abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -16,7 +17,7 @@ from cobayes.data.core.errors import listing, require_memory
 from cobayes.inference.aggregates.counts import Tally
 from cobayes.inference.aggregates.draws import Draws
 from cobayes.inference.aggregates.fitting import fit_population
-from cobayes.inference.aggregates.population.concentration import Concentration
+from cobayes.inference.aggregates.population.concentration import Concentration, on_grid
 from cobayes.inference.aggregates.population.sample import Sample, samples_of
 from cobayes.inference.aggregates.population.stratum import Evidence, Stratum
 from cobayes.inference.aggregates.results.records import RecordsFit
@@ -34,13 +35,12 @@ from cobayes.models.core.view import view
 from cobayes.models.distributions.classes import Classes, Records
 from cobayes.models.families.population_model import PopulationModel
 
-_DRAWN_CHANCES = 2e6
-"""A fit keeps as many draws as have about this many chances in all, between the next two numbers."""
-_FEWEST_DRAWS, _MOST_DRAWS = 48, 128
+_DRAWS = ((2e6, 128), (6e7, 48), (math.inf, 16))
+"""A fit keeps the first of these numbers of draws at which their classes have at most so many chances in all."""
 _MOST_SAMPLED = 1000
 _WEIGHING_DRAWS = 4
 _PRIOR_DRAWS = 100
-_OBSERVING_SETTINGS = ("link", "outlier_rate")
+_OBSERVING_SETTINGS = ("link",)
 """Those that the answers need, and that a stand-in for the user's model is therefore given."""
 
 
@@ -95,10 +95,11 @@ class PopulationFit(RecordsFit):
             24.0 * count * len(posteriors) * model.classes * cls._cells(data), what, "Lower classes or draws"
         )
         with isolated(seed), torch.no_grad():
+            model = model.fresh()
             draws = Draws.of(model, data, posteriors, count)
             result = cls(model, data, method, seed, runs, posteriors, draws, Concentration(*torch.ones(2, 1)))
             seen = [each.seen for each in result._samples if each]
-            result._concentration = result._concentrations_prior().given(seen, model.outlier_rate)
+            result._concentration = result._concentrations_prior().given(seen, model.outlier_prior)
         return result
 
     def _concentrations_prior(self) -> Concentration:
@@ -111,12 +112,12 @@ class PopulationFit(RecordsFit):
         with self._learned(self.posteriors[0]).active():
             sites = {name: stack[0].double() for name, stack in self._draws.sites.items()}
             trace = trace_of(lambda: self.model.model(self._blank), sites)
-        prior = Concentration.on_grid(trace.nodes["concentration"]["fn"])
-        return prior._replace(values=prior.values * multiples[0])
+        values, chances = on_grid(trace.nodes["concentration"]["fn"])
+        return Concentration(values * multiples[0], chances)
 
     @classmethod
     def _usual_draws(cls, model: Any, data: Any) -> int:
-        return 2 * int(np.clip(_DRAWN_CHANCES / model.classes / cls._cells(data), _FEWEST_DRAWS, _MOST_DRAWS) / 2)
+        return next(draws for most, draws in _DRAWS if draws * model.classes * cls._cells(data) <= most)
 
     @classmethod
     @abstractmethod
@@ -188,8 +189,7 @@ class PopulationFit(RecordsFit):
                     evidence = self._evidence[at] if self._evidence else Evidence.none()
                     found.append(Stratum.of_evidence(size, draws, evidence, self._concentration, calibrate))
                 else:
-                    rate = self.model.outlier_rate
-                    found.append(Stratum.of_sample(size, draws, sample, self._concentration, rate, calibrate))
+                    found.append(Stratum.of_sample(size, draws, sample, self._concentration, calibrate))
         return found
 
     @cached_property
@@ -300,10 +300,8 @@ class PopulationFit(RecordsFit):
         if not len(self.data.records):
             return groups
         _, records, _, strata = view(self.data)
-        named = strata.unsqueeze(1)
-        shares = torch.where(
-            named < 0, tensor(self._sizes / self._sizes.sum()), named == torch.arange(len(self._sizes))
-        )
+        named, everyone = strata.unsqueeze(1), tensor(self._sizes / self._sizes.sum())
+        shares = torch.where(named < 0, everyone, named == torch.arange(len(everyone)))
         logs, replicas = [], []
         for drawn in (self._records[at] for at in places):
             own = Records(drawn.population, drawn.panel, drawn.concentration, shares)

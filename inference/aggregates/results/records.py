@@ -17,10 +17,12 @@ from cobayes.inference.core.export import Groups
 from cobayes.inference.core.posterior import Posterior
 from cobayes.inference.core.result import SAMPLERS, Fit
 
-_FAILED = {
-    "records": "The records contradicted the fit, so some counts cannot be relied on.",
-    "sample": "The sample disagreed with the totals, so expect biased lifts.",
+_DOUBTS = {
+    "records": Finding("records", False, "The records contradicted the fit, so some counts cannot be relied on."),
+    "sample": Finding("sample", False, "The sample disagreed with the totals, so expect biased lifts."),
+    "selection": Finding("sample", None, "The sample disagreed with the totals, and the fit allowed for that."),
 }
+"""What a file without the records says of the checks that they did not pass."""
 _REWEIGHTED = "The fit allows for that, as far as those totals can show who was selected."
 
 
@@ -117,7 +119,8 @@ class RecordsFit(Fit):
         if self._of_records is None:
             return [Finding("records", None, "The file left them out, so they cannot be checked against the fit.")]
         where = "The fit that still has its records says more."
-        return [Finding(topic, False, f"{_FAILED[topic]} {where}") for topic in self._of_records["failed"]]
+        found = [_DOUBTS[name] for name in self._of_records["failed"]]
+        return [replace(each, message=f"{each.message} {where}") for each in found]
 
     def _read(self) -> list[Part]:
         if not self.records_left_out:
@@ -166,7 +169,8 @@ class RecordsFit(Fit):
         if not any(len(getattr(self.data, name)) for name in self._record_tables):
             return self
         empty = {name: getattr(self.data, name).iloc[:0].reset_index(drop=True) for name in self._record_tables}
-        failed = [each.topic for each in self._doubts() if each.topic in _FAILED and each.ok is False]
+        doubts = {(each.topic, each.ok) for each in self._doubts()}
+        failed = [name for name, each in _DOUBTS.items() if (each.topic, each.ok) in doubts]
         return replace(
             self,
             data=self.data.keep_records(np.arange(0)).replace(weights=None, **empty),

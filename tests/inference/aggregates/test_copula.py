@@ -10,7 +10,7 @@ from scipy import stats
 
 from cobayes import analysis
 from cobayes.data import Aggregates, InputError
-from cobayes.inference.aggregates.counts import Counts, Realised
+from cobayes.inference.aggregates.counts import Counts, Realised, Tally
 from cobayes.models import CopulaCooccurrence, DirichletCooccurrence
 
 EVERYONE, FEATURES = shoppers()
@@ -19,7 +19,7 @@ ITEMS = list(EVERYONE)
 
 @pytest.fixture(scope="module")
 def result():
-    return fit(CopulaCooccurrence(), aggregates(records=100), draws=96)
+    return fit(CopulaCooccurrence(), aggregates(records=100))
 
 
 def test_it_beats_independence_and_its_intervals_hold(result):
@@ -85,10 +85,10 @@ def test_counts_agree_with_pairs_and_with_one_another(result):
 def test_synthetic_records_have_the_fitted_counts(result):
     drawn = result.sample_records(40_000)
     table = result.pairs()
-    assert analysis.true_tables(table, drawn)["both"].to_numpy() / 20 == pytest.approx(table["both"], abs=20)
+    saved = result._shareable.pairs()  # synthetic people, too, come from what a saved fit keeps
+    assert analysis.true_tables(table, drawn)["both"].to_numpy() / 20 == pytest.approx(saved["both"], abs=20)
 
 
-@pytest.mark.long
 def test_fixed_baskets_give_negative_dependence_that_holds_together():
     picks = np.random.default_rng(0).gumbel(size=(3000, 6)).argsort(axis=1) < 3
     everyone = pd.DataFrame(picks.astype(int), columns=ITEMS)
@@ -106,7 +106,6 @@ def test_three_items_at_half_can_hold_together():
     )
 
 
-@pytest.mark.long
 def test_a_census_leaves_no_doubt_unless_it_is_weighted():
     everyone = EVERYONE[:60]
     table = fit(CopulaCooccurrence(), Aggregates.from_population(everyone, 60), method="svi").pairs()
@@ -148,13 +147,13 @@ def test_priors_and_the_link_move_the_fit():
     strong, weak = lifts(CopulaCooccurrence(**general)), lifts(Logit(**general))
     assert (strong > weak).all()
     assert (weak > 1).all()
-    similar = lifts(CopulaCooccurrence(**quiet | {"similarity_prior": 1.0}))
+    similar = lifts(CopulaCooccurrence(**quiet | {"similarity_prior": 150.0}))
     assert similar["item0", "item2"] > 1.15
     assert similar["item0", "item1"] == pytest.approx(1, abs=0.04)
 
 
 def test_normal_tastes_give_the_bivariate_normal_count():
-    model = CopulaCooccurrence(general_prior=1.0, strength_prior=0.0, dispersion_prior=2.0, groups=1)
+    model = CopulaCooccurrence(general_prior=1.0, strength_prior=0.0, dispersion_prior=2.0, link="probit", classes=4000)
     both = fit(model, Aggregates(pd.Series({"a": 200, "b": 600}), 1000)).pairs()["both"].item()
     assert both == pytest.approx(
         1000 * stats.multivariate_normal(cov=[[1, 0.5], [0.5, 1]]).cdf(stats.norm.ppf([0.2, 0.6])), abs=1
@@ -163,7 +162,9 @@ def test_normal_tastes_give_the_bivariate_normal_count():
 
 def test_map_has_no_intervals_and_simulation_meets_the_shares():
     simulated = CopulaCooccurrence().simulate(
-        aggregates(), given={"general": 1.5, "strength": 0.0, "similarity": 0.0, "dispersion": 2.0}, seed=1
+        aggregates(),
+        given={"general": 1.5, "strength": 0.0, "similarity": 0.0, "dispersion": 2.0, "concentration": 1e6},
+        seed=1,
     )
     assert simulated.data.shares == pytest.approx(aggregates().shares, abs=0.04)
     result = fit(CopulaCooccurrence(), simulated.data, method="map")
@@ -177,6 +178,7 @@ def test_check_trusts_a_fair_sample_and_spots_heavy_buyers(result):
     report = result.check(folds=2)
     assert (report["beats_independence"], report["sample_agrees"]) == (True, True)
     assert report["feature_gain"] > -0.01
+    assert report["raking_gain"] > 0
     heavy = Aggregates(EVERYONE.sum(), 2000, EVERYONE[EVERYONE.sum(axis=1) >= 4][:20])
     report = fit(CopulaCooccurrence(factors=2), heavy, method="map").check(folds=2)
     assert report["sample_agrees"] is False
@@ -194,12 +196,11 @@ def test_the_papers_model_chooses_lambda_on_held_out_records():
         fit(DirichletCooccurrence(latent_weight="auto"), aggregates(records=2))
 
 
-@pytest.mark.parametrize(("size", "a", "b"), [(3, 0.2, 9), (40, 2, 30), (40, 30, 2), (5000, 3, 7), (5000, 0.3, 900)])
+@pytest.mark.parametrize(("size", "a", "b"), [(3, 1.2, 19), (40, 2, 30), (40, 30, 2), (5000, 3, 7), (5000, 1.3, 900)])
 def test_count_intervals_match_the_beta_binomial(size, a, b):
     exact = stats.betabinom(size, a, b, loc=10)
-    low, high, above = Counts(*np.array([[exact.mean()], [exact.var()], [10], [10 + size]])).summary(
-        (0.05, 0.95), np.array([exact.median()])
-    )[:, 0]
+    counts = Counts(*np.array([[exact.mean()], [exact.var()], [10], [10 + size]]))
+    (low, high), (above,) = counts.quantiles((0.05, 0.95))[:, 0], counts.chance_above(np.array([exact.median()]))
     assert [low, high] == pytest.approx(exact.ppf([0.05, 0.95]), rel=0.002)
     assert above == pytest.approx(exact.sf(exact.median()), abs=0.002)
 
@@ -207,17 +208,23 @@ def test_count_intervals_match_the_beta_binomial(size, a, b):
 @pytest.mark.parametrize("mean", [0.01, 0.3, 1, 5, 40, 900, 1995])
 def test_a_certain_share_gives_the_binomials_interval(mean):
     exact, one = stats.binom(2000, mean / 2000), np.ones(1)
-    low, high, above = Realised(np.full((50, 1), mean), exact.var() * one, 0 * one, 2000 * one).summary(
-        (0.05, 0.95), mean * one
-    )[:, 0]
-    assert [low, high] == pytest.approx(exact.ppf([0.05, 0.95]), abs=1)
-    assert exact.cdf(high) - exact.cdf(low - 1) > 0.89
-    assert above == pytest.approx(exact.sf(mean), abs=0.08)
+    draws, parts = np.full((50, 1), mean), (exact.var() * one, 0 * one, 2000 * one)
+    tally = Tally(mean * one, draws, *parts)
+    for low, high in (Realised(draws, *parts).interval((0.05, 0.95))[:, 0], tally.interval((0.05, 0.95))[:, 0]):
+        assert [low, high] == pytest.approx(exact.ppf([0.05, 0.95]), abs=1)
+        assert exact.cdf(high) - exact.cdf(low - 1) > 0.89
+    assert tally.chance_above(mean * one)[0] == pytest.approx(exact.sf(mean), abs=0.02)
 
 
 def test_a_skewed_posterior_keeps_its_quantiles():
     exact, one = stats.lognorm(1.0, scale=1e4), np.ones(1)
-    draws = exact.ppf(np.arange(1, 200) / 200)[:, None]
-    found = Realised(draws, 1e4 * one, 0 * one, 1e7 * one).summary((0.05, 0.95), 3e4 * one)[:, 0]
-    assert found[:2] == pytest.approx(exact.ppf([0.05, 0.95]), rel=0.01)
-    assert found[2] == pytest.approx(exact.sf(3e4), abs=0.05)
+    draws, parts = exact.ppf(np.arange(1, 200) / 200)[:, None], (1e4 * one, 0 * one, 1e7 * one)
+    for found in (Realised(draws, *parts), Tally(draws.mean(axis=0), draws, *parts)):
+        assert found.interval((0.05, 0.95))[:, 0] == pytest.approx(exact.ppf([0.05, 0.95]), rel=0.01)
+
+
+def test_more_doubt_never_shortens_an_interval():
+    one = np.ones(6)
+    highs = Counts(5 * one, np.geomspace(5, 5e5, 6), 0 * one, 1e4 * one).quantiles((0.05, 0.95))[1]
+    assert (np.diff(highs) >= 0).all()
+    assert highs[-1] > 14

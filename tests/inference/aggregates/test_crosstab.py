@@ -80,7 +80,7 @@ def test_a_prior_without_dependence_gives_independence_and_features_are_used():
     data = Margins(margins(a=[40, 60], b=[30, 70]), features=features)
     result = fit(Crosstab(strength_prior=dist.HalfNormal(0.01)), data)
     assert result.table("a", "b")["count"].tolist() == pytest.approx([12, 28, 18, 42], abs=0.05)
-    assert "feature_weights" in result.posteriors[0]
+    assert "coefficients" in result.posteriors[0]
     assert Crosstab().simulate(data, records=5).truth["everyone"].shape == (100, 2)
 
 
@@ -150,6 +150,7 @@ def test_rates_a_whole_population_and_a_check():
     figures = result.check(folds=2).figures
     assert figures["beats_independence"]
     assert figures["sample_agrees"]
+    assert figures["beats_raking"] is not False
     skewed = result.data.keep_records(np.flatnonzero(result.data.records["z"] == 1))
     assert "disagrees with the margins of" in str(fit(Crosstab(), skewed, method="map", max_steps=2).check(folds=2))
 

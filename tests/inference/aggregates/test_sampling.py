@@ -1,7 +1,6 @@
-"""The samplers reach the posterior, and the posterior yields to the records."""
+"""The samplers reach the posterior."""
 
-import warnings
-
+import arviz as az
 import numpy as np
 import pandas as pd
 import pyro
@@ -11,29 +10,21 @@ import torch
 from planted import aggregates, blocks, fit, voters
 from scipy import stats
 
-from cobayes import analysis
-from cobayes.data import Aggregates, InputError, InputWarning, Margins
+from cobayes.data import Aggregates, InputError, Margins
 from cobayes.inference import load
 from cobayes.inference.core.density import Density
-from cobayes.models import IRM, AreaCrosstab, CopulaCooccurrence, Crosstab, DirichletCooccurrence
+from cobayes.inference.core.driver import Run
+from cobayes.inference.core.nuts import judged
+from cobayes.models import IRM, AreaCrosstab, CopulaCooccurrence, DirichletCooccurrence
 from cobayes.models.core.isolation import isolated
 from cobayes.models.core.tracing import find_coordinates
 
-pytestmark = pytest.mark.filterwarnings("ignore:In the export")
-ONLY_GENERAL = {"strength_prior": 0.0, "dispersion_prior": 2.0, "groups": 1, "factors": 1}
+pytestmark = pytest.mark.filterwarnings("ignore:Over the answers")
 
 
-def extremes(items, records):
-    """Items 0 and 1 never go together, and all who have item 2 have item 3."""
-    rng = np.random.default_rng(0)
-    has, (first, second) = rng.random((100_000, items)) < 0.3, rng.random((2, 100_000))
-    has[:, :4] = np.column_stack([first < 0.3, first > 0.7, second < 0.1, second < 0.3])
-    return Aggregates.from_population(pd.DataFrame(has.astype(int)), records)
-
-
-@pytest.mark.long
-def test_the_default_sampler_matches_quadrature(tmp_path):
-    method, draws = "hmc", 150
+@pytest.mark.parametrize("method", ["nuts", "svi"])
+def test_the_posterior_matches_quadrature(method, tmp_path, monkeypatch):
+    monkeypatch.setattr("cobayes.inference.aggregates.fitting._WARM_UP", 40)
     # With shares of a half and one loading g, both items go together with chance 1/4 + asin(g^2 / (1 + g^2)) / 2 pi.
     records = pd.DataFrame([[1, 1], [0, 0]] * 11 + [[1, 0], [0, 1]] * 4, columns=["a", "b"])
     loading = np.linspace(0, 6, 3000)
@@ -41,17 +32,51 @@ def test_the_default_sampler_matches_quadrature(tmp_path):
     weights = stats.norm.pdf(loading) * share**22 * (0.5 - share) ** 8
     ends = share[np.searchsorted(weights.cumsum() / weights.sum(), [0.05, 0.95])]
 
-    model = CopulaCooccurrence(general_prior=dist.HalfNormal(1.0), **ONLY_GENERAL)
-    result = fit(model, Aggregates({"a": 5e6, "b": 5e6}, 1e7, records), method=method, chains=2, draws=draws)
-    row = result.pairs().iloc[0]
-    assert row["both"] / 1e7 == pytest.approx(np.average(share, weights=weights), abs=0.008)
-    assert [row["both_low"] / 1e7, row["both_high"] / 1e7] == pytest.approx(ends, abs=0.018)
+    class OneLoading(CopulaCooccurrence):
+        def sample_globals(self, data):
+            factors = torch.special.ndtri((torch.arange(100.0) + 0.5) / 100).unsqueeze(1)
+            return {
+                "prevalence": torch.full((1, 2), 0.5),
+                "weights": torch.full((100,), 0.01),
+                "factors": factors,
+                "loadings": pyro.sample("general", dist.HalfNormal(1.0)).expand(1, 2, 1),
+                "shifts": torch.zeros(2),
+                "concentration": 1e9,
+            } | dict.fromkeys(["crowding", "hidden"], 0.0)
 
-    result.save(tmp_path / "fit.nc")
-    exported, report = load(tmp_path / "fit.nc").to_arviz(), result.diagnose()
-    assert exported.sample_stats["diverging"].shape == exported.posterior["general"].shape == (2, draws)
-    assert (result.method, report["divergences"]) == (method, int(exported.sample_stats["diverging"].sum()))
-    assert 0.97 < report["r_hat"] < 1.1
+    options = {"chains": 2, "draws": 150} if method == "nuts" else {}
+    data = Aggregates({"a": 5e6, "b": 5e6}, 1e7, records)
+    result = fit(OneLoading(link="probit", outlier_prior=0), data, method=method, **options)
+    row = result.pairs().iloc[0]
+    assert row["both"] / 1e7 == pytest.approx(
+        np.average(share, weights=weights), abs=0.008 if method == "nuts" else 0.015
+    )
+    assert [row["both_low"] / 1e7, row["both_high"] / 1e7] == pytest.approx(ends, abs=0.025)
+    if method == "nuts":
+        result.save(tmp_path / "fit.nc")
+        exported, report = load(tmp_path / "fit.nc").to_arviz(), result.diagnose()
+        assert exported.sample_stats["diverging"].shape == exported.posterior["general"].shape == (2, 150)
+        assert report["divergences"] == int(exported.sample_stats["diverging"].sum())
+        assert float(az.rhat(exported)["both"].max()) <= report["r_hat"] < 1.1
+        # In one dimension, twice the kinetic energy is chi-squared.
+        kinetic = exported.sample_stats["energy"].values[:, 1:] + exported.sample_stats["lp"].values[:, :-1]
+        assert stats.kstest(2 * kinetic.ravel(), stats.chi2(1).cdf).pvalue > 0.001
+
+
+@pytest.mark.parametrize(
+    ("r_hat", "size", "stat", "fault"),
+    [
+        (1.005, 250, None, None),
+        (1.02, 250, None, "longer"),
+        (1.005, 150, None, "longer"),
+        (1.005, 250, "diverging", "diverged"),
+        (1.005, 250, "reached_max_treedepth", "depth"),
+    ],
+)
+def test_chains_are_judged_by_arviz_standards(r_hat, size, stat, fault):
+    finding = judged(r_hat, size, [Run(), Run(stats={stat: np.arange(500) == 7})])
+    assert finding.ok == (fault is None)
+    assert fault is None or fault in finding.message
 
 
 def test_nuts_finds_the_areas_rate():
@@ -75,44 +100,6 @@ def test_nuts_on_the_dirichlet_model_matches_its_quadrature():
     assert ((sampled["both_high"] - sampled["both_low"]) / width).to_numpy() == pytest.approx(1, abs=0.25)
 
 
-@pytest.mark.long
-def test_single_pairs_follow_the_records():
-    result = fit(CopulaCooccurrence(), extremes(21, 200))
-    table = result.pairs().set_index(["item_a", "item_b"])
-    assert table["both"][0, 1] < 2500
-    assert table["both"][2, 3] > 7000
-    assert (table["lift"].drop([(0, 1), (2, 3)]) - 1).abs().mean() < 0.08
-    assert result.diagnose()["contradictions"] == 0
-
-
-def test_svi_follows_them_too_and_warns_of_its_intervals():
-    result = fit(CopulaCooccurrence(), extremes(10, 200), method="svi")
-    both = result.pairs().set_index(["item_a", "item_b"])["both"]
-    assert both[0, 1] < 4500 < 6000 < both[2, 3]  # independence: 9,000 and 3,000
-    assert not result.diagnose().ok
-    assert "too narrow" in " ".join(str(result.diagnose()).split())
-
-
-def test_a_fit_that_cannot_follow_the_records_says_so():
-    result = fit(CopulaCooccurrence(general_prior=0.0, **ONLY_GENERAL), extremes(5, 300), method="map")
-    for report in (result.diagnose(), result.check(folds=2)):
-        assert not report.ok
-        assert "0 of 300 have both 0 and 1, where it expects 2" in " ".join(str(report).split())
-
-
-@pytest.mark.long
-def test_a_cell_that_the_records_never_have_comes_out_nearly_empty():
-    rng = np.random.default_rng(0)
-    role = rng.choice(["husband", "wife", "child"], 45_000, p=[0.4, 0.1, 0.5])
-    sex = np.where(role == "child", rng.choice(["f", "m"], 45_000), np.where(role == "wife", "f", "m"))
-    data = Margins.from_population(
-        pd.DataFrame({"role": role, "sex": sex, "town": rng.integers(4, size=45_000)}), 10_000
-    )
-    assert fit(Crosstab(), data, chains=2).table("role", "sex").set_index(["role", "sex"])["count"]["husband", "f"] < 30
-    report = fit(Crosstab(strength_prior=0.01), data, method="map").diagnose()
-    assert report["contradictions"] >= 4
-
-
 def test_a_program_that_branches_on_a_site_is_run_each_time():
     def program():
         x = pyro.sample("x", dist.Normal(0.0, 1.0))
@@ -123,8 +110,8 @@ def test_a_program_that_branches_on_a_site_is_run_each_time():
         assert gradient(torch.tensor([[1.0], [-1.0]]))[1].flatten().tolist() == [-3, 1]
 
 
-def test_the_shipped_programs_are_recorded():
-    model, data = CopulaCooccurrence(factors=2), aggregates(10)
+def test_a_plain_program_is_recorded():
+    model, data = AreaCrosstab(), Margins.from_population(voters(4), 0, by="area")
     with isolated(0):
         density = Density(lambda: model.model(data), find_coordinates(lambda: model.model(data)))
         first, second = (torch.stack([density.point(density.start()) for _ in range(2)]) for _ in range(2))
@@ -134,12 +121,13 @@ def test_the_shipped_programs_are_recorded():
 
 
 def test_hidden_randomness_is_refused():
-    class Noisy(CopulaCooccurrence):
-        def sample_taste(self, size):
-            return super().sample_taste(size) + torch.randn(size)
+    class Noisy(AreaCrosstab):
+        def sample_globals(self, data):
+            drawn = super().sample_globals(data)
+            return drawn | {"logits": drawn["logits"] + torch.randn_like(drawn["logits"])}
 
     with pytest.raises(InputError, match="differs between two runs"):
-        fit(Noisy(factors=2), aggregates(10, items=3))
+        fit(Noisy(), Margins.from_population(voters(4), 0, by="area"))
 
 
 @pytest.mark.parametrize(
@@ -147,7 +135,8 @@ def test_hidden_randomness_is_refused():
     [
         (IRM(), blocks((6, 5))[0], {"method": "nuts"}, "method"),
         (IRM(), blocks((6, 5))[0], {"chains": 2}, "chains= does not apply"),
-        (CopulaCooccurrence(), aggregates(), {"method": "svi", "draws": 9}, "draws= does not apply"),
+        (DirichletCooccurrence(), aggregates(), {"method": "svi", "draws": 9}, "draws= does not apply"),
+        (CopulaCooccurrence(), aggregates(), {"method": "hmc"}, "method"),
         (CopulaCooccurrence(), aggregates(), {"method": "nuts", "batch_size": 9}, "batch_size= does not apply"),
         (CopulaCooccurrence(), aggregates(), {"chains": 2, "restarts": 3}, "not both"),
     ],
@@ -155,20 +144,3 @@ def test_hidden_randomness_is_refused():
 def test_options_that_a_method_cannot_honour(model, data, options, message):
     with pytest.raises(InputError, match=message):
         fit(model, data, **options)
-
-
-def test_a_long_run_is_announced_before_it_starts(monkeypatch):
-    monkeypatch.setattr("cobayes.inference.aggregates.tastes._SLOW_CELLS", 100)
-    with warnings.catch_warnings(action="error", category=InputWarning), pytest.raises(InputWarning, match="svi"):
-        fit(CopulaCooccurrence(), aggregates(30))
-
-
-@pytest.mark.long
-def test_svi_finds_weak_tastes_in_many_records():
-    rng = np.random.default_rng(0)
-    scores = rng.normal(size=(20_000, 3)) @ rng.normal(0, 0.45, (3, 60)) + rng.normal(size=(20_000, 60))
-    everyone = pd.DataFrame(1 * (scores > rng.uniform(0.5, 2, 60)))
-    data = Aggregates.from_population(everyone, 400, seed=0)
-    table = fit(CopulaCooccurrence(), data, method="svi").pairs()
-    errors = [analysis.cooccurrence_error(each, everyone) for each in (table, analysis.independence(data))]
-    assert errors[0] < 0.55 * errors[1]

@@ -15,11 +15,10 @@ from cobayes import analysis
 from cobayes.data import Aggregates, InputError, Margins
 from cobayes.inference import load
 from cobayes.models import CopulaCooccurrence, Crosstab, DirichletCooccurrence
+from cobayes.models.components.overlaps import Overlap
 from cobayes.models.core.distributions import tensor
 from cobayes.models.core.isolation import isolated
 from cobayes.models.core.tracing import trace_of
-from cobayes.models.families.groups import both_below
-from cobayes.models.families.overlaps import Overlap
 
 pytestmark = pytest.mark.filterwarnings("ignore::cobayes.inference.ConvergenceWarning")
 EVERYONE = shoppers()[0]
@@ -40,12 +39,6 @@ def independence_error(everyone):
     )[0]
 
 
-@pytest.mark.parametrize("correlation", [-0.9, 0.3, 0.9])
-def test_the_bivariate_normal(correlation):
-    expected = stats.multivariate_normal([0, 0], [[1, correlation], [correlation, 1]]).cdf([0.4, -1.0])
-    assert float(both_below(*tensor([0.4, -1.0, correlation]))) == pytest.approx(expected, abs=5e-5)
-
-
 def test_an_overlap_is_drawn_as_it_is_scored():
     overlap, counts = Overlap(*tensor([[3.0], [40], [25], [100], [0.1]])), torch.arange(26.0).double()
     with isolated(0):
@@ -57,7 +50,7 @@ def test_an_overlap_is_drawn_as_it_is_scored():
 def test_the_known_site_expects_what_the_program_simulates(settings):
     model, known = CopulaCooccurrence(**settings), pairs(("item0", "item2"), ("item1", "item2"))
     like = Aggregates.from_population(pd.concat([EVERYONE] * 20), 0, known=known)
-    simulated = model.simulate(like, seed=1)
+    simulated = model.simulate(like, given={"concentration": 1e9}, seed=1)
     sites = {name: tensor(value) for name, value in simulated.truth.items() if name != "everyone"}
     with isolated(0):
         expected = trace_of(lambda: model.fresh().model(like), sites).nodes["known"]["fn"].sample((999,)).median(0)
@@ -96,6 +89,12 @@ def test_known_overlaps_and_all_that_follows_from_them_are_met_exactly():
     assert (result.to_arviz([("a", "d")], draws=2).posterior["both"] == 3).all()
 
 
+def test_an_interval_spans_what_the_known_overlaps_leave_open():
+    data = Aggregates({"a": 100, "b": 200, "c": 300}, 10**6, known=pairs(("a", "b", 100), ("b", "c", 150)))
+    low, high = fit(CopulaCooccurrence(), data).pairs(["a", "c"])[["both_low", "both_high"]].iloc[0]
+    assert 50 <= low < 55 and 95 < high <= 100
+
+
 def test_exclusive_categories_with_uncertain_totals_share_out_everyone():
     totals = pd.DataFrame({"count": [350, 350, 330], "se": 20}, list("abc"))
     known = pairs(*((a, b, 0) for a, b in itertools.combinations("abc", 2)))
@@ -106,8 +105,10 @@ def test_exclusive_categories_with_uncertain_totals_share_out_everyone():
 
 def test_the_doubt_of_a_total_reaches_every_interval():
     totals = pd.DataFrame({"count": ["<5", 4000, 5000], "se": [None, 400, None]}, list("abc"))
-    model = CopulaCooccurrence(general_prior=0, strength_prior=0, dispersion_prior=1)  # independent items
-    result = fit(model, Aggregates(totals, 10000))
+    model = CopulaCooccurrence(
+        general_prior=0, strength_prior=0, dispersion_prior=1, concentration_prior=1e9
+    )  # independent items
+    result = fit(model, Aggregates(totals, 10000), draws=256)
     assert result.count("a").tolist() == pytest.approx([2, 0, 4], abs=0.3)
     assert result.count("b").tolist() == pytest.approx(stats.norm(4000, 400).ppf([0.5, 0.05, 0.95]), rel=0.04)
     table = result.pairs()
@@ -160,11 +161,11 @@ def test_a_record_of_no_segment_is_of_each_in_proportion():
     assert chances([None, "old"]) == pytest.approx([old[0], 0.6 * young[1] + 0.4 * old[1]])
 
 
-@pytest.mark.long
-def test_a_panel_of_heavy_users_teaches_the_dependence():
+def test_a_panel_of_heavy_users_alone_does_not_make_items_compete():
     heavy = EVERYONE[EVERYONE.sum(axis=1) > 2][:150]
-    error, coverage = scored(fit(CopulaCooccurrence(), Aggregates.from_population(EVERYONE, heavy)).pairs(), EVERYONE)
-    assert error < 0.9 * independence_error(EVERYONE)
+    data = Aggregates.from_population(EVERYONE, heavy)
+    error, coverage = scored(fit(CopulaCooccurrence(), data).pairs(), EVERYONE)
+    assert error < 0.7 * scored(analysis.estimate_pairs("Raking", data).assign(both_low=0, both_high=0), EVERYONE)[0]
     assert coverage >= 0.8
 
 
@@ -182,10 +183,11 @@ def test_all_kinds_together(outside, tmp_path):
     data = knowledge(outside)
     result = fit(CopulaCooccurrence(factors=2), data, max_steps=4, draws=4)
     result.save(tmp_path / "fit.nc")
+    result.save(tmp_path / "whole.nc", include_data=True)
+    pd.testing.assert_frame_equal(load(tmp_path / "whole.nc").pairs(), result.pairs())
     for each in (result, load(tmp_path / "fit.nc")):
         assert each.count(["item0", "item2"]).tolist() == pytest.approx([data.known["both"][0]] * 3)
         assert each.pairs(["item1", "item2"], segment="old")["both_low"][0] == data.known["both"][1]
-        pd.testing.assert_frame_equal(each.pairs(), result.pairs())
     exported = result.to_arviz(draws=2)
     assert exported.posterior["total"].coords["item"].values.tolist() == ["item3"]
     assert np.isfinite(exported.log_likelihood["records"]).all()
@@ -197,6 +199,14 @@ def test_knowledge_is_never_ignored():
         def model(self, data):
             pyro.sample("anything", dist.Normal(0.0, 1.0))
 
+    class Personal(CopulaCooccurrence):
+        def model(self, data):
+            with pyro.poutine.block(hide=["records"]), pyro.plate("records", len(data.records)):
+                pyro.sample("mood", dist.Normal(0.0, 1.0))
+            super().model(data)
+
+    with pytest.raises(InputError, match="plate 'classes'"):
+        fit(Personal(), Aggregates.from_population(EVERYONE, 5))
     with pytest.raises(InputError, match="no site 'known'"):
         fit(Edited(), knowledge())
     with pytest.raises(InputError, match=r"known overlaps or uncertain totals or segments or outside records\. Copula"):

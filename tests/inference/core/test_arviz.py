@@ -30,7 +30,7 @@ def test_arviz_works_on_the_export(case, tmp_path):
     assert [group for group in GROUPS if not hasattr(exported, group)] == ["log_likelihood"] * (case == "dirichlet")
     summary = az.summary(exported, var_names=[variable])
     assert np.isfinite(summary["mean"].astype(float)).all()
-    assert summary["r_hat"].astype(float).isna().all() == (case not in ("copula", "crosstab"))
+    assert summary["r_hat"].astype(float).isna().all()
     az.plot_forest(exported, var_names=[variable])
     (getattr(az, "plot_ppc", None) or az.plot_ppc_dist)(exported, var_names=[observed])
     plt.close("all")

@@ -83,7 +83,7 @@ def test_a_hand_written_loop_and_predictive_on_a_block_model(own_store):
     [
         (CorrectedIRM(max_clusters=3), blocks((12, 10), components=2)[0], "a_offset"),
         (CopulaCooccurrence(), aggregates(), "general"),
-        (CopulaCooccurrence(), aggregates(items=24), "taste"),
+        (CopulaCooccurrence(), aggregates(items=24), "class_factors"),
         (Crosstab(), Margins.from_population(census(), 40), "strength"),
     ],
 )

@@ -9,7 +9,7 @@ from planted import aggregates, blocks, census, fit, one_block
 from pyro.infer.autoguide import AutoLaplaceApproximation, AutoNormal
 from scipy import stats
 
-from cobayes.data import InputError, Margins
+from cobayes.data import Margins
 from cobayes.models import IRM, ContinuousIRM, CopulaCooccurrence, Crosstab, DirichletCooccurrence
 
 pytestmark = pytest.mark.filterwarnings("ignore::cobayes.inference.ConvergenceWarning")
@@ -52,10 +52,10 @@ def test_batch_size_scores_that_many_records(case):
             if self.observed in tracer.trace and torch.is_grad_enabled():
                 sizes.add(len(tracer.trace.nodes[self.observed]["value"]))
 
-    fit(Watched(factors=2), data, method="svi", batch_size=8, max_steps=10)
-    assert 8 in sizes
-    with pytest.raises(InputError, match="Leave out batch_size"):
-        fit(model, data, batch_size=8, guide=AutoNormal)
+    for guide in (None, AutoNormal):
+        sizes.clear()
+        fit(Watched(factors=2), data, batch_size=9, guide=guide, max_steps=5)
+        assert {9, 4} <= sizes  # the last batch of the 40 has 4
 
 
 @pytest.mark.parametrize("case", CASES)

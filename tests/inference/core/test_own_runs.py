@@ -107,7 +107,7 @@ def test_chains_stay_apart_and_are_checked(case, tmp_path):
     samples = {name: torch.stack([chain[name] for chain in chains]) for name in chains[0]}
     result = from_samples(model, data, samples)
     assert result.to_arviz().posterior[column].shape[:2] == (2, 12)
-    assert "run them for longer" in repr(result.diagnose())
+    assert "run the chains for longer" in " ".join(repr(result.diagnose()).split())
     assert is_whole(result, tmp_path)
     first = next(iter(samples))
     for bad, message in [({first: samples[first] * np.nan}, "not numbers"), ({first: samples[first][:, :3]}, "chains")]:

@@ -122,7 +122,7 @@ def test_a_block_report_names_members_as_text_and_leaves_the_entries_out(tmp_pat
 
 
 @pytest.mark.parametrize("kind", ["pairs", "tables"])
-def test_a_biased_sample_is_still_warned_of_once_a_file_has_left_it_out(kind, tmp_path):
+def test_a_biased_sample_is_still_noted_once_a_file_has_left_it_out(kind, tmp_path):
     if kind == "pairs":
         data = baskets(400)
         model, data = models.CopulaCooccurrence(), Aggregates(data.totals, 5000, data.records.query("c == 1")[:60])
@@ -131,11 +131,11 @@ def test_a_biased_sample_is_still_warned_of_once_a_file_has_left_it_out(kind, tm
         model, data = models.Crosstab(), Margins(counts, census().query("x == 'c'")[:60])
     result = fit(model, data, method="map", max_steps=50)
     for _ in range(2):
-        assert "sample" in [each.topic for each in result.diagnose().findings if each.ok is False]
+        assert "sample" in [each.topic for each in result.diagnose().findings if not each.ok]
         result.save(tmp_path / "fit.nc")
         result = load(tmp_path / "fit.nc")
     text = Page(result._repr_html_()).text
-    assert "In short (warning)" in text and "60 records, which the saved file left out" in text
+    assert "the fit allowed for that" in text and "60 records, which the saved file left out" in text
 
 
 def test_a_cluster_of_one_is_not_named():

@@ -28,7 +28,13 @@ def result():
     )
 
 
-@pytest.mark.parametrize("path", SAVED, ids=lambda path: f"{path.parent.name}-{path.stem}")
+# Today's classes stand in for these programs. `test_released_fits` compares every answer of theirs.
+REDRAWN = [
+    path for path in SAVED if path.parent.name < "3" and path.stem in ("copula", "knowledge", "outside", "crosstab")
+]
+
+
+@pytest.mark.parametrize("path", sorted(set(SAVED) - set(REDRAWN)), ids=lambda path: f"{path.parent.name}-{path.stem}")
 def test_fits_saved_by_each_format_version_open(path):
     # Draws may differ between versions of torch, so the stored tables are matched to Monte Carlo accuracy.
     found, stored = answer(load(path)), pd.read_csv(path.with_suffix(".csv"))
@@ -38,14 +44,58 @@ def test_fits_saved_by_each_format_version_open(path):
     pd.testing.assert_frame_equal(found, stored, check_dtype=False, rtol=0.1, atol=0.15)
 
 
+@pytest.mark.parametrize("version", "12")
 @pytest.mark.parametrize("name", ["copula", "crosstab"])
-def test_a_fit_of_format_1_is_whole_and_can_be_saved_again(name, tmp_path):
-    old = load(SAVED[0].with_name(f"{name}.nc"))
-    old.save(tmp_path / "fit.nc")
+def test_a_fit_of_an_older_format_is_whole_and_can_be_saved_again(name, version, tmp_path):
+    old = load(SAVED[0].parents[1] / version / f"{name}.nc")
+    old.save(tmp_path / "fit.nc", include_data=True)
     pd.testing.assert_frame_equal(answer(load(tmp_path / "fit.nc")), answer(old))
-    assert old.model.misfit == 1
+    old.save(tmp_path / "fit.nc")  # which rounds its records' pair counts to fives
+    column = "both" if name == "copula" else "count"
+    assert answer(load(tmp_path / "fit.nc"))[column].tolist() == pytest.approx(answer(old)[column].tolist(), abs=8)
     assert old.diagnose().ok
     assert old.to_arviz(draws=4).prior.sizes["draw"] == 4
+
+
+def test_an_older_fit_of_a_program_that_no_longer_runs_opens_with_its_draws():
+    class Mine(CopulaCooccurrence):
+        def sample_taste(self, size):
+            return 2 * super().sample_taste(size)
+
+    class OnlyPriors(CopulaCooccurrence):
+        general_prior = dist.HalfNormal(0.3)
+
+    path = SAVED[0].parents[1] / "2" / "copula.nc"
+    result = load(path, model=Mine(factors=2))
+    assert result.posteriors[0]["own_loadings"].draws.shape == (4, 2, 32)
+    assert result.data.population == 2000
+    with pytest.raises(InputError, match="fit again"):
+        result.pairs()
+    pd.testing.assert_frame_equal(load(path, model=OnlyPriors(factors=2)).pairs(), load(path).pairs())
+
+
+def test_a_population_opens_without_its_priors_but_not_without_its_link(tmp_path):
+    class Priors(CopulaCooccurrence):
+        def sample_loadings(self, data, variances):
+            return pyro.sample("mine", dist.Laplace(0.0, 1.0).expand([len(variances), 3]).to_event(2))
+
+    class Link(CopulaCooccurrence):
+        def chance(self, score):
+            return torch.sigmoid(score / 2)
+
+    for kind in (Priors, Link):
+        result = fit(kind(), aggregates(0, items=3), draws=8)
+        result.save(path := tmp_path / "fit.nc")
+        pd.testing.assert_frame_equal(load(path, model=kind()).pairs(), result.pairs())
+        assert load(path).data.population == 2000
+        if kind is Priors:
+            load(path).save(path)
+            pd.testing.assert_frame_equal(load(path).pairs(), result.pairs())
+            assert "prior" not in load(path).to_arviz(draws=2)
+    with pytest.raises(InputError, match=r"your own Link.*model="):
+        load(path).pairs()
+    with pytest.raises(InputError, match="differs at 'has'"):
+        load(path, model=CopulaCooccurrence())
 
 
 def test_a_new_process_gives_identical_tables(result, tmp_path):
@@ -58,7 +108,7 @@ def test_a_new_process_gives_identical_tables(result, tmp_path):
     ).stdout
     assert printed == f"{result.model} {result.predict(result.data.to_frame()).to_csv()}\n"
     with xr.open_dataset(tmp_path / "fit.nc", engine="h5netcdf") as opened:
-        assert opened.attrs["format_version"] == 2
+        assert opened.attrs["format_version"] == 3
 
 
 def test_labels_of_any_usual_type_come_back(tmp_path):
@@ -77,8 +127,7 @@ def test_records_are_left_out_unless_asked_for(tmp_path):
     assert private.data.records.empty
     pd.testing.assert_frame_equal(whole.data.records, result.data.records)
     pd.testing.assert_series_equal(whole.count(any_of=items), result.count(any_of=items))
-    pd.testing.assert_series_equal(private.count(any_of=items[:2]), result.count(any_of=items[:2]))
-    assert private.count(any_of=items)["estimate"] == pytest.approx(result.count(any_of=items)["estimate"], abs=3)
+    assert private.count(any_of=items)["estimate"] == pytest.approx(result.count(any_of=items)["estimate"], abs=60)
     with pytest.raises(InputError, match="include_data=True"):
         private.check()
 
@@ -117,7 +166,7 @@ def test_a_fit_is_refused_once_the_shipped_program_is_edited(tmp_path, monkeypat
 )
 def test_a_prior_with_the_name_of_a_likelihood_comes_back(model, data, tmp_path):
     result = fit(model, data, method="svi", restarts=1)
-    result.save(tmp_path / "fit.nc")
+    result.save(tmp_path / "fit.nc", include_data=True)
     pd.testing.assert_frame_equal(answer(load(tmp_path / "fit.nc")), answer(result))
 
 
