@@ -25,9 +25,6 @@ from cobayes.data.core.records import (
     split_weights,
 )
 
-_FEWEST_MEMBERS = 5
-"""With fewer in a large segment, the pair counts that a saved fit keeps would give their records away."""
-
 
 class Aggregates(WithRecords):
     """What is known about who has which items.
@@ -61,7 +58,7 @@ class Aggregates(WithRecords):
     known : pandas.DataFrame, optional
         Overlaps that are known exactly: ``item_a``, ``item_b`` and ``both``. A further column may name a segment.
     outside : bool
-        The records are of other people. They teach what goes together, and need not agree with the totals.
+        The records are not members of the population. They teach what goes together, and are not counted.
     segment : str, optional
         The column, in the totals and the records, that names the segment.
 
@@ -177,11 +174,7 @@ class Aggregates(WithRecords):
 
     @property
     def _is_member(self) -> np.ndarray:
-        found, segments = super()._is_member & (self.record_segments >= 0), self.record_segments
-        if self.segments is None:
-            return found
-        counts = np.bincount(segments[found], minlength=len(self.segments))
-        return found & ((counts >= _FEWEST_MEMBERS) | (20 * counts >= self.published.sizes))[segments]
+        return super()._is_member & (self.record_segments >= 0)
 
     @property
     def member_segments(self) -> np.ndarray:

@@ -45,19 +45,21 @@ def fit_population(
 
     def start(at: int) -> Fitted:
         if not has_evidence and options.method != "map" and options.guide is None:
-            return _from_prior(model.fresh(), data, draws)
+            return from_prior(model.fresh(), data, draws, {})
         before = earlier[at] if at < len(earlier) else Posterior({})
         if options.method == "nuts":
             return _by_nuts(model.fresh(), data, driver, before)
         return _by_svi(model.fresh(), data, driver, before)
 
     count = CHAINS if options.method == "nuts" else len(earlier) or 1
-    found = driver.restarts(start, count, lambda each: (each[0].stored_draws, each[1].objective))
-    return [each for each in found if each[0].stored_draws == found[0][0].stored_draws]  # but for a chain cut short
+    found = driver.restarts(start, count, lambda each: each[1].objective)
+    longest = max(posterior.stored_draws for posterior, _ in found)
+    return [each for each in found if each[0].stored_draws == longest]  # without a chain that Ctrl-C cut short
 
 
-def _from_prior(model: PopulationModel, data: Any, count: int) -> Fitted:
-    learned = Learned(model, lambda: model.model(data), {})
+def from_prior(model: PopulationModel, data: Any, count: int, params: dict[str, torch.Tensor]) -> Fitted:
+    """Draws of the prior, with any ``pyro.param`` at these values."""
+    learned = Learned(model, lambda: model.model(data), params)
     with learned.active(), torch.no_grad():
         traces = [trace_of(lambda: model.model(data)) for _ in range(count)]
         factors: dict[str, Factor] = {

@@ -16,7 +16,7 @@ from cobayes.inference.core.driver import Driver, Run
 from cobayes.inference.core.posterior import DrawsFactor, Factor, Posterior
 
 CHAINS = 4
-_DRAWS = 250
+DRAWS = 250
 _DEPTH = 8
 _R_HAT, _EFFECTIVE_DRAWS = 1.01, 100
 """The limits of Vehtari et al. (2021), the second for each chain."""
@@ -55,7 +55,7 @@ def nuts(
 ) -> tuple[list[Draw], Run]:
     """One chain. The ``scales`` of the coordinates give its mass matrix, and the warm-up its step size."""
     found: list[Draw] = []
-    leaps, length = 0, warm_up + (driver.options.draws or _DRAWS)
+    leaps, length = 0, warm_up + (driver.options.draws or DRAWS)
 
     def potential(state: dict[str, Tensor]) -> Tensor:
         nonlocal leaps

@@ -22,7 +22,7 @@ from cobayes.models.core.distributions import as_double, bijection_to, tensor
 from cobayes.models.distributions.classes import mixture
 from cobayes.models.distributions.pair_tables import both_at, table_of
 
-_SHIPPED = {"copula": CopulaCooccurrence, "crosstab": Crosstab}
+_SHIPPED: dict[str, Any] = {"copula": CopulaCooccurrence, "crosstab": Crosstab}
 _STORIES = {"model", "sample_globals", "sample_taste", "sample_groups", "sample_shares", "sample_segments"}
 _STORIES |= {"sample_outsiders"}
 """The methods that made those programs' parameters. Only the shipped ones are frozen."""

@@ -31,7 +31,7 @@ def sample_segments(data: Aggregates, loadings: Tensor, contrast_prior: Any) -> 
 
 @built_once
 def apart(data: Aggregates) -> Tensor:
-    """The standard deviation of an item's logit among the segments. Where segments differ much, so do people within one."""
+    """The standard deviation of an item's logit among the segments. Where it is large, people differ within them."""
     sizes, totals = tensor(data.published.sizes), tensor(data.published.total)
     logits, shares = ((totals + 0.5) / (sizes[:, None] + 1)).logit(1e-9), sizes / sizes.sum()
     variances = view(data).shares * (1 - view(data).shares) + 1e-12

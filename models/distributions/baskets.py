@@ -21,9 +21,9 @@ def full_to_independent(chances: Tensor, records: Tensor) -> Tensor:
     mean, variance, third = (each.sum(-1).unsqueeze(-2) for each in moments)
     floor, size, taken = mean.floor(), has.sum(-1, keepdim=True), has @ chances.mT
     if blank.any():
-        of_blanks = [blank @ each.mT for each in moments]
-        at_floor, above, below = _sizes(*of_blanks, floor - size)
-        left = mean - taken - of_blanks[0]
+        blank_mean, blank_variance, blank_third = (blank @ each.mT for each in moments)
+        at_floor, above, below = _sizes(blank_mean, blank_variance, blank_third, floor - size)
+        left = mean - taken - blank_mean
     else:
         at_floor, above, below = size == floor, size == floor + 1, torch.zeros_like(taken)
         left = mean - taken

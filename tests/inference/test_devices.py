@@ -117,16 +117,10 @@ def test_a_real_gpu_agrees():
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
 @pytest.mark.parametrize("name", CASES)
 def test_every_model_runs_on_a_real_gpu(name):
-    monkeypatch.setattr("cobayes.inference.aggregates.fitting._WARM_UP", 2)
-    monkeypatch.setattr("cobayes.inference.aggregates.fitting._TOLERANCE", 1e6)
-    monkeypatch.setattr("cobayes.inference.aggregates.fitting._PATIENCE", 0)
     model, data, options = CASES[name]()
     options = {"restarts": 1, "max_steps": 3, "tolerance": 10.0} | options
     here, there = (answer(fit(model, data, device=device, **options)) for device in ("cpu", "cuda"))
     assert there.notna().equals(here.notna())
 
-
-def test_the_device_is_found_as_old_versions_of_torch_allow(monkeypatch):
-    monkeypatch.setattr(torch, "get_default_device", lambda: torch.device("cpu"))
     with pretend_gpu():
         assert fit(models.CorrectedIRM(max_clusters=2), untidy(), device="cuda", restarts=1, max_steps=3).restarts

@@ -154,7 +154,7 @@ class Steps(Blocks):
 
 
 class Pairs:
-    data = Aggregates.from_population(shoppers(20_000, 4)[0], 150)
+    data = Aggregates.from_population(shoppers(40_000, 4)[0], 150)
 
     def answers(self, result):
         return result.pairs()

@@ -10,8 +10,9 @@ from cobayes.models.distributions.classes import Classes, mixture
 from cobayes.models.distributions.items import ItemClasses
 from cobayes.models.distributions.pair_tables import table_of
 
-_CLASSES = 4096
-_STEPS, _RATE = 80, 0.5
+_CLASSES, _CHANCES = 4096, 3e5
+"""It takes as many draws as have so many classes, or so many chances in the columns, if that is more."""
+_STEPS, _RATE, _MEMORY = 80, 0.6, 0.8
 _WEIGHTS_PACE = 0.1
 _SHARES_WEIGHT = 5.0
 _JITTER = 0.03
@@ -21,10 +22,10 @@ _JITTER = 0.03
 def moved(draws: Classes, columns: Tensor, target: Tensor, records: float) -> Classes:
     """Classes near those of some ``draws``, whose shares in both of two columns are ``target``.
 
-    It is least squares on the shares and the linearised log odds ratios, weighted by the precision that so many records have. Each
-    class's logits and weight are free. The classes stay in the order of their draws.
+    It is least squares on the shares and the linearised log odds ratios, weighted by the precision that so many records
+    have. Each class's logits and weight are free. The classes stay in the order of their draws.
     """
-    needed = int(((draws.weights > 0).sum(1).cumsum(0) < _CLASSES).sum()) + 1
+    needed = int(((draws.weights > 0).sum(1).cumsum(0) < max(_CLASSES, _CHANCES / len(columns))).sum()) + 1
     classes = mixture([draws[:needed]])
     if not isinstance(classes, ItemClasses):
         return _fitted(classes, columns, target, records)
@@ -39,23 +40,44 @@ def _fitted(classes: Classes, columns: Tensor, target: Tensor, records: float) -
     slopes = tensor([1.0, -1.0, -1.0, 1.0]) / cells
     variances = 1 / cells.reciprocal().sum(-1).diagonal_scatter(torch.full_like(shares, torch.inf))
     precisions = _SHARES_WEIGHT / (shares * (1 - shares) + 1 / records)
-    shifts = (_JITTER * torch.randn_like(classes.chances)).requires_grad_()
-    gains = torch.zeros_like(classes.weights, requires_grad=True)
+    shifts, gains = _JITTER * torch.randn_like(classes.chances), torch.zeros_like(classes.weights)
+    by_shifts, by_gains = _Steps(), _Steps()
 
     def current() -> Classes:
-        weights = (classes.weights.log() + _WEIGHTS_PACE * gains).softmax(0)
-        return replace(classes, weights=weights, chances=classes.tilt(shifts)[1])
+        return replace(classes, weights=(classes.weights.log() + gains).softmax(0), chances=classes.tilt(shifts)[1])
 
-    optimiser = torch.optim.Adam([shifts, gains], betas=(0.9, 0.9), eps=1e-12)
-    with torch.enable_grad():
-        for step in range(_STEPS):
-            optimiser.param_groups[0]["lr"] = _RATE * min(1, (step + 1) / 5, 2 * (1 - step / _STEPS))
-            optimiser.zero_grad()
-            missed = current().both(columns) - target
+    for step in range(_STEPS):
+        with torch.enable_grad():
+            free = shifts.requires_grad_(), gains.requires_grad_()
+            missed = (now := current()).both(columns) - target
             first, second = missed.diagonal().unsqueeze(1), missed.diagonal()
             by_cell = missed - first - second, second - missed, first - missed, missed
             log_odds_ratios = (slopes * torch.stack(by_cell, -1)).sum(-1)
-            (records * ((variances * log_odds_ratios.square()).sum() + precisions @ second.square())).backward()
-            optimiser.step()
-    with torch.no_grad():
-        return current()
+            loss = (variances * log_odds_ratios.square()).sum() + precisions @ second.square()
+            of_shifts, of_gains = torch.autograd.grad(loss, free)
+        if not step:  # steps much longer than the way would shake the classes apart
+            longest = min(_RATE, float(log_odds_ratios.detach().abs().max()) / 2)
+        rate, weights = longest * min((step + 1) / 5, (1 - step / _STEPS) ** 2), now.weights.detach()
+        information = weights.to(shifts).unsqueeze(1) * (now.chances * (1 - now.chances)).detach()
+        shifts = shifts.detach() - rate * by_shifts(of_shifts, information)
+        gains = gains.detach() - rate * _WEIGHTS_PACE * by_gains(of_gains, weights)
+    return current()
+
+
+class _Steps:
+    """Adam on the natural gradient, with one scale for all classes.
+
+    Each class then moves in proportion to what it can give, which changes all that is not asked for least. With a
+    scale for each class, counts over three items or more drift by a few percent.
+    """
+
+    def __init__(self) -> None:
+        self._mean: Tensor | float = 0.0
+        self._square: Tensor | float = 0.0
+
+    def __call__(self, gradient: Tensor, information: Tensor) -> Tensor:
+        natural = gradient / (information + 1e-20)
+        square = (information * natural.square()).sum(0) / (information.sum(0) + 1e-20)
+        self._mean = _MEMORY * self._mean + (1 - _MEMORY) * natural
+        self._square = _MEMORY * self._square + (1 - _MEMORY) * square
+        return (self._mean / (self._square + 1e-30) ** 0.5).clamp(-3, 3)

@@ -139,7 +139,7 @@ class People:
 
     def _implied_bounds(self, outcomes: Outcomes, items: np.ndarray, known: Overlaps) -> np.ndarray:
         """The least and the most of each outcome in any population with these totals and overlaps."""
-        known, patterns = known.where(known.covers.all(axis=0)), every_pattern(len(items))
+        known, patterns = known.where(np.asarray(known.covers.all(axis=0))), every_pattern(len(items))
         a, b = np.searchsorted(items, known.a), np.searchsorted(items, known.b)
         counts = optimize.LinearConstraint(
             np.c_[np.ones(len(patterns)), patterns, patterns[:, a] * patterns[:, b]].T,

@@ -18,6 +18,7 @@ from cobayes.data.core.parsing import whole_people
 from cobayes.data.core.rounding import whole_tables
 from cobayes.inference.aggregates import cross_validation
 from cobayes.inference.aggregates.counts import Tally, unexplained
+from cobayes.inference.aggregates.results.export import groups_of
 from cobayes.inference.aggregates.results.population import PopulationFit
 from cobayes.inference.aggregates.results.tables import TableFit
 from cobayes.inference.core.diagnosis import Diagnosis, Finding
@@ -153,7 +154,7 @@ class CrosstabFit(TableFit, PopulationFit):
         labels = [" | ".join(map(str, cell)) for cell in self.data.cell_frame(axes).itertuples(index=False)]
         measure = "joint over all variables, with the record's class summed out"
         size = 4 * len(labels) + len(self.data.records)
-        return self._export_records(draws, size, partial(self._exported, axes), {"cell": labels}, measure)
+        return self._export_records(draws, size, partial(groups_of, self, axes), {"cell": labels}, measure)
 
     def _exported_counts(self, chosen: list[int], places: np.ndarray) -> Variables:
         return {"count": (["cell"], self._realised(next(self._tallies(chosen, False)), places))}

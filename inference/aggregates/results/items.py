@@ -18,6 +18,7 @@ from cobayes.inference.aggregates.measures import drawn_ends
 from cobayes.inference.aggregates.population import exact
 from cobayes.inference.aggregates.population.people import People
 from cobayes.inference.aggregates.population.segment import Segment
+from cobayes.inference.aggregates.results.export import groups_of
 from cobayes.inference.aggregates.results.pairs import PairFit
 from cobayes.inference.aggregates.results.population import PopulationFit
 from cobayes.inference.core.driver import Driver
@@ -61,7 +62,8 @@ class ItemsFit(PairFit, PopulationFit):
 
     def _stacked(self, records: Any, at: int) -> Any:
         """Each draw meets the exact totals, which its intercepts and its full baskets do only nearly."""
-        draws, (sizes, _, low, high, _) = super()._stacked(records, at), self.data.published
+        draws: Any = super()._stacked(records, at)
+        sizes, _, low, high, _ = self.data.published
         return draws.with_shares(draws.cell_shares().clamp(tensor(low[at] / sizes[at]), tensor(high[at] / sizes[at])))
 
     @cached_property
@@ -139,7 +141,7 @@ class ItemsFit(PairFit, PopulationFit):
         return self._people.pairs(*self._exported_pairs(None)).draws
 
     def _groups(self, a: np.ndarray, b: np.ndarray, chain: list[Posterior], count: int) -> Groups:
-        return self._exported((a, b), chain, count)
+        return groups_of(self, (a, b), chain, count)
 
     def _exported_counts(self, chosen: Pairs, places: np.ndarray) -> Variables:
         tally, is_uncertain = self._people.pairs(*chosen), self.data.published.is_uncertain.any(axis=0)

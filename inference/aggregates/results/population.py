@@ -21,17 +21,17 @@ from cobayes.inference.aggregates.population.concentration import Concentration,
 from cobayes.inference.aggregates.population.sample import Sample, samples_of
 from cobayes.inference.aggregates.population.stratum import Evidence, Stratum
 from cobayes.inference.aggregates.results.records import RecordsFit
+from cobayes.inference.core import nuts
 from cobayes.inference.core.diagnosis import Finding
 from cobayes.inference.core.driver import Driver, Run
-from cobayes.inference.core.export import Groups, Variables
+from cobayes.inference.core.export import Variables
 from cobayes.inference.core.fingerprint import changed_sites
 from cobayes.inference.core.learned import Learned
-from cobayes.inference.core.posterior import DrawsFactor, Factor, Posterior
+from cobayes.inference.core.posterior import Posterior
 from cobayes.inference.core.result import SAMPLERS
 from cobayes.models.core.distributions import tensor
 from cobayes.models.core.isolation import isolated
-from cobayes.models.core.tracing import Coordinates, find_coordinates, latent_sites, trace_of
-from cobayes.models.core.view import view
+from cobayes.models.core.tracing import Coordinates, find_coordinates, trace_of
 from cobayes.models.distributions.classes import Classes, Records
 from cobayes.models.families.population_model import PopulationModel
 
@@ -39,7 +39,6 @@ _DRAWS = ((2e6, 128), (6e7, 48), (math.inf, 16))
 """A fit keeps the first of these numbers of draws at which their classes have at most so many chances in all."""
 _MOST_SAMPLED = 1000
 _WEIGHING_DRAWS = 4
-_PRIOR_DRAWS = 100
 _OBSERVING_SETTINGS = ("link",)
 """Those that the answers need, and that a stand-in for the user's model is therefore given."""
 
@@ -67,7 +66,7 @@ class PopulationFit(RecordsFit):
         if options.init is not None and not isinstance(options.init, cls):
             raise InputError(f"init must be an earlier fit of {type(model).__name__}.")
         model._require_uses(data)
-        count = options.draws or cls._usual_draws(model, data)
+        count = options.draws or (nuts.DRAWS if options.method == "nuts" else cls._usual_draws(model, data))
         found = fit_population(model, data, driver, getattr(options.init, "posteriors", []), count)
         posteriors, runs = map(list, zip(*found, strict=True))
         method = options.method if options.method in ("map", "nuts") else posteriors[0].method("svi")
@@ -205,9 +204,6 @@ class PopulationFit(RecordsFit):
     def _all_chains(self) -> Any:
         return self.to_arviz(draws=max(2, self._stored_draws))
 
-    def _ends_of(self, tally: Tally, ends: tuple[float, float]) -> np.ndarray:
-        return tally.interval(ends)
-
     def _refitter(self) -> Driver:
         if self._own_code:
             raise InputError(f"check() refits the model. {_pass_it(self._own_code)}")
@@ -249,39 +245,11 @@ class PopulationFit(RecordsFit):
     def _stored_draws(self) -> int:
         return len(self._draws) // (len(self.posteriors) if self.method in SAMPLERS else 1)
 
-    def _places(self, chain: list[Posterior], count: int) -> np.ndarray:
-        """Of so many draws of a chain, or of all the restarts together."""
-        if len(chain) == len(self.posteriors):
-            return np.arange(count) * len(self._draws) // count
-        first = next(at for at, each in enumerate(self.posteriors) if each is chain[0])
-        return first + len(self.posteriors) * (np.arange(count) * self._stored_draws // count)
-
     def _realised(self, tally: Tally, places: np.ndarray) -> np.ndarray:
         """Its counts in these draws. A point estimate has the same in all."""
         if self.method == "map":
             return np.tile(tally.mean, (len(places), 1))
         return tally._replace(draws=tally.draws[places % len(tally.draws)]).sample()
-
-    def _exported_sites(self, places: np.ndarray) -> Variables:
-        """The single numbers. Loadings can rotate, and are left out."""
-        found = {name: stack[places].double() for name, stack in self._draws.sites.items() if stack.dim() == 1}
-        if "concentration" in found and len(self._concentration.values) > 1:
-            found["concentration"] = self._concentration.sample(len(places))
-        return {name: ([], values) for name, values in found.items()}
-
-    def _prior_fit(self, count: int) -> Self | None:
-        """The model with the totals alone. There is none where the user's priors are not at hand."""
-        if self._own_code:
-            return None
-        data, best = self.model._blank(self.data).keep_records(np.arange(0)), self.posteriors[0]
-        with self._learned(best).active():
-            traces = [trace_of(lambda: self.model.model(self._blank)) for _ in range(min(count, _PRIOR_DRAWS))]
-        factors: dict[str, Factor] = {
-            name: DrawsFactor.of(torch.stack([trace.nodes[name]["value"] for trace in traces]))
-            for name, _ in latent_sites(traces[0])
-        }
-        runs, posteriors = [Run(converged=True)], [Posterior(factors, best.params)]
-        return self._of_posteriors(self.model, data, "svi", self.seed, runs, posteriors, len(traces))
 
     @abstractmethod
     def _statistics(self, chosen: Any, records: Tensor) -> Variables:
@@ -290,28 +258,6 @@ class PopulationFit(RecordsFit):
     @abstractmethod
     def _exported_counts(self, chosen: Any, places: np.ndarray) -> Variables:
         """The ``chosen`` counts in these draws."""
-
-    def _exported(self, chosen: Any, chain: list[Posterior], count: int) -> Groups:
-        places = self._places(chain, count)
-        groups = {"posterior": self._exported_counts(chosen, places) | self._exported_sites(places)}
-        if chain[0] is self.posteriors[0] and (prior := self._prior_fit(count)):
-            every = np.arange(len(prior._draws))
-            groups["prior"] = prior._exported_counts(chosen, every) | prior._exported_sites(every)
-        if not len(self.data.records):
-            return groups
-        _, records, _, strata = view(self.data)
-        named, everyone = strata.unsqueeze(1), tensor(self._sizes / self._sizes.sum())
-        shares = torch.where(named < 0, everyone, named == torch.arange(len(everyone)))
-        logs, replicas = [], []
-        for drawn in (self._records[at] for at in places):
-            own = Records(drawn.population, drawn.panel, drawn.concentration, shares)
-            logs.append(own.log_prob(records))
-            replicas.append(self._statistics(chosen, torch.where(records.isnan(), records, own.sample())))
-        groups["observed_data"] = observed = self._statistics(chosen, records)
-        groups["posterior_predictive"] = {
-            name: (dims, np.stack([each[name][1] for each in replicas])) for name, (dims, _) in observed.items()
-        }
-        return groups | {"log_likelihood": {"records": (["record"], torch.stack(logs))}}
 
     def _witness(self) -> None:
         self._draws.program(self.model, self._made_up, 0)()
@@ -333,7 +279,7 @@ class PopulationFit(RecordsFit):
             "settings": {name: value for name, value in self.model.settings().items() if name in _OBSERVING_SETTINGS},
             "draws": vars(kept._draws),
             "concentration": kept._concentration._asdict(),
-            "evidence": kept._evidence and [each._asdict() for each in kept._evidence],
+            "evidence": [each._asdict() for each in kept._evidence or []],
         }
 
     @classmethod
@@ -341,7 +287,7 @@ class PopulationFit(RecordsFit):
         return {
             "_draws": Draws(**state["draws"]),
             "_concentration": Concentration(**state["concentration"]),
-            "_evidence": state["evidence"] and [Evidence(**each) for each in state["evidence"]],
+            "_evidence": [Evidence(**each) for each in state["evidence"] or []],
         }
 
     @classmethod

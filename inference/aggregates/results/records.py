@@ -105,7 +105,7 @@ class RecordsFit(Fit):
 
     def _ends_of(self, tally: Tally, ends: tuple[float, float]) -> np.ndarray:
         """The two ends of some counts' intervals."""
-        raise NotImplementedError
+        return tally.interval(ends)
 
     def _estimates(self, tally: Tally, level: float) -> np.ndarray:
         """The means, and the two ends of their intervals."""
@@ -199,12 +199,10 @@ class RecordsFit(Fit):
         return {name: state[name] for name in cls._own_fields}
 
     @classmethod
-    def _data_of(cls, state: dict[str, Any]) -> Any:
-        return object.__new__(cls._data_type).replace(**state["data"])
-
-    @classmethod
     def _unpack(cls, model: Any, state: dict[str, Any]) -> Self:
         runs, posteriors = [Run(**run) for run in state["runs"]], list(map(Posterior.unpack, state["posteriors"]))
-        shared = model, cls._data_of(state), state["method"], state["seed"], runs, posteriors
-        of_records = {"records_left_out": state["records_left_out"], "_of_records": state["of_records"]}
-        return cls(*shared, **of_records, **cls._own_parts(state))
+        own = {"records_left_out": state["records_left_out"], "_of_records": state["of_records"]} | cls._own_parts(
+            state
+        )
+        data = object.__new__(cls._data_type).replace(**state["data"])
+        return cls(model, data, state["method"], state["seed"], runs, posteriors, **own)

@@ -53,7 +53,7 @@ def test_a_fit_of_an_older_format_is_whole_and_can_be_saved_again(name, version,
     old.save(tmp_path / "fit.nc")  # which rounds its records' pair counts to fives
     column = "both" if name == "copula" else "count"
     assert answer(load(tmp_path / "fit.nc"))[column].tolist() == pytest.approx(answer(old)[column].tolist(), abs=8)
-    assert old.diagnose().ok
+    assert old.diagnose().ok == (version == "1")  # one chain of 32 draws is short of ArviZ's standards
     assert old.to_arviz(draws=4).prior.sizes["draw"] == 4
 
 
