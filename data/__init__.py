@@ -2,7 +2,6 @@
 
 from cobayes.data.aggregates import Aggregates
 from cobayes.data.core.errors import InputError, InputWarning
-from cobayes.data.core.moved import forward_moved_modules
 from cobayes.data.datasets import load_flights, load_movielens, load_sushi
 from cobayes.data.files.aggregate_files import read_aggregates
 from cobayes.data.files.grid import FileFormat
@@ -11,8 +10,6 @@ from cobayes.data.files.relation_files import read_cells, read_relation
 from cobayes.data.margins import Margins
 from cobayes.data.relation import Relation
 from cobayes.data.relations import Relations
-
-forward_moved_modules()
 
 __all__ = [
     "Aggregates",

@@ -75,7 +75,7 @@ class CopulaCooccurrence(ItemModel):
     class_size_prior: Any = dist.LogNormal(0.0, 1.2)
     concentration_prior: Any = dist.LogNormal(math.log(200), 1.5)
     distance_prior: Any = dist.LogNormal(math.log(0.03), 1.5)
-    hidden_prior: Any = dist.HalfNormal(1.0)
+    hidden_prior: Any = dist.HalfNormal(1.5)
     tolerance_prior: Any = 0.07
     contrast_prior: Any = dist.LogNormal(math.log(0.15), 0.5)
     outlier_prior: Any = dist.LogNormal(math.log(0.001), 1.5)

@@ -122,11 +122,11 @@ def test_ask_answers_from_the_first_saved_fits(run, name, question, call):
     pd.testing.assert_frame_equal(pd.read_csv(io.StringIO(done.stdout)), expected, check_dtype=False)
 
 
-def test_cooccur_warns_of_records_that_contradict_the_fit(run):
+def test_cooccur_warns_of_records_that_disagree_with_the_totals(run):
     pd.DataFrame({"item": ["a", "b"], "count": [100, 100]}).to_csv("totals.csv", index=False)
     pd.DataFrame({"a": [1] * 40, "b": [1] * 40}).to_csv("records.csv", index=False)
     done = run("cooccur totals.csv --population 2000 --records records.csv --method map --no-check --out out")
-    assert "Warning: The records contradict the fit: " in done.output
+    assert "Warning: The records hold 2 items each, where the totals imply 0.1." in done.output
 
 
 def test_crosstab(run):

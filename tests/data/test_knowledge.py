@@ -80,11 +80,11 @@ def test_a_segment_for_everyone_is_set_aside():
         assert Aggregates(totals, pd.concat([SIZES, pd.Series({"Total": 100})]), segment="age").population == 100
 
 
-def test_records_keep_their_segments_and_a_few_are_no_members():
+def test_records_keep_their_segments_and_only_those_with_one_are_members():
     records = pd.DataFrame({"a": [1] * 6 + [0, 0, 1], "b": 0, "age": ["young"] * 6 + ["old", None, None]})
     data = Aggregates(BY_AGE, SIZES, records[::-1], segment="age")
     assert pd.Series(data.record_segments, data.records.index).sort_index().tolist() == [1] * 6 + [0, -1, -1]
-    assert data.member_segments.tolist() == [1] * 6
+    assert data.member_segments.tolist() == [0] + [1] * 6
 
 
 @pytest.mark.parametrize(

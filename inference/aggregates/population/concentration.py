@@ -17,6 +17,8 @@ from cobayes.models.distributions.pair_tables import table_of
 
 OUTLIERS_CONCENTRATION = 3.0
 """For a pair of which the classes say nothing, they count for as few records as a flat prior on its table would."""
+_MOST_ODDS = 0.1
+"""Only an outlier's own pair follows the records. If many stand out, all counts should, by a low concentration."""
 _GRID = 40
 _PAIRS, _COLUMNS = 2000, 200
 """The likelihood is estimated from a random sample of so many pairs, among so many columns."""
@@ -87,6 +89,7 @@ class Concentration(NamedTuple):
     def given(self, strata: Sequence[Seen], outlier_prior: Any) -> Self:
         """The posterior. Of the odds it keeps the geometric mean."""
         odds, chances = on_grid(outlier_prior)
+        odds = odds.clamp(max=_MOST_ODDS)
         logs = self.chances.log().unsqueeze(1) + chances.log()
         for seen in strata:
             count = seen.indicators.shape[1]

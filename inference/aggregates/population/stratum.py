@@ -37,7 +37,7 @@ class Evidence(NamedTuple):
     reach : as `Sample.reach`.
     columns : those that at least `FEWEST` records have and lack.
     departures : (columns, columns) how far the records move the share in both from that of the classes.
-    variances : (columns, columns) what a pair's share gains by being a possible outlier, or often blank.
+    variances : (columns, columns) what a pair's share gains by being a possible outlier, out of reach, or often blank.
     is_supported : (columns, columns) whether at least `FEWEST` records have both, or were expected to.
     """
 
@@ -109,6 +109,7 @@ class Stratum:
             target, variances = _outliers(modelled, records.both(columns), sample, columns, concentration)
             if (((1 - own) * (target - modelled)).square() * count > _variance(target)).any():
                 classes = moved(draws, columns, target, count)
+                variances += ((1 - own) * (classes.both(columns) - target)).square().fill_diagonal_(0)
             variances += _unseen(sample.seen, draws, columns, modelled, own, beside)
             variances *= (1 - len(sample.members) / size) ** 2
         mean = mixture([classes, records], [1 - own, own])

@@ -65,8 +65,10 @@ class PopulationFit(RecordsFit):
         options = driver.options
         if options.init is not None and not isinstance(options.init, cls):
             raise InputError(f"init must be an earlier fit of {type(model).__name__}.")
-        model._require_uses(data)
         count = options.draws or (nuts.DRAWS if options.method == "nuts" else cls._usual_draws(model, data))
+        chains = (options.restarts or nuts.CHAINS) if options.method == "nuts" else 1
+        cls._require_room(model, data, min(count * chains, _MOST_SAMPLED))
+        model._require_uses(data)
         found = fit_population(model, data, driver, getattr(options.init, "posteriors", []), count)
         posteriors, runs = map(list, zip(*found, strict=True))
         method = options.method if options.method in ("map", "nuts") else posteriors[0].method("svi")
@@ -89,10 +91,7 @@ class PopulationFit(RecordsFit):
             count = max(1, min(stored, _MOST_SAMPLED // len(posteriors)))
         else:
             count = min(stored or count, 2 * -(-count // (2 * len(posteriors))))
-        what = f"{count * len(posteriors):,} draws of {model.classes:,} classes"
-        require_memory(
-            24.0 * count * len(posteriors) * model.classes * cls._cells(data), what, "Lower classes or draws"
-        )
+        cls._require_room(model, data, count * len(posteriors))
         with isolated(seed), torch.no_grad():
             model = model.fresh()
             draws = Draws.of(model, data, posteriors, count)
@@ -113,6 +112,11 @@ class PopulationFit(RecordsFit):
             trace = trace_of(lambda: self.model.model(self._blank), sites)
         values, chances = on_grid(trace.nodes["concentration"]["fn"])
         return Concentration(values * multiples[0], chances)
+
+    @classmethod
+    def _require_room(cls, model: Any, data: Any, draws: int) -> None:
+        what = f"{draws:,} draws of {model.classes:,} classes"
+        require_memory(24.0 * draws * model.classes * cls._cells(data), what, "Lower classes or draws")
 
     @classmethod
     def _usual_draws(cls, model: Any, data: Any) -> int:
