@@ -123,6 +123,14 @@ def summary(trial: Callable[..., dict[str, float]], trials: list[tuple[Any, ...]
     return pd.concat([means, overall.rename_axis([None, None])])
 
 
+def beside_last_release(table: pd.DataFrame) -> pd.DataFrame:
+    """With the figures that version 0.2.0 had on the same samples, and their means."""
+    then = pd.read_csv(Path(__file__).with_name("version_0.2.0.csv"), index_col=["records", "data"])
+    then = then.reindex(table.index)
+    then = then.fillna(then.groupby(level=0, sort=False).transform("mean"))
+    return table.join(then.add_suffix(", 0.2.0"))
+
+
 def sets_for(records: int) -> list[str]:
     """Those of which so many records are at most two thirds."""
     return [name for name in SETS + BINARY if 3 * records <= 2 * len(population(name)[0])]
@@ -130,7 +138,8 @@ def sets_for(records: int) -> list[str]:
 
 def pairs() -> pd.DataFrame:
     """The copula with few records: errors and scores of 90% intervals, as ratios to independence's error."""
-    return summary(pair_trial, [(size, name, seed) for size in (20, 100) for name in sets_for(size) for seed in SEEDS])
+    trials = [(size, name, seed) for size in (20, 100) for name in sets_for(size) for seed in SEEDS]
+    return beside_last_release(summary(pair_trial, trials))
 
 
 def panels() -> pd.DataFrame:
@@ -220,7 +229,7 @@ def table_trial(records: Any, name: str, seed: int, settings: Any = None) -> dic
 def crosstab() -> pd.DataFrame:
     """The crosstab, over the cells of all two- and three-way tables. The last panel has three levels tripled."""
     sizes = [50, 200, 1000, 10_000, "1000, selected"]
-    return summary(table_trial, list(itertools.product(sizes, ["adult", "stops"], SEEDS)))
+    return beside_last_release(summary(table_trial, list(itertools.product(sizes, ["adult", "stops"], SEEDS))))
 
 
 PARTS = pairs, panels, saving, selection, crosstab, ablation
