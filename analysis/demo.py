@@ -48,7 +48,7 @@ def areas(**options: Any) -> tuple[AreaFit, str]:
         f"Given only each of {len(data.areas)} days' totals of departures and of arrivals.\n\n"
         f"{pd.DataFrame({'% of flights in the wrong cell': errors}).round(1).to_string()}\n\n"
         f"The 90% intervals hold {held} of the {len(table)} true counts. On a bad day even flights that leave on time "
-        "arrive late,\nwhich margins cannot show. A survey of single flights can."
+        "arrive late.\nMargins cannot show how many, so the intervals are wide. A survey of single flights can."
     )
 
 

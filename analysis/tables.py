@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from cobayes.data import InputError, Margins
+from cobayes.data import Margins
 from cobayes.data.core.constraints import rake
+from cobayes.inference.aggregates.ecological import goodman, margins_by_area
 
 
 def independent_table(data: Margins, *variables: Any) -> pd.DataFrame:
@@ -26,10 +27,5 @@ def raked_table(data: Margins, *variables: Any, pseudocount: float = 0.5) -> pd.
 
 def goodman_table(data: Margins, given: Any, variable: Any) -> pd.DataFrame:
     """Goodman's (1953) regression of the areas' shares on one another, with its rates cut off at 0 and rescaled."""
-    if data.by is None:
-        raise InputError("Goodman's regression needs margins by area: Margins(counts, by='area').")
-    axes, margins = data.axes_of([given, variable]), np.split(data.area_counts, np.cumsum(data.shape)[:-1], axis=1)
-    rows, columns = (margins[axis] / margins[0].sum(axis=1, keepdims=True).clip(min=1e-9) for axis in axes)
-    rates = np.linalg.lstsq(rows, columns, rcond=None)[0].clip(min=0)
-    rates /= rates.sum(axis=1, keepdims=True).clip(min=1e-300)
-    return data.cell_frame(axes).assign(count=(data.known[(axes[0],)][:, None] * rates).ravel())
+    axes = data.axes_of([given, variable])
+    return data.cell_frame(axes).assign(count=goodman(*margins_by_area(data, axes)).ravel())

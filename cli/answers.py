@@ -2,18 +2,25 @@
 
 import csv
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
 from cobayes.data import InputError
+from cobayes.data.core.area_names import area_columns
 from cobayes.data.core.labels import locate
 from cobayes.data.files.aggregate_files import read_costs
+from cobayes.data.files.margin_files import read_districts
 from cobayes.data.files.writing import unguarded
-from cobayes.inference import BlockFit, Fit, PairFit
+from cobayes.inference import AreaFit, BlockFit, Fit, PairFit
 from cobayes.inference.aggregates.results.tables import TableFit
 
-_ASKED_OF = {"table": (TableFit, "crosstab"), "recommend": (BlockFit, "cocluster"), "forecast": (BlockFit, "cocluster")}
+_ASKED_OF: dict[str, tuple[type[Fit], str]] = {
+    **dict.fromkeys(["table", "rates", "gaps"], (TableFit, "crosstab")),
+    **dict.fromkeys(["recommend", "forecast"], (BlockFit, "cocluster")),
+    "baselines": (AreaFit, "crosstab --by"),
+}
 _SETS = ("all_of", "any_of", "none_of")
 
 
@@ -26,6 +33,29 @@ def _labels(texts: Sequence[str] | None, known: pd.Index) -> list[str] | None:
     return [part if part in known else unguarded(part.strip()) for own in parts for part in own] if texts else None
 
 
+def _by(data: Any, texts: Sequence[str] | None) -> Any:
+    """Some columns, or each area's district from a file."""
+    columns = pd.Index([*area_columns(data), *data.variables])
+    if texts and texts[0] not in columns and data.by is not None and Path(texts[0]).suffix:
+        return read_districts(texts[0], data)
+    return _labels(texts, columns)
+
+
+def _of_a_table(fit: Any, args: Any) -> pd.DataFrame:
+    data, given = fit.data, _labels(args.given, fit.data.variables) or []
+    options = {"level": args.level} | ({"by": _by(data, args.by)} if hasattr(args, "by") else {})
+    if args.question == "table":
+        names = _labels(args.names, data.variables) or []
+        if not given and not args.among:
+            return fit.table(names, **options)
+        variable, question = names[0] if len(names) == 1 else names, fit.rates
+    else:
+        variable, first = fit._two_variables(args.variable and unguarded(args.variable), given[0] if given else None)
+        given, question = given if len(given) > 1 else first, getattr(fit, args.question)
+    levels = data.counts.index.unique("level")
+    return question(variable, given, among=_labels(args.among, levels), **options)
+
+
 def answer(result: Fit, args: Any) -> pd.DataFrame:
     """As a table."""
     kind, command = _ASKED_OF.get(args.question, (PairFit, "cooccur"))
@@ -35,11 +65,8 @@ def answer(result: Fit, args: Any) -> pd.DataFrame:
         )
     fit: Any = result
     size = getattr(args, "size", None) or getattr(args, "top", None)
-    if args.question == "table":
-        names, given = (_labels(each, fit.data.variables) or [] for each in (args.names, args.given))
-        if given:
-            return fit.rates(names[0] if len(names) == 1 else names, given, level=args.level, by=args.by)
-        return fit.table(names, level=args.level, by=args.by)
+    if isinstance(result, TableFit):
+        return _of_a_table(fit, args)
     if args.question == "forecast":
         return fit.forecast(level=args.level, k=size or 100)
     if args.question == "recommend":

@@ -20,7 +20,7 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 
-_METHODS = "By default, short chains. nuts is slower and more exact, svi quicker and rougher; map gives no intervals."
+_METHODS = "By default svi. nuts is far slower and more exact; map gives no intervals."
 Out = Annotated[Path, typer.Option(help="The folder for the results.", metavar="DIR")]
 Force = Annotated[bool, typer.Option("--force", help="Replace the results that the folder already holds.")]
 Seed = Annotated[int, typer.Option(help="The same seed gives the same result.", min=0)]
@@ -152,7 +152,9 @@ def cooccur(
 @app.command()
 def crosstab(
     context: typer.Context,
-    margins: Annotated[Path, typer.Argument(help="A file with the columns variable, level and count.")],
+    margins: Annotated[
+        Path, typer.Argument(help="A file with the columns variable, level and count, or a row an area.")
+    ],
     out: Out,
     records: Annotated[Path | None, typer.Option(help="Some people's levels, a column a variable.")] = None,
     joint: Annotated[
@@ -162,8 +164,21 @@ def crosstab(
     features: Annotated[
         Path | None, typer.Option(help="Features of the levels, after variable and level; or of the areas.")
     ] = None,
-    population: Annotated[float | None, typer.Option(help="Needed if the margins are shares.", metavar="N")] = None,
-    by: Annotated[str | None, typer.Option(help="The margins' column of areas.", metavar="COLUMN")] = None,
+    population: Annotated[
+        str | None, typer.Option(help="Needed for shares. With --variable, the column of areas' sizes.", metavar="N")
+    ] = None,
+    by: Annotated[
+        list[str] | None, typer.Option(help="The column or columns that name an area.", metavar="A[,B]")
+    ] = None,
+    variables: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--variable", "--variables", help="In a row an area, a variable's columns. Repeatable.", metavar="NAME=A,B"
+        ),
+    ] = None,
+    rest: Annotated[
+        str | None, typer.Option(help="With --by, a level for those whom a variable leaves uncounted.", metavar="LEVEL")
+    ] = None,
     given: Annotated[str | None, typer.Option(help="With --by, the variable that the other follows from.")] = None,
     outside: Outside = False,
     rescale: Annotated[bool, typer.Option("--rescale", help="Scale margins that disagree to one total.")] = False,
@@ -184,7 +199,8 @@ def crosstab(
 ) -> None:
     """Estimate the table of each two categorical variables from their margins. Writes tables.csv.
 
-    With --by, it learns from how the margins of many areas differ, and writes each area's tables to areas.csv.
+    With --by, it learns from how the margins of many areas differ, and also writes rates.csv, gaps.csv, and each
+    area's figures to areas.csv and area_rates.csv.
     """
     _run("crosstab", context)
 

@@ -18,6 +18,13 @@ NoneOf = Annotated[list[str] | None, _items("Items that a person has none of.")]
 AtLeast = Annotated[int, typer.Option(help="How many of --any-of a person must have.", min=0)]
 Among = Annotated[list[str] | None, _items("The items to choose from; by default all.")]
 Level = Annotated[float, typer.Option(help="The probability that an interval holds.")]
+Variable = Annotated[str | None, typer.Argument(help="By default the first that is not given.", show_default=False)]
+Given = Annotated[list[str] | None, _items("The variable whose levels are the groups.")]
+AmongLevels = Annotated[list[str] | None, _items("For rates among those at these levels only, such as voters.")]
+By = Annotated[
+    list[str] | None,
+    typer.Option(help="The areas' columns, or a file of areas and their districts.", metavar="A[,B]|FILE"),
+]
 Segment = Annotated[str | None, typer.Option(help="Ask of one segment, and not of everyone.")]
 Size = Annotated[int | None, typer.Argument(help="How many.", min=1, metavar="[K]", show_default=False)]
 Top = Annotated[int | None, typer.Option("-k", "--k", "--top", help="The same as K.", min=1)]
@@ -121,10 +128,49 @@ def table(
     context: typer.Context,
     names: Annotated[list[str], typer.Argument(help="One or more.", metavar="VARIABLES")],
     given: Annotated[list[str] | None, _items("For rates: of the one variable, at each level of these.")] = None,
-    by: Annotated[str | None, typer.Option(help="The column of areas, for each area's table.")] = None,
+    among: AmongLevels = None,
+    by: By = None,
     level: Level = 0.9,
 ) -> None:
     """A crosstab's table of some variables."""
+    _run(context)
+
+
+@app.command()
+def rates(
+    context: typer.Context,
+    variable: Variable = None,
+    given: Given = None,
+    among: AmongLevels = None,
+    by: By = None,
+    level: Level = 0.9,
+) -> None:
+    """How the people of each group divide by a crosstab's variable."""
+    _run(context)
+
+
+@app.command()
+def gaps(
+    context: typer.Context,
+    variable: Variable = None,
+    given: Given = None,
+    among: AmongLevels = None,
+    by: By = None,
+    level: Level = 0.9,
+) -> None:
+    """How far those rates differ between each two groups."""
+    _run(context)
+
+
+@app.command()
+def baselines(
+    context: typer.Context,
+    variable: Variable = None,
+    given: Given = None,
+    among: AmongLevels = None,
+    level: Level = 0.9,
+) -> None:
+    """The areas' rates beside Goodman's regression, the neighbourhood model and the bounds."""
     _run(context)
 
 

@@ -1,9 +1,10 @@
 """What each command reads, runs, writes and prints."""
 
+import csv
 import logging
 import sys
 import warnings
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
@@ -29,6 +30,7 @@ _BLOCK_MODELS = {
 _FURTHER_TABLES = {"factor": ["factors.csv"], "dynamic": ["moves.csv"]}
 _LIKELIHOODS = {"student": "StudentT", "lognormal": "LogNormal"}
 _PAIR_MODELS = {"copula": "CopulaCooccurrence", "dirichlet": "DirichletCooccurrence"}
+_AREA_TABLES = ["rates.csv", "gaps.csv", "areas.csv", "area_rates.csv"]
 _FLIGHTS = "The bundled flights from New York, 2013."
 _INPUTS = ("totals", "margins", "file", "records", "features", "validation", "impossible", "unknown", "known", "sizes")
 
@@ -127,7 +129,7 @@ def demo(args: Any) -> None:
         _writer(args, folder.staging / "cooccurrence", _FLIGHTS).pairs(pairs)
         areas, report = jobs.areas(**_fit_options(args))
         typer.echo(report + "\n")
-        _writer(args, folder.staging / "areas", _FLIGHTS).tables(areas)
+        _writer(args, folder.staging / "areas", _FLIGHTS).areas(areas)
         blocks, report = jobs.coclustering(**_fit_options(args))
         typer.echo(report + "\n")
         _writer(args, folder.staging / "coclustering", _FLIGHTS).blocks(blocks)
@@ -153,16 +155,35 @@ def cooccur(args: Any) -> None:
         typer.echo(_writer(args, folder.staging).pairs(result, args.top, args.check))
 
 
+def _columns(text: str) -> list[str]:
+    """A name that holds a comma stands in quotes."""
+    return [name.strip() for name in next(csv.reader([text], skipinitialspace=True), [])]
+
+
+def _variables(texts: list[str] | None) -> dict[str, list[str]] | None:
+    found: dict[str, list[str]] = {}
+    for text in texts or []:
+        name, _, columns = text.partition("=")
+        if not columns:
+            raise InputError(f"--variable {text} must name a variable and its columns, as in --variable vote=a,b.")
+        found.setdefault(name.strip(), []).extend(_columns(columns))
+    return found or None
+
+
 def crosstab(args: Any) -> None:
     """Two-way tables from margins."""
     if args.given and not args.by:
         raise InputError("--given names the rows of the areas' tables, so it goes with --by.")
-    with _folder(args, "tables.csv", "fit.nc", "report.html", "tables.png", *["areas.csv"] * bool(args.by)) as folder:
+    by = [name for text in args.by or [] for name in _columns(text)] or None
+    with suppress(TypeError, ValueError):
+        args.population = float(args.population)
+    with _folder(args, "tables.csv", "fit.nc", "report.html", "tables.png", *(_AREA_TABLES if by else [])) as folder:
         names = ("records", "joint", "impossible", "features", "population", "rescale", "weights", "unit", "total_rows")
-        given = {name: getattr(args, name) for name in (*names, "outside", "by")}
-        data = read_margins(args.margins, form=_form(args), **given)
-        result = _fit("AreaCrosstab", data, args, given=args.given) if args.by else _fit("Crosstab", data, args)
-        typer.echo(_writer(args, folder.staging).tables(result))
+        given = {name: getattr(args, name) for name in (*names, "outside", "rest")}
+        data = read_margins(args.margins, by=by, variables=_variables(args.variables), form=_form(args), **given)
+        result = _fit("AreaCrosstab", data, args, given=args.given) if by else _fit("Crosstab", data, args)
+        writer = _writer(args, folder.staging)
+        typer.echo(writer.areas(result) if by else writer.tables(result))
 
 
 def _block_settings(args: Any) -> dict[str, Any]:

@@ -1,15 +1,18 @@
 """Each kind of fit's tables, figures and report, and its printed summary."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
+from cobayes.data.core.area_names import area_names
 from cobayes.data.core.pages import Part, number
 from cobayes.data.files.writing import write_csv
 from cobayes.inference import AreaFit, BlockFit, CrosstabFit, PairFit
 from cobayes.inference.aggregates.results import departures
+from cobayes.inference.aggregates.results.area_pages import rates_to_read
 from cobayes.inference.blocks.results.profiles import in_words
 from cobayes.inference.core.diagnosis import Diagnosis
 from cobayes.inference.core.report import write_report
@@ -61,15 +64,32 @@ class Writer:
         summary = self._leading(result, result._departures(table), "pairs" + " with the highest lift" * bool(top))
         return f"{whole}\n\n{summary}" + f"\nShould you trust this?\n{checked}\n" * check
 
-    def tables(self, result: CrosstabFit | AreaFit) -> str:
+    def tables(self, result: CrosstabFit) -> str:
         """A crosstab fit."""
-        whole, diagnosis, result = result, result.diagnose(), self._shown(result)
+        whole, result = result, self._shown(result)
         self._write("tables.csv", result.tables(self.level))
-        if isinstance(result, AreaFit):
-            self._write("areas.csv", result.tables(self.level, by=result.data.by))
-        self._finish(result, diagnosis)
-        summary = self._leading(result, result._departures(self.level), "combinations of two levels")
-        return f"{whole}\n\n{summary}" + f"\n{diagnosis}\n" * isinstance(result, AreaFit)
+        self._finish(result, whole.diagnose())
+        return f"{whole}\n\n" + self._leading(result, result._departures(self.level), "combinations of two levels")
+
+    def areas(self, result: AreaFit) -> str:
+        """A fit of many areas, which leads with rates."""
+        whole, result, level = result, self._shown(result), self.level
+        given, by, outcomes = result.given, area_names(result.data), result._outcomes
+
+        def of_each(answer: Callable[[Any], pd.DataFrame]) -> pd.DataFrame:
+            """Each outcome has a column, which is blank in the others' rows."""
+            found = pd.concat([answer(name).astype({name: object}) for name in outcomes], ignore_index=True)
+            labels = [name for name in (*by, given, *outcomes) if name in found]
+            return found[[*labels, *found.columns.drop(labels)]]
+
+        self._write("rates.csv", of_each(lambda name: result.baselines(name, level=level)))
+        self._write("gaps.csv", of_each(lambda name: result.gaps(name, given, level=level)))
+        self._write("tables.csv", result.tables(level))
+        self._write("areas.csv", result.tables(level, by=by))
+        self._write("area_rates.csv", of_each(lambda name: result.rates(name, given, level=level, by=by)))
+        self._finish(result, diagnosis := whole.diagnose())
+        rates = (rates_to_read(result, name, level).to_string(index=False, max_rows=64) for name in outcomes)
+        return "\n\n".join([str(whole), *rates, f"{diagnosis}\n"])
 
     def blocks(self, result: BlockFit) -> str:
         """A block model's fit."""

@@ -7,12 +7,13 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from cobayes.data.core import areas, coding, constraints, overviews
+from cobayes.data.core import area_names, areas, coding, constraints, overviews, wide_areas
 from cobayes.data.core.errors import InputError, listing, warn
 from cobayes.data.core.features import align_features, encode_features
 from cobayes.data.core.frames import as_frame, is_index
 from cobayes.data.core.labels import (
     as_index,
+    as_list,
     as_text,
     canonical,
     distinct,
@@ -67,9 +68,12 @@ class Margins(WithRecords):
         Whether a level such as "Total" or "All" is its variable's total. By default the numbers decide.
     outside : bool
         The records are of other people. They teach how the variables go together, and need not agree with the margins.
-    by : str, optional
-        The column of ``counts`` that names each one's area, for `AreaCrosstab`. ``records`` may have it too.
-        ``features`` are then of the areas, and ``population`` may be a Series by area.
+    by : str or list, optional
+        The column of ``counts`` that names each one's area, or several that do so together, for `AreaCrosstab`.
+        ``records`` may have them too. ``features`` are then of the areas, ``population`` may be a Series by area, and
+        a suppressed count may be a range such as ``"<5"``.
+    rest : str, optional
+        With ``by``: a level for the people of an area whom a variable leaves uncounted, as votes do among adults.
 
     Examples
     --------
@@ -83,6 +87,10 @@ class Margins(WithRecords):
     area_counts: np.ndarray
     """People by area and level, one variable after another."""
     area_features: pd.DataFrame | None = None
+    area_keys: pd.DataFrame | None = None
+    """The parts of each area's name, where several columns name it."""
+    area_ranges: np.ndarray | None = None
+    """The least and the most that each of `area_counts` can be, where some were suppressed."""
 
     def __init__(
         self,
@@ -99,6 +107,7 @@ class Margins(WithRecords):
         total_rows: bool | None = None,
         outside: bool = False,
         by: Any = None,
+        rest: Any = None,
     ) -> None:
         self.outside = require_flag("outside", outside)
         counts, (records, weights) = as_frame(counts), split_weights(as_frame(records), weights)
@@ -106,13 +115,17 @@ class Margins(WithRecords):
         if by is not None:
             if joint is not None and len(joint):
                 raise InputError("joint= is for one table. With by=, give what is known of people as records.")
-            table, counts = areas.area_table(counts, by, population, unit, rescale, total_rows)
-            population, unit, rescale, total_rows = (
-                None,
-                "count",
-                False,
-                False,
-            )
+            require_columns(counts, as_list(by), "counts")
+            named, names, by = area_names.without_subtotals(counts, by, total_rows), by, area_names.name_of(by)
+            counts = area_names.in_one_column(named, names, "counts")
+            records = area_names.in_one_column(records, names, "records")
+            features = area_names.in_one_column(as_frame(features), names, "features")
+            population = area_names.in_one_column(population, names, "population")
+            table, counts, ranges = areas.area_table(counts, by, population, unit, rescale, total_rows, rest)
+            self.area_keys = area_names.keys_of(named, names, table.index)
+            population, unit, rescale, total_rows = None, "count", False, False
+        elif rest is not None:
+            raise InputError("rest= is for margins by area. For one table, give that level a row of its own.")
         population = None if population is None else check_population(population)
         counts = without_totals(counts, population, unit, total_rows)
         if counts.duplicated(["variable", "level"], keep=False).sum() > max(2, len(counts) / 2):
@@ -141,7 +154,7 @@ class Margins(WithRecords):
         self.impossible = coding.impossible_patterns(self, as_frame(impossible))
         self.features = None if features is None or by is not None else self._align(as_frame(features))
         if by is not None:
-            self._take_areas(by, table, counts, as_frame(features))
+            self._take_areas(by, table, ranges, counts, as_frame(features))
         places = np.full(0 if records is None else len(records), -1)
         if by is not None and isinstance(records, pd.DataFrame) and by in records:
             places, records = segments_named(self.areas, records[by], f"{by} in records"), records.drop(columns=by)
@@ -149,6 +162,39 @@ class Margins(WithRecords):
         self.records, self.weights, places = in_canonical_order(coded, aligned_weights(coded, weights), places)
         self._record_segments = None if by is None else places
         self.records = coding.checked_records(self)
+
+    @classmethod
+    def from_wide(
+        cls, frame: pd.DataFrame, by: Any, variables: Mapping[Any, Any], *, rest: Any = None, **options: Any
+    ) -> Self:
+        """From a table with a row an area and a column a level. Further options are those of `Margins`.
+
+        Parameters
+        ----------
+        by : str or list
+            The column that names the areas, or several that do so together.
+        variables : dict
+            Each variable's columns, or a dict from each of its columns to the name of that level.
+        rest : str, optional
+            A level for the people of an area whom a variable leaves uncounted.
+        population, features
+            These may also name a column, and a list of columns.
+
+        Examples
+        --------
+        >>> frame = pd.DataFrame({"ward": [1, 2], "old": [60, 20], "young": [40, 80], "a": [50, 10], "b": [20, 30]})
+        >>> Margins.from_wide(frame, "ward", {"age": ["old", "young"], "vote": ["a", "b"]}, rest="none")
+        Margins(2 age x 3 vote in 2 areas, population 200, 0 records)
+        """
+        frame = as_frame(frame)
+        if isinstance(frame, pd.DataFrame) and set(as_list(by)) <= set(frame.index.names) - set(frame):
+            frame = frame.reset_index()
+        counts = wide_areas.as_long(frame, by, variables)
+        for name, kind in (("population", str), ("features", list)):
+            if isinstance(options.get(name), kind):
+                require_columns(frame, as_list(options[name]), "The table")
+                options[name] = frame.dropna(subset=as_list(by)).set_index(by)[options[name]]
+        return cls(counts, by=by, rest=rest, **options)
 
     @classmethod
     def from_population(
@@ -160,10 +206,9 @@ class Margins(WithRecords):
         """
         everyone, others, options = as_frame(everyone), as_frame(records), {"total_rows": False} | options
         if (by := options.get("by")) is not None:
-            require_columns(everyone, [by], "everyone")
-            tallies = {
-                name: everyone.value_counts([by, name]).rename_axis([by, "level"]) for name in everyone if name != by
-            }
+            require_columns(everyone, keys := as_list(by), "everyone")
+            names = [name for name in everyone if name not in keys]
+            tallies = {name: everyone.value_counts([*keys, name]).rename_axis([*keys, "level"]) for name in names}
             sample = everyone.iloc[np.random.default_rng(seed).choice(len(everyone), records, replace=False)]
             return cls(pd.concat(tallies, names=["variable"]).reset_index(), sample, **options)
         tallies = {name: column.astype(object).value_counts() for name, column in everyone.items()}
@@ -261,13 +306,14 @@ class Margins(WithRecords):
         shape += "" if self.by is None else f" in {len(self.areas):,} areas"
         return f"Margins({shape}, population {self.population:,.10g}, {records})"
 
-    def _take_areas(self, by: Any, table: pd.DataFrame, columns: pd.DataFrame, features: Any) -> None:
+    def _take_areas(self, by: Any, table: pd.DataFrame, ranges: Any, columns: pd.DataFrame, features: Any) -> None:
         order = [
             own[locate(as_index(columns["level"].iloc[own]), levels)]
             for name, levels in self.levels.items()
             for own in [np.flatnonzero(columns["variable"] == name)]
         ]
         self.by, self.areas, self.area_counts = by, table.index, table.to_numpy()[:, np.concatenate(order)]
+        self.area_ranges = None if ranges is None else ranges[:, :, np.concatenate(order)]
         if isinstance(features, pd.DataFrame) and by in features:
             features = features.set_index(by)
         self.area_features = None if features is None else align_features(features, self.areas)

@@ -13,7 +13,7 @@ from cobayes.inference.aggregates.results.areas import AreaFit
 from cobayes.inference.aggregates.results.copula import CopulaFit
 from cobayes.inference.aggregates.results.crosstab import CrosstabFit
 from cobayes.inference.aggregates.results.dirichlet import DirichletFit
-from cobayes.inference.aggregates.results.population import PopulationFit
+from cobayes.inference.aggregates.results.drawn import DrawnFit
 from cobayes.inference.blocks.distributed.assembly import ShardFit
 from cobayes.inference.blocks.distributed.sharding import Shard
 from cobayes.inference.blocks.results.joint import JointFit
@@ -22,7 +22,7 @@ from cobayes.inference.core import external, specs, storage
 from cobayes.inference.core.driver import Driver, Options
 from cobayes.inference.core.result import SAMPLERS, Fit
 from cobayes.inference.saving import older_populations
-from cobayes.models import CopulaCooccurrence, Crosstab
+from cobayes.models import AreaCrosstab, CopulaCooccurrence, Crosstab
 from cobayes.models.core.isolation import isolated, users_params
 from cobayes.models.core.settings import Configurable
 from cobayes.models.core.tracing import find_coordinates
@@ -39,7 +39,7 @@ _FAMILIES: list[tuple[type[Configurable], type, type[Fit]]] = [
     (AreaModel, Margins, AreaFit),
 ]
 """The base class of each family's models, the data that they take, and their result."""
-_STAND_INS = {CopulaFit.kind: CopulaCooccurrence, CrosstabFit.kind: Crosstab}
+_STAND_INS = {CopulaFit.kind: CopulaCooccurrence, CrosstabFit.kind: Crosstab, AreaFit.kind: AreaCrosstab}
 """These fits need no prior, so the shipped model can answer for one of the user's that observes the data alike."""
 
 
@@ -95,10 +95,9 @@ def fit(
     ----------
     model, data
         Neither is changed.
-    method : {"vb", "svi", "map", "hmc", "nuts"}, optional
+    method : {"vb", "svi", "map", "nuts"}, optional
         A block model's default is closed-form variational Bayes where its program is conjugate, and else SVI. That
-        of `AreaCrosstab` is short chains of Hamiltonian Monte Carlo, or SVI if one of its options is given. That of
-        the others is SVI. ``"nuts"`` is Pyro's sampler, for the co-occurrence and crosstab models.
+        of the others is SVI. ``"nuts"`` is Pyro's sampler, for the co-occurrence and crosstab models.
     seed : int
         The same seed gives the same result.
     restarts : int, optional
@@ -109,7 +108,7 @@ def fit(
     optim : pyro.optim.PyroOptim, optional
         A scheduler is stepped after each gradient step.
     max_steps : int, optional
-        The most sweeps (block models), trajectories (HMC) or gradient steps (others) of one start.
+        The most sweeps (block models) or gradient steps (others) of one start.
     tolerance : float, optional
         The least gain, for each entry, pair or record, that counts as progress.
     batch_size : int, optional
@@ -122,7 +121,7 @@ def fit(
         Whether to show a progress bar.
     chains, draws : int, optional
         A sampler's number of chains, which are its starts, and of draws to keep from each. For the copula and the
-        crosstab by SVI, the starts, and the draws of the guide to keep in all.
+        crosstabs by SVI, the starts, and the draws of the guide to keep in all.
 
     Examples
     --------
@@ -146,9 +145,7 @@ def fit(
     if None not in (chains, restarts) and chains != restarts:
         raise InputError("A sampler's chains are its starts. Give chains= or restarts=, not both.")
     for_svi = {"guide": guide, "optim": optim, "batch_size": batch_size, "tolerance": tolerance}
-    if method is None and "hmc" in result_type.methods:
-        method = "hmc" if all(value is None for value in for_svi.values()) else "svi"
-    for_samplers = {} if issubclass(result_type, PopulationFit) else {"chains": chains, "draws": draws}
+    for_samplers = {} if issubclass(result_type, DrawnFit) else {"chains": chains, "draws": draws}
     unused = for_svi if method in SAMPLERS else for_samplers
     for name, value in (unused | ({"max_steps": max_steps} if method == "nuts" else {})).items():
         if value is not None:

@@ -11,15 +11,17 @@ from torch import Tensor
 from torch.distributions import constraints
 
 from cobayes.data import Margins
-from cobayes.models.core.distributions import number_or_site, require_prior, tensor
-from cobayes.models.core.sites import standard_normals
+from cobayes.models.components.selection import sample_selection
+from cobayes.models.core.distributions import number_or_site, require_prior
+from cobayes.models.core.sites import heavy_tailed_normals, sample_each, standard_normals
 from cobayes.models.core.view import view
+from cobayes.models.distributions.area_tables import SumOfMultinomials, Surveyed
 from cobayes.models.families.area_model import AreaModel
-from cobayes.models.families.areas import Areas, SumOfMultinomials, Surveyed
+from cobayes.models.families.areas import Areas
 
 
 class AreaCrosstab(AreaModel):
-    """The people of each row fall into the columns at rates that the areas share, as far as their margins show.
+    """The people of each row fall into the columns at rates that vary by area, and may follow their neighbours.
 
     Parameters
     ----------
@@ -27,14 +29,22 @@ class AreaCrosstab(AreaModel):
         The variable whose levels are the rows. By default it is the one that differs most among the areas.
     association_prior : Distribution
         Of each logit of the rates that the margins show.
+    popularity : float
+        Those logits are centred on this multiple of the log of their column's share.
     feature_prior : float or Distribution
-        How far the areas' features move those logits.
-    context_prior : float or Distribution
-        How far people's own logits are from what the margins show. Only a survey can tell.
+        How far the areas' features move them.
+    swing_prior : float or Distribution
+        How far an area moves a column's logit, in all rows alike.
     variation_prior : float or Distribution
-        How far a single area's logits are from the region's, as a multiple of what the margins' scatter suggests.
-    design_effect : float, optional
-        What the areas' evidence is divided by. By default, how much more their margins vary than chance would give.
+        How far an area moves a single cell's logit, as a multiple of the swing.
+    dispersion_prior : float or Distribution
+        The variance of chance, as a multiple of that among independent people.
+    neighbourhood_prior : float or Distribution
+        The odds of the neighbourhood model against Goodman's, where the rows explain all that the areas differ by.
+    context_prior : float or Distribution
+        How far people's logits are otherwise from those that the margins show, even where areas have no swing.
+    distance_prior : float or Distribution
+        How far a survey is from a fair sample.
 
     Examples
     --------
@@ -42,54 +52,70 @@ class AreaCrosstab(AreaModel):
     'party'
     """
 
-    association_prior: Any = dist.Normal(0.0, 1.0)
+    association_prior: Any = dist.Normal(0.0, 0.6)
+    popularity: float = 0.3
     feature_prior: Any = dist.HalfNormal(0.4)
-    context_prior: Any = dist.LogNormal(math.log(0.55), 0.3)
-    variation_prior: Any = dist.LogNormal(0.0, 0.4)
-    design_effect: float | None = None
+    swing_prior: Any = dist.LogNormal(math.log(0.1), 1.0)
+    variation_prior: Any = dist.LogNormal(0.0, 0.6)
+    dispersion_prior: Any = dist.LogNormal(0.0, 1.0)
+    neighbourhood_prior: Any = dist.LogNormal(math.log(0.002), 2.5)
+    context_prior: Any = dist.LogNormal(math.log(0.33), 0.3)
+    distance_prior: Any = dist.LogNormal(math.log(0.03), 1.5)
+
+    def sample_logits(self, areas: Areas) -> Tensor:
+        """Those that the margins show, shape (covariates, rows, cells): an intercept, and a slope for each feature."""
+        shape = len(areas.barred), len(areas.terms)
+        association = sample_each("association", self.association_prior, *shape)
+        logits = (self.popularity * areas.log_shares + association @ areas.terms).unsqueeze(0)
+        if not areas.features.shape[1]:
+            return logits
+        slopes = standard_normals("feature_weights", areas.features.shape[1], *shape) @ areas.terms
+        return torch.cat([logits, number_or_site("feature", self.feature_prior) * slopes])
 
     def sample_globals(self, data: Margins) -> dict[str, Tensor]:
+        """The priors. A saved fit keeps each draw of what this returns."""
         areas = Areas.of(data, self.given)
-        shape = len(areas.barred), len(areas.terms)
-        # At the prior's centre the variables are independent, and a common column is a little more likely.
-        association = pyro.sample("association", self.association_prior.expand(shape).to_event(2))
-        logits = 0.3 * areas.log_shares + areas.barred + association @ areas.terms
-        if areas.features.shape[1]:
-            weights = standard_normals("feature_weights", areas.features.shape[1], *shape) @ areas.terms
-            logits = logits + number_or_site("feature", self.feature_prior) * torch.tensordot(
-                areas.features, weights, 1
-            )
-        # People may differ from what their areas suggest, as when a row's rates depend on its neighbours.
-        unseen = number_or_site("context", self.context_prior) * standard_normals("unseen", *shape) @ areas.terms
-        variation = number_or_site("variation", self.variation_prior) * (0.06 + 4 * areas.regression.correlation) ** 0.5
-        return {"logits": logits, "unseen": unseen, "variation": variation}
+        logits = self.sample_logits(areas)
+        swing = number_or_site("swing", self.swing_prior)
+        # An area's people are a Dirichlet process, in which two have the correlation that gives a cell this variance.
+        variance = (number_or_site("variation", self.variation_prior) * swing) ** 2
+        correlation = variance / (variance + areas.barred.numel())
+
+        # The margins cannot tell whether people follow their own row (Goodman 1953) or their neighbours (Freedman et
+        # al. 1991). The less of the areas' differences their rows explain, the more room there is for the neighbours.
+        explained = areas.explained(logits, swing, correlation)
+        odds = number_or_site("neighbourhood", self.neighbourhood_prior) / explained**2
+        neighbours = odds / (1 + odds)
+        # What moves an area may also be tied to its rows in any other way, which would bias every logit.
+        spread = (neighbours + swing**2 + number_or_site("context", self.context_prior) ** 2 + 1e-12).sqrt()
+        unseen = heavy_tailed_normals("unseen", len(areas.barred), len(areas.terms)) @ areas.terms
+        peoples_logits = (1 - neighbours) * logits
+        return {
+            "logits": logits,
+            "peoples_logits": torch.cat([peoples_logits[:1] + spread * unseen, peoples_logits[1:]]),
+            "swing": swing,
+            "correlation": correlation,
+            "dispersion": number_or_site("dispersion", self.dispersion_prior),
+            "shifts": sample_selection(data, self.distance_prior),
+        }
 
     def model(self, data: Margins) -> None:
-        areas, drawn, (_, records, weights, _) = Areas.of(data, self.given), self.sample_globals(data), view(data)
-        each_area, scatter = pyro.plate("areas", len(areas)), areas.regression
-        discount, inflation = (self.design_effect, 1.0) if self.design_effect else (scatter.discount, scatter.inflation)
-        with each_area, poutine.scale(scale=1 / discount):
-            columns = SumOfMultinomials(areas.rows, drawn["logits"].softmax(-1), areas.design, inflation)
-            pyro.sample("margins", columns, obs=areas.columns)
-        if not len(records):
+        areas, drawn = Areas.of(data, self.given), self.sample_globals(data)
+        rates = areas.by_area(drawn["logits"]).softmax(-1)
+        with pyro.plate("areas", len(areas)):
+            scatter = drawn["swing"], drawn["correlation"], drawn["dispersion"]
+            pyro.sample("margins", SumOfMultinomials(areas.rows, rates, areas.design, *scatter), obs=areas.columns)
+        if not len(data.records):
             return
 
-        # Given its margins, an area's table is the one with the odds ratios of its own logits.
-        with each_area:
-            own = pyro.sample("own", dist.Normal(torch.zeros_like(areas.barred), 1.0).to_event(2))
-        logits, shifts = drawn["logits"] + drawn["unseen"] + drawn["variation"] * own, None
-        if data.outside:  # other people have each level more often or less, and nearly the same odds ratios
-            levels = dist.StudentT(tensor(4.0), 0.0, 0.5).expand([sum(areas.shape)]).to_event(1)
-            by_row, by_column = pyro.sample("outside_shifts", levels).tensor_split([len(areas.barred)])
-            shifts = (
-                by_row.unsqueeze(1) + areas.design @ by_column + 0.15 * standard_normals("drift", *areas.barred.shape)
-            )
-        with pyro.plate("records", len(records)) as rows, poutine.scale(scale=weights[rows]):
-            pyro.sample("levels", Surveyed(logits, areas, areas.of_records[rows], shifts), obs=records[rows])
+        # Given its margins, an area's expected table is the one with the odds ratios of the people's logits.
+        logits = areas.by_area(drawn["peoples_logits"])
+        with pyro.plate("records", len(data.records)) as rows, poutine.scale(scale=view(data).weights[rows]):
+            people = Surveyed(logits, drawn["correlation"], drawn["shifts"], areas, areas.of_records[rows])
+            pyro.sample("levels", people, obs=view(data).records[rows])
 
     def validate(self) -> None:
         require_prior("association_prior", self.association_prior)
-        if self.design_effect is not None:
-            require_prior("design_effect", self.design_effect, constraints.positive, number=True)
-        for name in ("feature_prior", "context_prior", "variation_prior"):
-            require_prior(name, getattr(self, name), constraints.nonnegative, number=True)
+        require_prior("popularity", self.popularity, number=True)
+        for name in ("feature", "swing", "variation", "dispersion", "neighbourhood", "context", "distance"):
+            require_prior(f"{name}_prior", getattr(self, f"{name}_prior"), constraints.nonnegative, number=True)

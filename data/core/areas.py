@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from cobayes.data.core import constraints, parsing
+from cobayes.data.core import area_ranges, constraints, parsing
 from cobayes.data.core.errors import InputError, listing, require_memory, warn
 from cobayes.data.core.labels import canonical, distinct, locate, order_of, require_columns
 from cobayes.data.core.levels import without_totals
@@ -15,11 +15,12 @@ _WHOLE = 1e6
 
 
 def area_table(
-    counts: pd.DataFrame, by: Any, sizes: Any, unit: str | None, rescale: bool, total_rows: bool | None
-) -> tuple[pd.DataFrame, pd.DataFrame]:
-    """People by area and level, where an unlisted level has none; and each column's ``variable``, ``level`` and sum."""
-    if pd.api.types.is_list_like(by):
-        raise InputError(f"by names one column. Join {listing(by)} into one that names each area.")
+    counts: pd.DataFrame, by: Any, sizes: Any, unit: str | None, rescale: bool, total_rows: bool | None, rest: Any
+) -> tuple[pd.DataFrame, pd.DataFrame, np.ndarray | None]:
+    """People by area and level, where an unlisted level has none; and each column's ``variable``, ``level`` and sum.
+
+    If some counts are suppressed, the third result has the least and the most that each can be.
+    """
     require_columns(counts, [by], "counts")
     if by in ("variable", "level", "count") or (counts["variable"] == by).any():
         raise InputError(f"by={by!r} names the column of areas, so no variable, level or count can have that name.")
@@ -38,20 +39,26 @@ def area_table(
     for at in np.flatnonzero(pd.Index(rows * len(keys) + columns).duplicated()):
         raise InputError(f"{place(at)} is listed twice. Keep one, or give each area a name of its own.")
     require_memory(40.0 * len(areas) * len(keys), f"{len(areas):,} areas of {len(keys):,} levels", "Merge levels")
-    table = np.zeros((len(areas), len(keys)))
-    table[rows, columns], are_shares = parsing.people(counts["count"], place, _WHOLE, unit)
+    ranges = np.zeros((2, len(areas), len(keys)))
+    ranges[:, rows, columns], are_shares = area_ranges.ends_of(counts["count"], place, _WHOLE, unit)
 
+    middle = ranges.mean(axis=0)
     is_area = ~_are_sums(
-        table[:, ~are_totals(keys["level"])], areas.rename(by), pd.unique(rows), are_shares, total_rows
+        middle[:, ~are_totals(keys["level"])], areas.rename(by), pd.unique(rows), are_shares, total_rows
     )
-    kept = without_totals(keys.assign(count=table[is_area].sum(axis=0)), None, "count", total_rows).index
-    table, areas, keys = table[is_area][:, kept], areas[is_area].rename(by), keys.loc[kept]
+    kept = without_totals(keys.assign(count=middle[is_area].sum(axis=0)), None, "count", total_rows).index
+    ranges, areas, keys = ranges[:, is_area][:, :, kept], areas[is_area].rename(by), keys.loc[kept]
 
     stated, sizes = sizes if np.isscalar(sizes) else None, _sizes(sizes, areas)
     if are_shares and sizes is None:
         raise InputError(f"Shares need the number of people in each {by}: pass population= as a Series by {by}.")
-    table = table * (sizes[:, None] / _WHOLE if are_shares else 1)
+    ranges = ranges * (sizes[:, None] / _WHOLE if are_shares else 1)
+    if rest is not None:
+        ranges, keys = area_ranges.with_rest(ranges, keys, areas, sizes, rest)
     variables, names = pd.factorize(keys["variable"], use_na_sentinel=False)
+    table, is_suppressed = ranges[0], (ranges[0] < ranges[1]).any()
+    if is_suppressed:
+        table, ranges = area_ranges.filled_in(ranges, variables, sizes)
     table = _reconciled(table, variables, names, areas, sizes, rescale)
     if stated is not None and not np.isclose(stated, total := table.sum() / len(names)):
         raise InputError(
@@ -59,7 +66,8 @@ def area_table(
         )
     for own in (np.flatnonzero(variables == at) for at in range(len(names) * are_shares)):
         table[:, own] = [parsing.whole_people(row) for row in table[:, own]]
-    return pd.DataFrame(table, areas), keys.assign(count=table.sum(axis=0))
+    ranges = np.stack([np.minimum(ranges[0], table), np.maximum(ranges[1], table)])
+    return pd.DataFrame(table, areas), keys.assign(count=table.sum(axis=0)), ranges if is_suppressed else None
 
 
 def _are_sums(table: np.ndarray, areas: pd.Index, order: np.ndarray, are_shares: bool, total_rows: bool | None) -> Any:
@@ -110,7 +118,7 @@ def _reconciled(
         advice = (
             "Correct or drop it"
             if is_hopeless[at]
-            else "Correct them, add a level for those who are left out, or pass rescale=True (--rescale)"
+            else "Correct them, name a level for those left out with rest= (--rest), or pass rescale=True (--rescale)"
         )
         more = f" So do those of {is_off.sum() - 1:,} more." * int(is_off.sum() > 1 and not rescale)
         raise InputError(f"The margins disagree in {found}.{more} {advice}.")

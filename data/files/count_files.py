@@ -104,11 +104,12 @@ def read_counts(
     *,
     labels: Sequence[str] = (),
     figures: Sequence[str] = (),
+    ranges: bool = False,
 ) -> pd.DataFrame:
     """These columns, the last of which is a count. Labels may be blank. ``others`` may hold the same labels.
 
-    Further ``labels`` and ``figures`` are read where the file has a column of that name. With figures, a count may be
-    a range, and may be left out beside ``low`` and ``high``.
+    Further ``labels`` and ``figures`` are read where the file has a column of that name. With figures or ``ranges``,
+    a count may be a range. It may be left out beside ``low`` and ``high``.
     """
     start, named = table.find_header(names), True
     if start is None:
@@ -117,7 +118,7 @@ def read_counts(
         if not named and (title := table.padded_title(start)) and not is_key(title):
             raise InputError(f"{table.name}: {title!r} has no count. Give it one or, if it is a title, delete it.")
     table.take_header(start, named=named)
-    further, ranges = [name for name in (*labels, *figures) if named and table.has(name)], bool(figures)
+    further, ranges = [name for name in (*labels, *figures) if named and table.has(name)], ranges or bool(figures)
     if (
         not further
         and len(names) == 2
@@ -135,7 +136,7 @@ def read_counts(
         further
     )
     names = [*names[:-1], *further, *([] if is_bare else names[-1:])]
-    hint = f"; it may also have {', '.join(figures)}" if ranges else ". Give each count a row of its own"
+    hint = f"; it may also have {', '.join(figures)}" if figures else ". Give each count a row of its own"
     positions = _by_kind(table, names, hint)
     table.ignore_others([*positions, *[0] * (not named and are_row_numbers(table.cells.iloc[:, 0]))])
     taken = table.cells.columns[positions]

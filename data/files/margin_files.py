@@ -1,15 +1,17 @@
 """Files of margins, with their records, joint tables, impossible cells and features."""
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import pandas as pd
 
+from cobayes.data.core.area_names import area_names, without_subtotals
 from cobayes.data.core.errors import InputError, InputWarning, listing, with_near_matches
 from cobayes.data.core.frames import is_index
-from cobayes.data.core.labels import fold
+from cobayes.data.core.labels import as_list, fold
 from cobayes.data.core.totals import summary_rows
+from cobayes.data.core.wide_areas import as_long, levels_by_column
 from cobayes.data.files.count_files import count_column, read_counts
 from cobayes.data.files.feature_files import labelled_features, typed_features
 from cobayes.data.files.grid import FileFormat
@@ -37,8 +39,8 @@ def _by_variable(table: Table, data: Margins) -> pd.DataFrame:
 
 def _records(table: Table, data: Margins, weights: str | None) -> dict[str, Any]:
     frame = _by_variable(table, data)
-    if data.by is not None and table.has(data.by):
-        frame[data.by] = table.labels(table.column(data.by), blanks=True, alike=False)
+    for name in filter(table.has, area_names(data)):
+        frame[name] = table.labels(table.column(name), blanks=True, alike=False)
     used = [table.position(name) for name in [*frame, *filter(None, [weights])]]
     others = table.cells.iloc[:, [at for at, name in enumerate(table.cells) if at not in used and not is_index(name)]]
     return {
@@ -75,6 +77,71 @@ def _level_features(table: Table) -> pd.DataFrame:
     return typed_features(table, table.cells.loc[:, others]).assign(**keys)
 
 
+def _area_features(table: Table, data: Margins) -> pd.DataFrame:
+    names = area_names(data)
+    if len(names) == 1:
+        return labelled_features(table, data.areas, data.by)
+    keys = _take_columns(table, names)
+    others = [fold(name) not in map(fold, names) and not is_index(name) for name in table.cells.columns]
+    return typed_features(table, table.cells.loc[:, others]).assign(**{name: keys[name].to_numpy() for name in names})
+
+
+def _take_columns(table: Table, labels: Sequence[Any], others: Sequence[Any] = ()) -> pd.DataFrame:
+    """Start the table at the header that has all these names, and read the columns of labels, which may be blank."""
+    start = table.find_header([*labels, *others])
+    start = table.find_header(labels[:1]) if start is None else start
+    table.take_header(table.first_row() if start is None else start)
+    return pd.DataFrame({name: table.labels(table.column(str(name)), blanks=True) for name in labels})
+
+
+def _wide_counts(table: Table, variables: Any, options: dict[str, Any]) -> pd.DataFrame:
+    """From a row an area. If ``population`` names a column, the ``options`` get its figures."""
+    by, columns, unit = as_list(options.get("by")), list(levels_by_column(variables)), options.get("unit")
+    if not by:
+        raise InputError("A file with a row an area needs by= (--by), the column that names the areas.")
+    sizes = [options["population"]] if isinstance(options.get("population"), str) else []
+    frame = _take_columns(table, by, [*columns, *sizes])
+    is_total = summary_rows(frame, options.get("total_rows"), rolled_up=False)
+    frame = frame[~is_total].apply(table.without_blanks)
+    for name in columns:
+        frame[name] = table.counts(table.column(str(name))[~is_total], unit, ranges=True)
+    for name in sizes:
+        people = table.counts(table.column(name)[~is_total], "count")
+        options["population"] = frame.assign(**{name: people}).set_index(by)[name]
+    table.ignore_others([str(name) for name in (*by, *columns, *sizes)])
+    return as_long(frame, by, variables)
+
+
+def _long_counts(table: Table, options: dict[str, Any]) -> pd.DataFrame:
+    by = as_list(options.get("by"))
+    for name in (name for name in by if table.find_header([name]) is None):
+        raise InputError(f"{table.name} has no column {with_near_matches([name], table.top[table.first_row()])}.")
+    if isinstance(options.get("population"), str):
+        raise InputError(f"population={options['population']!r} is no number. It can name a column of a wide file.")
+    if by and table.find_header(["variable"]) is None and table.width > len(by) + 3:
+        raise InputError(
+            f"{table.name} has no columns variable, level and count. If it has a row an area and a column a level, "
+            "say which columns each variable has: --variable race=white,black --variable vote=a,b (variables=)."
+        )
+    counts = read_counts(table, ["variable", "level", "count"], options.get("unit"), labels=by, ranges=bool(by))
+    counts = counts[~summary_rows(counts[["variable", "level"]], options.get("total_rows"))]
+    counts = without_subtotals(counts, by, options.get("total_rows"))
+    if counts["variable"].hasnans and counts["variable"].iloc[:1].notna().all():
+        table.warn("a blank variable is taken as the one above it.")
+        counts = counts.assign(variable=counts["variable"].ffill())
+    return counts.assign(**{name: table.without_blanks(counts[name]) for name in counts.columns[:-1]})
+
+
+def read_districts(source: Source, data: Margins) -> pd.Series:
+    """Each area's district, from a file with the areas' columns and one more."""
+    table, names = Table(source, None), area_names(data)
+    keys = _take_columns(table, names)
+    others = [name for name in table.cells.columns if fold(name) not in map(fold, names) and not is_index(name)]
+    if len(others) != 1:
+        raise InputError(f"{table.name} must have one column of districts beside {listing(names)}, not {len(others)}.")
+    return keys.assign(**{others[0]: table.labels(table.column(others[0]), blanks=True)}).set_index(names)[others[0]]
+
+
 def read_margins(
     margins: Source,
     records: Source | None = None,
@@ -83,16 +150,16 @@ def read_margins(
     impossible: Source | None = None,
     features: Source | None = None,
     weights: str | None = None,
+    variables: Mapping[Any, Any] | None = None,
     form: FileFormat | None = None,
     **options: Any,
 ) -> Margins:
     """Read a `Margins` from files or tables with the columns that it describes.
 
-    ``weights`` names a column of the records. Further options are those of `Margins`.
+    ``weights`` names a column of the records. With ``variables``, the margins have a row an area, as for
+    `Margins.from_wide`. Further options are those of `Margins`.
     """
     table, unit, by = Table(margins, form), options.get("unit"), options.get("by")
-    if by and table.find_header([by]) is None:
-        raise InputError(f"{table.name} has no column {with_near_matches([by], table.top[table.first_row()])}.")
     given: dict[str, Any] = {"joint": []}
 
     def check() -> Margins:
@@ -101,12 +168,7 @@ def read_margins(
             return Margins(counts, **given, **options)
 
     with blaming(margins):
-        counts = read_counts(table, ["variable", "level", "count"], unit, labels=[by] if by else [])
-        counts = counts[~summary_rows(counts[["variable", "level"]], options.get("total_rows"))]
-        if counts["variable"].hasnans and counts["variable"].iloc[:1].notna().all():
-            table.warn("a blank variable is taken as the one above it.")
-            counts = counts.assign(variable=counts["variable"].ffill())
-        counts = counts.assign(**{name: table.without_blanks(counts[name]) for name in counts.columns[:-1]})
+        counts = _long_counts(table, options) if variables is None else _wide_counts(table, variables, options)
         data = check()
     table.report(f"{sum(data.shape):,} levels of {len(data.variables)} variables, population {data.population:,.10g}")
     joints = joint if isinstance(joint, list | tuple) else [] if joint is None else [joint]
@@ -115,7 +177,7 @@ def read_margins(
         (impossible, lambda table: {"impossible": _impossible(table, data)}),
         (
             features,
-            lambda table: {"features": labelled_features(table, data.areas, by) if by else _level_features(table)},
+            lambda table: {"features": _area_features(table, data) if by else _level_features(table)},
         ),
         (records, lambda table: _records(table, data, weights)),
     ]

@@ -84,41 +84,6 @@ def _quantile(ordered: np.ndarray, level: float) -> np.ndarray:
     return below + (above - below) * (at % 1)
 
 
-class Realised:
-    """The areas' intervals, from draws of the expected counts (draws, counts), and the variance that chance adds.
-
-    On the arcsine scale between the bounds, that variance is nearly constant. There, each side of an interval joins
-    the draws' own quantile and the chance spread in quadrature, so that a skewed posterior stays skewed.
-    """
-
-    def __init__(self, draws: np.ndarray, noise: np.ndarray, low: np.ndarray, high: np.ndarray) -> None:
-        self._low, self._range, self._sorted = low, (high - low).clip(min=0), np.sort(draws, axis=0)
-        place = self._place(draws.mean(axis=0)).clip(1e-15, 1 - 1e-15)
-        self._spread = np.sqrt(noise / (place * (1 - place))) / (2 * self._range.clip(min=1e-9))
-        self._centre = self._quantile(0.5)
-
-    def _place(self, count: np.ndarray) -> np.ndarray:
-        return ((count - self._low) / self._range.clip(min=1e-9)).clip(0, 1)
-
-    def _quantile(self, level: float) -> np.ndarray:
-        return np.arcsin(np.sqrt(self._place(_quantile(self._sorted, level))))
-
-    def _deviation(self, level: float) -> np.ndarray:
-        """On the side of this level, which is taken no further out than the draws can show."""
-        edge = min(0.25, 2 / (len(self._sorted) + 1))
-        level = float(np.clip(level, edge, 1 - edge))
-        return np.hypot((self._quantile(level) - self._centre) / special.ndtri(level), self._spread)
-
-    def interval(self, ends: tuple[float, float]) -> np.ndarray:
-        """The quantiles at both ends of a central interval."""
-        # Chance is skewed away from the nearer bound, by about half a person.
-        skew, found = np.cos(2 * self._centre) / 2, []
-        for level in ends:
-            angle = (self._centre + special.ndtri(level) * self._deviation(level)).clip(0, np.pi / 2)
-            found.append(self._low + np.floor(self._range * np.sin(angle) ** 2 - skew + 0.5).clip(0, self._range))
-        return np.stack(found)
-
-
 class Counts:
     """A beta-binomial with a given mean and variance, for each element. The count is reckoned from its nearer bound."""
 

@@ -12,16 +12,13 @@ from torch import Tensor
 
 from cobayes.data import Aggregates, InputError
 from cobayes.inference.aggregates import quadrature
-from cobayes.inference.core.chains import Sampled, sample
-from cobayes.inference.core.density import Density
+from cobayes.inference.core import nuts
 from cobayes.inference.core.driver import Driver, Run
 from cobayes.inference.core.learned import Learned
-from cobayes.inference.core.nuts import CHAINS
 from cobayes.inference.core.posterior import Posterior
 from cobayes.inference.core.svi import Stepper, continued
-from cobayes.models.core.isolation import current_device
 from cobayes.models.core.mean_field import Rows
-from cobayes.models.core.tracing import find_coordinates, read_site, require_fixed_supports, typical_values
+from cobayes.models.core.tracing import read_site, require_fixed_supports, typical_values
 from cobayes.models.families.pair_model import FIRST_SCALES, PairModel, PairProgram
 from cobayes.models.families.pairs import Answers
 
@@ -204,15 +201,17 @@ def fit_pairs(model: PairModel, data: Aggregates, driver: Driver, earlier: Poste
     return driver.restarts(start, 1, lambda training: training.score)
 
 
-def sample_pairs(model: PairModel, data: Aggregates, driver: Driver, earlier: Posterior) -> tuple[PairModel, Sampled]:
+def sample_pairs(
+    model: PairModel, data: Aggregates, driver: Driver, earlier: Posterior
+) -> tuple[PairModel, list[tuple[Posterior, Run]]]:
     """The model, and chains over its sites. Its networks and parameters are first trained by SVI, and then held."""
     trainer = Driver(replace(driver.options, method="svi", restarts=None))
-    trained, driver.interrupted = fit_pairs(model, data, trainer, earlier)[0], trainer.interrupted
-    with driver.isolated():
-        own, params = trained.model.fresh(), trained.posterior.params
-        with Learned(own, lambda: own.model(data), params).active():
-            sites = find_coordinates(lambda: own.model(data))
-            draws = trained.posterior.to(current_device()).each_draw(driver.options.restarts or CHAINS)
-            return trained.model, sample(
-                Density(lambda: own.model(data), sites), list(sites), params, driver, draws, bool
-            )
+    trainer.returns_partial = False
+    trained = fit_pairs(model, data, trainer, earlier)[0]
+
+    def start(_: int) -> tuple[Posterior, Run]:
+        own = trained.model.fresh()
+        with Learned(own, lambda: own.model(data), trained.posterior.params).active():
+            return nuts.chain(lambda: own.model(data), trained.posterior, driver)
+
+    return trained.model, nuts.whole(driver.restarts(start, nuts.CHAINS, lambda each: each[1].objective))

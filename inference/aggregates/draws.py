@@ -11,8 +11,7 @@ from torch import Tensor
 from cobayes.inference.core.learned import Learned
 from cobayes.inference.core.posterior import Posterior
 from cobayes.models.core.tracing import latent_sites, trace_of
-from cobayes.models.distributions.classes import Records
-from cobayes.models.families.population_model import PopulationModel
+from cobayes.models.families.record_model import RecordModel
 
 Values = dict[str, Tensor]
 
@@ -40,7 +39,7 @@ class Draws:
         return cls(stack(parameters), stack(sites))
 
     @classmethod
-    def of(cls, model: PopulationModel, data: Any, posteriors: Sequence[Posterior], count: int) -> Self:
+    def of(cls, model: RecordModel, data: Any, posteriors: Sequence[Posterior], count: int) -> Self:
         """So many of each posterior. A guide's come in opposite pairs, which steadies an average."""
         found = []
         for posterior in posteriors:
@@ -55,12 +54,12 @@ class Draws:
     def __len__(self) -> int:
         return len(next(iter(self.parameters.values())))
 
-    def program(self, model: PopulationModel, data: Any, at: int) -> Callable[[], Any]:
+    def program(self, model: RecordModel, data: Any, at: int) -> Callable[[], Any]:
         """The observing half of the program, at one draw."""
         parameters, sites = self._at(at)
         return poutine.condition(lambda: model._given(parameters).model(data), sites)
 
-    def records(self, model: PopulationModel, blank: Any, learned: Sequence[Learned]) -> Iterator[Records]:
+    def records(self, model: RecordModel, blank: Any, learned: Sequence[Learned]) -> Iterator[Any]:
         """Each draw's distribution of a record. ``learned`` has each chain's ``pyro.param``s."""
         for at in range(len(self)):
             parameters, sites = self._at(at)
@@ -73,5 +72,5 @@ class Draws:
         return parameters, {name: stack[at].double() for name, stack in self.sites.items()}
 
 
-def _read(model: PopulationModel, data: Any, sites: Values) -> tuple[Values, Values]:
+def _read(model: RecordModel, data: Any, sites: Values) -> tuple[Values, Values]:
     return trace_of(lambda: model.sample_globals(data), sites).nodes["_RETURN"]["value"], sites

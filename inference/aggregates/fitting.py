@@ -1,35 +1,34 @@
 """Fitting a model of a population: SVI on minibatches of records, MAP, or Pyro's NUTS."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
 import torch
 
-from cobayes.inference.core.density import Density
+from cobayes.inference.core import nuts
 from cobayes.inference.core.driver import Driver, Options, Run
 from cobayes.inference.core.learned import Learned
-from cobayes.inference.core.nuts import CHAINS, nuts, summary
-from cobayes.inference.core.posterior import DrawsFactor, Factor, FreeFactor, Posterior
+from cobayes.inference.core.posterior import DrawsFactor, Factor, Posterior
 from cobayes.inference.core.svi import Stepper, continued, require_batches
 from cobayes.models.core.distributions import is_real
 from cobayes.models.core.isolation import current_device
 from cobayes.models.core.mean_field import Rows
 from cobayes.models.core.tracing import find_coordinates, latent_sites, require_fixed_supports, trace_of
-from cobayes.models.families.population_model import PopulationModel
+from cobayes.models.families.record_model import RecordModel
 
 Fitted = tuple[Posterior, Run]
+Optimise = Callable[[RecordModel, Any, Driver, Posterior], Fitted]
 _BATCH = 512
-_TOLERANCE = 0.01
+TOLERANCE = 0.01
 _RATE, _SPREAD = 0.1, 0.3
 """The first learning rate, and the guide's first standard deviation, in each prior's own units."""
 _PATIENCE = 3
-_WARM_UP = 200
 
 
 def fit_population(
-    model: PopulationModel, data: Any, driver: Driver, earlier: Sequence[Posterior], draws: int
+    model: RecordModel, data: Any, driver: Driver, earlier: Sequence[Posterior], draws: int, by_svi: Optimise
 ) -> list[Fitted]:
     """Each restart's or chain's posterior and run. The first ones continue from the ``earlier`` posteriors.
 
@@ -48,16 +47,14 @@ def fit_population(
             return from_prior(model.fresh(), data, draws, {})
         before = earlier[at] if at < len(earlier) else Posterior({})
         if options.method == "nuts":
-            return _by_nuts(model.fresh(), data, driver, before)
-        return _by_svi(model.fresh(), data, driver, before)
+            return _by_nuts(model.fresh(), data, driver, before, by_svi)
+        return by_svi(model.fresh(), data, driver, before)
 
-    count = CHAINS if options.method == "nuts" else len(earlier) or 1
-    found = driver.restarts(start, count, lambda each: each[1].objective)
-    longest = max(posterior.stored_draws for posterior, _ in found)
-    return [each for each in found if each[0].stored_draws == longest]  # without a chain that Ctrl-C cut short
+    count = nuts.CHAINS if options.method == "nuts" else len(earlier) or 1
+    return nuts.whole(driver.restarts(start, count, lambda each: each[1].objective))
 
 
-def from_prior(model: PopulationModel, data: Any, count: int, params: dict[str, torch.Tensor]) -> Fitted:
+def from_prior(model: RecordModel, data: Any, count: int, params: dict[str, torch.Tensor]) -> Fitted:
     """Draws of the prior, with any ``pyro.param`` at these values."""
     learned = Learned(model, lambda: model.model(data), params)
     with learned.active(), torch.no_grad():
@@ -69,13 +66,14 @@ def from_prior(model: PopulationModel, data: Any, count: int, params: dict[str, 
     return Posterior(factors, learned.values()).to("cpu"), Run([0.0], converged=True)
 
 
-def _by_svi(model: PopulationModel, data: Any, driver: Driver, earlier: Posterior) -> Fitted:
+def by_mean_field(model: RecordModel, data: Any, driver: Driver, earlier: Posterior) -> Fitted:
+    """One start, with independent normals as the guide."""
     records, options = len(data.records), driver.options
     if options.batch_size is None and records > _BATCH:  # of nearly one size, so that the last is no noisier
         options = replace(options, batch_size=math.ceil(records / math.ceil(records / _BATCH)))
     learned = Learned(model, lambda: model.model(data), earlier.params)
     with learned.active():
-        sites = find_coordinates(lambda: model.model(data), _medians(model, data))
+        sites = find_coordinates(lambda: model.model(data), medians(model, data))
         earlier = earlier.only(name for name in earlier if name in sites)
         earlier.bind(sites)
         centred, scales = continued(sites, earlier.to(current_device()))
@@ -97,11 +95,11 @@ def _by_svi(model: PopulationModel, data: Any, driver: Driver, earlier: Posterio
         )
         # The steps' own noise costs a little for each parameter, and gains below that cannot be seen.
         size = sum(site.centre.numel() for site in sites.values())
-        run = stepper.climb(driver, (options.tolerance or _TOLERANCE) * size, patience=_PATIENCE)
+        run = stepper.climb(driver, (options.tolerance or TOLERANCE) * size, patience=_PATIENCE)
         return stepper.posterior(), run
 
 
-def _medians(model: PopulationModel, data: Any) -> dict[str, torch.Tensor]:
+def medians(model: RecordModel, data: Any) -> dict[str, torch.Tensor]:
     """Where the scales start. Their means lie far out in their tails."""
     with torch.no_grad():
         runs = [dict(latent_sites(trace_of(lambda: model.sample_globals(data)))) for _ in range(25)]
@@ -109,21 +107,10 @@ def _medians(model: PopulationModel, data: Any) -> dict[str, torch.Tensor]:
     return {name: torch.stack([run[name]["value"] for run in runs]).median(0).values for name in scales}
 
 
-def _by_nuts(model: PopulationModel, data: Any, driver: Driver, earlier: Posterior) -> Fitted:
-    """One chain. It starts from its own run of SVI, which also trains any ``pyro.param``, and gives the mass matrix."""
+def _by_nuts(model: RecordModel, data: Any, driver: Driver, earlier: Posterior, by_svi: Optimise) -> Fitted:
+    """One chain. It starts from its own run of SVI, which also trains any ``pyro.param``."""
     trainer = Driver(Options("svi", device=driver.options.device))
     trainer.returns_partial = False
-    guide = _by_svi(model, data, trainer, earlier)[0].to(current_device())
+    guide = by_svi(model, data, trainer, earlier)[0]
     with Learned(model, lambda: model.model(data), guide.params).active():
-        density = Density(lambda: model.model(data), find_coordinates(lambda: model.model(data)))
-        start = density.point(guide.each_draw(1)[0])
-        scales = [(factor.scale / density.sites[name].unit).flatten() for name, factor in _free(guide).items()]
-        gradient = density.gradient(start[None], compiled=False)
-        draws, run = nuts(gradient, start, torch.cat(scales), 0.1, _WARM_UP, driver)
-        if not draws:
-            raise KeyboardInterrupt
-        return summary(density, density.sites, guide.params, draws, run)
-
-
-def _free(guide: Posterior) -> dict[str, FreeFactor]:
-    return {name: factor for name, factor in guide.items() if isinstance(factor, FreeFactor)}
+        return nuts.chain(lambda: model.model(data), guide, driver)

@@ -1,9 +1,7 @@
-"""A program's log density and its gradient, as a function of one vector, for several chains at once."""
+"""A program's log density and its gradient, as a function of one vector."""
 
 import math
-import warnings
 from collections.abc import Callable, Mapping
-from contextlib import suppress
 from typing import Any
 
 import pyro.distributions as dist
@@ -14,12 +12,7 @@ from torch import Tensor
 
 from cobayes.data import InputError
 from cobayes.models.core.distributions import base_of, is_real, tensor
-from cobayes.models.core.tracing import Coordinates, latent_sites, trace_of
-
-Gradient = Callable[[Tensor], tuple[Tensor, Tensor]]
-"""From points of shape (chains, size), their log densities and the gradients of those."""
-
-_RESHAPING = {"view", "_unsafe_view", "expand", "permute", "detach", "alias"}
+from cobayes.models.core.tracing import Coordinates, trace_of
 
 
 class Density:
@@ -30,9 +23,6 @@ class Density:
         self._sizes = [site.centre.numel() for site in sites.values()]
         self._centre = torch.cat([site.centre.flatten() for site in sites.values()])
         self._unit = torch.cat([site.unit.expand_as(site.centre).flatten() for site in sites.values()])
-        self.is_scale = torch.cat(
-            [torch.full([site.centre.numel()], not is_real(site.support)) for site in sites.values()]
-        )
         self._normal: set[str] = set()
         self._find_normals()
 
@@ -65,15 +55,6 @@ class Density:
         free = [site.transform.inv(tensor(values[name])).flatten() for name, site in self.sites.items()]
         return ((torch.cat(free) - self._centre) / self._unit).nan_to_num(0.0, 0.0, 0.0)
 
-    def from_prior(self) -> Tensor:
-        """A random point."""
-        with torch.no_grad():
-            return self.point({name: site["value"] for name, site in latent_sites(trace_of(self.program))})
-
-    def start(self) -> dict[str, Tensor]:
-        """Values part of the way to a draw of the prior, whose far tails are slow to leave."""
-        return self.values(0.6 * self.from_prior().clamp(-3, 3))
-
     def log_density(self, point: Tensor) -> Tensor:
         """At one point, by a run of the program."""
         free = self._free(point)
@@ -86,74 +67,30 @@ class Density:
                     total = total + self.sites[name].transform.log_abs_det_jacobian(free[name], values[name]).sum()
         return total
 
-    def gradient(self, example: Tensor, compiled: bool = True) -> Gradient:
-        """For as many points as in the example.
+    def gradient(self, point: Tensor) -> tuple[Tensor, Tensor]:
+        """The log density at a point, and its gradient."""
+        with torch.enable_grad():
+            found = self.log_density(point := point.detach().requires_grad_())
+            return found.detach(), torch.autograd.grad(found, point)[0]
 
-        A run of a program costs far more in Python than in arithmetic. So where torch can run it for all chains at
-        once, which it refuses if control flow depends on a site, the operations of one such run are replayed.
-        """
-
-        def plain(points: Tensor) -> tuple[Tensor, Tensor]:
-            return _with_gradient(lambda points: torch.stack([self.log_density(each) for each in points]), points)
-
-        expected = plain(example)
-        if not torch.allclose(expected[0][0], self.log_density(example[0]), rtol=1e-10, equal_nan=True):
-            raise InputError(
-                "The program's density differs between two runs at the same values, so it cannot be sampled. Draw "
-                "everything random with pyro.sample, or use method='svi'."
-            )
-
-        def batched(points: Tensor) -> tuple[Tensor, Tensor]:
-            with warnings.catch_warnings(action="ignore"):
-                return _with_gradient(torch.vmap(self.log_density), points)
-
-        with suppress(Exception), warnings.catch_warnings(action="ignore"):
-            faster = _recorded(batched, example) if compiled else batched if len(example) > 1 else plain
-            if all(torch.allclose(*pair, rtol=1e-6, atol=1e-6) for pair in zip(faster(example), expected, strict=True)):
-                return faster
-        return plain
+    def require_repeatable(self, point: Tensor) -> None:
+        """Refuse a program with randomness that Pyro does not see."""
+        with torch.no_grad():
+            if not torch.allclose(self.log_density(point), self.log_density(point), rtol=1e-10, equal_nan=True):
+                raise InputError(
+                    "The program's density differs between two runs at the same values. Draw everything random with "
+                    "pyro.sample."
+                )
 
 
-def is_unweighted(site: Any) -> bool:
+def _is_unweighted(site: Any) -> bool:
     """Whether a site of a trace has neither a scale nor a mask."""
     return site["mask"] is None and isinstance(site["scale"], float) and site["scale"] == 1
 
 
 def _is_fixed_normal(site: Any, first: Any) -> bool:
     prior = base_of(site["fn"])
-    if not is_unweighted(site) or type(prior) not in (dist.Normal, dist.LogNormal) or type(prior) is not type(first):
+    if not _is_unweighted(site) or type(prior) not in (dist.Normal, dist.LogNormal) or type(prior) is not type(first):
         return False
     pairs = (prior.loc, first.loc), (prior.scale, first.scale)
     return all(torch.equal(own, other) and not own.requires_grad for own, other in pairs)
-
-
-def _with_gradient(log_densities: Callable[[Tensor], Tensor], points: Tensor) -> tuple[Tensor, Tensor]:
-    with torch.enable_grad():
-        found = log_densities(points := points.detach().requires_grad_())
-        return found.detach(), torch.autograd.grad(found.sum(), points)[0]
-
-
-def _layout(node: Any) -> Any:
-    value = node.meta.get("val")
-    return (value.shape, value.stride()) if isinstance(value, Tensor) else node
-
-
-def _recorded(function: Gradient, example: Tensor) -> Gradient:
-    """The function's operations as one graph, in which all that does not depend on the points is worked out once."""
-    from torch.fx.experimental.proxy_tensor import make_fx
-
-    graph = make_fx(function, _error_on_data_dependent_ops=False)(example)
-    for node in graph.graph.nodes:  # batching leaves hundreds of these that change nothing
-        if getattr(node.target, "_opname", "") in _RESHAPING and _layout(node) == _layout(node.args[0]):
-            node.replace_all_uses_with(node.args[0])
-    graph.graph.eliminate_dead_code()
-    graph.recompile()
-    with torch.no_grad():
-        frozen = torch.jit.freeze(torch.jit.trace(graph, example, check_trace=False).eval(), optimize_numerics=False)
-
-    def replay(points: Tensor) -> tuple[Tensor, Tensor]:
-        with torch.inference_mode(), torch.jit.optimized_execution(False):
-            found = frozen(points)
-        return found[0].clone(), found[1].clone()
-
-    return replay

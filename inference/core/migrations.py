@@ -45,8 +45,8 @@ def _from_1(state: State) -> State:
 
 
 def _from_2(state: State) -> State:
-    """The copula and the crosstab keep each draw's parameters, which `older_populations` makes from these sites."""
-    return state | {"has_sites_only": True} if state["kind"] in ("copula", "crosstab") else state
+    """The copula and the crosstabs keep each draw's parameters, which `older_populations` makes from these sites."""
+    return state | {"has_sites_only": True} if state["kind"] in ("copula", "crosstab", "areas") else state
 
 
 _STEPS = {1: _from_1, 2: _from_2}

@@ -1,6 +1,6 @@
 """Pyro's NUTS, a chain at a time, and ArviZ's standards for any chains."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -10,13 +10,17 @@ import torch
 from pyro.infer.mcmc.adaptation import BlockMassMatrix
 from torch import Tensor
 
-from cobayes.inference.core.density import Density, Gradient
+from cobayes.inference.core.density import Density
 from cobayes.inference.core.diagnosis import Finding
 from cobayes.inference.core.driver import Driver, Run
-from cobayes.inference.core.posterior import DrawsFactor, Factor, Posterior
+from cobayes.inference.core.laplace import curvature_root
+from cobayes.inference.core.posterior import DrawsFactor, Factor, FreeFactor, Posterior
+from cobayes.models.core.isolation import current_device
+from cobayes.models.core.tracing import find_coordinates
 
 CHAINS = 4
 DRAWS = 250
+_WARM_UP, _FIRST_STEP = 200, 0.1
 _DEPTH = 8
 _R_HAT, _EFFECTIVE_DRAWS = 1.01, 100
 """The limits of Vehtari et al. (2021), the second for each chain."""
@@ -29,17 +33,6 @@ class Draw(NamedTuple):
     stats: dict[str, Any]
 
 
-class _Potential(torch.autograd.Function):
-    @staticmethod
-    def forward(context: Any, point: Tensor, gradient: Gradient) -> Tensor:
-        logs, context.slopes = gradient(point.unsqueeze(0))
-        return -logs[0]
-
-    @staticmethod
-    def backward(context: Any, outer: Tensor) -> tuple[Tensor, None]:
-        return -outer * context.slopes[0], None
-
-
 class _Masses(BlockMassMatrix):
     """Notes the kinetic energy with which a trajectory starts, which Pyro does not report."""
 
@@ -50,62 +43,86 @@ class _Masses(BlockMassMatrix):
         return super().scale(r_unscaled, r_prototype)
 
 
-def nuts(
-    gradient: Gradient, start: Tensor, scales: Tensor, step_size: float, warm_up: int, driver: Driver
-) -> tuple[list[Draw], Run]:
-    """One chain. The ``scales`` of the coordinates give its mass matrix, and the warm-up its step size."""
+def chain(program: Callable[[], Any], guide: Posterior, driver: Driver) -> tuple[Posterior, Run]:
+    """One chain, from a draw of a trained guide. An independent guide gives its mass matrix, and else the curvature."""
+    density, guide = Density(program, find_coordinates(program)), guide.to(current_device())
+    start = density.point(guide.each_draw(1)[0])
+    density.require_repeatable(start)
+    factors = [(guide[name], site) for name, site in density.sites.items()]
+    scales = [(factor.scale / site.unit).flatten() for factor, site in factors if isinstance(factor, FreeFactor)]
+    root = torch.cat(scales) if len(scales) == len(factors) else curvature_root(density, density.point(guide.means()))
+    draws, run = _nuts(density, start, root, driver)
+    if not draws:
+        raise KeyboardInterrupt
+    return _summary(density, guide.params, draws, run)
+
+
+def _nuts(density: Density, start: Tensor, root: Tensor, driver: Driver) -> tuple[list[Draw], Run]:
+    """``root`` is that of the inverse mass matrix, or its diagonal. The warm-up finds the step size."""
     found: list[Draw] = []
-    leaps, length = 0, warm_up + (driver.options.draws or DRAWS)
+    leaps, length = 0, _WARM_UP + (driver.options.draws or DRAWS)
+
+    def point_of(state: dict[str, Tensor]) -> Tensor:
+        return start + (root @ state["offset"] if root.dim() > 1 else root * state["offset"])
 
     def potential(state: dict[str, Tensor]) -> Tensor:
         nonlocal leaps
         leaps += 1
-        return _Potential.apply(state["point"] * scales, gradient)
+        return -density.log_density(point_of(state))
+
+    def height(state: dict[str, Tensor]) -> float:
+        with torch.no_grad():
+            return float(density.log_density(point_of(state)))
 
     kernel = pyro.infer.NUTS(
         potential_fn=potential,
-        step_size=step_size,
+        step_size=_FIRST_STEP,
         adapt_mass_matrix=False,
         max_tree_depth=_DEPTH,
         target_accept_prob=0.85,
     )
     kernel.mass_matrix_adapter = masses = _Masses()
-    kernel.initial_params = state = {"point": start / scales}
-    kernel.setup(warm_up)
+    kernel.initial_params = state = {"offset": torch.zeros_like(start)}
+    kernel.setup(_WARM_UP)
 
     def divergences() -> int:
-        return len(kernel.diagnostics()["divergences"]) if len(found) >= warm_up + 1 else 0
+        return len(kernel.diagnostics()["divergences"]) if len(found) > _WARM_UP else 0
 
     def step() -> float:
         nonlocal state, leaps
-        before, height = divergences(), found[-1].stats["lp"] if found else float(gradient(start[None])[0])
+        before, last = divergences(), found[-1].stats["lp"] if found else height(state)
         leaps = 0
         state = kernel.sample(state)
-        point = state["point"].detach() * scales
         stats = {
-            "lp": float(gradient(point[None])[0]),
-            "energy": masses.kinetic - height,
+            "lp": height(state),
+            "energy": masses.kinetic - last,
             "n_steps": leaps,
             "tree_depth": leaps.bit_length(),
             "reached_max_treedepth": leaps >= 2**_DEPTH - 1,
             "step_size": kernel.step_size,
         }
-        found.append(Draw(point, stats))
+        found.append(Draw(point_of(state).detach(), stats))
         stats["diverging"] = divergences() > before
         return stats["lp"]
 
     run = driver.climb(step, lambda _: len(found) >= length, length)
-    return found[min(warm_up, len(found) // 2) if run.interrupted else warm_up :], run
+    return found[min(_WARM_UP, len(found) // 2) if run.interrupted else _WARM_UP :], run
 
 
-def summary(
-    density: Density, kept: Collection[str], params: Mapping[str, Tensor], draws: Sequence[Draw], run: Run
-) -> tuple[Posterior, Run]:
-    """A chain's draws of the ``kept`` sites, and its run with their stats."""
+def _summary(density: Density, params: Mapping[str, Tensor], draws: Sequence[Draw], run: Run) -> tuple[Posterior, Run]:
+    """A chain's draws, and its run with their stats."""
     values = [density.values(draw.points) for draw in draws]
-    factors: dict[str, Factor] = {name: DrawsFactor.of(torch.stack([each[name] for each in values])) for name in kept}
+    factors: dict[str, Factor] = {
+        name: DrawsFactor.of(torch.stack([each[name] for each in values])) for name in density.sites
+    }
     stats = {name: np.array([draw.stats[name] for draw in draws]) for name in draws[0].stats}
     return Posterior(factors, dict(params)).to("cpu"), replace(run, stats=stats)
+
+
+def whole(chains: list[tuple[Posterior, Run]]) -> list[tuple[Posterior, Run]]:
+    """Without one that Ctrl-C cut short."""
+    longest = max(posterior.stored_draws for posterior, _ in chains)
+    return [each for each in chains if each[0].stored_draws == longest]
 
 
 def judged(r_hat: float, size: float, runs: Sequence[Run]) -> Finding:

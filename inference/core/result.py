@@ -31,7 +31,8 @@ from cobayes.models.core.tracing import Coordinates
 Arguments = ParamSpec("Arguments")
 Answer = TypeVar("Answer")
 Chain = TypeVar("Chain")
-SAMPLERS = ("hmc", "nuts", "mcmc")
+SAMPLERS = ("nuts", "mcmc", "hmc")
+"""The last is found only in files of format 2."""
 
 
 def question(method: Callable[Concatenate[Any, Arguments], Answer]) -> Callable[Concatenate[Any, Arguments], Answer]:
@@ -67,9 +68,9 @@ class Fit(ABC):
     ----------
     model, data
         What was fitted, and to what.
-    method : {"vb", "svi", "map", "hmc", "nuts", "mcmc"}
-        What ran: closed-form variational Bayes, gradient SVI (for at least one site), a point estimate, short
-        chains of Hamiltonian Monte Carlo, Pyro's NUTS, or a sampler of your own.
+    method : {"vb", "svi", "map", "nuts", "mcmc"}
+        What ran: closed-form variational Bayes, gradient SVI (for at least one site), a point estimate, Pyro's
+        NUTS, or a sampler of your own.
     seed : int
     """
 

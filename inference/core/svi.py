@@ -94,8 +94,8 @@ class Stepper:
         The sites that even a MAP fit averages over.
     extra_guide, loss
         For discrete sites.
-    start
-        Passed to the default guide.
+    family, start
+        The default guide's class, and what is passed to it.
     """
 
     def __init__(
@@ -112,13 +112,14 @@ class Stepper:
         averaged: Collection[str] = (),
         extra_guide: Callable[[Any], Any] | None = None,
         loss: Any = None,
+        family: type[MeanField] = MeanField,
         **start: Any,
     ) -> None:
         self.data, self.sites, self._learned = data, sites, learned
         self.batch: Tensor | None = None
         self._batches = self._epochs(rows, options.batch_size)
         points = set(sites) - set(averaged) if options.method == "map" else ()
-        self.guide: Any = MeanField(sites, points=points, rows=rows, **start)
+        self.guide: Any = family(sites, points=points, rows=rows, **start)
         if options.guide is not None and sites:
             self.guide = private_guide(
                 options.guide, poutine.block(program, hide_fn=self._is_foreign), typical_values(sites)
@@ -189,7 +190,7 @@ class Stepper:
         self._best = max(self._best, objective)
         return self._stalls > enough
 
-    def climb(self, driver: Driver, least_gain: float, patience: int = 0) -> Run:
+    def climb(self, driver: Driver, least_gain: float, patience: int = 0, round_size: int = 25) -> Run:
         """Rounds of steps until they level off.
 
         With ``patience``, the default guide holds the scales for so many rounds, since they would shrink to fit a
@@ -205,7 +206,7 @@ class Stepper:
             return self.judge(run.objective, least_gain if is_warm else -math.inf)
 
         self._hold(patience > 0)
-        return driver.climb(self.step, has_converged, max_steps=5000, round_size=25)
+        return driver.climb(self.step, has_converged, max_steps=5000, round_size=round_size)
 
     def _hold(self, is_held: bool) -> None:
         if isinstance(self.guide, MeanField):

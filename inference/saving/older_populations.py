@@ -16,13 +16,13 @@ from cobayes.inference.aggregates.population.stratum import FEWEST, Evidence
 from cobayes.inference.core import specs
 from cobayes.inference.core.migrations import State
 from cobayes.inference.core.posterior import FreeFactor, Posterior
-from cobayes.inference.saving import older_programs
-from cobayes.models import CopulaCooccurrence, Crosstab
+from cobayes.inference.saving import older_areas, older_programs
+from cobayes.models import AreaCrosstab, CopulaCooccurrence, Crosstab
 from cobayes.models.core.distributions import as_double, bijection_to, tensor
 from cobayes.models.distributions.classes import mixture
 from cobayes.models.distributions.pair_tables import both_at, table_of
 
-_SHIPPED: dict[str, Any] = {"copula": CopulaCooccurrence, "crosstab": Crosstab}
+_SHIPPED: dict[str, Any] = {"copula": CopulaCooccurrence, "crosstab": Crosstab, "areas": AreaCrosstab}
 _STORIES = {"model", "sample_globals", "sample_taste", "sample_groups", "sample_shares", "sample_segments"}
 _STORIES |= {"sample_outsiders"}
 """The methods that made those programs' parameters. Only the shipped ones are frozen."""
@@ -77,13 +77,17 @@ def _with_answers(result: Any, state: State) -> Any:
     # A setting that was a number had no site.
     numbers = re.findall(r"^\s*(\w+?)(?:_prior)?=(-?[\d.][\d.e+-]*),$", state["model"]["printed"], re.MULTILINE)
     fixed = {"following" if name == "variable" else name: tensor(float(value)) for name, value in numbers}
+    if state["kind"] == "areas":
+        count = result._usual_draws(result.model, result.data) // len(result.posteriors)
+        return older_areas.with_answers(
+            result, _sites(result, state, result.posteriors[0].stored_draws or count), fixed
+        )
     program = getattr(older_programs, f"{state['kind']}_{1 if state.get('_is_format_1') else 2}")
     cells = result._cells(result.data)
     people = 2 * int(np.clip(2e5 / cells, 64, 512))
     stored = result.posteriors[0].stored_draws
     count = min(stored or math.inf, max(2, int(np.clip(3e7 / people / cells, 24, 256)) // len(result.posteriors)))
-    chains = [_bound(each, result.model, state).each_draw(int(count), paired=True) for each in result.posteriors]
-    sites = [draw for turn in zip(*chains, strict=True) for draw in turn]
+    sites = _sites(result, state, int(count))
     unused = {"concentration": tensor(_NO_DEPARTURES), "tolerance": tensor(1.0), "hidden": tensor(0.0)}
     parameters = [program(result.data, fixed | each, result.model.taste_prior, people) | unused for each in sites]
     scalars = [{name: value for name, value in each.items() if not value.dim()} for each in sites]
@@ -100,6 +104,12 @@ def _with_answers(result: Any, state: State) -> Any:
         parts = zip(result._sizes, strata, members, strict=True)
         result._evidence = [_evidence(size, draws, kept["size"], kept["root"]) for size, draws, kept in parts]
     return result
+
+
+def _sites(result: Any, state: State, count: int) -> list[dict[str, torch.Tensor]]:
+    """So many draws of each chain or restart, which take turns."""
+    chains = [_bound(each, result.model, state).each_draw(count, paired=True) for each in result.posteriors]
+    return [draw for turn in zip(*chains, strict=True) for draw in turn]
 
 
 def _bound(posterior: Posterior, model: Any, state: State) -> Posterior:

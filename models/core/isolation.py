@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
+import numpy as np
 import pyro
 import torch
 from torch.distributions import Distribution
@@ -41,6 +42,11 @@ def isolated(seed: int, device: str | torch.device = "cpu") -> Iterator[None]:
             with torch.cuda.device(target):
                 torch.cuda.manual_seed(seed)
         yield
+
+
+def generator() -> np.random.Generator:
+    """NumPy's, seeded from torch's random stream."""
+    return np.random.default_rng(int(torch.randint(2**62, ())))
 
 
 def users_params() -> dict[str, Any]:

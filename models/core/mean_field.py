@@ -68,6 +68,11 @@ class MeanField:
             loc = loc.where(self._is_real > 0, loc.detach())
         return self._centre.addcmul(self._unit, loc), self._spread * log_scale.exp()
 
+    def _flat_draw(self) -> tuple[Tensor, Tensor]:
+        """Of the sites that share the flat parameters, and its log density."""
+        (loc, scale), noise = self._flat_moments(), torch.randn_like(self._centre) * self._varies
+        return loc.addcmul(scale, noise), _log_normal(scale, noise) @ self._varies
+
     def _by_site(self, flat: Tensor) -> dict[str, Tensor]:
         parts = flat.split([site.centre.numel() for site in self._shared.values()])
         return {
@@ -104,8 +109,8 @@ class MeanField:
         if self.rows:
             plates[self.rows.plate] = pyro.plate(self.rows.plate, self.rows.count, subsample=batch)
         if self._shared:
-            (loc, scale), noise = self._flat_moments(), torch.randn_like(self._centre) * self._varies
-            free, density = self._by_site(loc.addcmul(scale, noise)), _log_normal(scale, noise) @ self._varies
+            flat, density = self._flat_draw()
+            free = self._by_site(flat)
         values = {name: self.sites[name].transform(each) for name, each in free.items()}
         for name in (name for name, site in self._shared.items() if not is_real(site.support)):
             density = density - self.sites[name].transform.log_abs_det_jacobian(free[name], values[name]).sum()

@@ -107,9 +107,8 @@ def margins_of(data: Margins) -> Constraints:
 
 def meeting(logs: Tensor, weights: Tensor, design: Tensor, target: Tensor) -> Tensor:
     """Log chances (..., classes, cells), with the factor for each margin at which the classes meet the target."""
-    solve = _meet if torch.is_grad_enabled() else _newton  # the operation's first use costs a second of imports
     with torch.no_grad():
-        factors, inverse = solve(logs, weights, design, target)
+        factors, inverse = _newton(logs, weights, design, target)
     # At the root, the gradient of one more step is that of the root itself.
     logs = logs + (factors @ design.T).unsqueeze(-2)
     step = inverse @ (_margins(logs.softmax(-1), weights, design) - target).unsqueeze(-1)
@@ -143,17 +142,4 @@ def _newton(logs: Tensor, weights: Tensor, design: Tensor, target: Tensor) -> tu
             break
         change = torch.linalg.solve_ex(jacobian, reached * missed).result
         factors = factors - change * (2 + worst) / change.abs().amax(-1, keepdim=True).clamp(min=2 + worst)
-    return factors.clone(), (torch.linalg.inv_ex(jacobian).inverse * is_used.unsqueeze(-2)).contiguous()
-
-
-_meet = torch.library.custom_op("cobayes::meet", _newton, mutates_args=())
-"""As one operation to torch, so that a program which calls it can be compiled whatever number of steps it takes."""
-
-
-@_meet.register_vmap
-def _meet_for_chains(info: Any, dims: Any, logs: Tensor, weights: Tensor, *others: Tensor) -> Any:
-    stacked = (
-        each.expand(info.batch_size, *each.shape) if dim is None else each.movedim(dim, 0)
-        for each, dim in zip((logs, weights), dims, strict=False)
-    )
-    return _meet(*stacked, *others), (0, 0)
+    return factors, torch.linalg.inv_ex(jacobian).inverse * is_used.unsqueeze(-2)

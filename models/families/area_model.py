@@ -12,13 +12,13 @@ from cobayes.data import InputError, Margins
 from cobayes.data.core.errors import listing, require_memory
 from cobayes.data.core.parsing import whole_people
 from cobayes.data.core.rounding import whole_tables
-from cobayes.models.core.distributions import base_of, unmasked
-from cobayes.models.core.isolation import isolated
+from cobayes.models.core.distributions import unmasked
+from cobayes.models.core.isolation import generator, isolated
 from cobayes.models.core.simulation import Simulation
 from cobayes.models.core.tracing import read_site
-from cobayes.models.core.view import with_blank_records
-from cobayes.models.families.areas import Areas, Surveyed, generator, raked
-from cobayes.models.families.record_model import RecordModel, people_at
+from cobayes.models.distributions.area_tables import Surveyed, raked
+from cobayes.models.families.areas import Areas
+from cobayes.models.families.record_model import RecordModel
 
 
 class AreaModel(RecordModel):
@@ -26,6 +26,7 @@ class AreaModel(RecordModel):
 
     observed = "levels"
     given: Any = None
+    _record_type = Surveyed
 
     def _require_uses(self, data: Margins) -> None:
         if pd.api.types.is_list_like(self.given):
@@ -50,29 +51,23 @@ class AreaModel(RecordModel):
             counts[np.ix_(areas.kept, others)] = (
                 unmasked(read_site(lambda: model.model(like), "margins", sites)["fn"]).sample().numpy()
             )
-            logits = tables_at(model, with_blank_records(like, 1), sites).logits
-            drawn = like.replace(area_counts=counts)
-            everyone = whole_population(drawn, Areas.of(drawn, like.variables[areas.axes[0]]), logits)
+            people, drawn = model._records_at(model._blank(like), sites), like.replace(area_counts=counts)
+            own_areas = Areas.of(drawn, like.variables[areas.axes[0]])
+            everyone = whole_population(drawn, own_areas, people.logits, float(people.correlation))
         size = len(like.records) if records is None else records
         sample = Margins.from_population(everyone, size, seed=seed, by=like.by, features=like.area_features)
         return Simulation(sample, truth | {"everyone": everyone})
 
 
-def tables_at(model: AreaModel, blank: Margins, sites: Mapping[str, Tensor]) -> Surveyed:
-    """The program's own distribution of a person's levels."""
-    levels = base_of(people_at(model, blank, sites))
-    if not isinstance(levels, Surveyed):
-        raise InputError(f"Tables are read from the site {model.observed!r}, whose distribution must be a Surveyed.")
-    return levels
-
-
-def whole_population(data: Margins, areas: Areas, logits: Tensor) -> pd.DataFrame:
-    """A row for each person, in tables that stray by chance from these odds ratios, and meet every area's margins."""
+def whole_population(data: Margins, areas: Areas, logits: Tensor, correlation: float) -> pd.DataFrame:
+    """A row for each person, in tables that stray from these odds ratios, and meet every area's margins."""
     require_memory(
         8.0 * data.population * (3 + len(data.shape)), f"A population of {data.population:,.0f}", "Fit fewer areas"
     )
-    variance = 1 / (raked(logits, areas) + 1)
-    expected = raked(logits + variance.sqrt() * torch.randn_like(variance) - variance / 2, areas).numpy()
+    mean, inflation = raked(logits, areas), 1 + correlation * areas.sizes[:, None, None]
+    shapes = (mean + 1) / inflation  # rounding to whole people gives the smallest cells their chance
+    strays = torch.distributions.Gamma(shapes, shapes).sample().clamp(min=1e-6).log()
+    expected = raked(logits + strays, areas).numpy()
     margins = np.split(torch.cat([areas.rows, areas.columns], 1).numpy(), np.cumsum(areas.shape)[:-1], axis=1)
     scale = (areas.sizes.round() / areas.sizes).numpy()[:, None]
     margins = [each if (each % 1 == 0).all() else np.array(list(map(whole_people, each * scale))) for each in margins]

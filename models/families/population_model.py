@@ -1,8 +1,7 @@
 """What goes with a program of latent classes: reading its population, and simulation."""
 
-import copy
 from collections.abc import Mapping
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -11,21 +10,20 @@ from torch import Tensor
 from torch.distributions import constraints
 
 from cobayes.data import Aggregates, InputError, Margins
-from cobayes.data.core.errors import listing, require_count, require_memory
+from cobayes.data.core.errors import require_count, require_memory
 from cobayes.models.components.segments import segments_of
 from cobayes.models.core.distributions import require_prior
 from cobayes.models.core.isolation import isolated
 from cobayes.models.core.simulation import Simulation
-from cobayes.models.core.tracing import find_coordinates
-from cobayes.models.core.view import with_blank_records
 from cobayes.models.distributions.classes import Classes, Records
 from cobayes.models.distributions.raking import margins_of
-from cobayes.models.families.record_model import RecordModel, people_at
+from cobayes.models.families.record_model import RecordModel
 
 
 class PopulationModel(RecordModel):
-    """A program in two halves. `sample_globals` has the priors, and the rest of `model` observes `Records`."""
+    """A program whose people are in latent classes, and which observes `Records`."""
 
+    _record_type = Records
     strength_prior: Any
     factor_size_prior: Any
     taste_prior: Any
@@ -46,31 +44,9 @@ class PopulationModel(RecordModel):
         for name in ("strength_prior", "distance_prior", "outlier_prior"):
             require_prior(name, getattr(self, name), constraints.nonnegative, number=True)
 
-    def _given(self, parameters: Mapping[str, Tensor]) -> Self:
-        """The observing half: a copy whose `sample_globals` returns these."""
-        other = copy.copy(self)
-        vars(other)["sample_globals"] = lambda data: dict(parameters)
-        return other
-
-    def _blank(self, data: Any) -> Any:
-        """Data on which the program gives its population at the least cost."""
-        return with_blank_records(data, 1)
-
     def _records_at(self, blank: Any, sites: Mapping[str, Tensor]) -> Records:
-        records = people_at(self, blank, sites)
-        if not isinstance(records, Records):
-            raise InputError(f"Answers are read from the site {self.observed!r}, whose distribution must be Records.")
+        records = super()._records_at(blank, sites)
         return Records(records.population, records.panel, records.concentration)
-
-    def _require_uses(self, data: Any) -> None:
-        super()._require_uses(data)
-        with isolated(0):
-            sites = find_coordinates(lambda: self.model(self._blank(data)))
-        if personal := [name for name, site in sites.items() if site.is_in("records")]:
-            raise InputError(
-                f"The site {listing(personal)} has a value for each record, but answers are read from the classes. "
-                "Sample it in the plate 'classes'."
-            )
 
     def _simulated(self, like: Any, given: Mapping[str, Any] | None) -> tuple[Records, dict[str, Any]]:
         sites, truth = self._prior_draw(like, given)

@@ -1,14 +1,15 @@
 """What the models of totals and individual records share."""
 
+import copy
 from abc import abstractmethod
 from collections.abc import Mapping
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import pandas as pd
 from torch import Tensor
 
-from cobayes.data.core.errors import InputError
-from cobayes.models.core.distributions import unmasked
+from cobayes.data.core.errors import InputError, listing
+from cobayes.models.core.distributions import base_of, unmasked
 from cobayes.models.core.isolation import isolated
 from cobayes.models.core.mean_field import MeanField
 from cobayes.models.core.model import Model
@@ -20,9 +21,13 @@ _SITES = {"known overlaps": "known", "uncertain totals": "totals", "outside reco
 
 
 class RecordModel(Model):
-    """A program with a plate ``records``, in which each person's record is observed at the site ``observed``."""
+    """A program in two halves. `sample_globals` has the priors, and the rest of `model` observes the data.
+
+    Each person's record is observed in the plate ``records``, at the site ``observed``.
+    """
 
     observed: ClassVar[str]
+    _record_type: ClassVar[type]
 
     @abstractmethod
     def sample_globals(self, data: Any) -> dict[str, Tensor]:
@@ -36,13 +41,37 @@ class RecordModel(Model):
         """Each site's prior."""
         return prior_table(lambda: self.model(data))
 
+    def _given(self, parameters: Mapping[str, Tensor]) -> Self:
+        """The observing half: a copy whose `sample_globals` returns these."""
+        other = copy.copy(self)
+        vars(other)["sample_globals"] = lambda data: dict(parameters)
+        return other
+
+    def _blank(self, data: Any) -> Any:
+        """Data on which the program gives its population at the least cost."""
+        return with_blank_records(data, 1)
+
+    def _records_at(self, blank: Any, sites: Mapping[str, Tensor]) -> Any:
+        """The program's own distribution of a record, given the sites that all people share."""
+        records = base_of(people_at(self, blank, sites))
+        if not isinstance(records, self._record_type):
+            raise InputError(
+                f"Answers are read from the site {self.observed!r}, whose distribution must be "
+                f"{self._record_type.__name__}."
+            )
+        return records
+
     def _require_uses(self, data: Any) -> None:
-        """Refuse knowledge for which the program has no site, as one that was edited may not."""
+        """Refuse a site that no answer could read, and knowledge for which an edited program has no site."""
         needed = [each for each in data.extras if each in _SITES]
-        if not needed:
-            return
         with isolated(0):
-            sites = trace_of(lambda: self.model(data)).nodes
+            latent = find_coordinates(lambda: self.model(self._blank(data)))
+            sites = trace_of(lambda: self.model(data)).nodes if needed else {}
+        if personal := [name for name, site in latent.items() if site.is_in("records")]:
+            raise InputError(
+                f"The site {listing(personal)} has a value for each record, but answers are read from the classes. "
+                "Sample it in the plate 'classes', or in `sample_globals`."
+            )
         for extra in (each for each in needed if _SITES[each] not in sites):
             raise InputError(
                 f"This {type(self).__name__}'s program has no site {_SITES[extra]!r}, so it cannot use {extra}. Copy "

@@ -66,6 +66,34 @@ def test_crosstab_by_area(run, tmp_path):
     assert "no column 'place'" in run("crosstab areas.csv --by place --out other").stderr
 
 
+def test_a_wide_file_of_precincts_and_the_analysts_questions(run):
+    everyone = voters(12).assign(vote=lambda frame: frame["vote"].where(frame.index % 4 > 0, "home"))
+    wide = pd.concat([pd.crosstab(everyone["area"], everyone[name]) for name in ("group", "vote")], axis=1)
+    wide = wide.drop(columns="home").assign(county=wide.index // 6, ward=wide.index % 6)
+    wide.to_csv("wide.csv", index=False)
+    wide[["ward", "county"]].assign(seat=list("NS" * 6)).to_csv("seats.csv", index=False)
+    done = run("crosstab wide.csv --by county,ward --variable group=a,b --variable vote=no,yes --rest home --out out")
+    assert done.exit_code == 0, done.output
+    assert "Goodman's" in done.stdout
+    result = load("out/fit.nc")
+    seats = pd.read_csv("seats.csv").set_index(["county", "ward"])["seat"]
+
+    def asked(line):
+        return pd.read_csv(io.StringIO(run(f"ask out {line}").stdout))
+
+    for found, expected in [
+        (pd.read_csv("out/rates.csv"), result.baselines()),
+        (asked("baselines --among no,yes"), result.baselines(among=["no", "yes"])),
+        (pd.read_csv("out/gaps.csv"), result.gaps("vote", "group")),
+        (asked("gaps vote --given group --by seats.csv"), result.gaps("vote", "group", by=seats)),
+        (asked("rates --among no,yes"), result.rates("vote", "group", among=["no", "yes"])),
+    ]:
+        pd.testing.assert_frame_equal(found, expected, rtol=1e-4)
+    assert list(pd.read_csv("out/area_rates.csv"))[:4] == ["county", "ward", "group", "vote"]
+    report = Path("out/report.html").read_text(encoding="utf-8")
+    assert "neighbourhood" in report and "&#39;group&#39;" in report.partition("The model")[2]
+
+
 def test_knowledge_and_questions(run, tmp_path):
     data = knowledge()
     totals = pd.DataFrame(data.published.total, data.segments.index, ["a, b", *data.items[1:]]).astype(object)

@@ -74,8 +74,8 @@ def test_every_tensor_is_on_the_right_device(name, monkeypatch):
     monkeypatch.setattr("cobayes.inference.blocks.gradient.term._PLACING_STEPS", 2)
     monkeypatch.setattr("cobayes.inference.blocks.teaching._ROUNDS", 2)
     monkeypatch.setattr("cobayes.inference.core.svi.KEPT_DRAWS", 8)
-    monkeypatch.setattr("cobayes.inference.aggregates.fitting._WARM_UP", 2)
-    monkeypatch.setattr("cobayes.inference.aggregates.fitting._TOLERANCE", 1e6)
+    monkeypatch.setattr("cobayes.inference.core.nuts._WARM_UP", 2)
+    monkeypatch.setattr("cobayes.inference.aggregates.fitting.TOLERANCE", 1e6)
     monkeypatch.setattr("cobayes.inference.aggregates.fitting._PATIENCE", 0)
     model, data, options = CASES[name]()
     options = {"restarts": 1, "max_steps": 3, "tolerance": 10.0} | options
@@ -85,7 +85,7 @@ def test_every_tensor_is_on_the_right_device(name, monkeypatch):
         found = answer(result)
         fit(model, data, device="cuda", init=result, **options)
     assert marks.count > 100
-    # The areas' chains start from a curvature by finite differences, which magnifies rounding.
+    # The areas' guide starts from a curvature by finite differences, which magnifies rounding.
     pd.testing.assert_frame_equal(found, expected, rtol=1e-4 if name == "areas" else 1e-5)
 
 

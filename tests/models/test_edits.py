@@ -17,7 +17,7 @@ from cobayes import models
 from cobayes.data import Aggregates, InputError, Margins, Relation
 from cobayes.inference import load
 from cobayes.models.families.blocks import sample_per_label, stick_breaking
-from cobayes.models.families.population_model import PopulationModel
+from cobayes.models.families.record_model import RecordModel
 
 KINDS = ["prior family", "hyperprior", "link", "new site", "parameter", "observation"]
 HIGH = 'pyro.sample("high", dist.Beta(9e4, 1e4))'
@@ -101,9 +101,9 @@ EDITS = {
         ),
     ),
     "AreaCrosstab": [
-        [("self.association_prior.expand", "dist.Laplace(0.0, 1e-6).expand")],
-        [("self.association_prior.expand", f"dist.Normal(0.0, {TINY}).expand")],
-        [("association @ areas.terms", "(association @ areas.terms).tanh() / 1e4")],
+        [("self.association_prior, *", "dist.Laplace(0.0, 1e-6), *")],
+        [("self.association_prior, *", f"dist.Normal(0.0, {TINY}), *")],
+        [('by_area(drawn["peoples_logits"])', 'by_area(drawn["peoples_logits"]).tanh() / 1e4')],
         [("association @ areas.terms", f"{TINY} * association @ areas.terms")],
         [("association @ areas.terms", f"{TINY_LEARNED} * association @ areas.terms")],
         [("Surveyed(logits,", "Surveyed(0 * logits,")],
@@ -214,7 +214,7 @@ SHORT = {"max_steps": 150, "draws": 40}
 # Without these the records would overrule any edit of the classes, as they are meant to.
 CLASSES_ALONE = {"factors": 2, "classes": 12, "concentration_prior": 1e9, "outlier_prior": 0}
 EVEN = {"max_clusters": 1, "max_raises": 0, "activity_prior": dist.Gamma(1e5, 1e5)}
-pytestmark = pytest.mark.filterwarnings("ignore:Over the main counts", "ignore:The fit ran out of steps")
+pytestmark = pytest.mark.filterwarnings("ignore:The fit ran out of steps")
 CASES = {
     "IRM": Case(Blocks(), {"max_clusters": 1}),
     "ContinuousIRM": Case(Blocks(), {"max_clusters": 1}),
@@ -224,7 +224,9 @@ CASES = {
     "DirichletCooccurrence": Case(Pairs(), {"hidden": 4}),
     "CopulaCooccurrence": Case(Pairs(), CLASSES_ALONE | {"general_prior": 0.0, "dispersion_prior": 1.5}, SHORT),
     "Crosstab": Case(Tables(), CLASSES_ALONE, SHORT),
-    "AreaCrosstab": Case(ByArea(), {"context_prior": 0.0, "variation_prior": 0.0}, {"draws": 8}),
+    "AreaCrosstab": Case(
+        ByArea(), dict.fromkeys(["context_prior", "neighbourhood_prior", "swing_prior"], 0.0), {"draws": 8}
+    ),
 }
 
 
@@ -258,7 +260,7 @@ def test_everything_follows_an_edit(name, kind, tmp_path):
 
     result.save(path := tmp_path / "fit.nc", include_data=True)
     pd.testing.assert_frame_equal(family.answers(load(path, model=model)), family.answers(result))
-    if isinstance(model, PopulationModel) and kind not in ("link", "observation"):  # their files need no prior
+    if isinstance(model, RecordModel) and kind not in ("link", "observation"):  # their files need no prior
         pd.testing.assert_frame_equal(family.answers(load(path)), family.answers(result))
         return
     with pytest.raises(InputError, match=r"not the program that was fitted|has the sites"):

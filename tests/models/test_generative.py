@@ -15,7 +15,7 @@ from cobayes.inference import from_samples
 from cobayes.inference.core.density import Density
 from cobayes.models import CopulaCooccurrence, Crosstab
 from cobayes.models.core.isolation import isolated
-from cobayes.models.core.tracing import find_coordinates, trace_of
+from cobayes.models.core.tracing import find_coordinates, latent_sites, trace_of
 from cobayes.models.core.view import with_blank_records
 from cobayes.models.distributions.classes import Records
 from cobayes.models.distributions.items import ItemClasses
@@ -86,7 +86,8 @@ def test_selection_and_calibration_against_enumeration():
 )
 def test_the_density_is_a_function_of_the_sites_with_its_true_gradient(model, data):
     density = Density(lambda: model.model(data), find_coordinates(lambda: model.model(data)))
-    point = (density.point(density.start()) / 2).requires_grad_()
+    prior = {name: site["value"] for name, site in latent_sites(trace_of(density.program))}
+    point = (0.3 * density.point(prior).clamp(-3, 3)).requires_grad_()
     value, direction = density.log_density(point), 1e-5 * torch.randn_like(point)
     nodes = trace_of(density.program, density.values(point)).nodes
     assert [name for name in nodes if nodes[name].get("is_observed") and name not in density.sites] == [model.observed]

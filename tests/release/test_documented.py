@@ -46,7 +46,7 @@ SETTINGS = {
         dispersion_prior
     """,
     "Crosstab": "classes factors strength_prior variable_prior taste_prior distance_prior",
-    "AreaCrosstab": "association_prior feature_prior context_prior variation_prior given design_effect",
+    "AreaCrosstab": "association_prior feature_prior context_prior variation_prior given",
     "DirichletCooccurrence": """
         latent_weight alpha neither_network one_network both_network hidden dropout weight_decay free_concentrations
     """,

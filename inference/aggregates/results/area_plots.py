@@ -9,17 +9,7 @@ from cobayes.data import InputError
 from cobayes.data.core.labels import require_known
 from cobayes.inference.core.drawing import ACCENT, INK, MUTED, axes_for, label_ticks, make_room, plain
 
-_MOST_AREAS = 300
-
-
-def _variables(result: Any, variable: Any, given: Any) -> tuple[Any, Any]:
-    """By default the model's own rows, and the first other variable."""
-    names = result.data.variables
-    for each in (getattr(result, "given", None), *names):
-        given = each if given is None and each != variable else given
-    variable = next(name for name in names if name != given) if variable is None else variable
-    first, second = names[result.data.axes_of([variable, given])]
-    return first, second
+_MOST_AREAS, _MOST_GROUPS = 300, 30
 
 
 def _colours(count: int) -> Any:
@@ -30,7 +20,7 @@ def _colours(count: int) -> Any:
 
 def plot_rates(result: Any, variable: Any = None, given: Any = None, *, level: float = 0.9, ax: Any = None) -> Any:
     """Each row's rates with their intervals, beside the rates of everyone."""
-    (variable, given), data = _variables(result, variable, given), result.data
+    (variable, given), data = result._two_variables(variable, given), result.data
     table, rows, columns = result.rates(variable, given, level=level), data.levels[given], data.levels[variable]
     ax, gap = axes_for(ax, (7.6, min(11.0, 1.8 + 0.17 * len(table)))), 0.8 / len(columns)
     overall = data.counts[variable].to_numpy() / data.population
@@ -51,7 +41,7 @@ def plot_rates(result: Any, variable: Any = None, given: Any = None, *, level: f
 
 def plot_bands(result: Any, variable: Any, given: Any, ax: Any) -> Any:
     """From each row to each column."""
-    (variable, given), data = _variables(result, variable, given), result.data
+    (variable, given), data = result._two_variables(variable, given), result.data
     table, sides = result.table(given, variable), (data.levels[given], data.levels[variable])
     counts = table["count"].to_numpy().reshape(len(sides[0]), -1) / data.population
     is_unsure = (table["count_high"] - table["count_low"] > table["count"]).to_numpy().reshape(counts.shape)
@@ -94,40 +84,50 @@ def plot_areas(
 
     By default it is the largest cell's rate. Of more than 300 areas, it shows some at even ranks of that share.
     """
-    (variable, given), data = _variables(result, variable, given), result.data
+    (variable, given), data = result._two_variables(variable, given), result.data
     if data.by is None:
         raise InputError("plot_areas needs a fit of AreaCrosstab.")
     counts = result.table(given, variable)["count"].to_numpy().reshape(len(data.levels[given]), -1)
     row = counts.max(axis=1).argmax() if row is None else require_known(data.levels[given], [row], "row")[0]
     column = counts[row].argmax() if column is None else require_known(data.levels[variable], [column], "column")[0]
+    rates = result.rates(variable, given, level=level, by=data.by)
+    ax = _draw_areas(axes_for(ax, (7.6, 5.0)), result, rates, row, column, level)
+    ax.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=4, frameon=False, fontsize=8)
+    return ax
+
+
+def plot_every_group(result: Any, level: float, figure: Any) -> None:
+    """`plot_areas` for each row's largest rate, side by side. Of very many rows, it shows the largest."""
+    (variable, given), data = result._two_variables(None, None), result.data
+    counts = result.table(given, variable)["count"].to_numpy().reshape(len(data.levels[given]), -1)
+    rows = np.sort(np.argsort(-counts.sum(axis=1))[: min(_MOST_GROUPS, counts.any(axis=1).sum())])
+    rates, lines = result.rates(variable, given, level=level, by=data.by), -(-len(rows) // 2)
+    figure.clear()
+    figure.set_size_inches(10.0, 0.5 + 3.3 * lines)
+    for place, row in enumerate(rows, 1):
+        _draw_areas(figure.add_subplot(lines, 2, place), result, rates, row, counts[row].argmax(), level)
+    figure.legend(*figure.axes[0].get_legend_handles_labels(), loc="outside upper center", ncols=4, frameon=False)
+
+
+def _draw_areas(ax: Any, result: Any, rates: pd.DataFrame, row: int, column: int, level: float) -> Any:
+    data, (given, variable) = result.data, rates.columns[1:3]
     margins = pd.DataFrame(data.area_counts, columns=data.counts.index)
     own, other, sizes = margins[given].iloc[:, row], margins[variable].iloc[:, column], margins[given].sum(axis=1)
-    at = row * counts.shape[1] + column
-    table = result.rates(variable, given, level=level, by=data.by).iloc[at :: counts.size].reset_index(drop=True)
-    table = table.assign(
-        share=own / sizes, least=(own + other - sizes).clip(lower=0) / own, most=np.minimum(own, other) / own
-    )
-    table = table[own > 0].sort_values("share")
+    at = row * len(data.levels[variable]) + column
+    table = rates.iloc[at :: len(rates) // len(data.areas)].reset_index(drop=True)
+    least, most = (own + other - sizes).clip(lower=0) / own, np.minimum(own, other) / own
+    table = table.assign(share=own / sizes, least=least, most=most)[own > 0].sort_values("share")
     shown = table.iloc[np.unique(np.linspace(0, len(table) - 1, min(len(table), _MOST_AREAS)).astype(int))]
 
-    ax, thickness = axes_for(ax, (7.6, 5.0)), min(1.0, (60 / max(1, len(shown))) ** 0.5)
+    thickness = min(1.0, (60 / max(1, len(shown))) ** 0.5)
     ax.vlines(shown["share"], shown["least"], shown["most"], color=MUTED, linewidth=4 * thickness, label="bounds")
     if shown["rate_low"].notna().any():
-        ax.vlines(
-            shown["share"],
-            shown["rate_low"],
-            shown["rate_high"],
-            color=INK,
-            linewidth=1.2 * thickness,
-            label=f"{level:.0%} interval",
-        )
+        style = {"color": INK, "linewidth": 1.2 * thickness, "label": f"{level:.0%} interval"}
+        ax.vlines(shown["share"], shown["rate_low"], shown["rate_high"], **style)
     ax.plot(shown["share"], shown["rate"], "o", color=INK, markersize=4 * thickness, label="estimate")
     ax.axhline(result.rates(variable, given)["rate"][at], color=ACCENT, linewidth=1, label="all areas")
-    who, what = (
-        plain(f"{given}: {data.levels[given][row]}", 40),
-        plain(f"{variable}: {data.levels[variable][column]}", 40),
-    )
-    some = f" ({len(shown):,} of {len(table):,} areas)" * (len(shown) < len(table))
+    who = plain(f"{given}: {data.levels[given][row]}", 40)
+    what = plain(f"{variable}: {data.levels[variable][column]}", 40)
+    some = f"\n({len(shown):,} of {len(table):,} areas)" * (len(shown) < len(table))
     ax.set(xlabel=f"share of the area with {who}{some}", ylabel=f"of those, the share with\n{what}", ylim=(-0.02, 1.02))
-    ax.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=4, frameon=False, fontsize=8)
     return ax

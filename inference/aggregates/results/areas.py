@@ -1,66 +1,65 @@
 """A fitted `AreaCrosstab`."""
 
-import itertools
 import math
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 import torch
-from torch import Tensor
 
-from cobayes.data import InputError, Margins
-from cobayes.data.core.errors import listing
-from cobayes.inference.aggregates.counts import Counts, Tally, pair_noise
-from cobayes.inference.aggregates.results.sites import SitesFit
+from cobayes.data import Margins
+from cobayes.data.core.errors import require_memory
+from cobayes.data.core.pages import Part
+from cobayes.inference.aggregates import ecological
+from cobayes.inference.aggregates.area_fitting import by_full_rank, usual_draws
+from cobayes.inference.aggregates.counts import Tally
+from cobayes.inference.aggregates.population.areas import AreaEvidence, Region
+from cobayes.inference.aggregates.rates import Rates
+from cobayes.inference.aggregates.results import area_pages
+from cobayes.inference.aggregates.results.export import groups_of
 from cobayes.inference.aggregates.results.tables import TableFit
-from cobayes.inference.core.chains import Lengths
 from cobayes.inference.core.diagnosis import Finding
-from cobayes.inference.core.export import Groups
-from cobayes.inference.core.posterior import Posterior
+from cobayes.inference.core.report import Figure
 from cobayes.inference.core.result import question
 from cobayes.models.core.distributions import tensor, unmasked
 from cobayes.models.core.isolation import isolated
 from cobayes.models.core.tracing import trace_of
-from cobayes.models.core.view import with_blank_records
-from cobayes.models.families.area_model import tables_at, whole_population
-from cobayes.models.families.areas import Areas, raked
+from cobayes.models.families.area_model import whole_population
+from cobayes.models.families.areas import Areas
 
-_AT_ONCE = 2**18
-"""Cells that are raked together."""
-
-
-def _draws_for(data: Margins) -> int:
-    """Fewer for many areas, to bound time and memory."""
-    return int(np.clip(4e7 / len(data.areas) / math.prod(data.shape), 80, 256))
+_LITTLE = 0.1
+"""An R squared below which the rates rest mostly on the priors."""
 
 
 @dataclass(eq=False, repr=False)
-class AreaFit(TableFit, SitesFit):
+class AreaFit(TableFit):
     """Every area's table, each of which meets its margins, and their sum."""
 
+    _evidence: AreaEvidence | None = None
+
     kind = "areas"
+    _by_svi = staticmethod(by_full_rank)
     _data_fields = (
-        "population",
-        "levels",
-        "known",
-        "impossible",
-        "features",
-        "by",
-        "areas",
-        "area_counts",
-        "area_features",
-        "_record_segments",
+        *("population", "levels", "known", "impossible", "features", "_record_segments"),
+        *("by", "areas", "area_counts", "area_features", "area_keys", "area_ranges"),
     )
 
     @classmethod
-    def _lengths(cls, data: Margins) -> Lengths:
-        return Lengths(
-            16, _draws_for(data) // 4, 8 if len(data.records) else 3, 0.3, max(1, _AT_ONCE // data.area_counts.size)
-        )
+    def _usual_draws(cls, model: Any, data: Margins) -> int:
+        Areas.of(data, model.given)
+        return usual_draws(data)
+
+    @classmethod
+    def _require_room(cls, model: Any, data: Margins, draws: int) -> None:
+        cells = len(Areas.of(data, model.given)) * math.prod(data.shape)
+        require_memory(12.0 * draws * cells, f"{draws:,} draws of {cells:,} cells", "Lower draws")
+
+    def _learn_from_records(self) -> None:
+        self.model.given = self.given  # so that a report and a file say which it was
+        self._evidence = AreaEvidence.of(self.data, self._areas, self._records, is_shared=False)
 
     @property
     def _areas(self) -> Areas:
@@ -69,188 +68,137 @@ class AreaFit(TableFit, SitesFit):
     @property
     def given(self) -> Any:
         """The variable whose levels are the rows of the model."""
-        return self.data.variables[self._areas.axes[0]]
+        return self.data.variables[self._areas.axes[:1]].tolist()[0]
+
+    @property
+    def _outcomes(self) -> list[Any]:
+        return self.data.variables[self._areas.axes[1:]].tolist()
 
     @cached_property
-    def _blank(self) -> Margins:
-        return with_blank_records(self.data.replace(outside=False), 1)
-
-    def _logits(self, sites: Mapping[str, Tensor]) -> Tensor:
-        return tables_at(self.model, self._blank, sites).logits.expand(len(self._areas), -1, -1)
-
-    def _raked(self, logits: Iterator[Tensor]) -> Iterator[np.ndarray]:
-        """Each draw's tables, with a dimension for the areas and one for each variable."""
-        areas = self._areas
-        while some := list(itertools.islice(logits, max(1, _AT_ONCE // (len(areas) * areas.barred.numel())))):
-            tables = raked(torch.stack(some), areas)
-            missed = (tables.sum(-2) @ areas.design - areas.columns).abs().amax((0, 2)) / areas.sizes
-            if not missed.max() < 1e-6:
-                label = listing(self.data.areas[areas.kept[[int(missed.argmax())]]])
-                raise InputError(f"Raking missed a margin of {label}. Check it against the impossible cells.")
-            yield from areas.in_data_order(tables.numpy())
-
-    @cached_property
-    def _tables(self) -> tuple[np.ndarray, np.ndarray]:
-        """The draws in single precision, and their mean. An empty area has its place."""
-        count, shape = self._draw_count(_draws_for(self.data)), (len(self.data.areas), *self.data.shape)
-        draws, mean = np.zeros((count, *shape), dtype=np.float32), np.zeros(shape)
+    def _region(self) -> Region:
         with isolated(self.seed), torch.no_grad():
-            for own, tables in zip(
-                draws, self._raked(logits for _, logits in self._each(self._logits, count)), strict=True
-            ):
-                own[self._areas.kept] = tables
-                mean[self._areas.kept] += tables / count
-        return draws, mean
+            return Region.of(self.data, self._areas, self._records, self._evidence)
 
-    def _tally(self, draws: np.ndarray, mean: np.ndarray, counts: np.ndarray, axes: Sequence[int]) -> Tally:
-        """Of some areas with these margins, with shapes (areas, cells)."""
-        every, kept = list(range(2 + len(self.data.shape))), [0, 1, *(2 + axis for axis in axes)]
-        draws, mean = (
-            np.einsum(each, every, kept, dtype=float).reshape(len(each), len(counts), -1)
-            for each in (draws, mean[None])
-        )
-        grid = np.indices([self.data.shape[axis] for axis in axes]).reshape(len(axes), -1)
-        margins = np.stack(
-            [counts[:, sum(self.data.shape[:axis]) + codes] for axis, codes in zip(axes, grid, strict=True)]
-        )
-        sizes, mean = counts.sum(axis=1, keepdims=True) / len(self.data.shape), mean[0]
-        high = margins.min(axis=0) * (mean > 0)
-        low = (margins.sum(axis=0) - (len(axes) - 1) * sizes).clip(0, high)
-        shares = (each / sizes.clip(min=1e-9) for each in (mean, *margins))
-        noise = sizes * pair_noise(*shares) if len(axes) == 2 else mean * (1 - mean / high.clip(min=1e-9)).clip(min=0)
-        tally = Tally(mean.clip(low, high), draws, noise, low, high)
-        if len(self.data.impossible) and len(draws) > 1:  # they can force other cells
-            return tally.fixed(np.ptp(draws, axis=0) < 2e-6 * sizes, tally.mean.round(4))
-        return tally
+    @cached_property
+    def _shareable(self) -> Self:
+        if self._refusal or not len(self.data.records):
+            return self
+        with isolated(self.seed), torch.no_grad():
+            evidence = AreaEvidence.of(self.data, self._areas, self._records, is_shared=True)
+        return replace(self._without_records(), _evidence=evidence)
 
-    def _tallies(self, axes: Sequence[int], by_area: bool) -> Iterator[Tally]:
-        (draws, mean), size, parts = self._tables, max(1, 2**14 // math.prod(self.data.shape)), []
-        for part in (slice(start, start + size) for start in range(0, len(mean), size)):
-            tally = self._tally(draws[:, part], mean[part], self.data.area_counts[part], axes)
-            if by_area:
-                yield Tally(*(each.reshape(*each.shape[:-2], -1) for each in tally))
-            parts.append(Tally(*(each.sum(axis=-2) for each in tally)))
-        if not by_area:
-            yield Tally.total(parts)
+    def _own_state(self) -> dict[str, Any]:
+        return {"evidence": self._evidence and self._evidence._asdict()}
+
+    @classmethod
+    def _own_parts(cls, state: dict[str, Any]) -> dict[str, Any]:
+        return super()._own_parts(state) | {"_evidence": state["evidence"] and AreaEvidence(**state["evidence"])}
+
+    def _tallies(self, axes: Sequence[int], groups: np.ndarray | None = None) -> Iterator[Tally]:
+        return self._region.tallies(axes, groups)
+
+    @question
+    def baselines(
+        self, variable: Any = None, given: Any = None, *, among: Any = None, level: float = 0.9
+    ) -> pd.DataFrame:
+        """The region's `rates` beside the classical ones. By default they are given the model's own rows.
+
+        Returns
+        -------
+        pandas.DataFrame
+            The columns of `rates`; ``goodman``, by regression, cut off at 0 and rescaled; ``neighbourhood``, if the
+            variables were independent within each area; and ``bound_low`` and ``bound_high``, which the margins prove.
+        """
+        variable, given = self._two_variables(variable, given)
+        found, axes = self.rates(variable, given, among=among, level=level), self.data.axes_of([given, variable])
+        chosen, margins = self._among(variable, among), ecological.margins_by_area(self.data, axes)
+
+        def rates_of(tally: Tally) -> Rates:
+            return Rates.of(tally, self.data.shape[axes[1]], chosen, are_known=True)
+
+        for method in (ecological.goodman, ecological.neighbourhood):
+            rates = rates_of(Tally.sure(method(*margins).ravel()))
+            found[method.__name__] = rates.of_people(rates.flat.mean)
+        rates = rates_of(next(self._tallies(axes)))
+        return found.assign(bound_low=rates.of_people(rates.flat.low), bound_high=rates.of_people(rates.flat.high))
 
     def _everyone(self) -> pd.DataFrame:
-        return whole_population(self.data, self._areas, self._any_draw(self._logits))
+        people, evidence = self._records[int(torch.randint(len(self._records), ()))], self._shareable._evidence
+        logits = people.logits + tensor(evidence.tilts if evidence else 0.0)
+        return whole_population(self.data, self._areas, logits, float(people.correlation))
 
     def _main_counts(self) -> np.ndarray:
-        return self._tables[0].sum(axis=1, dtype=float).reshape(len(self._tables[0]), -1)
+        return self._region.draws.sum(axis=1, dtype=float).reshape(len(self._draws), -1)
+
+    def _own_findings(self) -> list[Finding]:
+        text = (
+            "Margins cannot show whether people follow their own row or their neighbours. The less the rows "
+            "explain, the further the intervals reach towards the neighbours. Only a survey can tell."
+        )
+        return [] if self._has_records else [Finding("context", None, text)]
 
     def _information(self) -> Finding:
-        areas, regression = self._areas, self._areas.regression
-        share, levels = regression.share_vague, self.data.levels[self.given][regression.is_vague]
-        text = f"The rows are the levels of {self.given!r}. The {len(areas):,} area(s) differ enough to show "
-        text += (
-            f"the rates of all but {listing(levels)}, who are {share:.0%} of the people."
-            if len(levels)
-            else "every row's rates."
+        areas = self._areas
+        explained = ecological.explained(areas.rows.numpy(), areas.columns.numpy())
+        text = (
+            f"The rows are the levels of {self.given!r}, which explain {explained:.0%} of how the {len(areas):,} "
+            "area(s) differ in the rest."
         )
-        if is_vague := share > 0.75:
-            rest = "the survey" if self.evidence else "the prior and the bounds. Get more or smaller areas, or a survey"
-            text = (
-                f"The areas are too few or too alike in {self.given!r} to tell much: for {share:.0%} of the people "
-                f"({listing(levels)}), the rates rest on {rest}."
-            )
-            if self.model.given is None:
-                text += f" If {self.given!r} is the outcome, name the other variable as given= (--given)."
-        elif areas.is_ambiguous:
-            other = self.data.variables[areas.axes[1]]
-            text = (
-                f"The margins allow two readings: this fit takes {other!r} to follow from {self.given!r}. If it is the "
-                f"other way round, they may go together far more. Say which is the cause with given= (--given)."
-            )
-        figures = {"given": self.given, "design_effect": regression.design_effect, "share_without_evidence": share}
-        return Finding(
-            "areas", not (is_vague or areas.is_ambiguous) or (None if self.evidence else False), text, figures
-        )
+        if is_vague := explained < _LITTLE:
+            rest = "the survey" if self._has_records else "the priors and the bounds. Get smaller areas, or a survey"
+            text += f" The areas are too few or too alike, or the variables unrelated, so the rates rest on {rest}."
+        ok = not is_vague or (None if self._has_records else False)
+        return Finding("areas", ok, text, {"given": self.given, "explained": explained})
 
     def _survey_shares(self, axes: Sequence[int], rows: np.ndarray) -> np.ndarray:
-        """A survey that names its areas need not be spread over them as the people are."""
-        data, (draws, mean) = self.data, self._tables
-        sizes, places, weights = (
-            mean.reshape(len(mean), -1).sum(axis=1),
-            data.record_segments[rows],
-            data.record_weights[rows],
-        )
-        named = np.bincount(places[places >= 0], weights[places >= 0], len(sizes)) / sizes.clip(min=1e-9)
-        mixed = np.tensordot(
-            (named + (weights[places < 0].sum() + 1e-9) / data.population).astype(np.float32), draws, (0, 1)
-        )
-        mixed = np.einsum(mixed, range(mixed.ndim), [0, *(1 + axis for axis in axes)]).reshape(len(mixed), -1)
-        return mixed / mixed.sum(axis=1, keepdims=True)
+        """A survey that names its areas need not be spread over them as the people are, nor be fair."""
+        areas, weights = self._areas, self.data.record_weights[rows]
+        places = areas.of_records.numpy()[rows] % (len(areas) + 1)
+        mix = np.bincount(places, weights, len(areas) + 1) / max(weights.sum(), 1e-300)
+        shares = np.stack([mix @ each for each in self._survey_chances]).reshape(-1, *areas.barred.shape)
+        shares = areas.in_data_order(shares)
+        return np.einsum(shares, range(shares.ndim), [0, *(1 + axis for axis in axes)]).reshape(len(shares), -1)
+
+    @cached_property
+    def _survey_chances(self) -> list[np.ndarray]:
+        return [each.chances.numpy() for each in self._records[:: -(-len(self._records) // 40)]]
 
     def _doubts(self) -> list[Finding]:
         return [self._information(), *super()._doubts()]
 
     def _caveat(self) -> str:
         text = (
-            "Without a survey, nothing checks that people behave alike where their row is common and where it is "
-            "rare. If they do not, the truth can be far outside the intervals."
+            "Without a survey, nothing checks how far people follow their own row and how far their neighbours. Read "
+            "the intervals, and the neighbourhood model beside them, before the estimates."
         )
-        return super()._caveat() or text * (not self.evidence)
+        return super()._caveat() or text * (not self._has_records)
 
-    def _findings(self) -> list[Finding]:
-        text = (
-            "Margins cannot show whether people behave otherwise where their row is common. The intervals allow for "
-            "as much of that as context_prior does, and only a survey can tell."
-        )
-        return [*super()._findings(), *[Finding("context", None, text)] * (not self.evidence)]
+    def _story(self, level: float) -> list[Part]:
+        return area_pages.story(self, level)
+
+    def _figures(self, level: float) -> dict[str, Figure]:
+        return area_pages.figures(self, level) | super()._figures(level)
+
+    def _calls(self) -> list[str]:
+        rates = f"{self._outcomes[0]!r}, given={self.given!r}"
+        by_area = f"result.rates({rates}, by={self.data.by!r})"
+        return ["result.baselines()", f"result.gaps({rates})", by_area, "analysis.plot_rates(result)"]
 
     @question
     def to_arviz(self, variables: Sequence[Any] | None = None, *, draws: int = 500) -> Any:
         """Export the region's table of some variables, by default two, with the likelihood of each area and record."""
-        axes, areas = (
-            self._axes([list(self.data.variables[self._areas.axes[:2]] if variables is None else variables)]),
-            self._areas,
-        )
+        axes = self._axes([[self.given, self._outcomes[0]] if variables is None else list(variables)])
         coords = {
-            "cell": [" | ".join(map(str, cell)) for cell in self.data.cell_frame(axes).itertuples(index=False)],
-            "area": self.data.areas[areas.kept],
-            "column": [
-                f"{name}: {level}" for name in self.data.variables[areas.axes[1:]] for level in self.data.levels[name]
-            ],
+            "cell": self._cell_labels(axes),
+            "area": self.data.areas[self._areas.kept],
+            "column": [f"{name}: {level}" for name in self._outcomes for level in self.data.levels[name]],
         }
-        size = areas.columns.numel() + len(self.data.records) + len(coords["cell"])
-        return self._export_records(
-            draws, size, partial(self._exported, axes), coords, "a survey record given its area's table"
-        )
+        size = self._areas.columns.numel() + len(self.data.records) + len(coords["cell"])
+        measure = "a survey record given its area's table"
+        return self._export_records(draws, size, partial(groups_of, self, axes), coords, measure)
 
-    def _exported(self, axes: list[int], chain: list[Posterior], count: int) -> Groups:
-        groups, areas, records = Groups(), self._areas, self.data.records.to_numpy()
-        for group, size in (("prior", min(count, 32)), ("posterior", count)):
-            (first, second), found = itertools.tee(self._each(self._logits, size, chain, prior=group == "prior")), []
-            sites = []
-            for (own, _), tables in zip(first, self._raked(logits for _, logits in second), strict=True):
-                sites.append({name: value for name, value in own.items() if not value.dim()})
-                tally = self._tally(tables[None], tables, self.data.area_counts[areas.kept], axes)
-                found.append(Tally(*(each.sum(axis=-2) for each in tally)))
-            mean, _, *spread = map(np.array, zip(*found, strict=True))
-            groups[group] = {"count": (["cell"], mean if self.method == "map" else Counts(mean, *spread).sample())}
-            groups[group] |= self._scalars(sites)
-
-        def scored(sites: Mapping[str, Tensor]) -> dict[str, tuple[Tensor, Any]]:
-            nodes = trace_of(lambda: self.model.model(self.data), sites).nodes
-            margins = unmasked(nodes["margins"]["fn"])
-            found = {"margins": (margins.log_prob(areas.columns), margins.sample())}
-            if len(records):
-                levels, complete = unmasked(nodes["levels"]["fn"]), ~np.isnan(records[:, axes]).any(axis=1)
-                found["records"] = (
-                    levels.log_prob(tensor(records)),
-                    self.data.tally(axes, levels.sample().numpy()[complete]).ravel(),
-                )
-            return found
-
-        scores = [each for _, each in self._each(scored, count, chain)]
-        observed = {"margins": areas.columns, "records": self.data.tally(axes, records).ravel()}
-        for name in scores[0]:
-            unit, shown, dims = (
-                ("area", name, ["area", "column"]) if name == "margins" else ("record", "records_count", ["cell"])
-            )
-            logs, replicas = (np.stack([each[name][at] for each in scores]) for at in (0, 1))
-            groups.setdefault("log_likelihood", {})[name] = [unit], logs
-            groups.setdefault("posterior_predictive", {})[shown] = dims, replicas
-            groups.setdefault("observed_data", {})[shown] = dims, observed[name]
-        return groups
+    def _observed(self, at: int) -> dict[str, Any]:
+        with self._each_learned[at % len(self.posteriors)].active():
+            nodes = trace_of(self._draws.program(self.model, self.data, at)).nodes
+        sites = {"margins": "margins", "records": self.model.observed}
+        return {name: unmasked(nodes[site]["fn"]) for name, site in sites.items() if site in nodes}

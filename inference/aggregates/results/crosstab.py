@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import torch
-from torch import Tensor
 
 from cobayes.data import Margins
 from cobayes.data.core import constraints
@@ -22,13 +21,11 @@ from cobayes.inference.aggregates.results.export import groups_of
 from cobayes.inference.aggregates.results.population import PopulationFit
 from cobayes.inference.aggregates.results.tables import TableFit
 from cobayes.inference.core.diagnosis import Diagnosis, Finding
-from cobayes.inference.core.export import Variables
 from cobayes.inference.core.result import question
 from cobayes.models.core.distributions import tensor
-from cobayes.models.core.isolation import isolated
+from cobayes.models.core.isolation import generator, isolated
 from cobayes.models.distributions.levels import LevelClasses
 from cobayes.models.distributions.raking import Constraints, margins_of
-from cobayes.models.families.areas import generator
 
 
 @dataclass(eq=False, repr=False)
@@ -58,7 +55,7 @@ class CrosstabFit(TableFit, PopulationFit):
         """The known margins among the people who are not members."""
         return constraints.remaining(self.data, self._strata[0].members)
 
-    def _tallies(self, axes: Sequence[int], by_area: bool) -> Iterator[Tally]:
+    def _tallies(self, axes: Sequence[int], groups: np.ndarray | None = None) -> Iterator[Tally]:
         stratum: Any = self._strata[0]
         shares, members = stratum.mean.table(axes).numpy(), self.data.tally(axes, stratum.members).ravel()
         shares = shares * (shares > 1e-200)
@@ -135,7 +132,7 @@ class CrosstabFit(TableFit, PopulationFit):
 
         def estimate(data: Margins, pairs: Sequence[tuple[int, int]]) -> list[np.ndarray]:
             refit = CrosstabFit.fit(self.model.fresh(), data, self._refitter())
-            return [next(refit._tallies(axes, False)).mean for axes in pairs]
+            return [next(refit._tallies(axes)).mean for axes in pairs]
 
         found = cross_validation.check_table(self.data, estimate, folds, self.seed)
         return Diagnosis([*found, *self._doubts()])
@@ -145,19 +142,13 @@ class CrosstabFit(TableFit, PopulationFit):
 
     def _main_counts(self) -> np.ndarray:
         pairs = itertools.islice(itertools.combinations(range(len(self.data.shape)), 2), 50)
-        return np.hstack([next(self._tallies(axes, False)).draws for axes in pairs])
+        return np.hstack([next(self._tallies(axes)).draws for axes in pairs])
 
     @question
     def to_arviz(self, variables: Sequence[Any] | None = None, *, draws: int = 500) -> Any:
         """Export the table of some variables, by default the first two, with the likelihood of each whole record."""
         axes = self._axes([list(self.data.variables[:2] if variables is None else variables)])
-        labels = [" | ".join(map(str, cell)) for cell in self.data.cell_frame(axes).itertuples(index=False)]
+        labels = self._cell_labels(axes)
         measure = "joint over all variables, with the record's class summed out"
         size = 4 * len(labels) + len(self.data.records)
         return self._export_records(draws, size, partial(groups_of, self, axes), {"cell": labels}, measure)
-
-    def _exported_counts(self, chosen: list[int], places: np.ndarray) -> Variables:
-        return {"count": (["cell"], self._realised(next(self._tallies(chosen, False)), places))}
-
-    def _statistics(self, chosen: list[int], records: Tensor) -> Variables:
-        return {"records_count": (["cell"], self.data.tally(chosen, records.numpy()).ravel().astype(int))}

@@ -1,5 +1,6 @@
 """A fitted population's groups for ArviZ."""
 
+from collections import defaultdict
 from typing import Any
 
 import numpy as np
@@ -8,35 +9,38 @@ import torch
 from cobayes.inference.aggregates.fitting import from_prior
 from cobayes.inference.core.export import Groups, Variables
 from cobayes.inference.core.posterior import Posterior
-from cobayes.models.core.distributions import tensor
 from cobayes.models.core.view import view
-from cobayes.models.distributions.classes import Records
 
 _PRIOR_DRAWS = 100
+_UNITS = {"records": "record", "margins": "area"}
 
 
 def groups_of(fit: Any, chosen: Any, chain: list[Posterior], count: int) -> Groups:
     """One chain of the export, for the ``chosen`` pairs or variables."""
     places = _places(fit, chain, count)
-    groups = {"posterior": fit._exported_counts(chosen, places) | _scalars(fit, places)}
+    groups = {"posterior": fit._exported_counts(chosen, places) | fit._scalars(places)}
     if chain[0] is fit.posteriors[0] and (prior := _prior_fit(fit, count)):
         every = np.arange(len(prior._draws))
-        groups["prior"] = prior._exported_counts(chosen, every) | _scalars(prior, every)
-    if not len(fit.data.records):
-        return groups
-    _, records, _, strata = view(fit.data)
-    named, everyone = strata.unsqueeze(1), tensor(fit._sizes / fit._sizes.sum())
-    shares = torch.where(named < 0, everyone, named == torch.arange(len(everyone)))
-    logs, replicas = [], []
-    for drawn in (fit._records[at] for at in places):
-        own = Records(drawn.population, drawn.panel, drawn.concentration, shares)
-        logs.append(own.log_prob(records))
-        replicas.append(fit._statistics(chosen, torch.where(records.isnan(), records, own.sample())))
-    groups["observed_data"] = observed = fit._statistics(chosen, records)
-    groups["posterior_predictive"] = {
-        name: (dims, np.stack([each[name][1] for each in replicas])) for name, (dims, _) in observed.items()
-    }
-    return groups | {"log_likelihood": {"records": (["record"], torch.stack(logs))}}
+        groups["prior"] = prior._exported_counts(chosen, every) | prior._scalars(every)
+    records, scores = view(fit.data).records, defaultdict[tuple[str, str], list[Any]](list)
+    by_area = getattr(fit.data, "by", None) is not None
+    observed: Variables = fit._statistics(chosen, records) if len(records) else {}
+    if by_area:
+        observed["margins"] = ["area", "column"], fit._areas.columns
+    for at in places if observed else ():
+        drawn = fit._observed(at)
+        if by_area:
+            scores["log_likelihood", "margins"].append(drawn["margins"].log_prob(fit._areas.columns))
+            scores["posterior_predictive", "margins"].append(drawn["margins"].sample())
+        if len(records):
+            scores["log_likelihood", "records"].append(drawn["records"].log_prob(records))
+            replicas = torch.where(records.isnan(), records, drawn["records"].sample())
+            for name, (_, values) in fit._statistics(chosen, replicas).items():
+                scores["posterior_predictive", name].append(values)
+    for (group, name), values in scores.items():
+        dims = [_UNITS[name]] if group == "log_likelihood" else observed[name][0]
+        groups.setdefault(group, {})[name] = dims, np.stack(values)
+    return groups | ({"observed_data": observed} if observed else {})
 
 
 def _places(fit: Any, chain: list[Posterior], count: int) -> np.ndarray:
@@ -45,14 +49,6 @@ def _places(fit: Any, chain: list[Posterior], count: int) -> np.ndarray:
         return np.arange(count) * len(fit._draws) // count
     first = next(at for at, each in enumerate(fit.posteriors) if each is chain[0])
     return first + len(fit.posteriors) * (np.arange(count) * fit._stored_draws // count)
-
-
-def _scalars(fit: Any, places: np.ndarray) -> Variables:
-    """The single numbers. Loadings can rotate, and are left out."""
-    found = {name: stack[places].double() for name, stack in fit._draws.sites.items() if stack.dim() == 1}
-    if "concentration" in found and len(fit._concentration.values) > 1:
-        found["concentration"] = fit._concentration.sample(len(places))
-    return {name: ([], values) for name, values in found.items()}
 
 
 def _prior_fit(fit: Any, count: int) -> Any:

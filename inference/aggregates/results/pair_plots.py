@@ -20,17 +20,22 @@ from cobayes.inference.core.drawing import (
 
 
 def _lift_map(ax: Any, result: Any, found: pd.DataFrame, labels: pd.Index, level: float, is_sorted: bool) -> Any:
+    """Sorted, it is the whole symmetric matrix. Otherwise each pair is shown once, in the row of its first name."""
     a, b = (labels.get_indexer(found[side]) for side in ("first", "second"))
     logs, unsure = np.full((len(labels), len(labels)), np.nan), np.zeros((len(labels), len(labels)), bool)
     logs[a, b] = logs[b, a] = np.log2((found["count"] / found["independent"]).clip(lower=2.0**-30))
     unsure[a, b] = unsure[b, a] = found["low"].notna() & ~found["is_sure"]
     reach = int(np.clip(np.quantile(np.abs(np.nan_to_num(logs)), 0.97).round(), 1, 4))
-    order = like_with_like(logs.clip(-reach, reach)) if is_sorted else np.arange(len(labels))
-    ax, at, ticks = axes_for(ax, (7.6, 6.6)), np.ix_(order, order), np.arange(-reach, reach + 1)
+    rows, columns = np.unique(a), np.unique(b)
+    if is_sorted:
+        rows = columns = like_with_like(logs.clip(-reach, reach))
+    else:
+        logs[b, a] = np.nan
+    ax, at, ticks = axes_for(ax, (7.6, 6.6)), np.ix_(rows, columns), np.arange(-reach, reach + 1)
     bar = heat_map(ax, logs[at], "lift (1 = independent)", "RdBu_r", unsure[at], vmin=-reach, vmax=reach)
     bar.set_ticks(ticks, labels=[f"{'1/' * int(tick < 0)}{2 ** abs(tick)}" for tick in ticks])
-    label_ticks(ax.xaxis, labels[order])
-    label_ticks(ax.yaxis, labels[order])
+    label_ticks(ax.xaxis, labels[columns])
+    label_ticks(ax.yaxis, labels[rows])
     hatched = f"Hatched: the {level:.0%} interval reaches independence ({unsure.sum() // 2:,} of {len(found):,})."
     note(
         ax,

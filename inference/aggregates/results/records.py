@@ -85,9 +85,13 @@ class RecordsFit(Fit):
         """Whether any pair in the records is far from what the fit allows."""
 
     @property
+    def _has_records(self) -> bool:
+        return bool(len(self.data.records)) or self.records_left_out
+
+    @property
     def _has_evidence(self) -> bool:
         """Whether anything was known of what goes together."""
-        return bool(len(self.data.records)) or self.records_left_out
+        return self._has_records
 
     def _against_totals(self) -> Finding | None:
         """Whether the records agree with the totals, if that can be checked."""
@@ -103,14 +107,10 @@ class RecordsFit(Fit):
             return [replace(sample, ok=None, message=f"{sample.message} {_REWEIGHTED}")]
         return [replace(sample, message=f"{sample.message} Expect biased lifts."), self._contradictions()]
 
-    def _ends_of(self, tally: Tally, ends: tuple[float, float]) -> np.ndarray:
-        """The two ends of some counts' intervals."""
-        return tally.interval(ends)
-
     def _estimates(self, tally: Tally, level: float) -> np.ndarray:
         """The means, and the two ends of their intervals."""
         ends = self._ends(level)
-        found = ends and self._ends_of(tally, ends).clip(tally.low, tally.high)
+        found = ends and tally.interval(ends).clip(tally.low, tally.high)
         return np.array([tally.mean, *self._interval(tally.mean, found)])
 
     def _doubts(self) -> list[Finding]:

@@ -3,34 +3,35 @@
 import itertools
 import math
 from abc import abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import torch
+from torch import Tensor
 
 from cobayes.data import InputError, Margins
+from cobayes.data.core.area_names import area_columns, grouping
 from cobayes.data.core.errors import listing, require_count, require_memory
-from cobayes.data.core.labels import as_list
+from cobayes.data.core.labels import as_list, require_known
 from cobayes.data.core.pages import Part
 from cobayes.inference.aggregates import contradictions
 from cobayes.inference.aggregates.counts import Tally
-from cobayes.inference.aggregates.results.area_plots import plot_areas, plot_bands, plot_rates
+from cobayes.inference.aggregates.rates import Rates
 from cobayes.inference.aggregates.results.departures import departures, story
+from cobayes.inference.aggregates.results.drawn import DrawnFit
 from cobayes.inference.aggregates.results.pair_plots import plot_crosstab
-from cobayes.inference.aggregates.results.records import RecordsFit
 from cobayes.inference.core.diagnosis import Finding
+from cobayes.inference.core.export import Variables
 from cobayes.inference.core.report import Figure
 from cobayes.inference.core.result import kept, question
 from cobayes.models.core.isolation import isolated
 
-_RATES = ["rate", "rate_low", "rate_high"]
-
 
 @dataclass(eq=False, repr=False)
-class TableFit(RecordsFit):
+class TableFit(DrawnFit):
     """One joint distribution over all the variables, which meets every known margin."""
 
     data: Margins
@@ -38,8 +39,8 @@ class TableFit(RecordsFit):
     _data_type, _subject = Margins, "Tables from margins"
 
     @abstractmethod
-    def _tallies(self, axes: Sequence[int], by_area: bool) -> Iterator[Tally]:
-        """The cells of a table in row-major order or, by area, those of some areas at a time."""
+    def _tallies(self, axes: Sequence[int], groups: np.ndarray | None = None) -> Iterator[Tally]:
+        """The cells of a table in row-major order or, with each area's group, those of some groups at a time."""
 
     @abstractmethod
     def _everyone(self) -> pd.DataFrame:
@@ -54,35 +55,70 @@ class TableFit(RecordsFit):
         require_memory(2500.0 * cells, f"A table of {cells:,} cells", "Ask for fewer variables")
         return axes
 
-    def _answer(
-        self, names: list[Any], columns: list[str], read: Callable[[Tally, list[int]], np.ndarray]
-    ) -> pd.DataFrame:
-        by_area = self.data.by is not None and self.data.by in names
-        axes = self._axes([[name for name in names if not by_area or name != self.data.by]])
-        if clash := set(columns) & set(names):
-            raise InputError(f"The answer has a column {listing(clash)} of its own. Rename that variable.")
-        cells = self.data.cell_frame(axes)
-        if by_area:
-            cells = pd.DataFrame({self.data.by: self.data.areas}).merge(cells, how="cross")
-        found = np.hstack([read(each, axes) for each in self._tallies(axes, by_area)])
-        return cells.assign(**dict(zip(columns, found, strict=True)))
+    def _answer(self, by: Any, variables: list[Any]) -> tuple[pd.DataFrame, list[int], Iterator[Tally]]:
+        """The labels of any areas or districts, the variables' positions, and their table's cells."""
+        is_mapping = isinstance(by, pd.Series | Mapping)
+        names = variables if is_mapping else [*as_list(by), *variables]
+        of_areas = [name for name in names if name in area_columns(self.data)]
+        axes = self._axes([[name for name in names if is_mapping or name not in of_areas]])
+        if not is_mapping and not of_areas:
+            return pd.DataFrame(index=[0]), axes, self._tallies(axes)
+        labels, groups = grouping(self.data, by if is_mapping else of_areas)
+        return labels, axes, self._tallies(axes, groups)
+
+    def _among(self, variable: Any, among: Any) -> np.ndarray | None:
+        if pd.api.types.is_list_like(variable) or variable in area_columns(self.data):
+            raise InputError(f"A rate is of one variable, from {listing(self.data.variables, 10)}.")
+        if among is None:
+            return None
+        levels = self.data.levels[self.data.variables[self.data.axes_of([variable])[0]]]
+        chosen = np.unique(require_known(levels, as_list(among), f"level of {variable!r} in among"))
+        if len(chosen) < 2:
+            raise InputError(f"among names the levels of {variable!r} that a rate is a share of, so at least two.")
+        return chosen
+
+    def _two_variables(self, variable: Any, given: Any) -> list[Any]:
+        """By default the model's own rows are given, and the first other variable follows from them."""
+        names = self.data.variables
+        if given is None:
+            given = next(name for name in (getattr(self, "given", names[0]), *names) if name != variable)
+        if variable is None:
+            variable = next(name for name in names if name != given)
+        return names[self.data.axes_of([variable, given])].tolist()
+
+    def _rates(
+        self, variable: Any, given: Any, among: Any, by: Any
+    ) -> tuple[pd.DataFrame, pd.DataFrame, Iterator[Rates]]:
+        """The labels of any areas and of the cells, and the cells' rates."""
+        chosen = self._among(variable, among)
+        labels, axes, tallies = self._answer(by, [*as_list(given), variable])
+        cells, size = self.data.cell_frame(axes), self.data.shape[axes[-1]]
+        cells = cells if chosen is None else cells[np.isin(np.arange(len(cells)) % size, chosen)]
+        return labels, cells, (Rates.of(tally, size, chosen, are_known=len(axes) <= 2) for tally in tallies)
 
     @question
     def table(self, *variables: Any, level: float = 0.9, by: Any = None) -> pd.DataFrame:
-        """The estimated table of one or more variables. ``by`` names the areas, for each one's table.
+        """The estimated table of one or more variables.
+
+        ``by`` names the areas' column, for each area's table; or is a Series of each area's district, for theirs.
 
         Returns
         -------
         pandas.DataFrame
             A column for each variable, and ``count``, ``count_low`` and ``count_high``.
         """
-        listed = variables[0] if len(variables) == 1 and isinstance(variables[0], list) else variables
-        names, columns = [*as_list(by), *listed], ["count", "count_low", "count_high"]
-        return self._answer(names, columns, lambda tally, _: self._estimates(tally, level))
+        listed = variables[0] if len(variables) == 1 and isinstance(variables[0], list) else list(variables)
+        labels, axes, tallies = self._answer(by, listed)
+        found = [self._estimates(tally, level) for tally in tallies]
+        return _framed(labels, self.data.cell_frame(axes), ["count", "count_low", "count_high"], found)
 
     @question
-    def rates(self, variable: Any, given: Any, *, level: float = 0.9, by: Any = None) -> pd.DataFrame:
+    def rates(
+        self, variable: Any, given: Any, *, among: Any = None, level: float = 0.9, by: Any = None
+    ) -> pd.DataFrame:
         """Of the people at each level of the ``given`` variables, the share at each level of another.
+
+        With ``among``, it is a share of those at these levels of ``variable``, as of voters. ``by`` is as in `table`.
 
         Returns
         -------
@@ -90,40 +126,41 @@ class TableFit(RecordsFit):
             A column for each variable, and ``rate``, ``rate_low`` and ``rate_high``, which are empty where there is
             nobody. A rate is the ratio of two counts of `table`.
         """
+        labels, cells, parts = self._rates(variable, given, among, by)
+        found = [rates.of_people(self._estimates(rates.flat, level)).clip(0, 1) for rates in parts]
+        return _framed(labels, cells, ["rate", "rate_low", "rate_high"], found)
 
-        def read(tally: Tally, axes: list[int]) -> np.ndarray:
-            def totals(counts: np.ndarray) -> np.ndarray:
-                size = self.data.shape[axes[-1]]
-                return counts.reshape(*counts.shape[:-1], -1, size).sum(axis=-1).repeat(size, axis=-1)
+    @question
+    def gaps(self, variable: Any, given: Any, *, among: Any = None, level: float = 0.9, by: Any = None) -> pd.DataFrame:
+        """How far the `rates` differ between each two levels of one ``given`` variable.
 
-            sizes = totals(tally.mean)
-            if len(axes) > 2:  # the given people's number is not known either
-                draws = np.divide(
-                    tally.draws * sizes,
-                    totals(tally.draws),
-                    out=tally.mean + 0 * tally.draws,
-                    where=totals(tally.draws) > 1e-9,
-                )
-                tally = Tally(
-                    tally.mean,
-                    draws,
-                    tally.mean * (1 - tally.mean / sizes.clip(min=1e-9)).clip(min=0),
-                    0 * sizes,
-                    sizes * (tally.high > 0),
-                )
-            return (self._estimates(tally, level) / np.where(sizes > 1e-6, sizes, np.nan)).clip(0, 1)
-
-        if pd.api.types.is_list_like(variable) or variable == self.data.by:
-            raise InputError(f"rates() is of one variable, from {listing(self.data.variables, 10)}.")
-        return self._answer([*as_list(by), *as_list(given), variable], _RATES, read)
+        Returns
+        -------
+        pandas.DataFrame
+            A column for ``variable``, and the two levels as ``<given>_a`` and ``<given>_b``; ``gap``, the first one's
+            rate less the second's, with ``gap_low`` and ``gap_high``; and ``p_above_0``.
+        """
+        if len(as_list(given)) != 1 or as_list(given)[0] in area_columns(self.data):
+            raise InputError(f"gaps() compares the levels of one given variable, from {listing(self.data.variables)}.")
+        labels, cells, parts = self._rates(variable, given, among, by)
+        *others, given, variable = cells
+        groups, found = self.data.levels[given], []
+        first, second = np.triu_indices(len(groups), 1)
+        pairs = pd.DataFrame({f"{given}_a": groups[first], f"{given}_b": groups[second]})
+        blocks = cells[others].drop_duplicates() if others else pd.DataFrame(index=[0])
+        cells = blocks.merge(pairs, how="cross").merge(cells[[variable]].drop_duplicates(), how="cross")
+        for gaps in (rates.gaps(len(groups)) for rates in parts):
+            chance = gaps.chance_above_0() * (np.nan if self.method == "map" else 1)
+            found.append(np.vstack([gaps.of_people(self._estimates(gaps.flat, level)).clip(-1, 1), chance]))
+        return _framed(labels, cells[[*others, variable, *pairs]], ["gap", "gap_low", "gap_high", "p_above_0"], found)
 
     @question
     def tables(self, level: float = 0.9, *, by: Any = None) -> pd.DataFrame:
         """All two-way tables: ``variable_a``, ``level_a``, ``variable_b``, ``level_b``, and the counts."""
-        parts = []
-        for first, second in itertools.combinations(self.data.variables.difference(as_list(by), sort=False), 2):
+        parts, named = [], [] if isinstance(by, pd.Series | Mapping) else as_list(by)
+        for first, second in itertools.combinations(self.data.variables.difference(named, sort=False), 2):
             table = self.table(first, second, level=level, by=by)
-            labels = {name: table.pop(name) for name in as_list(by)}
+            labels = {name: table.pop(name) for name in table.columns[:-5]}
             labels |= {
                 "variable_a": first,
                 "level_a": table.pop(first),
@@ -171,27 +208,25 @@ class TableFit(RecordsFit):
 
     def _figures(self, level: float) -> dict[str, Figure]:
         caption = "Lift is the number of people with both levels, as a ratio to what independence would give."
-        found = {"tables": Figure(caption, lambda ax: plot_crosstab(self, level=level, ax=ax))}
-        if self.data.by is None:
-            return found
-        return found | {
-            "rates": Figure("How each row's people divide.", lambda ax: plot_rates(self, level=level, ax=ax)),
-            "flow": Figure("The same as bands of people.", lambda ax: plot_bands(self, None, None, ax)),
-            "areas": Figure(
-                "The largest cell's rate in each area. The area's margins alone allow the grey range.",
-                lambda ax: plot_areas(self, level=level, ax=ax),
-            ),
-        }
+        return {"tables": Figure(caption, lambda ax: plot_crosstab(self, level=level, ax=ax))}
 
     def _calls(self) -> list[str]:
         first, second = self.data.variables[:2].tolist()
         calls = [f"result.table({first!r}, {second!r})", f"result.rates({second!r}, given={first!r})"]
-        by_area = [f"result.table({first!r}, {second!r}, by={self.data.by!r})"] * (self.data.by is not None)
-        return [*calls, *by_area, "analysis.plot_crosstab(result)"]
+        return [*calls, "analysis.plot_crosstab(result)"]
+
+    def _cell_labels(self, axes: Sequence[int]) -> list[str]:
+        return [" | ".join(map(str, cell)) for cell in self.data.cell_frame(axes).itertuples(index=False)]
+
+    def _exported_counts(self, chosen: list[int], places: np.ndarray) -> Variables:
+        return {"count": (["cell"], self._realised(next(self._tallies(chosen)), places))}
+
+    def _statistics(self, chosen: list[int], records: Tensor) -> Variables:
+        return {"records_count": (["cell"], self.data.tally(chosen, records.numpy()).ravel().astype(int))}
 
     def _survey_shares(self, axes: Sequence[int], rows: np.ndarray) -> np.ndarray:
         """Draws of each cell's share among people such as these records."""
-        return next(self._tallies(axes, False)).sample() / self.data.population
+        return next(self._tallies(axes)).sample() / self.data.population
 
     def _contradictions(self) -> Finding:
         data, parts, names = self.data, [], []
@@ -212,3 +247,11 @@ class TableFit(RecordsFit):
             )
 
         return contradictions.finding(contradictions.surprises(seen, asked, low, high), len(seen), describe)
+
+
+def _framed(areas: pd.DataFrame, cells: pd.DataFrame, columns: list[str], parts: list[np.ndarray]) -> pd.DataFrame:
+    """Each area's cells, with these columns of figures."""
+    names = pd.Index([*areas, *cells, *columns])
+    if names.has_duplicates:
+        raise InputError(f"The answer would have two columns {listing(names[names.duplicated()])}. Rename one.")
+    return areas.merge(cells, how="cross").assign(**dict(zip(columns, np.hstack(parts), strict=True)))

@@ -4,29 +4,38 @@ import itertools
 
 import numpy as np
 import pandas as pd
+import pyro
 import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from planted import fit, voters
-from scipy import stats
+from scipy import special, stats
 
 from cobayes import analysis
-from cobayes.data import InputError, InputWarning, Margins, read_margins
+from cobayes.data import InputError, Margins, load_flights
 from cobayes.data.core.rounding import whole_tables
-from cobayes.inference import load
+from cobayes.inference import from_guide, load
+from cobayes.inference.core import storage
 from cobayes.models import AreaCrosstab, Crosstab
 from cobayes.models.core.distributions import tensor
-from cobayes.models.families.areas import SumOfMultinomials
+from cobayes.models.core.isolation import isolated
+from cobayes.models.distributions.area_tables import SumOfMultinomials
 
 pytestmark = pytest.mark.filterwarnings("ignore::cobayes.inference.ConvergenceWarning")
 EVERYONE = voters()
 ROWS = [(0, "x", "a", 6), (0, "x", "b", 4), (0, "y", "p", 7), (0, "y", "q", 3), (1, "x", "a", 5), (1, "y", "q", 5)]
 COUNTS = pd.DataFrame(ROWS, columns=["area", "variable", "level", "count"])
+NO_CONTEXT = {"given": "group", "context_prior": 0, "neighbourhood_prior": 0}
 
 
 def by_area(everyone, records=0, **options):
     return Margins.from_population(everyone, records, by="area", **options)
+
+
+def of_tables(tables):
+    sides = {"group": pd.DataFrame(tables.sum(axis=2)).stack(), "vote": pd.DataFrame(tables.sum(axis=1)).stack()}
+    return Margins(pd.concat(sides, names=["variable", "area", "level"]).reset_index(name="count"), by="area")
 
 
 def true_rate(everyone):
@@ -63,15 +72,61 @@ def test_the_margins_are_scored_with_the_moments_of_the_multinomials():
     assert float(found) == pytest.approx(normal.logpdf(counts[7]))
 
 
+@pytest.mark.parametrize(("swing", "correlation"), [(0.15, 0.0), (0.0, 0.02)])
+def test_the_random_effects_are_summed_out_as_a_simulation_of_them_has_it(swing, correlation):
+    rows, rates = tensor([[300.0, 500.0]]), tensor([[0.6, 0.3, 0.1], [0.2, 0.3, 0.5]])
+    with isolated(0), torch.no_grad():
+        columns = SumOfMultinomials(rows, rates, torch.eye(3), swing, correlation)
+        drawn = columns.sample((20_000,))[:, 0].numpy()
+        found = columns.log_prob(tensor(drawn[:200])).numpy()
+    normal = stats.multivariate_normal(drawn.mean(axis=0), np.cov(drawn.T) + 0.1 * np.eye(3))
+    assert np.abs(found - normal.logpdf(drawn[:200])).mean() < 0.05
+
+
 def test_it_finds_what_goodmans_regression_finds(result):
     rate, low, high = first_rate(result)
     assert rate == pytest.approx(true_rate(EVERYONE), abs=0.03)
     assert 0.7 < low < true_rate(EVERYONE) < high
-    assert analysis.goodman_table(result.data, "group", "vote")["count"][0] / (
-        EVERYONE["group"] == "a"
-    ).sum() == pytest.approx(0.9, abs=0.02)
-    assert result.given == "group"
+    assert (result.method, result.given, result.model.given) == ("svi", "group", "group")
     assert result.diagnose().ok
+
+
+def test_a_local_swing_is_not_taken_for_independence():
+    rng = np.random.default_rng(0)
+    rows = rng.multinomial(800, rng.dirichlet(np.full(3, 4.0), 300))
+    tables = rng.multinomial(rows, special.softmax(2.1 * np.eye(3) + 0.3 * rng.standard_normal((300, 1, 3)), axis=2))
+    result = fit(AreaCrosstab(given="group"), of_tables(tables))
+    table, truth = result.table("group", "vote"), tables.sum(axis=0).ravel()
+    assert 50 * np.abs(table["count"] - truth).sum() / truth.sum() < 6
+    assert ((table["count_low"] <= truth) & (truth <= table["count_high"])).all()
+    assert float(result.to_arviz().posterior["swing"].median()) == pytest.approx(0.3, abs=0.08)
+
+
+def test_the_intervals_reach_the_neighbourhood_model_where_rows_explain_little():
+    rng = np.random.default_rng(0)
+    shares = rng.uniform(0.1, 0.9, 200)
+    rates = special.expit(2 * (shares - 0.5) + 0.8 * rng.standard_normal(200))  # the same in both groups
+    rows = np.round(500 * np.c_[shares, 1 - shares]).astype(int)
+    tables = rng.multinomial(rows, np.c_[rates, 1 - rates][:, None])
+    row = fit(AreaCrosstab(given="group"), of_tables(tables)).baselines().iloc[0]
+    truth = tables[:, 0, 0].sum() / rows[:, 0].sum()
+    assert row["neighbourhood"] == pytest.approx(truth, abs=0.005)
+    assert row["rate_low"] < truth < row["goodman"] - 0.1 < row["rate_high"]
+
+
+def test_identical_areas_give_independence_and_a_wide_interval():
+    row = fit(AreaCrosstab(), of_tables(np.tile([[18, 12], [42, 28]], (20, 1, 1)))).table("group", "vote").iloc[0]
+    assert row["count"] == pytest.approx(360, abs=40)
+    assert row["count_low"] < 150 and row["count_high"] > 520
+
+
+def test_the_flights_days_hold_their_true_table():
+    flights = load_flights().days
+    table = fit(AreaCrosstab(given="departure"), Margins.from_population(flights, 0, by="day")).table(
+        "departure", "arrival"
+    )
+    truth = flights.value_counts(["departure", "arrival"]).sort_index().to_numpy()
+    assert ((table["count_low"] <= truth) & (truth <= table["count_high"])).sum() >= 8
 
 
 def test_areas_meet_their_margins_add_up_and_hold_the_truth(result):
@@ -114,10 +169,10 @@ def test_it_is_saved_exported_and_drawn(result, tmp_path):
     result.save(tmp_path / "fit.nc")
     pd.testing.assert_frame_equal(load(tmp_path / "fit.nc").tables(by="area"), result.tables(by="area"))
     exported = result.to_arviz(draws=4)
-    assert exported.log_likelihood["margins"].shape == (4, 4, 60)
+    assert exported.log_likelihood["margins"].shape == (1, 4, 60)
     assert (
         abs(exported.posterior_predictive["margins"].mean(["chain", "draw"]) - exported.observed_data["margins"]).mean()
-        < 8
+        < 9
     )
     np.testing.assert_allclose(
         analysis.plot_rates(result).lines[0].get_xdata(), result.rates("vote", "group")["rate"][::2]
@@ -126,30 +181,41 @@ def test_it_is_saved_exported_and_drawn(result, tmp_path):
     assert len(analysis.plot_areas(result, "a", "no").lines[0].get_xdata()) == 60
 
 
-@pytest.mark.parametrize("method", ["svi", "map"])
-def test_other_methods_agree(result, method):
-    assert first_rate(fit(AreaCrosstab(), result.data, method=method))[0] == pytest.approx(
+def test_a_point_estimate_agrees(result):
+    assert first_rate(fit(AreaCrosstab(), result.data, method="map"))[0] == pytest.approx(
         first_rate(result)[0], abs=0.03
     )
 
 
+def test_a_users_own_loop_with_a_stock_guide_agrees(result):
+    model = AreaCrosstab()
+    with pyro.get_param_store().scope():
+        pyro.set_rng_seed(0)
+        guide = pyro.infer.autoguide.AutoNormal(model.model)
+        optimiser = pyro.optim.ClippedAdam({"lr": 0.1, "lrd": 0.995})
+        svi = pyro.infer.SVI(model.model, guide, optimiser, pyro.infer.Trace_ELBO())
+        for _ in range(400):
+            svi.step(result.data)
+        assert first_rate(from_guide(model, result.data, guide)) == pytest.approx(first_rate(result), abs=0.04)
+
+
 def test_without_any_allowance_for_context_the_interval_is_a_regressions(result):
-    _, low, high = first_rate(fit(AreaCrosstab(context_prior=0), result.data, draws=16))
+    _, low, high = first_rate(fit(AreaCrosstab(**NO_CONTEXT), result.data))
     assert high - low < 0.06
 
 
 def test_it_recovers_its_own_simulation(result):
-    model = AreaCrosstab(given="group", context_prior=0)
-    simulated = model.simulate(result.data, given={"association": [[-1.0, 1.0], [0.5, -0.5]]})
+    model = AreaCrosstab(**NO_CONTEXT)
+    simulated = model.simulate(result.data, given={"association": [[-1.0, 1.0], [0.5, -0.5]], "swing": 0.1})
     assert true_rate(simulated.truth["everyone"]) == pytest.approx(0.12, abs=0.03)
-    assert first_rate(fit(model, simulated.data, draws=8))[0] == pytest.approx(
+    assert first_rate(fit(model, simulated.data))[0] == pytest.approx(
         true_rate(simulated.truth["everyone"]), abs=0.03
     )
 
 
 @pytest.mark.parametrize("everyone", [voters(spread=0), voters(areas=1)], ids=["alike", "one"])
 def test_areas_that_tell_little_are_named_and_give_wide_intervals(everyone):
-    result = fit(AreaCrosstab(), by_area(everyone), draws=16)
+    result = fit(AreaCrosstab(), by_area(everyone))
     assert "too few or too alike" in str(result.diagnose())
     assert not result.diagnose().ok
     assert np.diff(first_rate(result)[1:]) > 0.2
@@ -161,17 +227,48 @@ def test_a_survey_undoes_an_ecological_fallacy_and_relates_a_third_variable():
     everyone["sex"] = np.where((everyone["vote"] == "no") ^ (np.arange(len(everyone)) % 5 == 0), "f", "m")
     with pytest.raises(InputError, match="two variables"):
         fit(AreaCrosstab(), by_area(everyone))
-    result = fit(AreaCrosstab(given="group"), by_area(everyone, 600), draws=16)
+    result = fit(AreaCrosstab(given="group"), by_area(everyone, 600))
     assert first_rate(result)[0] == pytest.approx(true_rate(everyone), abs=0.04)
     assert result.rates("sex", ["group", "vote"])["rate"].tolist() == pytest.approx([0.8, 0.2, 0.2, 0.8] * 2, abs=0.08)
     assert_margins_met(result.table("sex", "vote", "group", by="area"), everyone)
     assert_margins_met(result.sample_records().value_counts().reset_index(), everyone)
 
 
+def test_a_survey_whose_response_depends_on_both_variables_is_corrected():
+    everyone = voters(20, spread=0.1)
+    response = np.where(everyone["group"] == "a", 3, 1) * np.where(everyone["vote"] == "no", 0.3, 1)
+    survey = everyone[["group", "vote"]].sample(1500, weights=response, replace=True, random_state=0)
+    counts = pd.DataFrame((data := by_area(everyone)).area_counts, data.areas, data.counts.index).T.stack()
+    rate, low, high = first_rate(
+        fit(AreaCrosstab(given="group"), Margins(counts.reset_index(name="count"), survey, by="area"))
+    )
+    assert rate == pytest.approx(true_rate(everyone), abs=0.025)
+    assert low < true_rate(everyone) < high < low + 0.08
+
+
+def test_an_areas_own_records_move_its_table_and_a_save_keeps_no_few_of_them(tmp_path):
+    rng = np.random.default_rng(0)
+    odds = np.exp(rng.normal(0, 0.8, (30, 2, 2)))
+    tables = rng.multinomial(400, (odds / odds.sum(axis=(1, 2), keepdims=True)).reshape(30, 4)).reshape(30, 2, 2)
+    everyone = pd.DataFrame(
+        np.repeat(np.argwhere(tables + 1), tables.ravel(), axis=0), columns=["area", "group", "vote"]
+    )
+    few = everyone[everyone["area"] >= 15].groupby("area").sample(3, random_state=0)
+    survey = pd.concat([everyone[everyone["area"] < 15].sample(frac=0.5, random_state=0), few])
+    counts = pd.DataFrame((data := of_tables(tables)).area_counts, data.areas, data.counts.index).T.stack()
+    result = fit(AreaCrosstab(given="group"), Margins(counts.reset_index(name="count"), survey, by="area"))
+    result.save(tmp_path / "fit.nc")
+    for each in (result, load(tmp_path / "fit.nc")):
+        errors = np.abs(each.table("group", "vote", by="area")["count"].to_numpy() - tables.ravel()).reshape(2, -1)
+        assert errors[0].mean() < 0.35 * errors[1].mean()
+    kept = storage.read(tmp_path / "fit.nc")["evidence"]
+    assert result._evidence.tilts[15:].any() and not kept["tilts"][15:].any() and not kept["records"][15:].any()
+
+
 def test_a_survey_that_contradicts_the_margins_is_named():
-    data = by_area(voters(6), 200)
+    data = by_area(voters(30), 1500)
     swapped = data.replace(records=data.records.assign(vote=0.0))
-    assert "contradict" in str(fit(AreaCrosstab(), swapped, method="map", max_steps=25).diagnose())
+    assert "contradict" in str(fit(AreaCrosstab(distance_prior=0), swapped, method="map", max_steps=25).diagnose())
 
 
 def test_much_scatter_does_not_pass_for_independence():
@@ -181,7 +278,7 @@ def test_much_scatter_does_not_pass_for_independence():
     no = rng.binomial(rows, rng.beta(8 * np.array([0.9, 0.4]), 8 * np.array([0.1, 0.6]), (300, 2))).sum(axis=1)
     sides = {"group": pd.DataFrame(rows).stack(), "vote": pd.DataFrame(np.c_[no, 1000 - no]).stack()}
     counts = pd.concat(sides, names=["variable", "area", "level"]).reset_index(name="count")
-    rate, low, high = first_rate(fit(AreaCrosstab(given="group"), Margins(counts, by="area"), draws=32))
+    rate, low, high = first_rate(fit(AreaCrosstab(given="group"), Margins(counts, by="area")))
     assert rate > 0.77
     assert low < 0.9 < high
 
@@ -189,7 +286,7 @@ def test_much_scatter_does_not_pass_for_independence():
 def test_features_let_the_rates_vary():
     flipped = EVERYONE.assign(area=EVERYONE["area"] + 60, vote=EVERYONE["vote"].map({"no": "yes", "yes": "no"}))
     features = pd.DataFrame({"area": range(120), "side": ["north"] * 60 + ["south"] * 60})
-    result = fit(AreaCrosstab(), by_area(pd.concat([EVERYONE, flipped]), features=features), draws=8)
+    result = fit(AreaCrosstab(), by_area(pd.concat([EVERYONE, flipped]), features=features))
     rates = result.rates("vote", "group", by="area")["rate"][::4]
     assert [rates[:60].mean(), rates[60:].mean()] == pytest.approx([0.88, 0.12], abs=0.06)
 
@@ -202,62 +299,6 @@ def test_odd_areas_and_impossible_cells():
     )
     assert result.table("x", "y")["count_low"].tolist() == result.table("x", "y")["count_high"].tolist() == [3, 8, 4, 0]
     assert result.rates("y", "x", by="area")["rate"].isna().tolist() == [False] * 6 + [True] * 6
-
-
-def test_totals_shares_and_files_give_the_same_areas(tmp_path):
-    plain = Margins(COUNTS, by="area").area_counts
-    assert plain.tolist() == [[6, 4, 7, 3], [5, 0, 0, 5]]
-    total = COUNTS.groupby(["variable", "level"], as_index=False)["count"].sum().assign(area="Total")
-    with pytest.warns(InputWarning, match="'Total' is a total"):
-        np.testing.assert_array_equal(Margins(pd.concat([total, COUNTS]), by="area").area_counts, plain)
-    with pytest.warns(InputWarning, match="'Statewide' is a total"):
-        assert Margins(pd.concat([COUNTS, total.assign(area="Statewide")]), by="area").population == 15
-    with pytest.warns(InputWarning, match="'North Total' is a total"):
-        assert (
-            Margins(pd.concat([COUNTS[:4], COUNTS[:4].assign(area="North Total"), COUNTS[4:]]), by="area").population
-            == 15
-        )
-    shares = COUNTS.assign(count=["60%", "40%", "70%", "30%", "100%", "100%"])
-    np.testing.assert_array_equal(Margins(shares, by="area", population={0: 10, 1: 5}).area_counts, plain)
-    with pytest.warns(InputWarning, match="1 area"):
-        assert (
-            Margins(COUNTS.assign(count=[6, 4, 7, 3, 4, 6]), by="area", rescale=True).area_counts.tolist()
-            == plain.tolist()
-        )
-    COUNTS[::-1].to_csv(tmp_path / "margins.csv", sep=";")
-    (tmp_path / "survey.csv").write_text("Area,x,y\n1,a,q\n,b,p\n")
-    (tmp_path / "features.csv").write_text("size,area\n3,1\n0,0\n")
-    data = read_margins(
-        tmp_path / "margins.csv", tmp_path / "survey.csv", features=tmp_path / "features.csv", by="area"
-    )
-    assert (data.area_counts.tolist(), data.record_segments.tolist()) == (plain.tolist(), [1, -1])
-    assert data.area_features["size"].tolist() == [0, 3]
-
-
-@pytest.mark.parametrize(
-    ("changes", "message"),
-    [
-        ({"counts": COUNTS.assign(count=[6, 4, 7, 3, 4, 6])}, "area '1': 'x' sums to 4, 'y' sums to 6"),
-        ({"counts": COUNTS[:5], "rescale": True}, "area '1'.*drop it"),
-        ({"counts": pd.concat([COUNTS, COUNTS[:1]])}, "'a' of 'x' in area '0' is listed twice"),
-        ({"counts": COUNTS.assign(count="50%")}, "Series by area"),
-        ({"impossible": [{"x": "a", "y": "q"}]}, "impossible"),
-        (
-            {"counts": COUNTS.assign(level=list("abpqbp")), "impossible": [{"x": "a", "y": "q"}, {"x": "b", "y": "p"}]},
-            "In area '1'",
-        ),
-        ({"records": pd.DataFrame({"area": [7], "x": "a", "y": "p"})}, "Unknown area in records: '7'"),
-        ({"by": None}, "several areas"),
-        ({"by": ["county", "area"]}, "one column"),
-        ({"population": 99}, "hold 15 people"),
-        ({"impossible": [{"area": 0, "x": "b", "y": "q"}]}, "every area"),
-        ({"counts": pd.concat([COUNTS, COUNTS[:4].assign(area="North Total")])}, "'North Total' could be a total"),
-        ({"by": "aera"}, "did you mean 'area'"),
-    ],
-)
-def test_bad_areas_are_named(changes, message):
-    with pytest.raises(InputError, match=message):
-        Margins(**({"counts": COUNTS, "by": "area"} | changes))
 
 
 def test_each_crosstab_points_to_the_other():

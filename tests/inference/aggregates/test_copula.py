@@ -10,7 +10,7 @@ from scipy import stats
 
 from cobayes import analysis
 from cobayes.data import Aggregates, InputError
-from cobayes.inference.aggregates.counts import Counts, Realised, Tally
+from cobayes.inference.aggregates.counts import Counts, Tally
 from cobayes.models import CopulaCooccurrence, DirichletCooccurrence
 
 EVERYONE, FEATURES = shoppers()
@@ -210,17 +210,17 @@ def test_a_certain_share_gives_the_binomials_interval(mean):
     exact, one = stats.binom(2000, mean / 2000), np.ones(1)
     draws, parts = np.full((50, 1), mean), (exact.var() * one, 0 * one, 2000 * one)
     tally = Tally(mean * one, draws, *parts)
-    for low, high in (Realised(draws, *parts).interval((0.05, 0.95))[:, 0], tally.interval((0.05, 0.95))[:, 0]):
-        assert [low, high] == pytest.approx(exact.ppf([0.05, 0.95]), abs=1)
-        assert exact.cdf(high) - exact.cdf(low - 1) > 0.89
+    low, high = tally.interval((0.05, 0.95))[:, 0]
+    assert [low, high] == pytest.approx(exact.ppf([0.05, 0.95]), abs=1)
+    assert exact.cdf(high) - exact.cdf(low - 1) > 0.89
     assert tally.chance_above(mean * one)[0] == pytest.approx(exact.sf(mean), abs=0.02)
 
 
 def test_a_skewed_posterior_keeps_its_quantiles():
     exact, one = stats.lognorm(1.0, scale=1e4), np.ones(1)
     draws, parts = exact.ppf(np.arange(1, 200) / 200)[:, None], (1e4 * one, 0 * one, 1e7 * one)
-    for found in (Realised(draws, *parts), Tally(draws.mean(axis=0), draws, *parts)):
-        assert found.interval((0.05, 0.95))[:, 0] == pytest.approx(exact.ppf([0.05, 0.95]), rel=0.01)
+    found = Tally(draws.mean(axis=0), draws, *parts)
+    assert found.interval((0.05, 0.95))[:, 0] == pytest.approx(exact.ppf([0.05, 0.95]), rel=0.01)
 
 
 def test_more_doubt_never_shortens_an_interval():

@@ -12,19 +12,16 @@ from scipy import stats
 
 from cobayes.data import Aggregates, InputError, Margins
 from cobayes.inference import load
-from cobayes.inference.core.density import Density
 from cobayes.inference.core.driver import Run
 from cobayes.inference.core.nuts import judged
 from cobayes.models import IRM, AreaCrosstab, CopulaCooccurrence, DirichletCooccurrence
-from cobayes.models.core.isolation import isolated
-from cobayes.models.core.tracing import find_coordinates
 
 pytestmark = pytest.mark.filterwarnings("ignore:Over the answers")
 
 
 @pytest.mark.parametrize("method", ["nuts", "svi"])
 def test_the_posterior_matches_quadrature(method, tmp_path, monkeypatch):
-    monkeypatch.setattr("cobayes.inference.aggregates.fitting._WARM_UP", 40)
+    monkeypatch.setattr("cobayes.inference.core.nuts._WARM_UP", 40)
     # With shares of a half and one loading g, both items go together with chance 1/4 + asin(g^2 / (1 + g^2)) / 2 pi.
     records = pd.DataFrame([[1, 1], [0, 0]] * 11 + [[1, 0], [0, 1]] * 4, columns=["a", "b"])
     loading = np.linspace(0, 6, 3000)
@@ -79,16 +76,14 @@ def test_chains_are_judged_by_arviz_standards(r_hat, size, stat, fault):
     assert fault is None or fault in finding.message
 
 
-def test_nuts_finds_the_areas_rate():
-    result = fit(
-        AreaCrosstab(context_prior=0),
-        Margins.from_population(voters(20), 0, by="area"),
-        method="nuts",
-        chains=1,
-        draws=20,
-    )
-    assert result.method == "nuts"
-    assert result.rates("vote", "group")["rate"][0] == pytest.approx(0.9, abs=0.03)
+def test_the_areas_guide_matches_nuts(monkeypatch):
+    monkeypatch.setattr("cobayes.inference.core.nuts._WARM_UP", 50)
+    model = AreaCrosstab(context_prior=0, neighbourhood_prior=0, swing_prior=0)
+    data = Margins.from_population(voters(20, spread=0.2), 0, by="area")
+    sampled, guided = fit(model, data, method="nuts", chains=1, draws=200), fit(model, data)
+    assert sampled.method == "nuts"
+    exact, found = (each.rates("vote", "group").iloc[0, 2:].to_numpy(float) for each in (sampled, guided))
+    assert found == pytest.approx(exact, abs=0.25 * (exact[2] - exact[1]))
 
 
 @pytest.mark.long
@@ -98,26 +93,6 @@ def test_nuts_on_the_dirichlet_model_matches_its_quadrature():
     width = exact["both_high"] - exact["both_low"]
     assert ((sampled["both"] - exact["both"]).abs() < 0.12 * width).all()
     assert ((sampled["both_high"] - sampled["both_low"]) / width).to_numpy() == pytest.approx(1, abs=0.25)
-
-
-def test_a_program_that_branches_on_a_site_is_run_each_time():
-    def program():
-        x = pyro.sample("x", dist.Normal(0.0, 1.0))
-        pyro.factor("wall", -(x**2) if x > 0 else 0 * x)
-
-    with isolated(0):
-        gradient = Density(program, find_coordinates(program)).gradient(torch.ones(2, 1))
-        assert gradient(torch.tensor([[1.0], [-1.0]]))[1].flatten().tolist() == [-3, 1]
-
-
-def test_a_plain_program_is_recorded():
-    model, data = AreaCrosstab(), Margins.from_population(voters(4), 0, by="area")
-    with isolated(0):
-        density = Density(lambda: model.model(data), find_coordinates(lambda: model.model(data)))
-        first, second = (torch.stack([density.point(density.start()) for _ in range(2)]) for _ in range(2))
-        recorded = density.gradient(first)
-        expected, density.program = density.gradient(first, compiled=False)(second), None
-        torch.testing.assert_close(recorded(second), expected)
 
 
 def test_hidden_randomness_is_refused():
@@ -136,7 +111,7 @@ def test_hidden_randomness_is_refused():
         (IRM(), blocks((6, 5))[0], {"method": "nuts"}, "method"),
         (IRM(), blocks((6, 5))[0], {"chains": 2}, "chains= does not apply"),
         (DirichletCooccurrence(), aggregates(), {"method": "svi", "draws": 9}, "draws= does not apply"),
-        (CopulaCooccurrence(), aggregates(), {"method": "hmc"}, "method"),
+        (AreaCrosstab(), Margins.from_population(voters(4), 0, by="area"), {"method": "hmc"}, "method"),
         (CopulaCooccurrence(), aggregates(), {"method": "nuts", "batch_size": 9}, "batch_size= does not apply"),
         (CopulaCooccurrence(), aggregates(), {"chains": 2, "restarts": 3}, "not both"),
     ],

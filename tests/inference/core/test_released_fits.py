@@ -15,7 +15,7 @@ FOLDER = Path(__file__).parents[1]
 SAVED = sorted((FOLDER / "saved").glob("[12]/*.nc"))
 
 # These fits may be answered from other Monte Carlo draws than the release's.
-REDRAWN = {"copula", "knowledge", "outside", "crosstab"}
+REDRAWN = {"copula", "knowledge", "outside", "crosstab", "areas"}
 
 # How far a count and an interval's end may then move, as a share of the population or the segment.
 ESTIMATE, END = 0.01, 0.025
@@ -88,8 +88,16 @@ def assert_same_but_for_draws(name, found, released, data, noise):
     elif question == "share given":
         given = released[f"count of those given{within}{segment}"]["estimate"].item()
         assert_near(found, stored, people / given)
+    elif question.endswith("by area"):
+        people /= len(data.areas)
+        is_rate = question.startswith("rates")
+        assert_near(
+            found, stored, people / sizes_of_those_given(stored, released["table by area"]) if is_rate else people
+        )
     elif question.startswith("rates"):
-        assert_near(found, stored, people / sizes_of_those_given(stored, released["table of three"]))
+        assert_near(
+            found, stored, people / sizes_of_those_given(stored, released.get("table of three", released["table of two"]))
+        )
     elif question == "pairs top":  # near ties may change places
         assert_near(found, stored[["both"]], people)
     elif question.startswith("best_reach"):  # another set may reach nearly as many
