@@ -8,6 +8,7 @@ import numpy as np
 import pyro
 import torch
 from scipy import optimize
+from threadpoolctl import threadpool_limits
 from torch import Tensor
 
 from cobayes.inference.core.density import Density
@@ -29,7 +30,9 @@ def find_mode(density: Density, start: Tensor) -> Tensor:
         return -float(height.nan_to_num(-1e300)), -slopes.nan_to_num().cpu().numpy()
 
     settings = {"maxcor": 60, "maxiter": 1000, "ftol": 1e-9, "gtol": 0.1}
-    return tensor(optimize.minimize(loss, start.cpu().numpy(), jac=True, method="L-BFGS-B", options=settings).x)
+    with threadpool_limits(1, "blas"):  # SciPy's idle threads would spin, and slow torch's down
+        found = optimize.minimize(loss, start.cpu().numpy(), jac=True, method="L-BFGS-B", options=settings)
+    return tensor(found.x)
 
 
 def curvature_root(density: Density, point: Tensor) -> Tensor:
