@@ -16,7 +16,7 @@ from cobayes.data.files.writing import unguarded
 from cobayes.inference import AreaFit, BlockFit, Fit, PairFit
 from cobayes.inference.aggregates.results.tables import TableFit
 
-_ASKED_OF: dict[str, tuple[type[Fit], str]] = {
+_ASKED_OF: dict[str, tuple[Any, str]] = {
     **dict.fromkeys(["table", "rates", "gaps"], (TableFit, "crosstab")),
     **dict.fromkeys(["recommend", "forecast"], (BlockFit, "cocluster")),
     "baselines": (AreaFit, "crosstab --by"),

@@ -189,11 +189,13 @@ class Margins(WithRecords):
         frame = as_frame(frame)
         if isinstance(frame, pd.DataFrame) and set(as_list(by)) <= set(frame.index.names) - set(frame):
             frame = frame.reset_index()
+        require_columns(frame, as_list(by), "The table")
+        frame = area_names.without_subtotals(frame, by, options.get("total_rows"))
         counts = wide_areas.as_long(frame, by, variables)
         for name, kind in (("population", str), ("features", list)):
             if isinstance(options.get(name), kind):
                 require_columns(frame, as_list(options[name]), "The table")
-                options[name] = frame.dropna(subset=as_list(by)).set_index(by)[options[name]]
+                options[name] = frame.set_index(by)[options[name]]
         return cls(counts, by=by, rest=rest, **options)
 
     @classmethod

@@ -73,7 +73,7 @@ class CopulaCooccurrence(ItemModel):
     dispersion_prior: Any = dist.LogNormal(1.0, 1.0)
     taste_prior: Any = dist.Normal(0.0, 1.0)
     class_size_prior: Any = dist.LogNormal(0.0, 1.2)
-    concentration_prior: Any = dist.LogNormal(math.log(200), 1.5)
+    concentration_prior: Any = dist.LogNormal(math.log(100), 1.5)
     distance_prior: Any = dist.LogNormal(math.log(0.03), 1.5)
     hidden_prior: Any = dist.HalfNormal(1.5)
     tolerance_prior: Any = 0.07

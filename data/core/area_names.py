@@ -8,7 +8,7 @@ import pandas as pd
 
 from cobayes.data.core.errors import InputError, listing
 from cobayes.data.core.labels import as_list, as_text, canonical, distinct, locate, order_of, require_columns
-from cobayes.data.core.totals import summary_rows
+from cobayes.data.core.totals import set_aside, summary_rows
 
 _BETWEEN = " / "
 
@@ -41,9 +41,16 @@ def in_one_column(table: Any, by: Any, what: str) -> Any:
 
 
 def without_subtotals(counts: pd.DataFrame, by: Any, total_rows: bool | None) -> pd.DataFrame:
-    """Without the rows that name a total in one of several columns, and leave another blank."""
+    """Without the rows that leave one of several columns blank, and name a total in another or are declared totals."""
     names = as_list(by)
-    return counts[~summary_rows(counts[names], total_rows)] if len(names) > 1 else counts
+    if len(names) < 2:
+        return counts
+    counts = counts[~summary_rows(counts[names], total_rows)]
+    is_partial = counts[names[0]].notna() & counts[names[-1]].isna()
+    if is_partial.any() and total_rows is not False:
+        what = f"The row of {names[0]} {str(counts.loc[is_partial, names[0]].iloc[0])!r} without a {names[-1]}"
+        return counts[~(is_partial & set_aside(what, None, total_rows))]
+    return counts
 
 
 def keys_of(counts: pd.DataFrame, by: Any, areas: pd.Index) -> pd.DataFrame | None:
@@ -65,17 +72,40 @@ def area_names(data: Any) -> list[Any]:
     return area_columns(data)[1:] or area_columns(data)
 
 
+def is_districts(by: Any) -> bool:
+    """Whether it gives each area's district, and is no name of a column."""
+    return isinstance(by, pd.Series | pd.DataFrame | Mapping)
+
+
 def grouping(data: Any, by: Any) -> tuple[pd.DataFrame, np.ndarray]:
-    """The groups' labels and each area's group, from some `area_columns` or from a Series of each area's district."""
-    if not isinstance(by, pd.Series | Mapping):
-        keys = pd.DataFrame({data.by: data.areas}).join(data.area_keys if data.area_keys is not None else [])[by]
-        return keys.drop_duplicates(ignore_index=True), keys.groupby(by, sort=False, observed=True).ngroup().to_numpy()
+    """The groups' labels and each area's group, from some `area_columns` or from each area's district."""
     if data.by is None:
-        raise InputError("A Series for by= sums areas into districts, and this fit has no areas.")
-    districts = in_one_column(by, area_names(data), "by")
-    places = locate(distinct(districts.index, "The areas of by="), data.areas)
+        raise InputError("Districts for by= are sums of areas, and this fit has no areas.")
+    keys = pd.DataFrame({data.by: data.areas}).join(data.area_keys if data.area_keys is not None else [])
+    if not is_districts(by):
+        return keys[by].drop_duplicates(ignore_index=True), keys.groupby(
+            by, sort=False, observed=True
+        ).ngroup().to_numpy()
+    districts = in_one_column(_one_column(by, area_names(data)), area_names(data), "by")
+    listed = distinct(districts.index, "The areas of by=")
+    # It may be indexed by a part of the areas' names, such as their county.
+    columns = [districts.index.name] if districts.index.name in keys else list(keys)
+    places = max((locate(listed, keys[name]) for name in columns), key=lambda found: (found >= 0).sum())
     if (is_lost := (places < 0) | districts.isna().to_numpy()[places]).any():
         raise InputError(f"by= has no district for the {data.by} {listing(data.areas[is_lost])}. Give each area one.")
     labels = canonical(districts.iloc[places], "by=", order_of(districts))
     name = "district" if districts.name is None else districts.name
     return pd.DataFrame({name: labels}), labels.get_indexer(districts.iloc[places])
+
+
+def _one_column(districts: Any, names: list[Any]) -> Any:
+    if not isinstance(districts, pd.DataFrame):
+        return districts
+    keys = [name for name in names if name in districts]
+    others = districts.columns.drop(keys).tolist()
+    others = ["district"] if "district" in others else others
+    if len(others) != 1:
+        raise InputError(
+            f"The districts have {len(others)} columns beside {listing(names)}. Keep one, or call one 'district'."
+        )
+    return (districts.set_index(keys) if keys else districts)[others[0]]

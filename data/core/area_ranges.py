@@ -39,7 +39,7 @@ def ends_of(counts: pd.Series, place: parsing.Place, whole: float, unit: str | N
 
 
 def with_rest(
-    ranges: np.ndarray, keys: pd.DataFrame, areas: pd.Index, sizes: Any, rest: Any
+    ranges: np.ndarray, keys: pd.DataFrame, areas: pd.Index, sizes: Any, rest: Any, unit: str | None
 ) -> tuple[np.ndarray, pd.DataFrame]:
     """With a level for whoever a variable leaves out of an area's size, which by default is its largest total."""
     if pd.api.types.is_list_like(rest) or (locate(pd.Index([rest]), keys["level"]) >= 0).any():
@@ -49,6 +49,12 @@ def with_rest(
     whole = (least.max(axis=1), most.max(axis=1)) if sizes is None else (sizes, sizes)
     left = np.stack([whole[0][:, None] - most, whole[1][:, None] - least]).clip(min=0).round(6)
     is_short = left[0].any(axis=0)
+    for at in np.flatnonzero(is_short) if unit is None and len(areas) > 1 else ():
+        if np.allclose(most[most[:, at] > 0, at], 100, atol=1.5):
+            raise InputError(
+                f"{names[at]!r} adds up to 100 in every area, as percentages do. Say what the numbers are with unit= "
+                "(--unit), count or percent. If only some are percentages, write those with a % sign."
+            )
     if sizes is None and is_short.sum() > 1:
         at = int(np.where(is_short, (left[0] > 0).sum(axis=0), np.inf).argmin())
         warn(

@@ -6,10 +6,11 @@ import numpy as np
 import pandas as pd
 
 from cobayes.data.core import area_ranges, constraints, parsing
+from cobayes.data.core.area_totals import total_areas, total_levels
 from cobayes.data.core.errors import InputError, listing, require_memory, warn
 from cobayes.data.core.labels import canonical, distinct, locate, order_of, require_columns
 from cobayes.data.core.levels import without_totals
-from cobayes.data.core.totals import are_totals, is_plainly_named, set_aside, summary_rows
+from cobayes.data.core.totals import are_totals, summary_rows
 
 _WHOLE = 1e6
 
@@ -43,18 +44,21 @@ def area_table(
     ranges[:, rows, columns], are_shares = area_ranges.ends_of(counts["count"], place, _WHOLE, unit)
 
     middle = ranges.mean(axis=0)
-    is_area = ~_are_sums(
+    is_area = ~total_areas(
         middle[:, ~are_totals(keys["level"])], areas.rename(by), pd.unique(rows), are_shares, total_rows
     )
     kept = without_totals(keys.assign(count=middle[is_area].sum(axis=0)), None, "count", total_rows).index
     ranges, areas, keys = ranges[:, is_area][:, :, kept], areas[is_area].rename(by), keys.loc[kept]
+    is_level = ~total_levels(ranges, keys, total_rows)
+    ranges, keys = ranges[:, :, is_level], keys[is_level]
 
     stated, sizes = sizes if np.isscalar(sizes) else None, _sizes(sizes, areas)
     if are_shares and sizes is None:
         raise InputError(f"Shares need the number of people in each {by}: pass population= as a Series by {by}.")
-    ranges = ranges * (sizes[:, None] / _WHOLE if are_shares else 1)
+    if are_shares:
+        ranges = np.stack([_unrounded(ranges[0] / _WHOLE, keys["variable"]) * sizes[:, None]] * 2)
     if rest is not None:
-        ranges, keys = area_ranges.with_rest(ranges, keys, areas, sizes, rest)
+        ranges, keys = area_ranges.with_rest(ranges, keys, areas, sizes, rest, unit)
     variables, names = pd.factorize(keys["variable"], use_na_sentinel=False)
     table, is_suppressed = ranges[0], (ranges[0] < ranges[1]).any()
     if is_suppressed:
@@ -70,24 +74,13 @@ def area_table(
     return pd.DataFrame(table, areas), keys.assign(count=table.sum(axis=0)), ranges if is_suppressed else None
 
 
-def _are_sums(table: np.ndarray, areas: pd.Index, order: np.ndarray, are_shares: bool, total_rows: bool | None) -> Any:
-    """The areas that are totals: the sum of all the others or, if named so, of those listed next to them."""
-    found = np.array([total_rows is not False and isinstance(each, str) and is_plainly_named(each) for each in areas])
-    found |= are_totals(areas, total_rows)
-    whole, marks = table[~found].sum(axis=0), np.r_[-1, np.flatnonzero(found[order]), len(order)]
-    for before, at, after in zip(marks, marks[1:], marks[2:], strict=False):
-        label, runs = areas[order[at]], (order[before + 1 : at], order[at + 1 : after])
-        is_sum = are_shares or any(
-            np.allclose(table[order[at]], each, rtol=0.02)
-            for each in (whole, *(table[run].sum(axis=0) for run in runs))
-        )
-        found[order[at]] = set_aside(
-            f"The {areas.name} {label!r}", is_sum or (None if is_plainly_named(label) else False), total_rows
-        )
-    is_half = (2 * table == whole).all(axis=1) & ~found & (total_rows is not False)
-    if is_half.sum() == 1 and table[~found].any(axis=1).sum() > 2:
-        found |= is_half & set_aside(f"The {areas.name} {str(areas[is_half][0])!r}", True, total_rows)
-    return found
+def _unrounded(shares: np.ndarray, variables: pd.Series) -> np.ndarray:
+    """With each variable's shares adding up to 1, where only the rounding of their last digit keeps them from it."""
+    codes = pd.factorize(variables, use_na_sentinel=False)[0]
+    totals = (shares @ (codes[:, None] == np.arange(codes.max() + 1)))[:, codes]
+    digits = next((each for each in range(2, 6) if np.allclose(shares.round(each), shares, rtol=0, atol=1e-9)), 6)
+    is_whole = np.abs(totals - 1) <= np.minimum(np.bincount(codes)[codes] * 10.0**-digits / 2, 0.03) + 1e-9
+    return shares / np.where(is_whole, totals, 1)
 
 
 def _sizes(population: Any, areas: pd.Index) -> Any:

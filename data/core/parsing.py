@@ -112,7 +112,7 @@ def _not_a_number(cell: Any) -> str:
     if text.strip().casefold().lstrip("+-") in ("inf", "infinity"):
         return "the value is infinite. Correct it or blank it."
     if text.strip()[:1] in "<>\u2264\u2265*":
-        return f"{text!r} is a suppressed or censored figure. Give a number or, for an item, a range such as <5."
+        return f"{text!r} is a suppressed or censored figure. Give a number or, if allowed, a range such as <5."
     if is_number(text):
         return f"{text!r} does not use the expected decimal mark. Use one mark throughout (--decimal names it)."
     return f"{text!r} is not a number. Correct it, without units or notes."

@@ -7,6 +7,7 @@ import pandas as pd
 
 from cobayes.data.core.errors import InputError, listing
 from cobayes.data.core.labels import as_list, distinct, require_columns
+from cobayes.data.core.parsing import numbers
 
 
 def levels_by_column(variables: Any) -> dict[Any, tuple[Any, Any]]:
@@ -37,8 +38,20 @@ def as_long(frame: pd.DataFrame, by: Any, variables: Any) -> pd.DataFrame:
             f"{listing(frame.loc[is_twice, names].iloc[0])} names more than one row. If that name recurs in other "
             "counties, give by= (--by) both columns. If the rows are parts of one area, add them up."
         )
+    columns: dict[tuple[Any, Any], list[Any]] = {}
+    for column, key in levels.items():
+        columns.setdefault(key, []).append(column)
     parts = [
-        frame[names].assign(variable=variable, level=level, count=frame[column].astype(object))
-        for column, (variable, level) in levels.items()
+        frame[names].assign(variable=variable, level=level, count=_pooled(frame, own))
+        for (variable, level), own in columns.items()
     ]
     return pd.concat(parts, ignore_index=True)
+
+
+def _pooled(frame: pd.DataFrame, columns: list[Any]) -> Any:
+    if len(columns) == 1:
+        return frame[columns[0]].astype(object)
+    return sum(
+        numbers(frame[name], lambda at: f"Row {frame.index[at]} of {listing(columns)}, which are added up")
+        for name in columns
+    )

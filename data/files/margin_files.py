@@ -101,12 +101,11 @@ def _wide_counts(table: Table, variables: Any, options: dict[str, Any]) -> pd.Da
         raise InputError("A file with a row an area needs by= (--by), the column that names the areas.")
     sizes = [options["population"]] if isinstance(options.get("population"), str) else []
     frame = _take_columns(table, by, [*columns, *sizes])
-    is_total = summary_rows(frame, options.get("total_rows"), rolled_up=False)
-    frame = frame[~is_total].apply(table.without_blanks)
+    frame = without_subtotals(frame, by, options.get("total_rows")).apply(table.without_blanks)
     for name in columns:
-        frame[name] = table.counts(table.column(str(name))[~is_total], unit, ranges=True)
+        frame[name] = table.counts(table.column(str(name)).loc[frame.index], unit, ranges=True)
     for name in sizes:
-        people = table.counts(table.column(name)[~is_total], "count")
+        people = table.counts(table.column(name).loc[frame.index], "count")
         options["population"] = frame.assign(**{name: people}).set_index(by)[name]
     table.ignore_others([str(name) for name in (*by, *columns, *sizes)])
     return as_long(frame, by, variables)
@@ -132,14 +131,16 @@ def _long_counts(table: Table, options: dict[str, Any]) -> pd.DataFrame:
     return counts.assign(**{name: table.without_blanks(counts[name]) for name in counts.columns[:-1]})
 
 
-def read_districts(source: Source, data: Margins) -> pd.Series:
-    """Each area's district, from a file with the areas' columns and one more."""
-    table, names = Table(source, None), area_names(data)
-    keys = _take_columns(table, names)
-    others = [name for name in table.cells.columns if fold(name) not in map(fold, names) and not is_index(name)]
-    if len(others) != 1:
-        raise InputError(f"{table.name} must have one column of districts beside {listing(names)}, not {len(others)}.")
-    return keys.assign(**{others[0]: table.labels(table.column(others[0]), blanks=True)}).set_index(names)[others[0]]
+def read_districts(source: Source, data: Margins) -> pd.DataFrame:
+    """A table of the areas, or of a part of their names, and their districts."""
+    table = Table(source, None)
+    starts = [table.find_header([name]) for name in area_names(data)]
+    table.take_header(next((start for start in starts if start is not None), table.first_row()))
+    keys = {table.position(name): name for name in (*area_names(data), "district") if table.has(name)}
+    if not set(keys.values()) & set(area_names(data)):
+        raise InputError(f"{table.name} has no column {with_near_matches(area_names(data), table.cells.columns)}.")
+    names = {at: name for at, name in enumerate(table.cells.columns) if not is_index(name)} | keys
+    return pd.DataFrame({name: table.labels(table.column(at), blanks=True) for at, name in names.items()})
 
 
 def read_margins(

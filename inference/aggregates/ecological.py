@@ -25,12 +25,14 @@ def neighbourhood(rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
     return rows.T @ (columns / rows.sum(axis=1, keepdims=True))
 
 
-def explained(rows: np.ndarray, columns: np.ndarray) -> float:
-    """The adjusted R squared of that regression, with areas weighted by their people. It is 0 where it has no slope."""
+def explained(rows: np.ndarray, columns: np.ndarray, features: np.ndarray) -> float:
+    """The adjusted R squared of that regression beyond the areas' features, with areas weighted by their people."""
     sizes = rows.sum(axis=1, keepdims=True)
-    shares = (columns - sizes * columns.sum(axis=0) / sizes.sum()) / np.sqrt(sizes)
-    rates, _, rank, _ = np.linalg.lstsq(rows / np.sqrt(sizes), shares, rcond=None)
-    left, whole = np.square(shares - rows / np.sqrt(sizes) @ rates).sum(), np.square(shares).sum()
-    if len(rows) <= rank or whole < 1e-9:
-        return 0.0
-    return max(0.0, float(1 - left / (len(rows) - rank) / (whole / (len(rows) - 1))))
+
+    def variance_left(known: np.ndarray) -> float:
+        known, shares = known / np.sqrt(sizes), columns / np.sqrt(sizes)
+        rates, _, rank, _ = np.linalg.lstsq(known, shares, rcond=1e-9)
+        return float(np.square(shares - known @ rates).sum() / (len(rows) - rank)) if len(rows) > rank else np.inf
+
+    before, after = (variance_left(np.c_[first, sizes * features]) for first in (sizes, rows))
+    return 1 - after / before if before > 1e-9 and after < before else 0.0

@@ -18,21 +18,26 @@ from cobayes.models.core.mean_field import MeanField
 from cobayes.models.core.tracing import Coordinates
 
 _STEP = 1e-4
+_FLAT = 0.1
+"""A slope of the log density, or a gain in it, that is too slight to follow."""
 _WIDEST = 2.0
 """No direction is taken to be wider than this many of the prior's units."""
 
 
 def find_mode(density: Density, start: Tensor) -> Tensor:
-    """By L-BFGS, and roughly: SVI goes on from it."""
+    """By L-BFGS, and roughly: SVI goes on from it. A wild step can end a run early, so it is run until none gains."""
 
     def loss(point: np.ndarray) -> tuple[float, np.ndarray]:
         height, slopes = density.gradient(tensor(point))
         return -float(height.nan_to_num(-1e300)), -slopes.nan_to_num().cpu().numpy()
 
-    settings = {"maxcor": 60, "maxiter": 1000, "ftol": 1e-9, "gtol": 0.1}
+    settings = {"maxcor": 60, "maxiter": 1000, "ftol": 1e-9, "gtol": _FLAT}
+    point, gain, least = start.cpu().numpy(), math.inf, math.inf
     with threadpool_limits(1, "blas"):  # SciPy's idle threads would spin, and slow torch's down
-        found = optimize.minimize(loss, start.cpu().numpy(), jac=True, method="L-BFGS-B", options=settings)
-    return tensor(found.x)
+        while gain > _FLAT:
+            found = optimize.minimize(loss, point, jac=True, method="L-BFGS-B", options=settings)
+            point, gain, least = found.x, least - found.fun, found.fun
+    return tensor(point)
 
 
 def curvature_root(density: Density, point: Tensor) -> Tensor:

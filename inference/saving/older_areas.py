@@ -1,6 +1,6 @@
 """Frozen: what the sites of the areas' model meant in format 2, as today's parameters. Never change these formulas."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -17,7 +17,7 @@ from cobayes.models.families.areas import Areas
 Values = Mapping[str, Tensor]
 
 
-def with_answers(result: Any, sites: list[Values], fixed: Values) -> Any:
+def with_answers(result: Any, sites: Sequence[Values], fixed: Values) -> Any:
     """Each area then had a site of its own. Its mean becomes the evidence, and its spread the correlation."""
     data = result.data
     if result.model.given is None:

@@ -115,6 +115,54 @@ def test_totals_among_wide_rows_are_set_aside(labels):
     assert data.area_counts.tolist() == EXPECTED
 
 
+def with_rows(*rows):
+    return pd.DataFrame(rows, columns=WIDE.columns)
+
+
+@pytest.mark.parametrize("name", ["Subtotal", "Countywide", 9999])
+@pytest.mark.parametrize("step", [1, -1], ids=["below", "above"])
+def test_subtotals_under_any_name_and_their_total_are_set_aside(name, step):
+    ash, one, elm = ("Ash", name, 80, 120, 60, 50), ("Elm", name, 5, 5, 7, 3), tuple(WIDE.iloc[2])
+    frame = with_rows(*WIDE[:2].to_numpy(), ash, elm, one, ("All", name, 85, 125, 67, 53))
+    with pytest.warns(InputWarning, match="like 2 more"):
+        assert wide(frame[::step]).area_counts.tolist() == EXPECTED
+
+
+def test_small_areas_that_add_up_by_chance_are_kept():
+    counts = np.random.default_rng(0).poisson(1.0, (3000, 2))
+    frame = pd.DataFrame(np.c_[counts, counts[:, ::-1]], columns=WIDE.columns[2:]).assign(
+        county="Ash", ward=range(3000)
+    )
+    assert len(wide(frame).areas) == 3000
+
+
+@pytest.mark.parametrize("row", [("State", "wide", 85, 125, 68, 53), ("Ash", None, 80, 120, 60, 50)])
+def test_a_row_that_may_be_a_total_is_refused_until_declared(row):
+    frame = with_rows(*WIDE.to_numpy(), row)
+    with pytest.raises(InputError, match="could be a total"):
+        wide(frame)
+    with pytest.warns(InputWarning, match="set aside"):
+        assert wide(frame, total_rows=True).area_counts.tolist() == EXPECTED
+
+
+def test_a_column_of_totals_is_no_level_and_columns_can_be_pooled():
+    frame = WIDE.assign(vap=[100, 100, 10], total_votes=[72, 41, 10], c=[5, 0, 1], d=[15, 30, 2])
+    with pytest.warns(InputWarning, match="'vap' of 'age' is a total"):
+        assert wide(frame, variables=VARIABLES | {"age": ["old", "young", "vap"]}).area_counts.tolist() == EXPECTED
+    with pytest.raises(InputError, match="'total_votes' of 'vote' could be a total"):
+        wide(frame, variables=VARIABLES | {"vote": ["a", "b", "total_votes"]})
+    pooled = wide(frame, variables=VARIABLES | {"vote": {"a": "a", "c": "b", "d": "b"}})
+    assert pooled.area_counts.tolist() == EXPECTED
+
+
+def test_percentages_are_no_counts_and_may_be_rounded():
+    frame = with_rows(("Ash", 1, 66.6, 33.3, 50, 20), ("Ash", 2, 66.7, 33.4, 10, 30)).assign(adults=[3000, 600])
+    with pytest.raises(InputError, match="adds up to 100"):
+        wide(frame, population="adults")
+    found = wide(frame, population="adults", unit="percent").area_counts
+    assert found.tolist() == [[2000, 1000, 1500, 600, 900], [400, 200, 60, 180, 360]]
+
+
 @given(st.integers(0, 10**6), st.booleans())
 def test_suppressed_counts_have_ranges_that_hold_the_truth(seed, has_rest):
     rng = np.random.default_rng(seed)

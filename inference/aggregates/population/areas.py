@@ -42,7 +42,7 @@ class AreaEvidence(NamedTuple):
         if not is_used.any():
             return None
         some = draws[:: max(1, len(draws) // _WEIGHING_DRAWS)]
-        shares = sum(each_raked(data, areas, (each.logits for each in some))) / len(some)
+        shares = np.mean(list(each_raked(data, areas, (each.logits for each in some))), axis=0)
         shares = shares.reshape(len(areas), -1) / areas.sizes.numpy()[:, None]
         selection = torch.stack([each.selection for each in some]).log().mean(0).exp().flatten().numpy()
 

@@ -20,6 +20,8 @@ OUTLIERS_CONCENTRATION = 3.0
 _MOST_ODDS = 0.1
 """Only an outlier's own pair follows the records. If many stand out, all counts should, by a low concentration."""
 _GRID = 40
+_MOST_TABLES = 12
+"""With the same margins, that are summed one by one."""
 _PAIRS, _COLUMNS = 2000, 200
 """The likelihood is estimated from a random sample of so many pairs, among so many columns."""
 _PAIRS_A_COLUMN = 2
@@ -55,6 +57,31 @@ class Seen(NamedTuple):
 
 def _log_likelihood(tables: Tensor, shares: Tensor, concentrations: Tensor) -> Tensor:
     """Of tables (pairs, 4) given their own margins, up to a constant: shape (concentrations, pairs)."""
+    is_small = torch.minimum(tables[:, 0], tables[:, 3]) + torch.minimum(tables[:, 1], tables[:, 2]) <= _MOST_TABLES
+    found = torch.zeros(len(concentrations), len(tables))
+    found[:, is_small] = _exactly(tables[is_small], concentrations[:, None, None] * shares[is_small])
+    found[:, ~is_small] = _of_large_counts(tables[~is_small], shares[~is_small], concentrations)
+    return found
+
+
+def _exactly(tables: Tensor, priors: Tensor) -> Tensor:
+    """Against every other table with the same margins, each of which is one swap of two records from the last."""
+    total = torch.ones(priors.shape[:-1])
+    for gaining, losing in (([0, 3], [1, 2]), ([1, 2], [0, 3])):
+        pairs, ratios = torch.arange(len(tables)), torch.ones_like(total)
+        for step in range(_MOST_TABLES):
+            is_open = tables[pairs][:, losing].amin(1) >= step + 1
+            pairs, ratios = pairs[is_open], ratios[:, is_open]
+            more, fewer, prior = tables[pairs][:, gaining] + step, tables[pairs][:, losing] - step, priors[:, pairs]
+            ratios = ratios * (
+                (prior[..., gaining] + more) / (more + 1) * fewer / (prior[..., losing] + fewer - 1 + 1e-12)
+            ).prod(-1)
+            total[:, pairs] += ratios
+    return -total.log()
+
+
+def _of_large_counts(tables: Tensor, shares: Tensor, concentrations: Tensor) -> Tensor:
+    """As if the two margins were independent. With small counts that would favour a low concentration in any table."""
 
     def rising(counts: Tensor, shares: Tensor) -> Tensor:
         prior = concentrations[:, None, None] * shares

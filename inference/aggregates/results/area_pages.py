@@ -61,7 +61,7 @@ def figures(result: Any, level: float) -> dict[str, Figure]:
         "rates": Figure("How each group's people divide.", lambda ax: plot_rates(result, level=level, ax=ax)),
         "flow": Figure("The same as bands of people.", lambda ax: plot_bands(result, None, None, ax)),
         "areas": Figure(
-            "Each group's largest rate, area by area. An area's margins alone allow the grey range.",
+            "Each group's largest rates, area by area. An area's margins alone allow the grey range.",
             lambda ax: plot_every_group(result, level, ax.figure),
         ),
     }

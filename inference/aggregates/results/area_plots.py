@@ -97,15 +97,16 @@ def plot_areas(
 
 
 def plot_every_group(result: Any, level: float, figure: Any) -> None:
-    """`plot_areas` for each row's largest rate, side by side. Of very many rows, it shows the largest."""
+    """`plot_areas` for each row's three largest rates. Of very many rows, it shows the largest."""
     (variable, given), data = result._two_variables(None, None), result.data
     counts = result.table(given, variable)["count"].to_numpy().reshape(len(data.levels[given]), -1)
     rows = np.sort(np.argsort(-counts.sum(axis=1))[: min(_MOST_GROUPS, counts.any(axis=1).sum())])
-    rates, lines = result.rates(variable, given, level=level, by=data.by), -(-len(rows) // 2)
+    rates, width = result.rates(variable, given, level=level, by=data.by), min(3, counts.shape[1])
     figure.clear()
-    figure.set_size_inches(10.0, 0.5 + 3.3 * lines)
-    for place, row in enumerate(rows, 1):
-        _draw_areas(figure.add_subplot(lines, 2, place), result, rates, row, counts[row].argmax(), level)
+    figure.set_size_inches(3.8 * width + 0.6, 0.5 + 2.9 * len(rows))
+    for row, panels in zip(rows, figure.subplots(len(rows), width, squeeze=False), strict=True):
+        for column, ax in zip(np.sort(np.argsort(-counts[row])[:width]), panels, strict=True):
+            _draw_areas(ax, result, rates, row, column, level)
     figure.legend(*figure.axes[0].get_legend_handles_labels(), loc="outside upper center", ncols=4, frameon=False)
 
 
@@ -125,7 +126,12 @@ def _draw_areas(ax: Any, result: Any, rates: pd.DataFrame, row: int, column: int
         style = {"color": INK, "linewidth": 1.2 * thickness, "label": f"{level:.0%} interval"}
         ax.vlines(shown["share"], shown["rate_low"], shown["rate_high"], **style)
     ax.plot(shown["share"], shown["rate"], "o", color=INK, markersize=4 * thickness, label="estimate")
-    ax.axhline(result.rates(variable, given)["rate"][at], color=ACCENT, linewidth=1, label="all areas")
+    ax.axhline(
+        np.average(table["rate"], weights=own[table.index]) if len(table) else np.nan,
+        color=ACCENT,
+        linewidth=1,
+        label="all areas",
+    )
     who = plain(f"{given}: {data.levels[given][row]}", 40)
     what = plain(f"{variable}: {data.levels[variable][column]}", 40)
     some = f"\n({len(shown):,} of {len(table):,} areas)" * (len(shown) < len(table))

@@ -139,10 +139,10 @@ class AreaFit(TableFit):
 
     def _information(self) -> Finding:
         areas = self._areas
-        explained = ecological.explained(areas.rows.numpy(), areas.columns.numpy())
+        explained = ecological.explained(areas.rows.numpy(), areas.columns.numpy(), areas.features.numpy())
         text = (
             f"The rows are the levels of {self.given!r}, which explain {explained:.0%} of how the {len(areas):,} "
-            "area(s) differ in the rest."
+            f"area(s) differ in the rest{', beyond their features' * bool(areas.features.shape[1])}."
         )
         if is_vague := explained < _LITTLE:
             rest = "the survey" if self._has_records else "the priors and the bounds. Get smaller areas, or a survey"

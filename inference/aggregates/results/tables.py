@@ -3,7 +3,7 @@
 import itertools
 import math
 from abc import abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from cobayes.data import InputError, Margins
-from cobayes.data.core.area_names import area_columns, grouping
+from cobayes.data.core.area_names import area_columns, grouping, is_districts
 from cobayes.data.core.errors import listing, require_count, require_memory
 from cobayes.data.core.labels import as_list, require_known
 from cobayes.data.core.pages import Part
@@ -57,7 +57,7 @@ class TableFit(DrawnFit):
 
     def _answer(self, by: Any, variables: list[Any]) -> tuple[pd.DataFrame, list[int], Iterator[Tally]]:
         """The labels of any areas or districts, the variables' positions, and their table's cells."""
-        is_mapping = isinstance(by, pd.Series | Mapping)
+        is_mapping = is_districts(by)
         names = variables if is_mapping else [*as_list(by), *variables]
         of_areas = [name for name in names if name in area_columns(self.data)]
         axes = self._axes([[name for name in names if is_mapping or name not in of_areas]])
@@ -100,7 +100,7 @@ class TableFit(DrawnFit):
     def table(self, *variables: Any, level: float = 0.9, by: Any = None) -> pd.DataFrame:
         """The estimated table of one or more variables.
 
-        ``by`` names the areas' column, for each area's table; or is a Series of each area's district, for theirs.
+        ``by`` names the areas' column, for each area's table; or is a Series, dict or table of their districts.
 
         Returns
         -------
@@ -157,7 +157,7 @@ class TableFit(DrawnFit):
     @question
     def tables(self, level: float = 0.9, *, by: Any = None) -> pd.DataFrame:
         """All two-way tables: ``variable_a``, ``level_a``, ``variable_b``, ``level_b``, and the counts."""
-        parts, named = [], [] if isinstance(by, pd.Series | Mapping) else as_list(by)
+        parts, named = [], [] if is_districts(by) else as_list(by)
         for first, second in itertools.combinations(self.data.variables.difference(named, sort=False), 2):
             table = self.table(first, second, level=level, by=by)
             labels = {name: table.pop(name) for name in table.columns[:-5]}

@@ -38,6 +38,11 @@ def of_tables(tables):
     return Margins(pd.concat(sides, names=["variable", "area", "level"]).reset_index(name="count"), by="area")
 
 
+def with_survey(data, survey):
+    counts = pd.DataFrame(data.area_counts, data.areas, data.counts.index).T.stack()
+    return Margins(counts.reset_index(name="count"), survey, by="area")
+
+
 def true_rate(everyone):
     return (everyone["vote"][everyone["group"] == "a"] == "no").mean()
 
@@ -208,9 +213,7 @@ def test_it_recovers_its_own_simulation(result):
     model = AreaCrosstab(**NO_CONTEXT)
     simulated = model.simulate(result.data, given={"association": [[-1.0, 1.0], [0.5, -0.5]], "swing": 0.1})
     assert true_rate(simulated.truth["everyone"]) == pytest.approx(0.12, abs=0.03)
-    assert first_rate(fit(model, simulated.data))[0] == pytest.approx(
-        true_rate(simulated.truth["everyone"]), abs=0.03
-    )
+    assert first_rate(fit(model, simulated.data))[0] == pytest.approx(true_rate(simulated.truth["everyone"]), abs=0.03)
 
 
 @pytest.mark.parametrize("everyone", [voters(spread=0), voters(areas=1)], ids=["alike", "one"])
@@ -238,12 +241,27 @@ def test_a_survey_whose_response_depends_on_both_variables_is_corrected():
     everyone = voters(20, spread=0.1)
     response = np.where(everyone["group"] == "a", 3, 1) * np.where(everyone["vote"] == "no", 0.3, 1)
     survey = everyone[["group", "vote"]].sample(1500, weights=response, replace=True, random_state=0)
-    counts = pd.DataFrame((data := by_area(everyone)).area_counts, data.areas, data.counts.index).T.stack()
-    rate, low, high = first_rate(
-        fit(AreaCrosstab(given="group"), Margins(counts.reset_index(name="count"), survey, by="area"))
-    )
+    rate, low, high = first_rate(fit(AreaCrosstab(given="group"), with_survey(by_area(everyone), survey)))
     assert rate == pytest.approx(true_rate(everyone), abs=0.025)
     assert low < true_rate(everyone) < high < low + 0.08
+
+
+def test_a_selected_survey_overrules_margins_that_people_do_not_follow():
+    rng = np.random.default_rng(0)
+    shares = rng.beta(2, 2, 60).repeat(800)
+    is_a, chance = rng.random(48_000) < shares, rng.random(48_000)
+    votes = np.where(chance < 0.6 - 0.5 * shares, "no", np.where(chance < 0.7, "or", "yes"))
+    everyone = pd.DataFrame({"area": np.arange(60).repeat(800), "group": np.where(is_a, "a", "b"), "vote": votes})
+    response = np.where(votes == "yes", 0.2, 1) * np.where(is_a, 0.4, 1)
+    survey = everyone[["group", "vote"]].sample(1500, weights=response, replace=True, random_state=2)
+    data = with_survey(by_area(everyone), survey)
+    found = fit(AreaCrosstab(given="group"), data).table("group", "vote")["count"] / is_a.sum()
+    assert found.tolist() == pytest.approx(analysis.raked_table(data, "group", "vote")["count"] / is_a.sum(), abs=0.02)
+
+
+def test_a_feature_that_is_a_rows_share_leaves_the_rows_nothing_to_explain(result):
+    features = pd.DataFrame({"share": result.data.area_counts[:, 0] / 300})
+    assert not fit(AreaCrosstab(), by_area(EVERYONE, features=features), method="map").diagnose().ok
 
 
 def test_an_areas_own_records_move_its_table_and_a_save_keeps_no_few_of_them(tmp_path):
@@ -255,8 +273,7 @@ def test_an_areas_own_records_move_its_table_and_a_save_keeps_no_few_of_them(tmp
     )
     few = everyone[everyone["area"] >= 15].groupby("area").sample(3, random_state=0)
     survey = pd.concat([everyone[everyone["area"] < 15].sample(frac=0.5, random_state=0), few])
-    counts = pd.DataFrame((data := of_tables(tables)).area_counts, data.areas, data.counts.index).T.stack()
-    result = fit(AreaCrosstab(given="group"), Margins(counts.reset_index(name="count"), survey, by="area"))
+    result = fit(AreaCrosstab(given="group"), with_survey(of_tables(tables), survey))
     result.save(tmp_path / "fit.nc")
     for each in (result, load(tmp_path / "fit.nc")):
         errors = np.abs(each.table("group", "vote", by="area")["count"].to_numpy() - tables.ravel()).reshape(2, -1)

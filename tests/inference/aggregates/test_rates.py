@@ -76,6 +76,9 @@ def test_areas_are_summed_into_districts(result, tmp_path):
     seats = result.table("race", "vote", by=districts)
     np.testing.assert_allclose(seats["count"], each.groupby([each["ward"] % 2, "race", "vote"])["count"].sum())
     assert list(result.gaps("vote", "race", among=["a", "b"], by=districts))[:2] == ["seat", "vote"]
+    pd.testing.assert_frame_equal(result.table("race", "vote", by=districts.reset_index()), seats)
+    north = result.table("race", "vote", by={"Ash": "N", "Elm": "N", "Oak": "S"})["count"][:9]
+    np.testing.assert_allclose(north, counties["count"][:18].to_numpy().reshape(2, 9).sum(axis=0))
     everything = pd.Series("all", result.data.areas)
     pd.testing.assert_frame_equal(result.rates("vote", "race", by=everything).iloc[:, 1:], result.rates("vote", "race"))
 

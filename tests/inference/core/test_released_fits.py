@@ -96,7 +96,9 @@ def assert_same_but_for_draws(name, found, released, data, noise):
         )
     elif question.startswith("rates"):
         assert_near(
-            found, stored, people / sizes_of_those_given(stored, released.get("table of three", released["table of two"]))
+            found,
+            stored,
+            people / sizes_of_those_given(stored, released.get("table of three", released["table of two"])),
         )
     elif question == "pairs top":  # near ties may change places
         assert_near(found, stored[["both"]], people)
