@@ -16,8 +16,8 @@ from cobayes.models.core.distributions import number_or_site, require_prior
 from cobayes.models.core.sites import heavy_tailed_normals, sample_each, standard_normals
 from cobayes.models.core.view import view
 from cobayes.models.distributions.area_tables import SumOfMultinomials, Surveyed
+from cobayes.models.distributions.areas import Areas
 from cobayes.models.families.area_model import AreaModel
-from cobayes.models.families.areas import Areas
 
 
 class AreaCrosstab(AreaModel):

@@ -49,7 +49,7 @@ def with_rest(
     whole = (least.max(axis=1), most.max(axis=1)) if sizes is None else (sizes, sizes)
     left = np.stack([whole[0][:, None] - most, whole[1][:, None] - least]).clip(min=0).round(6)
     is_short = left[0].any(axis=0)
-    for at in np.flatnonzero(is_short) if unit is None and len(areas) > 1 else ():
+    for at in np.flatnonzero(is_short).tolist() if unit is None and len(areas) > 1 else ():
         if np.allclose(most[most[:, at] > 0, at], 100, atol=1.5):
             raise InputError(
                 f"{names[at]!r} adds up to 100 in every area, as percentages do. Say what the numbers are with unit= "

@@ -42,7 +42,7 @@ def of_margins(data: Any, records: str = "") -> list[Part]:
     ]
     counts = {"known table(s)": len(data.known) - len(data.levels), "impossible combination(s)": len(data.impossible)}
     if data.area_ranges is not None:
-        counts["count(s) known only as a range"] = np.count_nonzero(np.diff(data.area_ranges, axis=0))
+        counts["count(s) known only as a range"] = int(np.count_nonzero(np.diff(data.area_ranges, axis=0)))
     parts += [f"{count:,} {name}." for name, count in counts.items() if count]
     rows = [(name, len(levels), some(levels, 8)) for name, levels in data.levels.items()]
     return [" ".join(parts), table(pd.DataFrame(rows, columns=["variable", "levels", "which are"]), ["variable"], 30)]

@@ -12,7 +12,7 @@ from torch import Tensor
 from cobayes.inference.aggregates.draws import Draws
 from cobayes.inference.aggregates.population.areas import AreaEvidence, each_raked
 from cobayes.models.core.distributions import tensor
-from cobayes.models.families.areas import Areas
+from cobayes.models.distributions.areas import Areas
 
 Values = Mapping[str, Tensor]
 

@@ -2,7 +2,7 @@
 
 import math
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import pyro.distributions as dist
 import torch
@@ -10,21 +10,11 @@ from torch import Tensor
 
 from cobayes.models.core.distributions import tensor
 from cobayes.models.core.isolation import generator
+from cobayes.models.distributions.areas import Areas, by_chance
 from cobayes.models.distributions.raking import NEVER, meeting
-
-if TYPE_CHECKING:
-    from cobayes.models.families.areas import Areas
 
 _ROUNDING = 0.1
 """Added to each count's variance, since counts are whole."""
-
-
-def by_chance(rows: Tensor, rates: Tensor, design: Tensor) -> Tensor:
-    """The columns' covariance if the people of each of the ``rows`` fall into cells independently, at its ``rates``."""
-    by_row = rates @ design
-    in_both = (rates @ (design.unsqueeze(2) * design.unsqueeze(1)).flatten(1)).unflatten(-1, (design.shape[1], -1))
-    a_person = in_both - by_row.unsqueeze(-1) * by_row.unsqueeze(-2)
-    return (rows.unsqueeze(-2) @ a_person.flatten(-2)).squeeze(-2).unflatten(-1, (design.shape[1], -1))
 
 
 class SumOfMultinomials(dist.TorchDistribution):
@@ -90,7 +80,7 @@ def _normal_log_prob(missed: Tensor, covariance: Tensor) -> Tensor:
     return -(residuals.square() / variances + (math.tau * variances).log()).sum(0) / 2
 
 
-def raked(logits: Tensor, areas: "Areas") -> Tensor:
+def raked(logits: Tensor, areas: Areas) -> Tensor:
     """People (..., areas, rows, cells) in the tables that have these odds ratios and meet every area's margins."""
     lacking = (areas.columns == 0).double() @ areas.design.T > 0
     sizes = areas.sizes.unsqueeze(1)
@@ -113,7 +103,7 @@ class Surveyed(dist.TorchDistribution):
     arg_constraints: dict[str, Any] = {}
     support = dist.constraints.dependent
 
-    def __init__(self, logits: Tensor, correlation: Tensor, shifts: Tensor, areas: "Areas", area: Tensor) -> None:
+    def __init__(self, logits: Tensor, correlation: Tensor, shifts: Tensor, areas: Areas, area: Tensor) -> None:
         self.logits, self.correlation, self.shifts, self.areas, self.area = logits, correlation, shifts, areas, area
         super().__init__(area.shape, torch.Size([len(areas.axes)]), False)
 

@@ -17,7 +17,7 @@ from cobayes.models.core.isolation import generator, isolated
 from cobayes.models.core.simulation import Simulation
 from cobayes.models.core.tracing import read_site
 from cobayes.models.distributions.area_tables import Surveyed, raked
-from cobayes.models.families.areas import Areas
+from cobayes.models.distributions.areas import Areas
 from cobayes.models.families.record_model import RecordModel
 
 

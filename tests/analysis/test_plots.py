@@ -75,7 +75,8 @@ def test_roc_and_calibration(ax):
 def test_sixty_rows_are_all_labelled_in_full_and_apart():
     levels = {"a long name for a variable": 30, "sex": 30}
     rows = [(name, f"a level with a fairly long name, number {at}", 10) for name in levels for at in range(30)]
-    ax = analysis.plot_crosstab(fit(Crosstab(), Margins(pd.DataFrame(rows, columns=["variable", "level", "count"]))))
+    counts = pd.DataFrame([*rows, ("z", "last", 100), ("z", "other", 200)], columns=["variable", "level", "count"])
+    ax = analysis.plot_crosstab(fit(Crosstab(), Margins(counts)))  # the last variable has only columns
     ax.figure.canvas.draw()
     assert {label.get_text() for label in ax.get_yticklabels()} == {f"{name}: {level}" for name, level, _ in rows}
     boxes = [label.get_window_extent() for label in ax.get_yticklabels()]

@@ -21,7 +21,7 @@ from cobayes.inference.aggregates.counts import Tally, pair_noise
 from cobayes.inference.aggregates.population.stratum import FEWEST
 from cobayes.models.core.distributions import tensor
 from cobayes.models.distributions.area_tables import Surveyed, raked
-from cobayes.models.families.areas import Areas
+from cobayes.models.distributions.areas import Areas
 
 _AT_ONCE = 2**18
 """Cells that are raked together."""

@@ -27,8 +27,8 @@ from cobayes.inference.core.result import question
 from cobayes.models.core.distributions import tensor, unmasked
 from cobayes.models.core.isolation import isolated
 from cobayes.models.core.tracing import trace_of
+from cobayes.models.distributions.areas import Areas
 from cobayes.models.families.area_model import whole_population
-from cobayes.models.families.areas import Areas
 
 _LITTLE = 0.1
 """An R squared below which the rates rest mostly on the priors."""

@@ -18,7 +18,6 @@ from cobayes.data.core.errors import require_memory
 from cobayes.data.core.features import encode_features
 from cobayes.models.core.distributions import tensor
 from cobayes.models.core.isolation import current_device
-from cobayes.models.distributions.area_tables import by_chance
 from cobayes.models.distributions.raking import NEVER
 
 _MOST_CELLS, _FEATURE_DIRECTIONS = 1000, 8
@@ -99,6 +98,14 @@ class Areas:
         lead = tables.ndim - 2
         by_variable = tables.reshape(*tables.shape[:lead], *self.shape)
         return by_variable.transpose(*range(lead), *(lead + np.argsort(self.axes)))
+
+
+def by_chance(rows: Tensor, rates: Tensor, design: Tensor) -> Tensor:
+    """The columns' covariance if the people of each of the ``rows`` fall into cells independently, at its ``rates``."""
+    by_row = rates @ design
+    in_both = (rates @ (design.unsqueeze(2) * design.unsqueeze(1)).flatten(1)).unflatten(-1, (design.shape[1], -1))
+    a_person = in_both - by_row.unsqueeze(-1) * by_row.unsqueeze(-2)
+    return (rows.unsqueeze(-2) @ a_person.flatten(-2)).squeeze(-2).unflatten(-1, (design.shape[1], -1))
 
 
 def _require_areas(data: Margins) -> None:
