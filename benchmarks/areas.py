@@ -130,6 +130,25 @@ def swing() -> pd.DataFrame:
     return table.groupby(level=[0, 1]).mean().rename_axis(["swing", "evenness"])
 
 
+def with_neighbours(share: float, swing: float, seed: int) -> pd.Series:
+    """200 areas of 800 people, 2 x 2. A person's logit is this ``share`` their area's mean, and else their row's."""
+    generator = np.random.default_rng(seed)
+    rows = generator.multinomial(800, generator.dirichlet([2.0, 2.0], 200))
+    own = np.array([1.2, -1.2])
+    logits = (1 - share) * own + share * (rows @ own / 800)[:, None] + swing * generator.standard_normal((200, 1))
+    first = generator.binomial(rows, special.expit(logits))
+    tables = np.stack([first, rows - first], -1)
+    return pd.Series(tables.ravel(), pd.MultiIndex.from_product(map(range, tables.shape), names=CELL))
+
+
+def neighbours() -> pd.DataFrame:
+    """Two seeds, by an area's swing and by how far people follow their neighbours, which no margin shows."""
+    trials = list(itertools.product([0.0, 0.3, 1.0], [0.1, 0.3, 1.0], range(2)))
+    truths = [[with_neighbours(share, size, seed)] for size, share, seed in trials]
+    table = pd.DataFrame(run_all(known_areas_trial, truths), pd.MultiIndex.from_tuples(trials))
+    return table.groupby(level=[0, 1]).mean().rename_axis(["swing", "neighbours"])
+
+
 def simulation_trial(seed: int) -> dict[str, float]:
     like = margins_of(simulated(60, seed, (100, 600), 2.0, 0.0, 0.0, 0.0).loc[:, :2, :2])
     everyone = AreaCrosstab(given="row").simulate(like, seed=seed).truth["everyone"]
@@ -205,4 +224,4 @@ def peer() -> pd.DataFrame:
 
 
 if __name__ == "__main__":
-    main(elections, swing, context, other_stops, precincts, simulations, survey, speed, peer)
+    main(elections, swing, neighbours, context, other_stops, precincts, simulations, survey, speed, peer)

@@ -149,17 +149,7 @@ def rates(
     _run(context)
 
 
-@app.command()
-def gaps(
-    context: typer.Context,
-    variable: Variable = None,
-    given: Given = None,
-    among: AmongLevels = None,
-    by: By = None,
-    level: Level = 0.9,
-) -> None:
-    """How far those rates differ between each two groups."""
-    _run(context)
+app.command("gaps", help="How far those rates differ between each two groups.")(rates)
 
 
 @app.command()

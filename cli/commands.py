@@ -91,7 +91,8 @@ def _feature_files(args: Any) -> dict[str, Path] | None:
 
 
 def _names(text: str | None) -> list[str]:
-    return [name.strip() for name in text.split(",")] if text else []
+    """A name that holds a comma stands in quotes."""
+    return [name.strip() for name in next(csv.reader([text or ""], skipinitialspace=True), [])]
 
 
 def _fit_options(args: Any) -> dict[str, Any]:
@@ -155,18 +156,13 @@ def cooccur(args: Any) -> None:
         typer.echo(_writer(args, folder.staging).pairs(result, args.top, args.check))
 
 
-def _columns(text: str) -> list[str]:
-    """A name that holds a comma stands in quotes."""
-    return [name.strip() for name in next(csv.reader([text], skipinitialspace=True), [])]
-
-
 def _variables(texts: list[str] | None) -> dict[str, list[str]] | None:
     found: dict[str, list[str]] = {}
     for text in texts or []:
         name, _, columns = text.partition("=")
         if not columns:
             raise InputError(f"--variable {text} must name a variable and its columns, as in --variable vote=a,b.")
-        found.setdefault(name.strip(), []).extend(_columns(columns))
+        found.setdefault(name.strip(), []).extend(_names(columns))
     return found or None
 
 
@@ -174,7 +170,7 @@ def crosstab(args: Any) -> None:
     """Two-way tables from margins."""
     if args.given and not args.by:
         raise InputError("--given names the rows of the areas' tables, so it goes with --by.")
-    by = [name for text in args.by or [] for name in _columns(text)] or None
+    by = [name for text in args.by or [] for name in _names(text)] or None
     with suppress(TypeError, ValueError):
         args.population = float(args.population)
     with _folder(args, "tables.csv", "fit.nc", "report.html", "tables.png", *(_AREA_TABLES if by else [])) as folder:

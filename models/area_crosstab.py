@@ -41,6 +41,8 @@ class AreaCrosstab(AreaModel):
         The variance of chance, as a multiple of that among independent people.
     neighbourhood_prior : float or Distribution
         The odds of the neighbourhood model against Goodman's, where the rows explain all that the areas differ by.
+    neighbourhood_power : float
+        Where they explain less, those odds are divided by R squared to this power.
     context_prior : float or Distribution
         How far people's logits are otherwise from those that the margins show, even where areas have no swing.
     distance_prior : float or Distribution
@@ -59,6 +61,7 @@ class AreaCrosstab(AreaModel):
     variation_prior: Any = dist.LogNormal(0.0, 0.6)
     dispersion_prior: Any = dist.LogNormal(0.0, 1.0)
     neighbourhood_prior: Any = dist.LogNormal(math.log(0.002), 2.5)
+    neighbourhood_power: float = 2.0
     context_prior: Any = dist.LogNormal(math.log(0.33), 0.3)
     distance_prior: Any = dist.LogNormal(math.log(0.03), 1.5)
 
@@ -84,7 +87,7 @@ class AreaCrosstab(AreaModel):
         # The margins cannot tell whether people follow their own row (Goodman 1953) or their neighbours (Freedman et
         # al. 1991). The less of the areas' differences their rows explain, the more room there is for the neighbours.
         explained = areas.explained(logits, swing, correlation)
-        odds = number_or_site("neighbourhood", self.neighbourhood_prior) / explained**2
+        odds = number_or_site("neighbourhood", self.neighbourhood_prior) / explained**self.neighbourhood_power
         neighbours = odds / (1 + odds)
         # What moves an area may also be tied to its rows in any other way, which would bias every logit.
         spread = (neighbours + swing**2 + number_or_site("context", self.context_prior) ** 2 + 1e-12).sqrt()
@@ -117,5 +120,6 @@ class AreaCrosstab(AreaModel):
     def validate(self) -> None:
         require_prior("association_prior", self.association_prior)
         require_prior("popularity", self.popularity, number=True)
+        require_prior("neighbourhood_power", self.neighbourhood_power, constraints.nonnegative, number=True)
         for name in ("feature", "swing", "variation", "dispersion", "neighbourhood", "context", "distance"):
             require_prior(f"{name}_prior", getattr(self, f"{name}_prior"), constraints.nonnegative, number=True)

@@ -20,11 +20,14 @@ from cobayes.models.families.record_model import RecordModel
 
 _ROUND = 15
 """Steps. A start at the mode needs few."""
+_DRAWS = (80, 128)
+_MOST_COUNTS = 4e7
+"""Within that range, a fit keeps as many draws as have this many counts in all, to bound time and memory."""
 
 
 def usual_draws(data: Any) -> int:
-    """Fewer for many areas, to bound time and memory."""
-    return int(np.clip(4e7 / len(data.areas) / math.prod(data.shape), 80, 128))
+    """Fewer for many areas."""
+    return int(np.clip(_MOST_COUNTS / len(data.areas) / math.prod(data.shape), *_DRAWS))
 
 
 def by_full_rank(model: RecordModel, data: Any, driver: Driver, earlier: Posterior) -> Fitted:

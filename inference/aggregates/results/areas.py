@@ -9,6 +9,7 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 import torch
+from torch import Tensor
 
 from cobayes.data import Margins
 from cobayes.data.core.errors import require_memory
@@ -22,6 +23,7 @@ from cobayes.inference.aggregates.results import area_pages
 from cobayes.inference.aggregates.results.export import groups_of
 from cobayes.inference.aggregates.results.tables import TableFit
 from cobayes.inference.core.diagnosis import Finding
+from cobayes.inference.core.export import Variables
 from cobayes.inference.core.report import Figure
 from cobayes.inference.core.result import question
 from cobayes.models.core.distributions import tensor, unmasked
@@ -196,6 +198,12 @@ class AreaFit(TableFit):
         size = self._areas.columns.numel() + len(self.data.records) + len(coords["cell"])
         measure = "a survey record given its area's table"
         return self._export_records(draws, size, partial(groups_of, self, axes), coords, measure)
+
+    def _observations(self) -> dict[str, Tensor]:
+        return {"margins": self._areas.columns} | super()._observations()
+
+    def _shown(self, site: str, chosen: Any, value: Tensor) -> Variables:
+        return {site: (["area", "column"], value)} if site == "margins" else super()._shown(site, chosen, value)
 
     def _observed(self, at: int) -> dict[str, Any]:
         with self._each_learned[at % len(self.posteriors)].active():

@@ -26,6 +26,7 @@ from cobayes.inference.core.posterior import Posterior
 from cobayes.inference.core.result import SAMPLERS
 from cobayes.models.core.isolation import isolated
 from cobayes.models.core.tracing import Coordinates, find_coordinates
+from cobayes.models.core.view import view
 from cobayes.models.families.record_model import RecordModel
 
 _MOST_SAMPLED = 1000
@@ -115,6 +116,14 @@ class DrawnFit(RecordsFit):
     @abstractmethod
     def _observed(self, at: int) -> dict[str, Any]:
         """In one draw, the distribution of the ``records``, and of any ``margins``."""
+
+    def _observations(self) -> dict[str, Tensor]:
+        """What those are the distributions of."""
+        return {"records": view(self.data).records} if len(self.data.records) else {}
+
+    def _shown(self, site: str, chosen: Any, value: Tensor) -> Variables:
+        """An observation or its replica, as the export has it."""
+        return self._statistics(chosen, value)
 
     @abstractmethod
     def _statistics(self, chosen: Any, records: Tensor) -> Variables:

@@ -7,9 +7,8 @@ import numpy as np
 import torch
 
 from cobayes.inference.aggregates.fitting import from_prior
-from cobayes.inference.core.export import Groups, Variables
+from cobayes.inference.core.export import Groups
 from cobayes.inference.core.posterior import Posterior
-from cobayes.models.core.view import view
 
 _PRIOR_DRAWS = 100
 _UNITS = {"records": "record", "margins": "area"}
@@ -22,25 +21,20 @@ def groups_of(fit: Any, chosen: Any, chain: list[Posterior], count: int) -> Grou
     if chain[0] is fit.posteriors[0] and (prior := _prior_fit(fit, count)):
         every = np.arange(len(prior._draws))
         groups["prior"] = prior._exported_counts(chosen, every) | prior._scalars(every)
-    records, scores = view(fit.data).records, defaultdict[tuple[str, str], list[Any]](list)
-    by_area = getattr(fit.data, "by", None) is not None
-    observed: Variables = fit._statistics(chosen, records) if len(records) else {}
-    if by_area:
-        observed["margins"] = ["area", "column"], fit._areas.columns
-    for at in places if observed else ():
+    values = fit._observations()
+    observed = {name: each for site, value in values.items() for name, each in fit._shown(site, chosen, value).items()}
+    scores = defaultdict[tuple[str, str], list[Any]](list)
+    for at in places if values else ():
         drawn = fit._observed(at)
-        if by_area:
-            scores["log_likelihood", "margins"].append(drawn["margins"].log_prob(fit._areas.columns))
-            scores["posterior_predictive", "margins"].append(drawn["margins"].sample())
-        if len(records):
-            scores["log_likelihood", "records"].append(drawn["records"].log_prob(records))
-            replicas = torch.where(records.isnan(), records, drawn["records"].sample())
-            for name, (_, values) in fit._statistics(chosen, replicas).items():
-                scores["posterior_predictive", name].append(values)
-    for (group, name), values in scores.items():
+        for site, value in values.items():
+            scores["log_likelihood", site].append(drawn[site].log_prob(value))
+            replica = torch.where(value.isnan(), value, drawn[site].sample())
+            for name, (_, each) in fit._shown(site, chosen, replica).items():
+                scores["posterior_predictive", name].append(each)
+    for (group, name), each in scores.items():
         dims = [_UNITS[name]] if group == "log_likelihood" else observed[name][0]
-        groups.setdefault(group, {})[name] = dims, np.stack(values)
-    return groups | ({"observed_data": observed} if observed else {})
+        groups.setdefault(group, {})[name] = dims, np.stack(each)
+    return groups | {"observed_data": observed}
 
 
 def _places(fit: Any, chain: list[Posterior], count: int) -> np.ndarray:
