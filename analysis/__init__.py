@@ -24,10 +24,10 @@ from cobayes.analysis.metrics import (
     true_tables,
 )
 from cobayes.analysis.tables import goodman_table, independent_table, raked_table
-from cobayes.inference.aggregates.results.area_plots import plot_areas, plot_rates
-from cobayes.inference.aggregates.results.pair_plots import plot_crosstab, plot_lift, plot_pairs
-from cobayes.inference.blocks.results.plots import plot_blocks, plot_cluster_sizes, plot_coassignment, plot_matrix
 from cobayes.inference.core.diagnosis import adjusted_rand_index
+from cobayes.inference.report.area_plots import plot_areas, plot_rates
+from cobayes.inference.report.block_plots import plot_blocks, plot_cluster_sizes, plot_coassignment, plot_matrix
+from cobayes.inference.report.pair_plots import plot_crosstab, plot_lift, plot_pairs
 
 __all__ = [
     "PAIR_METHODS",

@@ -10,10 +10,9 @@ from cobayes.analysis import metrics
 from cobayes.data import InputError
 from cobayes.data.core.errors import require_choice, tails
 from cobayes.inference import BlockFit, Fit
-from cobayes.inference.aggregates.results.area_plots import plot_bands
-from cobayes.inference.blocks.results.clusters import ClusterFit
-from cobayes.inference.blocks.results.flow import plot_moves
-from cobayes.inference.core.drawing import ACCENT, INK, MOST_TICKS, MUTED, axes_for, label_ticks, note, plain
+from cobayes.inference.report.area_plots import plot_bands
+from cobayes.inference.report.drawing import ACCENT, INK, MOST_TICKS, MUTED, axes_for, label_ticks, note, plain
+from cobayes.inference.report.flow import plot_moves
 
 
 def plot_elbo(result: Fit, *, ax: Any = None) -> Any:
@@ -39,9 +38,7 @@ def plot_flow(result: Any, variable: Any = None, given: Any = None, *, ax: Any =
 
     For a dynamic block model, the bands go from each step's clusters to the next's, and ``variable`` is the axis.
     """
-    return (
-        plot_moves(result, variable, ax) if isinstance(result, ClusterFit) else plot_bands(result, variable, given, ax)
-    )
+    return plot_moves(result, variable, ax) if isinstance(result, BlockFit) else plot_bands(result, variable, given, ax)
 
 
 def plot_predictive(

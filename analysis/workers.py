@@ -1,24 +1,11 @@
 """Running many independent trials on all cores."""
 
-import multiprocessing
 import os
-import signal
-import warnings
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import as_completed
 from typing import Any
 
-
-def _prepare() -> None:
-    import torch
-
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent handles Ctrl-C, and ends the workers
-    torch.set_num_threads(1)
-    warnings.simplefilter("ignore")
-
-
-def _call(job: tuple[Callable[..., Any], int, Sequence[Any]]) -> tuple[int, Any]:
-    function, number, arguments = job
-    return number, function(*arguments)
+from cobayes.inference.core.processes import workers
 
 
 def as_finished(
@@ -27,8 +14,9 @@ def as_finished(
     """Call a module-level function with each trial's arguments, and yield (position, result) as each ends."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     if trials:
-        with multiprocessing.get_context("spawn").Pool(min(jobs or cores, len(trials)), _prepare) as pool:
-            yield from pool.imap_unordered(_call, [(function, number, trial) for number, trial in enumerate(trials)])
+        with workers(min(jobs or cores, len(trials)), "spawn") as pool:
+            numbers = {pool.submit(function, *trial): number for number, trial in enumerate(trials)}
+            yield from ((numbers[each], each.result()) for each in as_completed(numbers))
 
 
 def run_all(function: Callable[..., Any], trials: Sequence[Sequence[Any]]) -> list[Any]:

@@ -14,7 +14,7 @@ from cobayes import analysis
 from cobayes.analysis.workers import run_all
 from cobayes.data import Aggregates, Margins
 from cobayes.inference import ConvergenceWarning, fit
-from cobayes.inference.core.drawing import INK, MUTED, save_plot
+from cobayes.inference.report.drawing import INK, MUTED, save_plot
 from cobayes.models import CopulaCooccurrence, Crosstab
 
 SIMULATIONS = {10: 60, 30: 12, 100: 8}

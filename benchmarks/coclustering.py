@@ -14,7 +14,7 @@ from cobayes.analysis.papers.irm import AXES, movielens_fold
 from cobayes.analysis.workers import run_all
 from cobayes.data import Relation, load_flights, load_movielens
 from cobayes.inference import fit
-from cobayes.inference.core.drawing import save_plot
+from cobayes.inference.report.drawing import save_plot
 
 ASPECTS = ["Rating", "Food", "Service", "Ambience", "Value"]
 PREDICTORS = ["FactorIRM", "CorrectedIRM"]

@@ -14,7 +14,7 @@ from synthetic import CLUSTERS, planted_blocks
 
 from cobayes import models
 from cobayes.analysis import adjusted_rand_index
-from cobayes.data import Relation
+from cobayes.data import Relation, Relations
 from cobayes.inference import fit
 
 AXES = ["row", "column"]
@@ -49,9 +49,9 @@ def starts(model: str, size: tuple[int, int, float], count: int, device: str = "
 
 def sweeps(size: tuple[int, int, float], count: int) -> list[dict[str, float]]:
     """A sweep of ContinuousIRM and its bare products in turn: 1, the value and its square, along each axis."""
-    from cobayes.inference.blocks.conjugate.terms import Observations
     from cobayes.inference.blocks.plan import Plan
     from cobayes.inference.blocks.program.program import Program
+    from cobayes.inference.blocks.sparse.observations import Observations
     from cobayes.inference.blocks.state import State
     from cobayes.inference.core.driver import Options
     from cobayes.models.core.isolation import isolated
@@ -75,7 +75,7 @@ def sweeps(size: tuple[int, int, float], count: int) -> list[dict[str, float]]:
             axis: torch.rand(labels, CLUSTERS).float().mul(9).softmax(1)
             for axis, labels in zip(AXES, size, strict=False)
         }
-        state = State(relation, start, {}, plan.search).global_step(start).sweep()
+        state = State(Relations.of(relation), start, {"": plan.part(plan.search.values(), {})}).global_step().sweep()
         for _ in range(count):
             (state, sweep), (_, product) = timed(lambda: state.global_step(state.local_step())), timed(bare)
             runs.append({"sweep": sweep, "bare products": product, "ratio": sweep / product})

@@ -266,9 +266,8 @@ def _print(table: Any) -> None:
 
 def predict(args: Any) -> None:
     """Predictions from a saved block model."""
-    from cobayes.inference import BlockFit
-
-    if not isinstance(result := _saved(args), BlockFit):
+    result: Any = _saved(args)
+    if result.kind != "blocks":
         raise InputError(
             f"{args.folder} holds a fit of {type(result.model).__name__}; predict needs one from cocluster."
         )

@@ -12,7 +12,6 @@ from typing import Self
 import typer
 from filelock import FileLock, Timeout
 
-from cobayes.cli.unlisted import unlisted_results
 from cobayes.data import InputError
 from cobayes.data.core.atomic import flush
 
@@ -68,10 +67,7 @@ class ResultFolder:
 
     def _replaceable(self, names: Iterable[str]) -> list[str]:
         """The earlier results, once it is sure that nothing else stands where these are to be written."""
-        if (self.path / LIST).exists():
-            own = [name for name, digest in _listed(self.path).items() if _digest(self.path / name) == digest]
-        else:
-            own = unlisted_results(self.path)
+        own = [name for name, digest in _listed(self.path).items() if _digest(self.path / name) == digest]
         there = [name for name in {*own, *names} if (self.path / name).exists()]
         read = [name for name in there if any(map((self.path / name).samefile, self._inputs))]
         for name in names:

@@ -3,19 +3,20 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import pandas as pd
 
+from cobayes.data import Relation
 from cobayes.data.core.area_names import area_names
 from cobayes.data.core.pages import Part, number
 from cobayes.data.files.writing import write_csv
 from cobayes.inference import AreaFit, BlockFit, CrosstabFit, PairFit
-from cobayes.inference.aggregates.results import departures
-from cobayes.inference.aggregates.results.area_pages import rates_to_read
-from cobayes.inference.blocks.results.profiles import in_words
 from cobayes.inference.core.diagnosis import Diagnosis
-from cobayes.inference.core.report import write_report
+from cobayes.inference.report import departures
+from cobayes.inference.report.area_pages import rates_to_read
+from cobayes.inference.report.block_pages import in_words
+from cobayes.inference.report.pages import figures, write_report
 from cobayes.models import FactorIRM
 
 
@@ -35,7 +36,7 @@ class Writer:
 
     def _finish(self, result: Any, diagnosis: Diagnosis) -> None:
         result.save(self.folder / "fit.nc", include_data=self.include_data)
-        images = {name: figure.png() for name, figure in result._figures(self.level).items()}
+        images = {name: figure.png() for name, figure in figures(result, self.level).items()}
         for name, image in images.items():
             (self.folder / f"{name}.png").write_bytes(image)
         given: dict[str, Any] = {"images": images, "diagnosis": diagnosis, "read": self.read, "command": self.command}
@@ -61,7 +62,9 @@ class Writer:
         checked = whole.check() if check else Diagnosis([])
         findings = [each for each in whole.diagnose().findings if each not in checked.findings]
         self._finish(result, Diagnosis([*findings, *checked.findings]))
-        summary = self._leading(result, result._departures(table), "pairs" + " with the highest lift" * bool(top))
+        summary = self._leading(
+            result, departures.of_pairs(result, table), "pairs" + " with the highest lift" * bool(top)
+        )
         return f"{whole}\n\n{summary}" + f"\nShould you trust this?\n{checked}\n" * check
 
     def tables(self, result: CrosstabFit) -> str:
@@ -69,7 +72,9 @@ class Writer:
         whole, result = result, self._shown(result)
         self._write("tables.csv", result.tables(self.level))
         self._finish(result, whole.diagnose())
-        return f"{whole}\n\n" + self._leading(result, result._departures(self.level), "combinations of two levels")
+        return f"{whole}\n\n" + self._leading(
+            result, departures.of_tables(result, self.level), "combinations of two levels"
+        )
 
     def areas(self, result: AreaFit) -> str:
         """A fit of many areas, which leads with rates."""
@@ -93,7 +98,7 @@ class Writer:
 
     def blocks(self, result: BlockFit) -> str:
         """A block model's fit."""
-        data = result.data
+        data = cast(Relation, result.data)
         axes = [axis for axis in data.roles if axis in (data.moving or data.axes)]
         owners = [axis for axis in axes if axis in data.clusterings]
         clusters = {axis: result.clusters(axis).join(result.stability(axis)["stability"]) for axis in axes}
@@ -103,7 +108,7 @@ class Writer:
         if isinstance(result.model, FactorIRM):
             factors = pd.concat({axis: result.factors(axis) for axis in axes}, names=["axis", "label"])
             self._write("factors.csv", factors.reset_index())
-        self._write("blocks.csv", result._blocks_at(self.level))
+        self._write("blocks.csv", result.blocks(self.level))
         story = in_words(profiles)
         if data.moving:
             moves = pd.concat({axis: result.moves(axis) for axis in owners}, names=["axis"]).reset_index("axis")

@@ -312,10 +312,14 @@ class Relation(Scales):
         return (cells - loops) // (1 if self.directed else 2) + loops * self.self_links - self._unknown_cells
 
     @property
+    def steps(self) -> int:
+        """At how many steps a label has a cluster: 1, unless it moves."""
+        return len(self.labels[str(self.time)]) if self.moving else 1
+
+    @property
     def members(self) -> tuple[int, ...]:
         """How many things each axis assigns to clusters: its labels or, if they move, each of them at each step."""
-        steps = len(self.labels[self.time]) if self.time else 1
-        return tuple(len(self.labels[axis]) * (steps if axis in self.moving else 1) for axis in self.axes)
+        return tuple(len(self.labels[axis]) * (self.steps if axis in self.moving else 1) for axis in self.axes)
 
     def members_at(self, codes: Any) -> Any:
         """For cells' positions on each axis, which of its `members` they are. Steps follow one another."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -99,26 +100,55 @@ class Relations(Mapping[str, Relation]):
         """Every axis's name, once."""
         return tuple(self.clustering_of)
 
-    @property
+    @cached_property
     def clusterings(self) -> tuple[str, ...]:
         """The axes that own a clustering."""
         return tuple(dict.fromkeys(self.clustering_of.values()))
 
     @property
-    def owners(self) -> tuple[str, ...]:
-        """The clustering of each axis of each relation, one relation after another."""
-        return tuple(self.clustering_of[axis] for relation in self.values() for axis in relation.axes)
+    def is_alone(self) -> bool:
+        """Whether it stands for a `Relation`, which has no name."""
+        return "" in self._parts
 
     @property
+    def given(self) -> "Relation | Relations":
+        """The inverse of `of`."""
+        return self._parts[""] if self.is_alone else self
+
+    def owners(self, name: str) -> tuple[str, ...]:
+        """The clustering of each axis of one relation."""
+        return tuple(self.clustering_of[axis] for axis in self[name].axes)
+
+    @cached_property
+    def moving(self) -> tuple[str, ...]:
+        """The clusterings in which a label has a cluster at each step. The only other is then that of the steps."""
+        return tuple(dict.fromkeys(self.clustering_of[axis] for part in self.values() for axis in part.moving))
+
+    @cached_property
     def shared(self) -> tuple[str, ...]:
         """The clusterings that meet themselves in some relation's cells."""
         return tuple(self.clustering_of[relation.shared[0]] for relation in self.values() if relation.shared)
 
     def leader(self, axis: str) -> str:
-        """The relation whose story draws an axis's clusters: the one with its features, or else the first with it."""
+        """The relation whose program draws an axis's clusters: the one with its features, or else the first with it."""
         uses = [(name, own, each) for name, own in self.items() for each in own.axes]
         uses = [use for use in uses if self.clustering_of[use[2]] == self.clustering_of[axis]]
         return min(uses, key=lambda use: use[2] not in use[1].features)[0]
+
+    @cached_property
+    def leaders(self) -> dict[str, tuple[str, str]]:
+        """For each clustering, its `leader` and its name there."""
+        names = {clustering: self.leader(clustering) for clustering in self.clusterings}
+        return {of: (name, self[name].axes[self.owners(name).index(of)]) for of, name in names.items()}
+
+    def borrowed(self, name: str) -> list[str]:
+        """A relation's axes whose clusterings another one draws."""
+        return [axis for axis in self[name].clusterings if self.leaders[self.clustering_of[axis]][0] != name]
+
+    @classmethod
+    def of(cls, data: "Relation | Relations") -> "Relations":
+        """Any data of a block model. One relation is the case of one."""
+        return data if isinstance(data, Relations) else cls._of_parts({"": data})
 
     @classmethod
     def _of_parts(cls, parts: Mapping[str, Relation]) -> Self:

@@ -6,11 +6,10 @@ from cobayes.inference.aggregates.results.crosstab import CrosstabFit
 from cobayes.inference.aggregates.results.dirichlet import DirichletFit
 from cobayes.inference.aggregates.results.pairs import PairFit
 from cobayes.inference.api import fit, from_guide, from_samples, load
-from cobayes.inference.blocks.results.joint import JointFit
-from cobayes.inference.blocks.results.result import BlockFit
+from cobayes.inference.blocks.answers.fit import BlockFit
 from cobayes.inference.core.diagnosis import Diagnosis
 from cobayes.inference.core.driver import ConvergenceWarning, DivergenceError
-from cobayes.inference.core.result import Fit
+from cobayes.inference.result import Fit
 
 __all__ = [
     "AreaFit",
@@ -22,7 +21,6 @@ __all__ = [
     "DirichletFit",
     "DivergenceError",
     "Fit",
-    "JointFit",
     "PairFit",
     "fit",
     "from_guide",

@@ -14,14 +14,13 @@ from cobayes.inference.aggregates.results.copula import CopulaFit
 from cobayes.inference.aggregates.results.crosstab import CrosstabFit
 from cobayes.inference.aggregates.results.dirichlet import DirichletFit
 from cobayes.inference.aggregates.results.drawn import DrawnFit
+from cobayes.inference.blocks.answers.fit import BlockFit
 from cobayes.inference.blocks.distributed.assembly import ShardFit
 from cobayes.inference.blocks.distributed.sharding import Shard
-from cobayes.inference.blocks.results.joint import JointFit
-from cobayes.inference.blocks.results.result import BlockFit
-from cobayes.inference.core import external, specs, storage
+from cobayes.inference.core import external
 from cobayes.inference.core.driver import Driver, Options
-from cobayes.inference.core.result import SAMPLERS, Fit
-from cobayes.inference.saving import older_populations
+from cobayes.inference.result import SAMPLERS, Fit
+from cobayes.inference.saving import older_blocks, older_populations, specs, storage
 from cobayes.models import AreaCrosstab, CopulaCooccurrence, Crosstab
 from cobayes.models.core.isolation import isolated, users_params
 from cobayes.models.core.settings import Configurable
@@ -47,7 +46,7 @@ def _result_type(model: Any, *data: Any) -> type[Fit]:
     for base, data_type, result_type in _FAMILIES:
         if isinstance(model, base):
             if base is BlockModel and data and isinstance(data[0], Relations):
-                data_type, result_type = Relations, JointFit
+                data_type = Relations
             if data and not isinstance(data[0], data_type):
                 given = type(data[0]).__name__
                 raise InputError(
@@ -101,7 +100,7 @@ def fit(
     seed : int
         The same seed gives the same result.
     restarts : int, optional
-        How many starts to run.
+        How many starts to run. By default a block model stops after four if they agree.
     guide : optional
         For the continuous sites: an autoguide or its class, a function from a model to one, or a Pyro guide that
         takes the data.
@@ -222,11 +221,11 @@ def load(path: str | Path, model: Any = None) -> Any:
             f"and pass it: load(path, model=...). It was:\n{saved['printed']}"
         )
     result_type = _result_type(model)
-    if result_type is BlockFit and state["kind"] == JointFit.kind:
-        result_type = JointFit
     if result_type.kind != state["kind"]:
         raise InputError(f"{path} holds a fit of {saved['name']}, not of {type(model).__name__}.")
     with isolated(0):
+        if "mean_weights" in state:
+            model = older_blocks.with_saved_weights(model, state)
         if state.get("has_sites_only"):
             return older_populations.opened(result_type, model.fresh(), state)
         return result_type._open(model.fresh(), state)

@@ -11,13 +11,19 @@ from torch import Tensor
 from torch.distributions import constraints
 
 from cobayes.data import Margins
-from cobayes.models.components.selection import sample_selection
-from cobayes.models.core.distributions import number_or_site, require_prior
-from cobayes.models.core.sites import heavy_tailed_normals, sample_each, standard_normals
-from cobayes.models.core.view import view
-from cobayes.models.distributions.area_tables import SumOfMultinomials, Surveyed
-from cobayes.models.distributions.areas import Areas
-from cobayes.models.families.area_model import AreaModel
+from cobayes.models.parts import (
+    AreaModel,
+    Areas,
+    SumOfMultinomials,
+    Surveyed,
+    heavy_tailed_normals,
+    number_or_site,
+    require_prior,
+    sample_each,
+    sample_selection,
+    standard_normals,
+    view,
+)
 
 
 class AreaCrosstab(AreaModel):

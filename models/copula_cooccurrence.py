@@ -11,18 +11,27 @@ from torch import Tensor
 from torch.distributions import constraints
 
 from cobayes.data import Aggregates
-from cobayes.data.core.errors import require_choice
-from cobayes.models.components.features import features_of, popularity_of
-from cobayes.models.components.overlaps import observe_overlaps
-from cobayes.models.components.segments import apart, sample_segments, segments_of
-from cobayes.models.components.selection import crowding_beside, hidden_scores, sample_selection
-from cobayes.models.components.totals import sample_prevalence
-from cobayes.models.core.distributions import number_or_site, require_prior
-from cobayes.models.core.sites import heavy_tailed_normals, sample_each
-from cobayes.models.core.view import view
-from cobayes.models.distributions.classes import Records
-from cobayes.models.distributions.items import ItemClasses
-from cobayes.models.families.population_model import ItemModel
+from cobayes.models.parts import (
+    ItemClasses,
+    ItemModel,
+    Records,
+    apart,
+    crowding_beside,
+    features_of,
+    heavy_tailed_normals,
+    hidden_scores,
+    number_or_site,
+    observe_overlaps,
+    popularity_of,
+    require_choice,
+    require_prior,
+    sample_each,
+    sample_prevalence,
+    sample_segments,
+    sample_selection,
+    segments_of,
+    view,
+)
 
 
 class CopulaCooccurrence(ItemModel):

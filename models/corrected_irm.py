@@ -10,12 +10,24 @@ import torch
 from torch.distributions import constraints
 
 from cobayes.data import Relation
-from cobayes.data.core.errors import require_count
-from cobayes.models.core.distributions import number_or_site, per_component, require_prior
-from cobayes.models.families.block_model import BlockModel
-from cobayes.models.families.blocks import Cell, CellParameters, Globals, block_plates, stick_breaking
-from cobayes.models.likelihoods import Likelihood, NormalWishart, require_likelihood
-from cobayes.models.likelihoods.offsets import default_offset_prior, offset_unit, with_offset
+from cobayes.models.likelihoods import NormalWishart
+from cobayes.models.parts import (
+    BlockModel,
+    Cell,
+    CellParameters,
+    Globals,
+    Likelihood,
+    block_plates,
+    default_offset_prior,
+    number_or_site,
+    offset_unit,
+    per_component,
+    require_count,
+    require_likelihood,
+    require_prior,
+    stick_breaking,
+    with_offset,
+)
 
 
 class CorrectedIRM(BlockModel):
@@ -46,7 +58,7 @@ class CorrectedIRM(BlockModel):
     0
     """
 
-    likelihood: Likelihood = NormalWishart(mean_weight=3.0, shared_precision=True, loosens=True)
+    likelihood: Likelihood = NormalWishart(mean_weight=dist.Uniform(0.0, 3.0), shared_precision=True)
     intensity_prior: Any = dist.Gamma(0.05, 0.3)
     activity_prior: Any = dist.Gamma(1.0, 1.0)
     offset_prior: Any = None

@@ -11,15 +11,20 @@ from torch import Tensor
 from torch.distributions import constraints
 
 from cobayes.data import Margins
-from cobayes.models.components.features import features_of
-from cobayes.models.components.selection import sample_selection
-from cobayes.models.core.distributions import number_or_site, require_prior
-from cobayes.models.core.sites import heavy_tailed_normals, sample_each, standard_normals
-from cobayes.models.core.view import view
-from cobayes.models.distributions.classes import Records
-from cobayes.models.distributions.levels import LevelClasses
-from cobayes.models.distributions.raking import margins_of
-from cobayes.models.families.population_model import TableModel
+from cobayes.models.parts import (
+    LevelClasses,
+    Records,
+    TableModel,
+    features_of,
+    heavy_tailed_normals,
+    margins_of,
+    number_or_site,
+    require_prior,
+    sample_each,
+    sample_selection,
+    standard_normals,
+    view,
+)
 
 LARGEST_LOG = 20.0
 """Of a potential, which levels off there so that raking stays within double precision."""

@@ -10,11 +10,16 @@ from torch import Tensor, nn
 from torch.distributions import constraints
 
 from cobayes.data import Aggregates, InputError
-from cobayes.data.core.errors import require_count
-from cobayes.models.core.distributions import number_or_site, require_prior, tensor
-from cobayes.models.families.networks import PairNetworks
-from cobayes.models.families.pair_model import PairModel
-from cobayes.models.families.pairs import DirichletMultinomial, Pairs
+from cobayes.models.parts import (
+    DirichletMultinomial,
+    PairModel,
+    PairNetworks,
+    Pairs,
+    number_or_site,
+    require_count,
+    require_prior,
+    tensor,
+)
 
 
 class DirichletCooccurrence(PairModel):

@@ -10,20 +10,25 @@ import torch
 from torch.distributions import constraints
 
 from cobayes.data import Relation
-from cobayes.data.core.errors import require_count
-from cobayes.models.core.distributions import number_or_site, per_component, require_prior
-from cobayes.models.families.blocks import (
+from cobayes.models.likelihoods import NormalWishart
+from cobayes.models.parts import (
     Cell,
     CellParameters,
+    DynamicModel,
     Globals,
+    Likelihood,
     block_plates,
+    default_offset_prior,
+    number_or_site,
+    per_component,
+    require_count,
+    require_likelihood,
+    require_prior,
     sample_per_label,
     sample_per_step,
     stick_breaking,
+    with_offset,
 )
-from cobayes.models.families.dynamic_model import DynamicModel
-from cobayes.models.likelihoods import Likelihood, NormalWishart, require_likelihood
-from cobayes.models.likelihoods.offsets import default_offset_prior, with_offset
 
 
 class DynamicIRM(DynamicModel):
@@ -50,7 +55,7 @@ class DynamicIRM(DynamicModel):
 
     stickiness: Any = dist.Beta(1.0, 1.0)
     steadiness: Any = dist.LogNormal(2.0, 3.0)
-    likelihood: Likelihood = NormalWishart(mean_weight=3.0, shared_precision=True, loosens=True)
+    likelihood: Likelihood = NormalWishart(mean_weight=dist.Uniform(0.0, 3.0), shared_precision=True)
     intensity_prior: Any = dist.Gamma(0.05, 0.3)
     activity_prior: Any = dist.Gamma(1.0, 1.0)
     offset_prior: Any = None
@@ -62,11 +67,11 @@ class DynamicIRM(DynamicModel):
         drawn = Globals({}, {})
         for axis in relation.clusterings:
             concentration = number_or_site(f"{axis}_concentration", self.concentration)
-            shares = stick_breaking(axis, dist.Beta(1.0, concentration), self.truncation(relation, axis))
-            drawn.weights[axis] = shares
-            if axis in relation.moving and len(shares) > 1:
+            weights = stick_breaking(axis, dist.Beta(1.0, concentration), self.truncation(relation, axis))
+            drawn.weights[axis] = weights
+            if axis in relation.moving and len(weights) > 1:
                 stickiness = number_or_site(f"{axis}_stickiness", self.stickiness)
-                drawn.transitions[axis] = stickiness * torch.eye(len(shares)) + (1 - stickiness) * shares
+                drawn.transitions[axis] = stickiness * torch.eye(len(weights)) + (1 - stickiness) * weights
 
         steadiness = number_or_site("block_steadiness", self.steadiness) if relation.absences else None
         with block_plates(relation, drawn.weights):

@@ -11,16 +11,26 @@ from torch import Tensor
 from torch.distributions import constraints
 
 from cobayes.data import Relation
-from cobayes.data.core.errors import require_count
-from cobayes.models.core.distributions import number_or_site, per_component, require_prior
-from cobayes.models.families.block_model import BlockModel
-from cobayes.models.families.blocks import Cell, CellParameters, Globals, block_plates, stick_breaking
-from cobayes.models.families.informing import habits_of, moved
-from cobayes.models.likelihoods import Likelihood, NormalWishart, require_likelihood
-from cobayes.models.likelihoods.offsets import default_offset_prior, offset_unit, with_offset
-
-_TASTE = 0.06
-"""The usual size of one factor's part in a value, as a share of the values' spread."""
+from cobayes.models.likelihoods import NormalWishart
+from cobayes.models.parts import (
+    BlockModel,
+    Cell,
+    CellParameters,
+    Globals,
+    Likelihood,
+    block_plates,
+    default_offset_prior,
+    feedback_of,
+    moved,
+    number_or_site,
+    offset_unit,
+    per_component,
+    require_count,
+    require_likelihood,
+    require_prior,
+    stick_breaking,
+    with_offset,
+)
 
 
 class FactorIRM(BlockModel):
@@ -38,9 +48,11 @@ class FactorIRM(BlockModel):
     evenness : float or Distribution
         The larger, the more alike a label's affinities, and the less they matter. Below 0.5 they fit noise.
     taste_precision : float or Distribution
-        How close an axis's tastes lie to what their habits predict, where 1 is usual.
+        How close an axis's tastes lie to what their implicit feedback predicts, where 1 is usual.
+    taste_size, offset_size : float
+        The usual size of one factor's part in a value, and of an offset, as a share of the values' spread.
     link_prior : Distribution
-        Of what one habit adds to a label's offset or taste, in that site's usual size.
+        Of what one number of feedback adds to a label's offset or taste, in that site's usual size.
 
     Examples
     --------
@@ -48,7 +60,7 @@ class FactorIRM(BlockModel):
     5
     """
 
-    likelihood: Likelihood = NormalWishart(mean_weight=3.0, shared_precision=True, loosens=True)
+    likelihood: Likelihood = NormalWishart(mean_weight=dist.Uniform(0.0, 3.0), shared_precision=True)
     affinities: int = 20
     tastes: int = 10
     intensity_prior: Any = dist.Gamma(0.05, 0.3)
@@ -56,6 +68,8 @@ class FactorIRM(BlockModel):
     evenness: Any = dist.Pareto(0.5, 0.5)
     offset_prior: Any = None
     taste_precision: Any = dist.Gamma(1.0, 1.0)
+    taste_size: float = 0.06
+    offset_size: float = 0.3
     link_prior: Any = dist.Normal(0.0, 0.4)
     max_clusters: int | Mapping[str, int] = 40
     max_raises: int = 2
@@ -76,43 +90,48 @@ class FactorIRM(BlockModel):
 
         evenness = number_or_site("evenness", self.evenness) if relation.absences and self.affinities else None
         for axis in relation.roles:
-            own, habits = {}, None
+            own, feedback = {}, None
             if relation.absences:
                 own["activity"] = self.sample_labels("activity", relation, axis, self.activity_prior)
                 if evenness is not None:
                     prior = dist.Gamma(evenness, evenness).expand([self.affinities]).to_event(1)
                     own["affinity"] = self.sample_labels("affinity", relation, axis, prior)
-                habits = habits_of(axis, lambda: self.habits(**own))
+                feedback = feedback_of(axis, lambda: self.feedback(**own))
             if relation.value_names:
                 any_value = self.likelihood.distribution(drawn.at(relation, [0] * len(relation.axes)))
-                own |= self.sample_tastes(relation, axis, any_value, habits)
+                own |= self.sample_tastes(relation, axis, any_value, feedback)
             for name, value in own.items():
                 drawn.labels.setdefault(name, {})[axis] = value
         return drawn
 
-    def habits(self, activity: Tensor, affinity: Tensor | None = None) -> Tensor:
-        """How much each label is present, and with what: shape (labels, habits)."""
-        return torch.cat([activity.log().unsqueeze(-1), *([] if affinity is None else [affinity.sqrt() - 1])], -1)
+    def feedback(self, activity: Tensor, affinity: Tensor | None = None) -> Tensor:
+        """Implicit feedback: how much each label is present, and with what: shape (labels, 1 + affinities)."""
+        how_much = activity.log().unsqueeze(-1)
+        return how_much if affinity is None else torch.cat([how_much, affinity.sqrt() - 1], -1)
 
-    def sample_tastes(self, relation: Relation, axis: str, any_value: Any, habits: Tensor | None) -> dict[str, Tensor]:
-        """Each label's offset and taste, about a linear function of its habits."""
+    def sample_tastes(
+        self, relation: Relation, axis: str, any_value: Any, feedback: Tensor | None
+    ) -> dict[str, Tensor]:
+        """Each label's offset and taste, about a linear function of its feedback."""
 
         def sample(name: str, prior: Any, size: Any) -> Tensor:
-            if habits is not None:
-                shape = [*prior.event_shape, habits.shape[-1]]
+            if feedback is not None:
+                shape = [*prior.event_shape, feedback.shape[-1]]
                 link = pyro.sample(f"{axis}_{name}_link", self.link_prior.expand(shape).to_event(len(shape)))
-                prior = moved(prior, size * torch.inner(habits, link.reshape(shape)))
+                prior = moved(prior, size * torch.inner(feedback, link.reshape(shape)))
             return self.sample_labels(name, relation, axis, prior, size)
 
-        prior, components = (
-            self.offset_prior or default_offset_prior(any_value, relation, axis),
-            len(relation.value_names),
-        )
+        prior = self.offset_prior or default_offset_prior(any_value, relation, axis)
+        components = len(relation.value_names)
         if prior is None:
             return {}
-        own = {"offset": sample("offset", per_component(prior, components), 0.3 * offset_unit(any_value, relation))}
+        own = {
+            "offset": sample(
+                "offset", per_component(prior, components), self.offset_size * offset_unit(any_value, relation)
+            )
+        }
         if self.tastes:
-            size = _TASTE ** (1 / len(relation.axes))
+            size = self.taste_size ** (1 / len(relation.axes))
             precision = number_or_site(f"{axis}_taste_precision", self.taste_precision)
             prior = dist.Normal(0.0, size * precision.rsqrt()).expand([components, self.tastes]).to_event(2)
             own["taste"] = sample("taste", prior, size)
@@ -139,7 +158,8 @@ class FactorIRM(BlockModel):
         require_likelihood(self.likelihood)
         for name in ("affinities", "tastes", "max_raises"):
             require_count(name, getattr(self, name), 0)
-        for name in ("intensity_prior", "activity_prior", "evenness", "taste_precision"):
+        for name in ("intensity_prior", "activity_prior", "evenness", "taste_precision", "taste_size", "offset_size"):
             require_prior(name, getattr(self, name), constraints.positive, number="prior" not in name)
-        for name in ["link_prior", *["offset_prior"] * (self.offset_prior is not None)]:
-            require_prior(name, getattr(self, name))
+        require_prior("link_prior", self.link_prior)
+        if self.offset_prior is not None:
+            require_prior("offset_prior", self.offset_prior)

@@ -7,9 +7,16 @@ import pyro.distributions as dist
 from torch.distributions import constraints
 
 from cobayes.data import Relation
-from cobayes.models.core.distributions import number_or_site, require_prior
-from cobayes.models.families.block_model import BlockModel
-from cobayes.models.families.blocks import Cell, CellParameters, Globals, block_plates, stick_breaking
+from cobayes.models.parts import (
+    BlockModel,
+    Cell,
+    CellParameters,
+    Globals,
+    block_plates,
+    number_or_site,
+    require_prior,
+    stick_breaking,
+)
 
 
 class IRM(BlockModel):

@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from cobayes import models
+from cobayes.models import parts
 
 ROOT = Path(__file__).parent.parent
 LAYERS = ["cli", "analysis", "inference", "models", "data"]
@@ -67,3 +68,12 @@ def test_docstring_examples_run(path):
     outcome = doctest.testmod(importlib.import_module(".".join(["cobayes", *path.with_suffix("").parts])))
     assert outcome.attempted
     assert not outcome.failed
+
+
+def test_shipped_models_and_likelihoods_import_only_what_the_docs_list():
+    page = (ROOT / "docs" / "own-model.md").read_text(encoding="utf-8")
+    assert all(f"`{name}`" in page for name in parts.__all__)
+    public = {"cobayes.data", "cobayes.models.parts", "cobayes.models.likelihoods"}
+    for path in (*(ROOT / "models").glob("[a-z]*.py"), *(ROOT / "models" / "likelihoods").glob("[a-z]*.py")):
+        used = set(re.findall(r"^from (cobayes\S*)", path.read_text(encoding="utf-8"), re.MULTILINE))
+        assert used - {"cobayes.models.likelihoods.normal_wishart"} <= public, path

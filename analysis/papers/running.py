@@ -12,7 +12,7 @@ from tqdm import tqdm
 
 from cobayes.analysis.workers import as_finished
 from cobayes.data.files.writing import write_csv
-from cobayes.inference.core.drawing import save_plot
+from cobayes.inference.report.drawing import save_plot
 
 
 def _call(function: Callable[..., Any], *arguments: Any) -> Any:

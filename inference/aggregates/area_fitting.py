@@ -56,7 +56,7 @@ def by_full_rank(model: RecordModel, data: Any, driver: Driver, earlier: Posteri
         rows = Rows("records", len(data.records)) if len(data.records) else None
         root = curvature_root(density, mode)
         stepper = Stepper(model.model, data, sites, options, learned, rows=rows, family=Whitened, root=root)
-        run = stepper.climb(driver, (options.tolerance or TOLERANCE) * len(mode), round_size=_ROUND)
+        run = stepper.ascend(driver, (options.tolerance or TOLERANCE) * len(mode), round_size=_ROUND)
         if options.guide is not None or options.method == "map":
             return stepper.posterior(), run
         return Posterior(stepper.guide.draws(options.draws or usual_draws(data)), learned.values()).to("cpu"), run

@@ -157,7 +157,7 @@ class Training:
                     return True
             return steps - gained[1] >= max(_PATIENCE, 4 * batches)
 
-        run = self._driver.climb(self._step, has_converged, _MAX_EPOCHS * batches, round_size)
+        run = self._driver.ascend(self._step, has_converged, _MAX_EPOCHS * batches, round_size)
         if go_back is not None:
             go_back()
         return run

@@ -95,7 +95,7 @@ def by_mean_field(model: RecordModel, data: Any, driver: Driver, earlier: Poster
         )
         # The steps' own noise costs a little for each parameter, and gains below that cannot be seen.
         size = sum(site.centre.numel() for site in sites.values())
-        run = stepper.climb(driver, (options.tolerance or TOLERANCE) * size, patience=_PATIENCE)
+        run = stepper.ascend(driver, (options.tolerance or TOLERANCE) * size, patience=_PATIENCE)
         return stepper.posterior(), run
 
 

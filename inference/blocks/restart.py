@@ -1,5 +1,6 @@
 """What is kept of one restart of a block model."""
 
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from typing import Any, Self
@@ -8,17 +9,19 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from cobayes.data import Relations
 from cobayes.inference.blocks.state import State
 from cobayes.inference.core.driver import Run
 from cobayes.inference.core.posterior import Factor, GammaFactor, NormalFactor, Posterior
+from cobayes.models.families.linking import Names
 
 _GRAIN = 2.0**-16
 
 
-def _in_grains(shares: Tensor) -> Tensor:
+def _in_grains(memberships: Tensor) -> Tensor:
     """Whole numbers of grains, which add up to exactly 1."""
-    grains = (shares / _GRAIN).round_()
-    grains.scatter_add_(1, shares.max(1, keepdim=True).indices, 1 / _GRAIN - grains.sum(1, keepdim=True))
+    grains = (memberships / _GRAIN).round_()
+    grains.scatter_add_(1, memberships.max(1, keepdim=True).indices, 1 / _GRAIN - grains.sum(1, keepdim=True))
     return grains.mul_(_GRAIN).to("cpu", torch.float64)
 
 
@@ -50,16 +53,22 @@ class Restart:
     attending: dict[str, Tensor] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, state: State, run: Run, params: dict[str, Tensor]) -> Self:
-        """What is kept of a state: on the CPU, and in float64.
+    def of(cls, state: State, run: Run, params: Mapping[str, Mapping[str, Tensor]]) -> Self:
+        """What is kept of a state, with each relation's ``params``: under the joint names, on the CPU, and in float64.
 
         After a fit in float32, the digits that are only rounding are dropped, since they would be most of a file.
         """
-        shares, posterior = dict(state.responsibilities), Posterior(state.posterior, params).to("cpu")
-        if all(each.dtype == torch.float64 for each in shares.values()):
-            return cls({axis: each.cpu() for axis, each in shares.items()}, posterior, run)
+        memberships, posterior = dict(state.responsibilities), Posterior({})
+        for name, part in state.parts.items():
+            posterior.factors.update(Names(state.data, name).joint(part.posterior))
+            posterior.params.update(Names(state.data, name).joint(params[name]))
+        posterior = posterior.to("cpu")
+        if all(each.dtype == torch.float64 for each in memberships.values()):
+            return cls({axis: each.cpu() for axis, each in memberships.items()}, posterior, run)
         factors = {name: _shortened(each) for name, each in posterior.items()}
-        return cls({axis: _in_grains(each) for axis, each in shares.items()}, Posterior(factors, params), run)
+        return cls(
+            {axis: _in_grains(each) for axis, each in memberships.items()}, Posterior(factors, posterior.params), run
+        )
 
     @cached_property
     def occupied(self) -> dict[str, Tensor]:
@@ -68,8 +77,8 @@ class Restart:
         Clusters of one size are in the order of their first labels.
         """
         found = {}
-        for axis, shares in self.responsibilities.items():
-            likeliest = shares.argmax(1)[self.attending.get(axis, slice(None))]
+        for axis, memberships in self.responsibilities.items():
+            likeliest = memberships.argmax(1)[self.attending.get(axis, slice(None))]
             clusters, first, sizes = np.unique(likeliest.numpy(), return_index=True, return_counts=True)
             found[axis] = torch.from_numpy(clusters[np.lexsort([first, -sizes])])
         return found
@@ -82,6 +91,22 @@ class Restart:
     def assignments(self, clustering: str) -> Tensor:
         """Each label's likeliest cluster, in the users' numbering."""
         return self.numbering(clustering)[self.responsibilities[clustering].argmax(1)]
+
+    def full(self, data: Relations) -> list[str]:
+        """The clusterings that use every cluster allowed, and have labels enough for more."""
+        found = {name: self.responsibilities[name] for name in data.moving or data.clusterings}
+        return [name for name, each in found.items() if len(each.argmax(1).unique()) == each.shape[1] < len(each)]
+
+    def of_one(self, data: Relations, name: str) -> "Restart":
+        """One relation's part, under its own names."""
+        names, owners = Names(data, name), {axis: data.clustering_of[axis] for axis in data[name].clusterings}
+        return Restart(
+            {axis: self.responsibilities[owner] for axis, owner in owners.items()},
+            Posterior(names.own(self.posterior), names.own(self.posterior.params)),
+            self.run,
+            self.unmerged and self.unmerged.of_one(data, name),
+            {axis: self.attending[owner] for axis, owner in owners.items() if owner in self.attending},
+        )
 
     @property
     def members(self) -> list["Restart"]:

@@ -1,30 +1,31 @@
-"""The one sweep: a local step for the responsibilities, then a global step for every term."""
+"""The one sweep: a local step for the responsibilities, then a global step for every term of every relation."""
 
 import copy
-import itertools
 import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Literal
+from dataclasses import dataclass, field, replace
+from typing import Literal, NamedTuple
 
 import torch
 from torch import Tensor
 
-from cobayes.inference.blocks.conjugate.terms import Term
-from cobayes.inference.blocks.sparse.tall import CACHED_ROWS
-from cobayes.inference.blocks.sparse.whole import whole_of
+from cobayes.data import Relations
+from cobayes.inference.blocks.sparse.observations import Observations
+from cobayes.inference.blocks.sparse.tall import CACHED_ROWS, column_sums
+from cobayes.inference.blocks.terms.base import Term
 from cobayes.inference.core.driver import DivergenceError
 from cobayes.inference.core.posterior import Factor
-from cobayes.models.families.linking import Data
 
 _NEGLIGIBLE = 1e-12
 """Smaller responsibilities become 0: in float32 their products would be denormal, which is slow."""
 
-Effort = Literal["brief", "full", "bold"]
+Effort = Literal["brief", "full", "expanded"]
 """Of a global step. A brief one holds the labels' own sites, which change slowly and cost many passes over the cells.
-A bold one lets each term `Term.leap` first. Neither can be a term's first step.
+An expanded one lets each term `Term.expand` first. Neither can be a term's first step.
 """
 
+Responsibilities = Mapping[str, Tensor]
+"""By clustering, shape (labels, clusters)."""
 Choice = Callable[[str, Tensor], Tensor]
 """Turns a clustering's scores into its new responsibilities."""
 
@@ -34,54 +35,92 @@ def entropy_terms(chances: Tensor) -> Tensor:
     return chances.clamp(min=_NEGLIGIBLE).log_().mul_(chances).neg_()
 
 
-def _entropy(responsibilities: Tensor) -> Tensor:
-    return torch.stack([entropy_terms(rows).sum() for rows in responsibilities.split(CACHED_ROWS)]).double().sum()
-
-
 def normalise(scores: Tensor) -> Tensor:
     """Responsibilities from log scores."""
     return torch.nn.functional.threshold(scores.softmax(1), _NEGLIGIBLE, 0.0, inplace=True)
 
 
+class Part(NamedTuple):
+    """One relation's terms, and its posterior under its own names. ``block_sites`` have a value for each block."""
+
+    seen: Observations
+    terms: Sequence[Term]
+    posterior: dict[str, Factor]
+    block_sites: Sequence[str] = ()
+
+    def memberships(self, responsibilities: Responsibilities) -> list[Tensor]:
+        """Those of each of its axes, in its own precision."""
+        return [responsibilities[owner].to(self.seen.present.dtype) for owner in self.seen.owners]
+
+    def axes_of(self, clustering: str) -> list[int]:
+        """Its axes that use a clustering."""
+        return [axis for axis, owner in enumerate(self.seen.owners) if owner == clustering]
+
+
 @dataclass(frozen=True, eq=False)
 class State:
-    """A point of the optimisation. It never changes, so a rejected move or an interrupt just keeps the older one.
+    """A point of the optimisation. It never changes, so a rejected move or an interrupt just keeps the older one."""
 
-    Responsibilities belong to clusterings. An axis is a position among ``relation.owners``, which has the clustering
-    of each axis of each relation.
-    """
-
-    relation: Data
-    responsibilities: Mapping[str, Tensor]
-    posterior: dict[str, Factor]
-    terms: Sequence[Term]
+    data: Relations
+    responsibilities: Responsibilities
+    parts: Mapping[str, Part]
     bound: float = -math.inf
     entropies: Mapping[str, tuple[Tensor, float]] = field(default_factory=dict)
 
-    def shares(self, responsibilities: Mapping[str, Tensor] | None = None) -> list[Tensor]:
-        """The responsibilities of each axis."""
-        return [(responsibilities or self.responsibilities)[owner] for owner in self.relation.owners]
+    @property
+    def can_hold(self) -> bool:
+        """Whether the efforts differ."""
+        return any(term.can_hold for part in self.parts.values() for term in part.terms)
 
-    def axes_of(self, clustering: str) -> list[int]:
-        """The axes that use a clustering."""
-        return [axis for axis, owner in enumerate(self.relation.owners) if owner == clustering]
+    def terms_of(self, clustering: str) -> list[tuple[Term, int]]:
+        """Each term that bears on a clustering, with each axis through which it does."""
+        return [
+            (term, axis) for part in self.parts.values() for axis in part.axes_of(clustering) for term in part.terms
+        ]
+
+    def with_terms(self, terms: Mapping[str, Sequence[Term]]) -> "State":
+        """The same point, for other terms, which have yet to take a global step."""
+        parts = {name: part._replace(terms=terms.get(name, ())) for name, part in self.parts.items()}
+        return replace(self, parts=parts, bound=-math.inf)
+
+    def completed(self, clustering: str, sums: Tensor) -> Tensor:
+        """Sums over a clustering's labels, with any that other processes hold."""
+        return next(iter(self.parts.values())).seen.whole.over_labels(self.data.clusterings.index(clustering), sums)
+
+    def agreed(self, value: Tensor) -> Tensor:
+        """See `Whole.agreed`."""
+        return next(iter(self.parts.values())).seen.whole.agreed(value)
+
+    def sizes(self, clustering: str) -> Tensor:
+        """The expected number of labels in each cluster."""
+        return self.completed(clustering, column_sums(self.responsibilities[clustering]))
+
+    def clusters_used(self, clustering: str) -> int:
+        """How many are some label's likeliest."""
+        own = self.responsibilities[clustering]
+        return int(self.completed(clustering, own.argmax(1).bincount(minlength=own.shape[1])).count_nonzero())
 
     @property
     def blocks_used(self) -> int:
-        """How many blocks are some cell's likeliest."""
-        sizes = (each.argmax(1).bincount(minlength=each.shape[1]) for each in self.shares())
-        return math.prod(int(whole_of(self.relation).over_labels(*each).count_nonzero()) for each in enumerate(sizes))
+        """The product of those, over every axis of every relation."""
+        return math.prod(self.clusters_used(owner) for part in self.parts.values() for owner in part.seen.owners)
 
-    def scores(self, clustering: str, responsibilities: Mapping[str, Tensor] | None = None) -> Tensor:
+    def scores(self, clustering: str, responsibilities: Responsibilities | None = None) -> Tensor:
         """Each label's expected log probability in each cluster: Suzuki et al. (2012), Eq. 21-22."""
-        scores, shares = torch.zeros_like(self.responsibilities[clustering]), self.shares(responsibilities)
+        scores = torch.zeros_like(self.responsibilities[clustering])
         if scores.shape[1] == 1:
             return scores
-        for axis, term in itertools.product(self.axes_of(clustering), self.terms):
-            term.add_scores(scores, axis, shares, self.posterior)
-        scores = whole_of(self.relation).over_cells(self.relation.owners.index(clustering), scores)
-        for axis, term in itertools.product(self.axes_of(clustering), self.terms):
-            term.add_prior(scores, axis, self.posterior)
+        parts = [(part, axes) for part in self.parts.values() if (axes := part.axes_of(clustering))]
+        for part, axes in parts:
+            memberships = part.memberships(responsibilities or self.responsibilities)
+            own = scores.to(part.seen.present.dtype)
+            for axis in axes:
+                for term in part.terms:
+                    term.add_scores(own, axis, memberships, part.posterior)
+            scores = part.seen.whole.over_cells(axes[0], own).to(scores.dtype)
+        for part, axes in parts:
+            for term in part.terms:
+                term.add_prior(scores, axes[0], part.posterior)
         return scores
 
     def local_step(self, choose: Choice = lambda _, scores: normalise(scores)) -> dict[str, Tensor]:
@@ -91,31 +130,30 @@ class State:
             responsibilities[clustering] = choose(clustering, self.scores(clustering, responsibilities))
         return responsibilities
 
-    def global_step(
-        self,
-        responsibilities: Mapping[str, Tensor],
-        posterior: dict[str, Factor] | None = None,
-        effort: Effort = "full",
-    ) -> "State":
-        """The state with these responsibilities and every term updated to them."""
-        terms, shares = [copy.copy(term) for term in self.terms], self.shares(responsibilities)
-        posterior = copy.copy(self.posterior if posterior is None else posterior)
-        whole, bound = whole_of(self.relation), 0.0
-        for term in terms:
-            if term.can_hold and effort == "bold":
-                term.leap(shares, posterior)
-            bound += (term.update_blocks if term.can_hold and effort == "brief" else term.update)(shares, posterior)
-        entropies = {
-            name: self.entropies[name][1]
-            if name in self.entropies and self.entropies[name][0] is each
-            else float(whole.over_labels(self.relation.owners.index(name), _entropy(each)))
-            for name, each in responsibilities.items()
-        }
-        bound = float(whole.agreed(torch.tensor(bound + sum(entropies.values()))))
+    def _entropy(self, clustering: str, responsibilities: Tensor) -> tuple[Tensor, float]:
+        if clustering in self.entropies and self.entropies[clustering][0] is responsibilities:
+            return self.entropies[clustering]
+        sums = [entropy_terms(rows).sum() for rows in responsibilities.split(CACHED_ROWS)]
+        return responsibilities, float(self.completed(clustering, torch.stack(sums).double().sum()))
+
+    def global_step(self, responsibilities: Responsibilities | None = None, effort: Effort = "full") -> "State":
+        """The state with every term updated to these responsibilities, by default its own."""
+        responsibilities, parts = responsibilities or self.responsibilities, {}
+        entropies = {name: self._entropy(name, each) for name, each in responsibilities.items()}
+        bound = sum(entropy for _, entropy in entropies.values())
+        for name, part in self.parts.items():
+            terms, posterior = [copy.copy(term) for term in part.terms], copy.copy(part.posterior)
+            memberships = part.memberships(responsibilities)
+            for term in terms:
+                if term.can_hold and effort == "expanded":
+                    term.expand(memberships, posterior)
+                update = term.update_blocks if term.can_hold and effort == "brief" else term.update
+                bound += update(memberships, posterior)
+            parts[name] = Part(part.seen, terms, posterior, part.block_sites)
+        bound = float(self.agreed(torch.tensor(bound)))
         if not math.isfinite(bound):
             raise DivergenceError
-        known = {name: (responsibilities[name], entropy) for name, entropy in entropies.items()}
-        return State(self.relation, responsibilities, posterior, terms, bound, known)
+        return State(self.data, responsibilities, parts, bound, entropies)
 
     def sweep(self, effort: Effort = "full") -> "State":
         """One closed-form sweep, which never lowers the bound.
@@ -123,12 +161,11 @@ class State:
         The labels of a clustering that two axes share move at once and can overshoot, so their step is halved until
         the bound holds. Elsewhere only rounding can lower it, and then the state stays.
         """
-        if effort == "bold":
-            new = self.global_step(self.local_step(), effort=effort)
-            if new.bound > self.bound:
-                return new
-        for step in (1.0, 0.5, 0.25, 0.1) if self.relation.shared else (1.0,):
-            new = self.global_step(self.local_step(self.damped(step)), effort="full" if effort == "bold" else effort)
+        if effort == "expanded":
+            new = self.global_step(self.local_step(), effort)
+            return new if new.bound > self.bound else self.sweep()
+        for step in (1.0, 0.5, 0.25, 0.1) if self.data.shared else (1.0,):
+            new = self.global_step(self.local_step(self.damped(step)), effort)
             if new.bound >= self.bound:
                 return new
         return self
@@ -137,7 +174,18 @@ class State:
         """Takes only this part of the step for a shared clustering."""
 
         def choose(clustering: str, scores: Tensor) -> Tensor:
-            new, whole = normalise(scores), step == 1 or clustering not in self.relation.shared
-            return new if whole else self.responsibilities[clustering].lerp(new, step)
+            new, is_whole = normalise(scores), step == 1 or clustering not in self.data.shared
+            return new if is_whole else self.responsibilities[clustering].lerp(new, step)
 
         return choose
+
+    def renumbered(self, clustering: str, order: Tensor) -> "State":
+        """With the blocks' posterior for clusters in this order. The responsibilities are left to the next step."""
+        parts = {}
+        for name, part in self.parts.items():
+            posterior = dict(part.posterior)
+            for axis in part.axes_of(clustering):
+                for site in posterior.keys() & part.block_sites:
+                    posterior[site] = posterior[site].map(lambda value: value.index_select(axis, order))
+            parts[name] = part._replace(posterior=posterior)
+        return replace(self, parts=parts)

@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import special
+import torch
+from pyro.ops.stats import fit_generalized_pareto
 
 from cobayes.data.core.pages import Part, page
 
@@ -86,11 +87,6 @@ def pareto_k(log_weights: np.ndarray) -> float:
     ordered = np.sort(log_weights - log_weights.max())
     size = int(min(len(ordered) / 5, 3 * math.sqrt(len(ordered))))
     tail = np.exp(ordered[-size:]) - np.exp(ordered[-size - 1])
-    quartile = tail[int(size / 4 + 0.5) - 1]
-    if quartile <= 1e-200:
+    if tail[int(size / 4 + 0.5) - 1] <= 1e-200:  # the estimator divides by this quartile
         return -math.inf if tail[-1] < 1e-9 else math.inf
-    grid = 30 + math.isqrt(size)
-    slopes = 1 / tail[-1] + (1 - np.sqrt(grid / (np.arange(grid) + 0.5))) / (3 * quartile)
-    shapes = np.log1p(-slopes[:, None] * tail).mean(axis=1)
-    slope = special.softmax(size * (np.log(-slopes / shapes) - shapes - 1)) @ slopes
-    return float((size * np.log1p(-slope * tail).mean() + 5) / (size + 10))
+    return float(fit_generalized_pareto(torch.as_tensor(tail))[0])

@@ -1,9 +1,10 @@
 """The one driver of every fit: its options, restarts, stopping, Ctrl-C, progress and warnings."""
 
 import math
+import time
 import warnings
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, nullcontext
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
@@ -11,10 +12,16 @@ import numpy as np
 import torch
 
 from cobayes.data import InputError
-from cobayes.inference.core.forks import Forks, one_thread, usable_cores
+from cobayes.inference.core import processes
+from cobayes.inference.core.processes import Helpers, one_thread, usable_cores
 from cobayes.models.core.isolation import isolated
 
 T = TypeVar("T")
+_FEW_STARTS = 4
+_PATIENCE = 10
+"""A worker is taken to hang once it is this many times as late as the work so far took, in seconds, plus one."""
+_WORTH_NEW_PROCESSES = 20
+"""The seconds that the starts after the first must be expected to take."""
 
 
 class ConvergenceWarning(UserWarning):
@@ -89,6 +96,9 @@ class Driver:
         self._bar: Any = None
         self._warnings: list[Warning] = []
 
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_bar": None}
+
     def run(self, routine: Callable[["Driver"], T]) -> T:
         """A whole fit, with one progress bar on standard error. Its warnings point at the caller's caller."""
         with isolated(self.options.seed), ExitStack() as stack:
@@ -135,13 +145,16 @@ class Driver:
         score: Callable[[T], float],
         abreast: int = 1,
         settled: Callable[[], Any] = lambda: None,
+        agree: Callable[[list[T]], bool] | None = None,
     ) -> list[T]:
         """What each start returns, with the highest score first.
 
         Up to ``abreast`` run at once. Only the first may change what the others rest on, and so what ``settled`` gives.
+        Unless a number was asked for, there are no more starts if the first few ``agree``.
         """
-        found: dict[int, T] = {}
-        count = self.options.restarts or default
+        count, began = self.options.restarts or default, time.monotonic()
+        few = min(count, _FEW_STARTS) if agree and not self.options.restarts else count
+        spare, found = min(count, abreast, usable_cores()) - 1, dict[int, T]()
 
         def run(number: int) -> T:
             if self._bar is not None and count > 1:
@@ -149,35 +162,47 @@ class Driver:
             with self.isolated(number):
                 return start(number)
 
-        def run_here(numbers: Iterable[int]) -> None:
-            for number in numbers:
-                if self.interrupted:
-                    break
-                found[number] = run(number)
-
         def run_apart(number: int) -> T:
             self._bar, self.returns_partial = None, False
             return run(number)
 
+        def run_here(numbers: Iterable[int]) -> None:
+            for number in numbers:
+                if number not in found and not self.interrupted:
+                    found[number] = run(number)
+
+        def hire(count: int) -> Helpers[T]:
+            hired = Helpers(run_apart, count)
+            hired.offer(range(1, few))
+            return stack.enter_context(closing(hired))
+
+        def finish(numbers: range) -> None:
+            found.update(helpers.delivered(0 if self.interrupted else _PATIENCE * (time.monotonic() - began + 1)))
+            run_here(numbers)
+
+        def may_stop() -> bool:
+            return few == count or (agree is not None and agree(list(found.values())))
+
         with self.interruptible(lambda: found), ExitStack() as stack:
-            if copies := min(count, abreast, usable_cores()) - 1:
-                stack.enter_context(one_thread())
-                forks, before = Forks(run_apart, count, copies), settled()
-                try:
-                    run_here([0])
-                    if settled() is not before:
-                        forks.close()
-                        forks, before = Forks(run_apart, count, copies), settled()
-                    run_here(forks.untaken())
-                    if not self.interrupted:
-                        forks.wait()
-                finally:
-                    finished = forks.close()
-                    found |= finished if found and settled() is before else {}
-            run_here(number for number in range(count) if number not in found)
+            stack.enter_context(one_thread() if spare else nullcontext())
+            helpers, before = hire(spare if processes.CAN_FORK else 0), settled()
+            run_here([0])
+            is_slow = (time.monotonic() - began) * (count - 1) > _WORTH_NEW_PROCESSES
+            if (settled() is not before) if processes.CAN_FORK else is_slow:
+                helpers.close()
+                helpers = hire(spare)
+            stack.push(lambda *_: found.update(helpers.delivered()))  # after Ctrl-C too
+            run_here(helpers.untaken())
+            found |= helpers.delivered()
+            if may_stop():
+                finish(range(few))
+            if not may_stop():
+                helpers.offer(range(few, count))
+                run_here(helpers.untaken())
+                finish(range(count))
         return sorted((found[number] for number in sorted(found)), key=score, reverse=True)
 
-    def climb(
+    def ascend(
         self, step: Callable[[], float], has_converged: Callable[[Run], bool], max_steps: int, round_size: int = 1
     ) -> Run:
         """Take rounds of steps, each of which returns its objective, until they converge or run out."""

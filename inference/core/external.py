@@ -34,7 +34,9 @@ def trained_draws(guide: Any, data: Any, store: dict[str, Any]) -> Draws:
             f"The guide has not been trained{f': the param store lacks {listing(untrained)}' * bool(untrained)}. "
             "Call from_guide after your SVI loop, and before clearing the store."
         )
-    return draws
+    # For a guide without assignments, a block model learns their logits itself.
+    logits = {name.removesuffix("_logits"): each for name, each in store["params"].items() if name.endswith("_logits")}
+    return {f"{name}_cluster": tensor(each.detach()).softmax(-1).unsqueeze(0) for name, each in logits.items()} | draws
 
 
 def trained_params(model: Configurable, program: Callable[[], Any], store: dict[str, Any]) -> dict[str, Tensor]:

@@ -105,7 +105,7 @@ def _nuts(density: Density, start: Tensor, root: Tensor, driver: Driver) -> tupl
         stats["diverging"] = divergences() > before
         return stats["lp"]
 
-    run = driver.climb(step, lambda _: len(found) >= length, length)
+    run = driver.ascend(step, lambda _: len(found) >= length, length)
     return found[min(_WARM_UP, len(found) // 2) if run.interrupted else _WARM_UP :], run
 
 

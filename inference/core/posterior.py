@@ -85,14 +85,23 @@ class GammaFactor(Factor):
     shape: Tensor
     rate: Tensor
 
-    @property
+    @cached_property
     def mean(self) -> Tensor:
         return self.shape / self.rate
 
     @cached_property
     def mean_log(self) -> Tensor:
         """E[log x]."""
-        return self.shape.digamma() - self.rate.log()
+        return self.shape.digamma() - self._log_rate
+
+    @cached_property
+    def log_normaliser(self) -> Tensor:
+        """Of the density."""
+        return self.shape.lgamma() - self.shape * self._log_rate
+
+    @cached_property
+    def _log_rate(self) -> Tensor:
+        return self.rate.log()
 
     def sample(self, count: int, earlier: Mapping[str, Tensor], paired: bool) -> Tensor:
         return dist.Gamma(self.shape, self.rate).sample((count,))

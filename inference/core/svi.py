@@ -25,9 +25,6 @@ from cobayes.models.core.distributions import tensor
 from cobayes.models.core.mean_field import MeanField, Rows
 from cobayes.models.core.tracing import Coordinates, is_latent, trace_of, typical_values
 
-_SLOWDOWNS = 3
-
-
 Pace = Callable[[str, Tensor], dict[str, Any]]
 """Gives Adam's settings for a parameter, from its name and itself."""
 
@@ -98,6 +95,8 @@ class Stepper:
         The default guide's class, and what is passed to it.
     """
 
+    slowdowns = 3
+
     def __init__(
         self,
         program: Callable[[Any], Any],
@@ -165,6 +164,12 @@ class Stepper:
         with self._learned.training() if self._learned else nullcontext(), torch.enable_grad():
             loss = float(self._gradient())
         self.batch, params = None, dict(pyro.get_param_store().named_parameters())
+        self._update(params, loss)
+        for param in params.values():
+            param.grad = None
+        return -loss
+
+    def _update(self, params: dict[str, Tensor], loss: float) -> None:
         if self._users is None:
             self.optimisers = self.optimisers or _adams(params, self._pace)
             for each in self.optimisers:
@@ -173,24 +178,24 @@ class Stepper:
             self._users([param for param in params.values() if param.grad is not None])
             if isinstance(self._users, PyroLRScheduler):
                 self._users.step(*[loss] * (self._users.pt_scheduler_constructor is ReduceLROnPlateau))
-        for param in params.values():
-            param.grad = None
-        return -loss
 
     def judge(self, objective: float, least_gain: float) -> bool:
         """Slow down if a round gained too little, and say if even the slowest steps gain nothing.
 
         A user's optimiser keeps its own pace, and gets longer.
         """
-        enough = _SLOWDOWNS * (1 if self._users is None else 2)
+        enough = self.slowdowns * (1 if self._users is None else 2)
         if objective < self._best + least_gain and self._stalls <= enough:
             self._stalls += 1
-            for each in self.optimisers:
-                each.param_groups[0]["lr"] *= 0.4
+            self._slow_down()
         self._best = max(self._best, objective)
         return self._stalls > enough
 
-    def climb(self, driver: Driver, least_gain: float, patience: int = 0, round_size: int = 25) -> Run:
+    def _slow_down(self) -> None:
+        for each in self.optimisers:
+            each.param_groups[0]["lr"] *= 0.4
+
+    def ascend(self, driver: Driver, least_gain: float, patience: int = 0, round_size: int = 25) -> Run:
         """Rounds of steps until they level off.
 
         With ``patience``, the default guide holds the scales for so many rounds, since they would shrink to fit a
@@ -206,7 +211,7 @@ class Stepper:
             return self.judge(run.objective, least_gain if is_warm else -math.inf)
 
         self._hold(patience > 0)
-        return driver.climb(self.step, has_converged, max_steps=5000, round_size=round_size)
+        return driver.ascend(self.step, has_converged, max_steps=5000, round_size=round_size)
 
     def _hold(self, is_held: bool) -> None:
         if isinstance(self.guide, MeanField):

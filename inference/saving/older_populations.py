@@ -13,10 +13,9 @@ from cobayes.inference.aggregates.draws import Draws
 from cobayes.inference.aggregates.population.concentration import Concentration
 from cobayes.inference.aggregates.population.sample import Sample
 from cobayes.inference.aggregates.population.stratum import FEWEST, Evidence
-from cobayes.inference.core import specs
-from cobayes.inference.core.migrations import State
 from cobayes.inference.core.posterior import FreeFactor, Posterior
-from cobayes.inference.saving import older_areas, older_programs
+from cobayes.inference.saving import older_areas, older_programs, specs
+from cobayes.inference.saving.migrations import State
 from cobayes.models import AreaCrosstab, CopulaCooccurrence, Crosstab
 from cobayes.models.core.distributions import as_double, bijection_to, tensor
 from cobayes.models.distributions.classes import mixture

@@ -14,6 +14,9 @@ from torch.distributions.transforms import _InverseTransform
 from cobayes.data.core.errors import InputError
 from cobayes.models.core.isolation import current_device
 
+LOWEST = -1e12
+"""The floor of a log probability, so that an impossible value in a block that does not hold it adds 0, not NaN."""
+
 
 def tensor(value: Any) -> Tensor:
     """A float64 tensor: ``lgamma`` of large counts is wrong in float32, and the user's default is left alone."""
@@ -104,46 +107,6 @@ def simplex_prior(name: str, setting: Any, size: int) -> Any:
     if setting.event_shape != (size,):
         raise InputError(f"{name} must be over {size} probabilities, not {tuple(setting.event_shape)}.")
     return setting
-
-
-class _OneOf(constraints.Constraint):
-    is_discrete = True
-
-    def __init__(self, levels: Tensor) -> None:
-        self.levels = levels
-
-    def check(self, value: Tensor) -> Tensor:
-        return torch.isin(value, self.levels)
-
-
-class Levels(dist.TorchDistribution):
-    """A categorical distribution over sorted numbers, which so has a mean and quantiles."""
-
-    arg_constraints: dict[str, Any] = {}
-
-    def __init__(self, levels: Tensor, probs: Tensor) -> None:
-        self.levels, self.probs = levels, probs
-        super().__init__(probs.shape[:-1], validate_args=False)
-
-    def expand(self, batch_shape: Any, _instance: Any = None) -> "Levels":
-        return Levels(self.levels, self.probs.expand(*batch_shape, -1))
-
-    @property
-    def support(self) -> Any:
-        return _OneOf(self.levels)
-
-    @property
-    def mean(self) -> Tensor:
-        return self.probs @ self.levels
-
-    def icdf(self, value: Tensor) -> Tensor:
-        return self.levels[(self.probs.cumsum(-1)[..., :-1] < value.unsqueeze(-1)).sum(-1)]
-
-    def sample(self, sample_shape: Any = ()) -> Tensor:
-        return self.icdf(torch.rand(self.shape(sample_shape), dtype=self.probs.dtype))
-
-    def log_prob(self, value: Tensor) -> Tensor:
-        return (self.probs * (value.unsqueeze(-1) == self.levels)).sum(-1).log()
 
 
 class Shifted(dist.TorchDistribution):

@@ -68,9 +68,17 @@ class MeanField:
             loc = loc.where(self._is_real > 0, loc.detach())
         return self._centre.addcmul(self._unit, loc), self._spread * log_scale.exp()
 
+    @property
+    def first_scales(self) -> Tensor:
+        """The flat sites' standard deviations at the start, in their units."""
+        return self._spread / self._unit
+
+    def _noise(self) -> Tensor:
+        return torch.randn_like(self._centre) * self._varies
+
     def _flat_draw(self) -> tuple[Tensor, Tensor]:
         """Of the sites that share the flat parameters, and its log density."""
-        (loc, scale), noise = self._flat_moments(), torch.randn_like(self._centre) * self._varies
+        (loc, scale), noise = self._flat_moments(), self._noise()
         return loc.addcmul(scale, noise), _log_normal(scale, noise) @ self._varies
 
     def _by_site(self, flat: Tensor) -> dict[str, Tensor]:

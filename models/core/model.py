@@ -8,7 +8,7 @@ import pyro
 from pyro.poutine.messenger import Messenger
 
 from cobayes.data.core import pages
-from cobayes.models.core.draws import draw_by_draw
+from cobayes.models.core.handlers import draw_by_draw
 from cobayes.models.core.isolation import isolated
 from cobayes.models.core.settings import Configurable
 

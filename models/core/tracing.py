@@ -1,10 +1,5 @@
 """Reading a Pyro program: its latent sites, where each of them lives, and what it says at one site."""
 
-import ast
-import functools
-import hashlib
-import inspect
-import textwrap
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
@@ -160,13 +155,3 @@ def require_fixed_supports(program: Callable[[], Any]) -> None:
             raise InputError(
                 f"The range of site {name!r} depends on another site. Sample it on a fixed range, and scale it."
             )
-
-
-@functools.cache
-def source_digest(function: Any) -> str | None:
-    """A hash of a function's code, without its comments and layout. None if it has no source."""
-    try:
-        code = ast.unparse(ast.parse(textwrap.dedent(inspect.getsource(function.__code__))))
-    except (AttributeError, OSError, SyntaxError):
-        return None
-    return hashlib.sha256(code.encode()).hexdigest()[:12]

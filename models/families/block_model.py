@@ -1,6 +1,5 @@
-"""What all block models share: the dense Pyro program that composes a story, its guide, and simulation."""
+"""What all block models share: the dense Pyro program its guide, and simulation."""
 
-import copy
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
@@ -15,32 +14,34 @@ from torch import Tensor
 from torch.distributions import constraints
 
 from cobayes.data import InputError, Relation, Relations
-from cobayes.data.core.errors import require_choice, require_count
+from cobayes.data.core.errors import require_count
 from cobayes.models.core.chain import MarkovChain
-from cobayes.models.core.distributions import PartlyObserved, require_prior, tensor
-from cobayes.models.core.draws import as_written
+from cobayes.models.core.distributions import LOWEST, PartlyObserved, require_prior
+from cobayes.models.core.handlers import guide_leaves_out
 from cobayes.models.core.mean_field import MeanField
 from cobayes.models.core.model import Model
 from cobayes.models.core.priors import prior_table
 from cobayes.models.core.simulation import Simulation
-from cobayes.models.core.tracing import Coordinates, find_coordinates, source_digest
+from cobayes.models.core.tracing import Coordinates, find_coordinates
 from cobayes.models.families import simulating
 from cobayes.models.families.blocks import Cell, CellParameters, Globals, open_grid, sample_per_label
 from cobayes.models.families.dense import (
     assigned,
     clusters_of_cells,
     dense_cells,
+    every_block,
     first_logits,
     label_plate,
     label_plates,
     sample_assignments,
 )
-from cobayes.models.families.informing import PriorNetwork, moved, shift_of
-from cobayes.models.families.linking import Data, leaders_of, scopes_of
+from cobayes.models.families.informing import cluster_chances, feature_shift, moved
+from cobayes.models.families.linking import Data, scopes_of
+from cobayes.models.families.relating import cluster_counts, parts_of, sample_all_globals, taken
 
 
 class BlockModel(Model):
-    """A block model states its story in two methods, `sample_globals` and `cell`. All else follows from them."""
+    """A block model is stated in two methods, `sample_globals` and `cell`. All else follows from them."""
 
     concentration: Any = 1.0
     max_clusters: int | Mapping[str, int] = 20
@@ -52,7 +53,7 @@ class BlockModel(Model):
 
     @abstractmethod
     def sample_globals(self, relation: Relation) -> Globals:
-        """Sample the clusters' shares, the blocks' parameters and any per-label parameters."""
+        """Sample the clusters' weights, the blocks' parameters and any per-label parameters."""
 
     @abstractmethod
     def cell(self, at: CellParameters) -> Cell:
@@ -95,34 +96,36 @@ class BlockModel(Model):
     def model(self, relation: Data) -> None:
         """The whole program, over every cell: for small data, hand-written SVI and ``Predictive``."""
         data = taken(self, relation)
-        parts, scopes, clusters = parts_of(self, data), scopes_of(data), {}
-        drawn, plates = {}, {}
-        for name, (own, part) in parts.items():
+        parts, scopes, drawn = parts_of(self, data), scopes_of(data), sample_all_globals(self, data)
+        plates, clusters = {}, {}
+        for name, part in data.items():
             with scopes[name]:
-                drawn[name], plates[name] = own.sample_globals(part), label_plates(part)
-        for clustering, (name, axis) in leaders_of(data).items():
+                plates[name] = label_plates(part)
+        if not overrides_program(self) and guide_leaves_out([f"{each}_cluster" for each in data.clusterings]):
+            return sum_out_assignments(self, data, drawn, plates, scopes)
+
+        for clustering, (name, axis) in data.leaders.items():
             with scopes[name]:
                 prior = cluster_prior(*parts[name], drawn[name], axis)
                 with plates[name][axis]:
                     clusters[clustering] = pyro.sample(f"{axis}_cluster", prior)  # Z, Eq. 5-6
         for name, (own, part) in parts.items():
             with scopes[name]:
-                observe_cells(own, part, drawn[name], clusters_of_cells(data, part, clusters), plates[name])
+                observe_cells(own, part, drawn[name], clusters_of_cells(data, name, clusters), plates[name])
 
     def guide(self, relation: Data) -> None:
         """A mean-field guide for `model`. Under ``TraceEnum_ELBO`` plain assignments are summed out exactly."""
         data = taken(self, relation)
         MeanField(continuous_sites(self, data))()
-        parts, scopes = parts_of(self, data), scopes_of(data)
-        for clustering, (name, axis) in leaders_of(data).items():
-            own, part = parts[name]
-            logits = pyro.param(f"{clustering}_logits", lambda: first_logits(part, axis, own.truncation(part, axis)))
+        scopes = scopes_of(data)
+        for clustering, (name, axis) in data.leaders.items():
+            logits = assignment_logits(self, data, clustering)
             with scopes[name]:
-                sample_assignments(part, label_plate(part, axis), axis, logits, is_alone=part is data)
+                sample_assignments(data[name], label_plate(data[name], axis), axis, logits, data.is_alone)
 
     def priors(self, relation: Data) -> pd.Series:
         """Each global site's prior for this data, with the defaults that depend on the data filled in."""
-        return prior_table(lambda: sample_stories(self, taken(self, relation)))
+        return prior_table(lambda: sample_all_globals(self, taken(self, relation)))
 
     def _enough_of(self, data: Data) -> Data:
         if isinstance(data, Relations):
@@ -158,100 +161,12 @@ class BlockModel(Model):
         return simulating.simulate(self.fresh().model, template, given, seed)
 
 
-def taken(model: BlockModel, data: Any) -> Any:
-    """The data as this model reads it, which is with or without clusters that move."""
-    parts = dict(data) if isinstance(data, Relations) else {"": data}
-    model.require_fit_for(list(parts.values()))
-    if isinstance(named := getattr(model, "likelihood", None), Mapping):
-        if not isinstance(data, Relations):
-            raise InputError("A dict of likelihoods is for Relations. For one relation, give the likelihood itself.")
-        for name in named:
-            require_choice("The relation of a likelihood", name, [each for each in data if data[each].value_names])
-    for name, part in parts.items():
-        if (moving := model.moving_axes(part)) != part.moving:
-            parts[name] = copy.copy(part)
-            vars(parts[name])["moving"] = moving
-    return Relations._of_parts(parts) if isinstance(data, Relations) else parts[""]
-
-
-def parts_of(model: BlockModel, data: Data) -> dict[str, tuple[BlockModel, Relation]]:
-    """Each relation by name, and the model with the settings that concern it. One alone has no name."""
-    if not isinstance(data, Relations):
-        return {"": (model, data)}
-    parts = {}
-    for name, relation in data.items():
-        own = copy.copy(model)
-        vars(own)["_networks"] = vars(model).setdefault("_networks", {}).setdefault(name, {})
-        if isinstance(named := getattr(model, "likelihood", None), Mapping):
-            default = getattr(type(model), "likelihood")  # noqa: B009 (not every block model has one)
-            if name not in named and relation.value_names and isinstance(default, Mapping):
-                raise InputError(f"likelihood has none for {name!r}, which has values.")
-            vars(own)["likelihood"] = named.get(name, default)
-        for setting in ("max_clusters", "network"):
-            if isinstance(given := getattr(model, setting), Mapping):
-                for axis in given:
-                    require_choice(f"The axis of {setting}", axis, data.axes)
-                by_clustering = {data.clustering_of[axis]: each for axis, each in given.items()}
-                names = {axis: data.clustering_of[axis] for axis in relation.axes}
-                vars(own)[setting] = {axis: by_clustering[of] for axis, of in names.items() if of in by_clustering}
-        parts[name] = own, relation
-    return parts
-
-
-def truncations(model: BlockModel, data: Data) -> dict[str, int]:
-    """The most clusters that each clustering may have."""
-    parts = parts_of(model, data)
-    return {of: parts[name][0].truncation(parts[name][1], axis) for of, (name, axis) in leaders_of(data).items()}
-
-
-def sample_stories(model: BlockModel, data: Data) -> None:
-    """The globals of every relation."""
-    for scope, (own, part) in zip(scopes_of(data).values(), parts_of(model, data).values(), strict=True):
-        with scope:
-            own.sample_globals(part)
-
-
-def prior_network(model: BlockModel, relation: Relation, axis: str, shape: torch.Size) -> PriorNetwork:
-    """An untrained network for one prior of an axis's labels."""
-    given = model.network
-    if isinstance(given, Mapping):
-        for name in given:
-            require_choice("The axis of network", name, relation.axes)
-        given = next(
-            (given[name] for name in (axis, *relation.shared * (axis in relation.shared)) if name in given), None
-        )
-    return PriorNetwork(given, tensor(relation.encoded_features[axis].to_numpy()[:1]), shape)
-
-
-def feature_shift(model: BlockModel, name: str, relation: Relation, axis: str, shape: torch.Size) -> Tensor:
-    """What each label's features add to the prior of the site ``{axis}_{name}``. Each site has a network."""
-    site = f"{axis}_{name}"
-
-    def compute() -> Tensor:
-        built, features = vars(model).setdefault("_networks", {}), tensor(relation.encoded_features[axis].to_numpy())
-        if site not in built or built[site].sizes != (features.shape[1], shape):
-            built[site] = prior_network(model, relation, axis, shape)
-        return pyro.module(f"{site}_network", built[site], update_module_params=True)(features)
-
-    return shift_of(site, compute)
-
-
-def cluster_chances(model: BlockModel, relation: Relation, axis: str, weights: Tensor) -> Tensor:
-    """The prior of a label's cluster: the clusters' shares, tilted by the label's features if the axis has any."""
-    if axis not in relation.features:
-        return weights
-    logits = weights.clamp(min=1e-300).log() + feature_shift(model, "cluster", relation, axis, weights.shape[-1:])
-    return logits.softmax(-1).reshape(
-        -1, *[1] * (len(relation.axes) - relation.axes.index(axis) - 1), weights.shape[-1]
-    )
-
-
 def cluster_prior(model: BlockModel, relation: Relation, drawn: Globals, axis: str) -> Any:
     """Of a label's cluster or, if it moves, of its cluster at each step."""
     chances = cluster_chances(model, relation, axis, drawn.weights[axis])
     if axis not in relation.moving:
         return dist.Categorical(chances)
-    return MarkovChain(chances, drawn.transitions_of(axis), len(relation.labels[str(relation.time)]))
+    return MarkovChain(chances, drawn.transitions_of(axis), relation.steps)
 
 
 def observe_cells(model: BlockModel, relation: Relation, drawn: Globals, clusters: list[Tensor], plates: Any) -> None:
@@ -267,30 +182,42 @@ def observe_cells(model: BlockModel, relation: Relation, drawn: Globals, cluster
             pyro.sample("value", PartlyObserved(cell.value), obs=values)
 
 
-def continuous_sites(model: BlockModel, data: Data) -> dict[str, Coordinates]:
+def sum_out_assignments(model: BlockModel, data: Relations, drawn: Any, plates: Any, scopes: Any) -> None:
+    """For a guide of the continuous sites alone: their part of the ELBO, under learned `assignment_logits`."""
+    if data.moving:
+        raise InputError("Paths of clusters need a guide that has them. Use model.guide, or fit(..., guide=).")
+    parts, memberships, total = parts_of(model, data), {}, 0.0
+    for clustering, (name, axis) in data.leaders.items():
+        logs = assignment_logits(model, data, clustering).log_softmax(-1)
+        with scopes[name]:
+            prior = cluster_prior(*parts[name], drawn[name], axis).logits.reshape(-1, logs.shape[1])
+        memberships[clustering] = logs.exp()
+        total += (logs.exp() * (prior - logs)).sum()
+    for name, (own, part) in parts.items():
+        clusters, chances = every_block(part, [memberships[owner] for owner in data.owners(name)])
+        with scopes[name], poutine.block(hide_types=["sample", "observe"]), poutine.trace() as tracer:
+            observe_cells(own, part, drawn[name], clusters, plates[name])
+        tracer.trace.compute_log_prob()
+        for site in tracer.trace.observation_nodes:
+            total += (chances * tracer.trace.nodes[site]["log_prob"].clamp(min=LOWEST)).sum()
+    pyro.factor("cells", total)
+
+
+def assignment_logits(model: BlockModel, data: Relations, clustering: str) -> Tensor:
+    """The parameter of a clustering's responsibilities."""
+    name, axis = data.leaders[clustering]
+    return pyro.param(
+        f"{clustering}_logits", lambda: first_logits(data[name], axis, cluster_counts(model, data)[clustering])
+    )
+
+
+def continuous_sites(model: BlockModel, data: Relations) -> dict[str, Coordinates]:
     """The sites of the whole program, but for the assignments."""
-    if not has_own_program(model) or isinstance(data, Relations) or data.moving:
-        return find_coordinates(lambda: sample_stories(model, data))
-    return find_coordinates(lambda: poutine.condition(model.model, assigned(data))(data))
+    if not data.is_alone or data.moving:
+        return find_coordinates(lambda: sample_all_globals(model, data))
+    return find_coordinates(lambda: poutine.condition(model.model, assigned(data[""]))(data[""]))
 
 
-def has_own_program(model: BlockModel) -> bool:
-    """Whether `model` was overridden or edited, so that it may say more than the two story methods."""
-    method = as_written(getattr(model.model, "__func__", None))
-    parts = method, *(getattr(method, "__globals__", {}).get(part.__name__) for part in _PARTS)
-    return [source_digest(part) for part in parts] != _SHIPPED
-
-
-_PARTS = label_plates, dense_cells, cluster_chances, cluster_prior, clusters_of_cells, observe_cells
-_SHIPPED = [
-    "e8bd00b971ce",
-    "5b2e27d1e832",
-    "86e2196118db",
-    "027509bf7f7c",
-    "f97f359f2590",
-    "b83675b45105",
-    "9e5129e1bf7a",
-]
-"""The digests of the code that the sparse sweep is tested to equal. No run on some values could show that."""
-for _part in (as_written(BlockModel.model), *_PARTS):
-    source_digest(_part)  # now, while the file still says what was imported
+def overrides_program(model: BlockModel) -> bool:
+    """Whether a subclass or the instance has a `model` of its own."""
+    return getattr(model.model, "__func__", None) is not BlockModel.model

@@ -1,4 +1,4 @@
-"""The pieces from which a block model's story is told."""
+"""The pieces from which a block model's program is written."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
@@ -11,7 +11,7 @@ from pyro.poutine.messenger import block_messengers
 from torch import Tensor
 from torch.nn.functional import pad
 
-from cobayes.data import Relation
+from cobayes.data import InputError, Relation
 from cobayes.models.core.distributions import tensor
 
 
@@ -22,7 +22,7 @@ class Globals:
     Attributes
     ----------
     weights : dict
-        For each clustering, the clusters' shares, shape (K,).
+        For each clustering, the clusters' weights, shape (K,).
     blocks : dict
         Parameters of the blocks by name, shape (K, L, ...): a leading dimension for each axis. One without
         those dimensions is shared by all blocks.
@@ -65,12 +65,14 @@ class Globals:
         )
 
     def transitions_of(self, axis: str) -> Tensor:
-        """A clustering's. Without any, each step draws afresh from its shares."""
+        """A clustering's. Without any, each step draws afresh from its weights."""
         weights = self.weights[axis]
         return self.transitions.get(axis, weights.unsqueeze(-2).expand(*weights.shape, -1))
 
     def by_block(self, relation: Relation) -> "Globals":
         """With a value for each block, where a parameter has one for all blocks or for all along an axis."""
+        if not set(relation.clusterings) <= self.weights.keys():
+            raise InputError(f"Globals needs weights for each of {list(relation.clusterings)}, by name.")
         shape = tuple(self.weights[owner].shape[-1] for owner in relation.owners)
 
         def spread(value: Any) -> Tensor:
@@ -79,7 +81,8 @@ class Globals:
             is_plated = len(leading) == len(shape) and all(a in (1, b) for a, b in zip(leading, shape, strict=True))
             return value if leading == shape else value.expand(*shape, *value.shape[len(shape) * is_plated :])
 
-        return replace(self, blocks={name: spread(value) for name, value in self.blocks.items()})
+        weights = {axis: tensor(each) for axis, each in self.weights.items()}
+        return replace(self, weights=weights, blocks={name: spread(value) for name, value in self.blocks.items()})
 
     def at(
         self, relation: Relation, clusters: Sequence[Any], cells: Sequence[Any] = (), draw: Any = None
@@ -162,12 +165,12 @@ def mirrored(relation: Relation, table: Tensor, leading: int = 0) -> Tensor:
 
 
 def weights_of_sticks(sticks: Tensor) -> Tensor:
-    """K shares from K - 1 fractions broken off a stick; the last cluster takes the rest."""
+    """K weights from K - 1 fractions broken off a stick; the last cluster takes the rest."""
     return pad(sticks, (0, 1), value=1.0) * pad((1 - sticks).cumprod(-1), (1, 0), value=1.0)
 
 
 def stick_breaking(axis: str, stick_prior: Any, clusters: int) -> Tensor:
-    """Sample the shares of an axis's clusters by truncated stick-breaking."""
+    """Sample the weights of an axis's clusters by truncated stick-breaking."""
     if clusters == 1:
         return torch.ones(1, dtype=torch.float64)
     prior = stick_prior.expand([clusters - 1]).to_event(1)
@@ -196,7 +199,7 @@ def sample_per_label(name: str, relation: Relation, axis: str, prior: Any, **rol
 
 def sample_per_step(name: str, relation: Relation, axis: str | None, prior: Any) -> Tensor:
     """A number at each step: for each label of an axis or, without one and inside the block plates, for each block."""
-    prior = prior.expand([len(relation.labels[str(relation.time)])]).to_event(1)
+    prior = prior.expand([relation.steps]).to_event(1)
     if axis is None:
         return pyro.sample(name, prior, infer={"by_step": True})
     return sample_per_label(name, relation, axis, prior, by_step=True)

@@ -1,7 +1,8 @@
 """A relation as the dense program sees it: every cell, with a plate and a cluster for each label."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -10,11 +11,10 @@ import pyro.distributions as dist
 import torch
 from torch import Tensor
 
-from cobayes.data import Relation
+from cobayes.data import Relation, Relations
 from cobayes.data.core.errors import require_memory
 from cobayes.models.core.distributions import tensor
 from cobayes.models.families.blocks import open_grid
-from cobayes.models.families.linking import Data, clustering_of
 
 
 def assigned(relation: Relation, clusters: Mapping[str, Tensor] | None = None) -> dict[str, Tensor]:
@@ -35,16 +35,32 @@ def label_plates(relation: Relation) -> dict[str, Any]:
     return {axis: label_plate(relation, axis) for axis in relation.axes}
 
 
-def clusters_of_cells(data: Data, relation: Relation, clusters: Mapping[str, Tensor]) -> list[Tensor]:
+def clusters_of_cells(data: Relations, name: str, clusters: Mapping[str, Tensor]) -> list[Tensor]:
     """For each axis of one relation, its labels' clusters, shaped to broadcast over the cells."""
-    found, grid = [], dict(zip(relation.axes, open_grid(relation.shape), strict=True))
-    for axis, at in grid.items():
-        own = clusters[owner := clustering_of(data, axis)]
+    relation, found = data[name], []
+    grid = dict(zip(relation.axes, open_grid(relation.shape), strict=True))
+    for (axis, at), owner in zip(grid.items(), data.owners(name), strict=True):
+        own = clusters[owner]
         if axis in relation.moving:
             found.append(own.reshape(len(at), -1)[at, grid[str(relation.time)]])
         else:  # one that is enumerated has further dimensions, and is in place
-            found.append(own if relation is data and owner == axis else own.reshape(at.shape))
+            found.append(own if data.is_alone and owner == axis else own.reshape(at.shape))
     return found
+
+
+def every_block(relation: Relation, memberships: Sequence[Tensor]) -> tuple[list[Tensor], Tensor]:
+    """Each axis's clusters in a dimension of its own, and each cell's chance of each block: (*blocks, *cells)."""
+    shape = [*(each.shape[1] for each in memberships), *relation.shape]
+    require_memory(200.0 * math.prod(shape), "Scoring every cell in every block", "Lower max_clusters, or use fit()")
+    grid = open_grid(shape)
+    clusters, cells = grid[: len(memberships)], grid[len(memberships) :]
+    chances = [each[at, cluster] for each, at, cluster in zip(memberships, cells, clusters, strict=True)]
+    if relation.shared:  # both ends of a self-link have one assignment
+        first, second = relation.pair
+        chances[second] = torch.where(
+            cells[first] == cells[second], clusters[first] == clusters[second], chances[second]
+        )
+    return clusters, reduce(torch.mul, chances)
 
 
 def sample_assignments(relation: Relation, plate: Any, axis: str, logits: Tensor, is_alone: bool = True) -> None:
@@ -83,8 +99,4 @@ def first_logits(relation: Relation, axis: str, clusters: int) -> Tensor:
     while len(seeds) < clusters:
         seeds.append(int(torch.cdist(points, points[seeds]).amin(1).argmax()))
     logits = 4 * torch.nn.functional.one_hot(torch.cdist(points, points[seeds]).argmin(1), clusters).double()
-    return (
-        logits.unsqueeze(1).repeat(1, len(relation.labels[str(relation.time)]), 1)
-        if axis in relation.moving
-        else logits
-    )
+    return logits.unsqueeze(1).repeat(1, relation.steps, 1) if axis in relation.moving else logits

@@ -7,7 +7,7 @@ from cobayes.models.families.block_model import BlockModel
 
 
 class DynamicModel(BlockModel):
-    """Its story also gives ``transitions``. All steps are in one cluster, so that they have the same blocks."""
+    """Its globals also have ``transitions``. All steps are in one cluster, so that they have the same blocks."""
 
     follows_time = True
 

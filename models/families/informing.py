@@ -1,8 +1,8 @@
-"""What informs a label's priors: a network on its features, and its habits of presence."""
+"""What informs a label's priors: a network on its features, and the implicit feedback of its presence."""
 
 import copy
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
@@ -12,8 +12,9 @@ import pyro.distributions as dist
 import torch
 from torch import Tensor, nn
 
-from cobayes.data import InputError
-from cobayes.models.core.distributions import Shifted, base_of, is_real
+from cobayes.data import InputError, Relation
+from cobayes.data.core.errors import require_choice
+from cobayes.models.core.distributions import Shifted, base_of, is_real, tensor
 
 _HIDDEN = 32
 _HELD: ContextVar[tuple[dict[str, Tensor] | None, dict[str, Tensor] | None]] = ContextVar("held", default=(None, None))
@@ -44,9 +45,9 @@ class PriorNetwork(nn.Module):
 
 
 @contextmanager
-def holding(shifts: dict[str, Tensor] | None, habits: dict[str, Tensor] | None) -> Iterator[None]:
-    """Inside it, the networks' shifts and the habits are constants: taken from these dicts, or else left in them."""
-    token = _HELD.set((shifts, habits))
+def holding(shifts: dict[str, Tensor] | None, feedback: dict[str, Tensor] | None) -> Iterator[None]:
+    """Inside it, the networks' shifts and the feedback are constants: taken from these dicts, or else left in them."""
+    token = _HELD.set((shifts, feedback))
     try:
         yield
     finally:
@@ -63,13 +64,8 @@ def _held(kind: int, name: str, compute: Callable[[], Tensor]) -> Tensor:
     return found[name]
 
 
-def shift_of(site: str, compute: Callable[[], Tensor]) -> Tensor:
-    """What a network gives a site's prior."""
-    return _held(0, site, compute)
-
-
-def habits_of(axis: str, compute: Callable[[], Tensor]) -> Tensor:
-    """What each label's presence says of it, shape (labels, habits). A closed form takes it at posterior means."""
+def feedback_of(axis: str, compute: Callable[[], Tensor]) -> Tensor:
+    """What each label's presence says of it, shape (labels, D). A closed form takes it at posterior means."""
     return _held(1, axis, compute)
 
 
@@ -87,3 +83,37 @@ def moved(prior: Any, shift: Tensor) -> Any:
     link = [torch.distributions.biject_to(prior.support).inv]
     steps = [*link, dist.transforms.AffineTransform(shift, 1.0, event_dim=prior.event_dim), link[0].inv]
     return dist.TransformedDistribution(prior.expand(shift.shape[:1]), steps)
+
+
+def prior_network(model: Any, relation: Relation, axis: str, shape: torch.Size) -> PriorNetwork:
+    """An untrained network for one prior of an axis's labels."""
+    given = model.network
+    if isinstance(given, Mapping):
+        for name in given:
+            require_choice("The axis of network", name, relation.axes)
+        names = (axis, *relation.shared) if axis in relation.shared else (axis,)
+        given = next((given[name] for name in names if name in given), None)
+    return PriorNetwork(given, tensor(relation.encoded_features[axis].to_numpy()[:1]), shape)
+
+
+def feature_shift(model: Any, name: str, relation: Relation, axis: str, shape: torch.Size) -> Tensor:
+    """What each label's features add to the prior of the site ``{axis}_{name}``. Each site has a network."""
+    site = f"{axis}_{name}"
+
+    def compute() -> Tensor:
+        built, features = vars(model).setdefault("_networks", {}), tensor(relation.encoded_features[axis].to_numpy())
+        if site not in built or built[site].sizes != (features.shape[1], shape):
+            built[site] = prior_network(model, relation, axis, shape)
+        return pyro.module(f"{site}_network", built[site], update_module_params=True)(features)
+
+    return _held(0, site, compute)
+
+
+def cluster_chances(model: Any, relation: Relation, axis: str, weights: Tensor) -> Tensor:
+    """The prior of a label's cluster: the clusters' weights, tilted by the label's features if the axis has any."""
+    if axis not in relation.features:
+        return weights
+    logits = weights.clamp(min=1e-300).log() + feature_shift(model, "cluster", relation, axis, weights.shape[-1:])
+    return logits.softmax(-1).reshape(
+        -1, *[1] * (len(relation.axes) - relation.axes.index(axis) - 1), weights.shape[-1]
+    )

@@ -1,5 +1,6 @@
-"""Several relations in one program. Each tells its own story, under its name, and they share their clusterings."""
+"""Several relations in one program. Each samples its sites under its own name, and they share their clusterings."""
 
+from collections.abc import Mapping
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
@@ -11,27 +12,6 @@ Data = Relation | Relations
 _OF_A_CLUSTERING = ("concentration", "sticks", "stickiness", "cluster")
 
 
-def clustering_of(data: Data, axis: str) -> str:
-    """The name of the clustering that an axis uses."""
-    return data.clustering_of[axis] if isinstance(data, Relations) else data.owners[data.axes.index(axis)]
-
-
-def leaders_of(data: Data) -> dict[str, tuple[str, str]]:
-    """For each clustering, the relation whose story draws it, and its name there."""
-    if not isinstance(data, Relations):
-        return {axis: ("", axis) for axis in data.clusterings}
-    return {
-        clustering: (name, next(axis for axis in data[name].axes if data.clustering_of[axis] == clustering))
-        for clustering, name in zip(data.clusterings, map(data.leader, data.clusterings), strict=True)
-    }
-
-
-def moving_clusterings(data: Data) -> list[str]:
-    """Those in which a label has a cluster at each step. If there are any, the only other is that of the steps."""
-    parts = data.values() if isinstance(data, Relations) else [data]
-    return list(dict.fromkeys(clustering_of(data, axis) for part in parts for axis in part.moving))
-
-
 def clustering_sites(axis: str) -> list[str]:
     """The sites that belong to an axis's clustering, and so to no one relation."""
     return [f"{axis}_{kind}" for kind in _OF_A_CLUSTERING]
@@ -41,7 +21,7 @@ class Names:
     """One relation's sites in the joint program: ``traits/presence``, but ``person_sticks``."""
 
     def __init__(self, data: Relations, name: str) -> None:
-        self.prefix = f"{name}/"
+        self.prefix = name and f"{name}/"
         self.shared = {
             own: joint
             for axis in data[name].clusterings
@@ -51,7 +31,11 @@ class Names:
     def __call__(self, site: str) -> str:
         return self.shared.get(site) or self.prefix + site
 
-    def own(self, joint: Any) -> dict[str, Any]:
+    def joint(self, own: Mapping[str, Any]) -> dict[str, Any]:
+        """A mapping by this relation's names, under the joint ones."""
+        return {self(name): each for name, each in own.items()}
+
+    def own(self, joint: Mapping[str, Any]) -> dict[str, Any]:
         """This relation's part of a mapping by joint name."""
         found = {name.removeprefix(self.prefix): each for name, each in joint.items() if name.startswith(self.prefix)}
         return found | {own: joint[name] for own, name in self.shared.items() if name in joint}
@@ -81,11 +65,7 @@ class _Scope(Messenger):
         site["args"] = (site["name"], *site["args"][1:])
 
 
-def scopes_of(data: Data) -> dict[str, AbstractContextManager[Any]]:
-    """For one run of the program, the context in which each relation tells its part."""
+def scopes_of(data: Relations) -> dict[str, AbstractContextManager[Any]]:
+    """For one run of the program, the context in which each relation samples its sites."""
     drawn: dict[str, Any] = {}
-    return (
-        {name: _Scope(Names(data, name), drawn) for name in data}
-        if isinstance(data, Relations)
-        else {"": nullcontext()}
-    )
+    return {name: _Scope(Names(data, name), drawn) if name else nullcontext() for name in data}

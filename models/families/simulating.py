@@ -16,7 +16,6 @@ from cobayes.models.core.priors import hold, require_sites
 from cobayes.models.core.simulation import Simulation
 from cobayes.models.core.tracing import latent_sites
 from cobayes.models.families.blocks import open_grid
-from cobayes.models.families.linking import Data, leaders_of
 
 
 def template(sizes: Mapping[str, int], values: Sequence[str], has_time: bool) -> Relation:
@@ -29,17 +28,18 @@ def template(sizes: Mapping[str, int], values: Sequence[str], has_time: bool) ->
     return found
 
 
-def simulate(model: Callable[[Any], None], like: Data, given: Mapping[str, Any] | None, seed: int) -> Simulation[Any]:
+def simulate(
+    model: Callable[[Any], None], like: Relations, given: Mapping[str, Any] | None, seed: int
+) -> Simulation[Any]:
     """New cells for the labels of some data. A label's clusters in time have the shape (labels, steps)."""
-    parts = dict(like) if isinstance(like, Relations) else {"": like}
-    places = {f"{clustering}_cluster": (parts[name], axis) for clustering, (name, axis) in leaders_of(like).items()}
+    places = {f"{clustering}_cluster": (like[name], axis) for clustering, (name, axis) in like.leaders.items()}
     with isolated(seed):
         held = hold(given, places)
         for site in held.keys() & places.keys():
             part, axis = places[site]
             shape = open_grid(part.shape)[part.axes.index(axis)].shape
             held[site] = held[site].reshape(*shape, *[-1] * (axis in part.moving))
-        trace = poutine.trace(poutine.condition(poutine.uncondition(model), held)).get_trace(like)
+        trace = poutine.trace(poutine.condition(poutine.uncondition(model), held)).get_trace(like.given)
     require_sites(held, trace)
     drawn: dict[str, Any] = {name: site["value"].numpy() for name, site in latent_sites(trace)}
     drawn |= {name: value.numpy() for name, value in held.items()}
@@ -48,8 +48,8 @@ def simulate(model: Callable[[Any], None], like: Data, given: Mapping[str, Any] 
         if axis in part.moving:
             index = pd.MultiIndex.from_product([index, part.labels[str(part.time)]], names=["label", part.time])
         drawn[site] = pd.Series(drawn[site].ravel(), index=index)
-    found = {name: _with_cells(part, drawn, name and f"{name}/") for name, part in parts.items()}
-    return Simulation(Relations._of_parts(found) if isinstance(like, Relations) else found[""], drawn)
+    found = {name: _with_cells(part, drawn, name and f"{name}/") for name, part in like.items()}
+    return Simulation(Relations._of_parts(found).given, drawn)
 
 
 def _with_cells(like: Relation, drawn: dict[str, Any], prefix: str) -> Relation:

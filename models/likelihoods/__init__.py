@@ -1,6 +1,6 @@
 """Distributions of the values in a block, one a file."""
 
-from cobayes.models.likelihoods.base import Likelihood, require_likelihood
+from cobayes.models.families.likelihood import Likelihood
 from cobayes.models.likelihoods.categorical import Categorical
 from cobayes.models.likelihoods.log_normal import LogNormal
 from cobayes.models.likelihoods.multinomial import Multinomial
@@ -20,5 +20,4 @@ __all__ = [
     "Ordinal",
     "Poisson",
     "StudentT",
-    "require_likelihood",
 ]

@@ -2,27 +2,11 @@
 
 from typing import Any
 
-import numpy as np
 import pyro
 from torch import Tensor
 
-from cobayes.data import InputError, Relation
-from cobayes.models.core.distributions import Levels, simplex_prior, tensor
-from cobayes.models.families.blocks import CellParameters
-from cobayes.models.likelihoods.base import Likelihood
-
-_MOST_LEVELS = 100
-
-
-def levels_for(likelihood: Any, relation: Relation) -> Tensor:
-    """A likelihood's ``levels`` or else the data's, sorted, if they are few and of one column."""
-    levels = relation.levels if likelihood.levels is None else np.unique(likelihood.levels)
-    if len(relation.value_names) != 1 or len(levels) > _MOST_LEVELS:
-        raise InputError(
-            f"{type(likelihood).__name__} takes one value column with at most {_MOST_LEVELS} levels, not "
-            f"{len(relation.value_names)} with {len(levels):,}. Use NormalWishart or StudentT for continuous values."
-        )
-    return tensor(levels)
+from cobayes.data import Relation
+from cobayes.models.parts import CellParameters, Levels, Likelihood, levels_for, simplex_prior
 
 
 class Categorical(Likelihood):

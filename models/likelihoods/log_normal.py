@@ -3,16 +3,11 @@
 from typing import Any
 
 import numpy as np
-import pyro.distributions as dist
 from torch import Tensor
 
 from cobayes.data import Relation
-from cobayes.models.families.blocks import CellParameters
 from cobayes.models.likelihoods.normal_wishart import NormalWishart
-
-
-class Amounts(dist.LogNormal):
-    """A log-normal that each label's offset multiplies, by default."""
+from cobayes.models.parts import Amounts, CellParameters
 
 
 class LogNormal(NormalWishart):

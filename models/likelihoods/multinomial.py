@@ -7,9 +7,7 @@ import pyro.distributions as dist
 from torch import Tensor
 
 from cobayes.data import InputError, Relation
-from cobayes.models.core.distributions import simplex_prior
-from cobayes.models.families.blocks import CellParameters
-from cobayes.models.likelihoods.base import Likelihood
+from cobayes.models.parts import CellParameters, Likelihood, simplex_prior
 
 
 class Multinomial(Likelihood):

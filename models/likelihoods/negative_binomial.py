@@ -8,13 +8,15 @@ from torch import Tensor
 from torch.distributions import constraints
 
 from cobayes.data import Relation
-from cobayes.models.core.distributions import per_component, require_prior, tensor
-from cobayes.models.families.blocks import CellParameters, outside_block_plates
-from cobayes.models.likelihoods.base import Likelihood
-
-
-class Counts(dist.NegativeBinomial):
-    """A negative binomial whose mean each label's offset multiplies, by default."""
+from cobayes.models.parts import (
+    CellParameters,
+    Counts,
+    Likelihood,
+    outside_block_plates,
+    per_component,
+    require_prior,
+    tensor,
+)
 
 
 class NegativeBinomial(Likelihood):

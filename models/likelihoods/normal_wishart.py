@@ -10,10 +10,18 @@ from torch import Tensor
 from torch.distributions import constraints
 
 from cobayes.data import InputError, Relation
-from cobayes.models.core.distributions import per_component, require_prior, tensor
-from cobayes.models.core.wishart import Wishart, as_wishart, normal
-from cobayes.models.families.blocks import CellParameters, outside_block_plates
-from cobayes.models.likelihoods.base import Likelihood
+from cobayes.models.parts import (
+    CellParameters,
+    Likelihood,
+    Wishart,
+    as_wishart,
+    normal,
+    number_or_site,
+    outside_block_plates,
+    per_component,
+    require_prior,
+    tensor,
+)
 
 
 class NormalWishart(Likelihood):
@@ -23,8 +31,8 @@ class NormalWishart(Likelihood):
     ----------
     mean_prior : float, sequence or Distribution, optional
         The centre m_0 of the conjugate prior of the block means, by default the data's mean; or any prior for them.
-    mean_weight : float
-        How many observations that centre is worth (xi).
+    mean_weight : float or Distribution
+        How many observations that centre is worth (xi). With a prior it is learned from how far apart the blocks lie.
     precision_prior : Distribution, optional
         A Wishart, or any prior on positive numbers for each component. The default is a Wishart whose mean is
         the data's precision.
@@ -32,8 +40,6 @@ class NormalWishart(Likelihood):
         The default Wishart's degrees of freedom, less the number of components.
     shared_precision : bool
         One precision for all blocks. On ratings this keeps blocks from collapsing onto one value, such as five stars.
-    loosens : bool
-        Whether `fit` may lower a ``mean_weight`` of up to 5, if the blocks lie much further apart than it allows.
 
     Examples
     --------
@@ -43,11 +49,10 @@ class NormalWishart(Likelihood):
     """
 
     mean_prior: Any = None
-    mean_weight: float = 1.0
+    mean_weight: Any = 1.0
     precision_prior: Any = None
     precision_weight: float = 2.0
     shared_precision: bool = False
-    loosens: bool = False
 
     def moments(self, relation: Relation) -> tuple[np.ndarray, np.ndarray]:
         """The mean and the standard deviation to which the default priors are scaled."""
@@ -68,7 +73,9 @@ class NormalWishart(Likelihood):
             centre = centre if prior is None else tensor(prior)
             if centre.numel() not in (1, components) or precision.shape[-1] != components:
                 raise InputError(f"mean_prior and precision_prior must match the data's {components} value column(s).")
-            prior = normal(centre.expand(components), self.mean_weight * precision)
+            with outside_block_plates():
+                weight = number_or_site("mean_weight", self.mean_weight)
+            prior = normal(centre.expand(components), weight * precision)
         mean = pyro.sample("mean", per_component(prior, components))  # mu, Eq. 16
         return {"precision": precision.expand(*mean.shape, -1) if self.shared_precision else precision, "mean": mean}
 

@@ -1,45 +1,21 @@
 """Grades on a scale, such as star ratings."""
 
-from functools import cached_property
 from typing import Any
 
 import pyro
 import pyro.distributions as dist
-import torch
 from torch import Tensor
-from torch.nn.functional import logsigmoid, pad
 
 from cobayes.data import Relation
-from cobayes.models.core.distributions import Levels, broadcast_shapes, require_prior, simplex_prior
-from cobayes.models.families.blocks import CellParameters, outside_block_plates
-from cobayes.models.likelihoods.base import Likelihood
-from cobayes.models.likelihoods.categorical import levels_for
-
-_FAR = 1e4
-
-
-class Graded(Levels):
-    """The level into which ``place`` plus logistic noise falls, between rising ``cuts``."""
-
-    def __init__(self, levels: Tensor, place: Tensor, cuts: Tensor) -> None:
-        self.levels, self.place, self.cuts = levels, place, cuts
-        dist.TorchDistribution.__init__(self, broadcast_shapes(place.shape, cuts.shape[:-1]), validate_args=False)
-
-    def expand(self, batch_shape: Any, _instance: Any = None) -> "Graded":
-        return Graded(self.levels, self.place.expand(batch_shape), self.cuts)
-
-    @cached_property
-    def probs(self) -> Tensor:  # type: ignore[override]
-        below = (self.cuts - self.place.unsqueeze(-1)).sigmoid()
-        return pad(below, (0, 1), value=1.0) - pad(below, (1, 0))
-
-    def log_prob(self, value: Tensor) -> Tensor:
-        at = torch.searchsorted(self.levels, value.contiguous()).clamp(max=len(self.levels) - 1)
-        ends = pad(pad(self.cuts, (1, 0), value=-_FAR), (0, 1), value=_FAR)
-        shape = broadcast_shapes(at.shape, ends.shape[:-1])
-        low, high = (ends.expand(*shape, -1).gather(-1, (at + up).expand(shape).unsqueeze(-1))[..., 0] for up in (0, 1))
-        logs = logsigmoid(high - self.place) + logsigmoid(self.place - low) + (low - high).expm1().neg().log()
-        return logs + (self.levels[at] == value).double().log()
+from cobayes.models.parts import (
+    CellParameters,
+    Graded,
+    Likelihood,
+    levels_for,
+    outside_block_plates,
+    require_prior,
+    simplex_prior,
+)
 
 
 class Ordinal(Likelihood):

@@ -8,9 +8,7 @@ from torch import Tensor
 from torch.distributions import constraints
 
 from cobayes.data import Relation
-from cobayes.models.core.distributions import per_component, require_prior, tensor
-from cobayes.models.families.blocks import CellParameters
-from cobayes.models.likelihoods.base import Likelihood
+from cobayes.models.parts import CellParameters, Likelihood, per_component, require_prior, tensor
 
 
 class Poisson(Likelihood):

@@ -6,8 +6,8 @@ from planted import blocks, drifting, fit
 
 from cobayes import analysis
 from cobayes.data import Aggregates, Margins, Relation
-from cobayes.inference.aggregates.results.departures import departures, leading
-from cobayes.inference.core.drawing import heat_map
+from cobayes.inference.report.departures import departures, leading
+from cobayes.inference.report.drawing import heat_map
 from cobayes.models import IRM, ContinuousIRM, Crosstab, DirichletCooccurrence, DynamicIRM
 
 

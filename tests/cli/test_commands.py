@@ -225,7 +225,7 @@ def test_earlier_results_are_replaced_only_whole_and_with_force(run, tmp_path, m
     before, refused = contents(tmp_path / "out"), run(COCLUSTER)
     assert (refused.exit_code, "--force" in refused.stderr) == (2, True)
     with monkeypatch.context() as patch:
-        patch.setattr("cobayes.inference.core.report.save_plot", full_disk)
+        patch.setattr("cobayes.inference.report.drawing.save_plot", full_disk)
         failed = run(f"{COCLUSTER} --force --seed 1")
     assert (failed.exit_code, "No space" in failed.stderr) == (1, True)
     assert contents(tmp_path / "out") == before

@@ -72,7 +72,7 @@ CASES = {
 def test_every_tensor_is_on_the_right_device(name, monkeypatch):
     monkeypatch.setattr("cobayes.inference.blocks.gradient.term.STEPS_A_SWEEP", 2)
     monkeypatch.setattr("cobayes.inference.blocks.gradient.term._PLACING_STEPS", 2)
-    monkeypatch.setattr("cobayes.inference.blocks.teaching._ROUNDS", 2)
+    monkeypatch.setattr("cobayes.inference.blocks.stages.features._ROUNDS", 2)
     monkeypatch.setattr("cobayes.inference.core.svi.KEPT_DRAWS", 8)
     monkeypatch.setattr("cobayes.inference.core.nuts._WARM_UP", 2)
     monkeypatch.setattr("cobayes.inference.aggregates.fitting.TOLERANCE", 1e6)

@@ -63,8 +63,8 @@ SETTINGS = {
         concentration intensity_prior activity_prior offset_prior likelihood max_clusters max_raises
         stickiness steadiness
     """,
-    "NormalWishart": "mean_prior mean_weight precision_prior precision_weight shared_precision loosens",
-    "LogNormal": "mean_prior mean_weight precision_prior precision_weight shared_precision loosens",
+    "NormalWishart": "mean_prior mean_weight precision_prior precision_weight shared_precision",
+    "LogNormal": "mean_prior mean_weight precision_prior precision_weight shared_precision",
     "StudentT": "df mean_prior scale_prior",
     "Poisson": "rate_prior",
     "NegativeBinomial": "mean_prior shape_prior",

@@ -7,13 +7,15 @@ import pyro.distributions as dist
 import torch
 
 from cobayes.data import Relations
-from cobayes.inference.core.posterior import BetaFactor, DirichletFactor, GammaFactor, WishartFactor
+from cobayes.inference.core.posterior import BetaFactor, DirichletFactor, FreeFactor, GammaFactor, WishartFactor
 from cobayes.models import Wishart
 from cobayes.models.core.isolation import isolated
 from cobayes.models.core.tracing import trace_of
 
 
 def as_distribution(factor, values):
+    if isinstance(factor, FreeFactor):  # a point, in unconstrained coordinates
+        return dist.Delta(factor.mean, -factor.transform.log_abs_det_jacobian(factor.loc, factor.mean))
     if isinstance(factor, BetaFactor):
         return dist.Beta(*factor.weights.unbind(-1))
     if isinstance(factor, DirichletFactor):

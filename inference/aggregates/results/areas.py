@@ -13,19 +13,16 @@ from torch import Tensor
 
 from cobayes.data import Margins
 from cobayes.data.core.errors import require_memory
-from cobayes.data.core.pages import Part
 from cobayes.inference.aggregates import ecological
 from cobayes.inference.aggregates.area_fitting import by_full_rank, usual_draws
 from cobayes.inference.aggregates.counts import Tally
 from cobayes.inference.aggregates.population.areas import AreaEvidence, Region
 from cobayes.inference.aggregates.rates import Rates
-from cobayes.inference.aggregates.results import area_pages
 from cobayes.inference.aggregates.results.export import groups_of
 from cobayes.inference.aggregates.results.tables import TableFit
 from cobayes.inference.core.diagnosis import Finding
 from cobayes.inference.core.export import Variables
-from cobayes.inference.core.report import Figure
-from cobayes.inference.core.result import question
+from cobayes.inference.result import question
 from cobayes.models.core.distributions import tensor, unmasked
 from cobayes.models.core.isolation import isolated
 from cobayes.models.core.tracing import trace_of
@@ -174,17 +171,6 @@ class AreaFit(TableFit):
             "the intervals, and the neighbourhood model beside them, before the estimates."
         )
         return super()._caveat() or text * (not self._has_records)
-
-    def _story(self, level: float) -> list[Part]:
-        return area_pages.story(self, level)
-
-    def _figures(self, level: float) -> dict[str, Figure]:
-        return area_pages.figures(self, level) | super()._figures(level)
-
-    def _calls(self) -> list[str]:
-        rates = f"{self._outcomes[0]!r}, given={self.given!r}"
-        by_area = f"result.rates({rates}, by={self.data.by!r})"
-        return ["result.baselines()", f"result.gaps({rates})", by_area, "analysis.plot_rates(result)"]
 
     @question
     def to_arviz(self, variables: Sequence[Any] | None = None, *, draws: int = 500) -> Any:

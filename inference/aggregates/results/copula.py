@@ -17,7 +17,7 @@ from cobayes.inference.aggregates.population.events import Event, Events, Freque
 from cobayes.inference.aggregates.population.measuring import most_telling
 from cobayes.inference.aggregates.population.reach import best_items
 from cobayes.inference.aggregates.results.items import ItemsFit
-from cobayes.inference.core.result import question
+from cobayes.inference.result import question
 from cobayes.models.core.isolation import isolated
 
 Items = Iterable[Any] | None

@@ -21,7 +21,7 @@ from cobayes.inference.aggregates.results.export import groups_of
 from cobayes.inference.aggregates.results.population import PopulationFit
 from cobayes.inference.aggregates.results.tables import TableFit
 from cobayes.inference.core.diagnosis import Diagnosis, Finding
-from cobayes.inference.core.result import question
+from cobayes.inference.result import question
 from cobayes.models.core.distributions import tensor
 from cobayes.models.core.isolation import generator, isolated
 from cobayes.models.distributions.levels import LevelClasses

@@ -20,7 +20,7 @@ from cobayes.inference.core.diagnosis import Finding, pareto_k
 from cobayes.inference.core.driver import Driver, Run
 from cobayes.inference.core.export import Groups
 from cobayes.inference.core.posterior import Posterior
-from cobayes.inference.core.result import SAMPLERS, question
+from cobayes.inference.result import SAMPLERS, question
 from cobayes.models.core.tracing import Coordinates, trace_of
 from cobayes.models.families.pair_model import PairModel, PairProgram, sites_of_a_pair
 from cobayes.models.families.pairs import Pairs
@@ -118,7 +118,7 @@ class DirichletFit(PairFit):
             )
         return super().__getattribute__(name)
 
-    def _witness(self) -> None:
+    def _trace_all(self) -> None:
         count = Pairs.of(self._made_up).count
         self.model.model(self._made_up, torch.arange(0, count, 1 + count // 1024))
 

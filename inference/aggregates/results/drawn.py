@@ -23,7 +23,7 @@ from cobayes.inference.core.export import Variables
 from cobayes.inference.core.fingerprint import changed_sites
 from cobayes.inference.core.learned import Learned
 from cobayes.inference.core.posterior import Posterior
-from cobayes.inference.core.result import SAMPLERS
+from cobayes.inference.result import SAMPLERS
 from cobayes.models.core.isolation import isolated
 from cobayes.models.core.tracing import Coordinates, find_coordinates
 from cobayes.models.core.view import view
@@ -203,11 +203,11 @@ class DrawnFit(RecordsFit):
         """The single numbers in these draws. Loadings can rotate, and are left out."""
         return {name: ([], stack[places].double()) for name, stack in self._draws.sites.items() if stack.dim() == 1}
 
-    def _witness(self) -> None:
+    def _trace_all(self) -> None:
         self._draws.program(self.model, self._made_up, 0)()
 
     def _kept_sites(self) -> Mapping[str, Coordinates]:
-        return find_coordinates(self._witness)
+        return find_coordinates(self._trace_all)
 
     def _fitted_values(self) -> dict[str, Tensor]:
         return {}

@@ -12,23 +12,18 @@ import pandas as pd
 from cobayes.data import Aggregates, InputError
 from cobayes.data.core.errors import require_choice, require_count, require_memory
 from cobayes.data.core.labels import as_list, require_known
-from cobayes.data.core.pages import Part
 from cobayes.inference.aggregates import contradictions, cross_validation
 from cobayes.inference.aggregates.measures import MEASURES, measure
-from cobayes.inference.aggregates.results.departures import departures, story
-from cobayes.inference.aggregates.results.pair_plots import plot_lift, plot_pairs
 from cobayes.inference.aggregates.results.records import RecordsFit
 from cobayes.inference.core.diagnosis import Diagnosis, Finding
 from cobayes.inference.core.export import Groups
 from cobayes.inference.core.posterior import Posterior
-from cobayes.inference.core.report import Figure
-from cobayes.inference.core.result import kept, question
+from cobayes.inference.result import question
 
 _BLOCK = 2**21
 _EXPORTED_ITEMS = 20
 _BYTES_A_PAIR = 400
 _SCREENED_ITEMS = 1000
-_SUMMARISED_ITEMS = 200
 
 
 @dataclass(eq=False, repr=False)
@@ -49,7 +44,6 @@ class PairFit(RecordsFit):
         "_record_segments",
     )
 
-    _subject = "Which items go together"
     _measure: ClassVar[str] = ""
     """What a record's likelihood is in the export."""
 
@@ -169,48 +163,6 @@ class PairFit(RecordsFit):
     @property
     def _has_evidence(self) -> bool:
         return super()._has_evidence or self.data.known is not None
-
-    def _commonest(self, count: int) -> pd.Index:
-        return self.data.items[np.sort(np.argsort(-self.data.totals.to_numpy(), kind="stable")[:count])]
-
-    @kept
-    def _screened(self, level: float) -> pd.DataFrame:
-        """The pairs among which a summary looks."""
-        return self.pairs(self._commonest(_SUMMARISED_ITEMS), level=level)
-
-    def _departures(self, table: pd.DataFrame) -> pd.DataFrame:
-        """Of rows of `pairs`."""
-        names = table["item_a"], table["item_b"]
-        first, second = (self.data.totals.to_numpy()[self.data.items.get_indexer(each)] for each in names)
-        independent = (table["both"] / table["lift"]).where(table["lift"] > 0, first * second / self.data.population)
-        return departures(names, table[["both", "both_low", "both_high"]], independent.to_numpy())
-
-    def _story(self, level: float) -> list[Part]:
-        unit = "pairs" + f" of the {_SUMMARISED_ITEMS} commonest items" * (len(self.data.items) > _SUMMARISED_ITEMS)
-        return story(self._departures(self._screened(level)), unit, level, self._has_evidence)
-
-    def _figures(self, level: float) -> dict[str, Figure]:
-        return {
-            "pairs": Figure(
-                "The pairs that are estimated furthest from independence. Grey is what the totals allow."
-                + f" A pair is sure only if its {level:.0%} interval leaves out the red mark." * (self.method != "map"),
-                lambda ax: plot_pairs(self, level=level, ax=ax),
-            ),
-            "lift": Figure(
-                "Lift is the number of people with both items, as a ratio to what independence would give.",
-                lambda ax: plot_lift(self, level=level, ax=ax),
-            ),
-        }
-
-    def _calls(self) -> list[str]:
-        items = self._commonest(3).tolist()
-        joint = [f"result.count(any_of={items!r})", f"result.best_reach({len(items)})"] * hasattr(self, "count")
-        return [
-            "result.pairs(top=20)",
-            *joint,
-            *["result.check()"] * bool(len(self.data.records)),
-            "analysis.plot_lift(result)",
-        ]
 
     def _exported_pairs(self, pairs: Any) -> tuple[np.ndarray, np.ndarray]:
         if pairs is None:

@@ -18,7 +18,7 @@ from cobayes.inference.aggregates.population.stratum import Evidence, Stratum
 from cobayes.inference.aggregates.results.drawn import DrawnFit
 from cobayes.inference.core.diagnosis import Finding
 from cobayes.inference.core.export import Variables
-from cobayes.inference.core.result import SAMPLERS
+from cobayes.inference.result import SAMPLERS
 from cobayes.models.core.distributions import tensor
 from cobayes.models.core.isolation import isolated
 from cobayes.models.core.tracing import trace_of

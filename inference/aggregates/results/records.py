@@ -15,7 +15,7 @@ from cobayes.inference.core.diagnosis import Finding
 from cobayes.inference.core.driver import Driver, Options, Run
 from cobayes.inference.core.export import Groups
 from cobayes.inference.core.posterior import Posterior
-from cobayes.inference.core.result import SAMPLERS, Fit
+from cobayes.inference.result import SAMPLERS, Fit
 
 _DOUBTS = {
     "records": Finding("records", False, "The records contradicted the fit, so some counts cannot be relied on."),

@@ -16,17 +16,13 @@ from cobayes.data import InputError, Margins
 from cobayes.data.core.area_names import area_columns, grouping, is_districts
 from cobayes.data.core.errors import listing, require_count, require_memory
 from cobayes.data.core.labels import as_list, require_known
-from cobayes.data.core.pages import Part
 from cobayes.inference.aggregates import contradictions
 from cobayes.inference.aggregates.counts import Tally
 from cobayes.inference.aggregates.rates import Rates
-from cobayes.inference.aggregates.results.departures import departures, story
 from cobayes.inference.aggregates.results.drawn import DrawnFit
-from cobayes.inference.aggregates.results.pair_plots import plot_crosstab
 from cobayes.inference.core.diagnosis import Finding
 from cobayes.inference.core.export import Variables
-from cobayes.inference.core.report import Figure
-from cobayes.inference.core.result import kept, question
+from cobayes.inference.result import question
 from cobayes.models.core.isolation import isolated
 
 
@@ -36,7 +32,7 @@ class TableFit(DrawnFit):
 
     data: Margins
 
-    _data_type, _subject = Margins, "Tables from margins"
+    _data_type = Margins
 
     @abstractmethod
     def _tallies(self, axes: Sequence[int], groups: np.ndarray | None = None) -> Iterator[Tally]:
@@ -186,34 +182,6 @@ class TableFit(DrawnFit):
     @property
     def _has_evidence(self) -> bool:
         return super()._has_evidence or self.data.by is not None or len(self.data.known) > len(self.data.levels)
-
-    @property
-    def _level_names(self) -> pd.Index:
-        return pd.Index([f"{variable}: {level}" for variable, level in self.data.counts.index])
-
-    @kept
-    def _departures(self, level: float) -> pd.DataFrame:
-        """Of all the two-way tables' cells."""
-        table, counts = self.tables(level), self.data.counts
-        a, b = (
-            counts.index.get_indexer(pd.MultiIndex.from_frame(table[[f"variable_{side}", f"level_{side}"]]))
-            for side in "ab"
-        )
-        independent = counts.to_numpy()[a] * counts.to_numpy()[b] / self.data.population
-        names = self._level_names[a], self._level_names[b]
-        return departures(names, table[["count", "count_low", "count_high"]], independent)
-
-    def _story(self, level: float) -> list[Part]:
-        return story(self._departures(level), "combinations of two levels", level, self._has_evidence)
-
-    def _figures(self, level: float) -> dict[str, Figure]:
-        caption = "Lift is the number of people with both levels, as a ratio to what independence would give."
-        return {"tables": Figure(caption, lambda ax: plot_crosstab(self, level=level, ax=ax))}
-
-    def _calls(self) -> list[str]:
-        first, second = self.data.variables[:2].tolist()
-        calls = [f"result.table({first!r}, {second!r})", f"result.rates({second!r}, given={first!r})"]
-        return [*calls, "analysis.plot_crosstab(result)"]
 
     def _cell_labels(self, axes: Sequence[int]) -> list[str]:
         return [" | ".join(map(str, cell)) for cell in self.data.cell_frame(axes).itertuples(index=False)]

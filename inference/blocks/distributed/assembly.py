@@ -8,31 +8,31 @@ from torch import Tensor
 
 from cobayes.data import InputError, Relation
 from cobayes.data.core.keys import cell_keys
-from cobayes.inference.blocks.conjugate.terms import Conjugate, Observations
+from cobayes.data.outline import KEPT_FIELDS, SCALES, Outline
+from cobayes.inference.blocks.answers.fit import BlockFit
+from cobayes.inference.blocks.answers.summary import entries_by_block
 from cobayes.inference.blocks.distributed.sharding import Shard
-from cobayes.inference.blocks.fit import Fitter
-from cobayes.inference.blocks.places import Place
+from cobayes.inference.blocks.fitting import Fitter
 from cobayes.inference.blocks.plan import Plan
 from cobayes.inference.blocks.restart import Restart
-from cobayes.inference.blocks.results.outline import KEPT_FIELDS, SCALES, Outline
-from cobayes.inference.blocks.results.result import BlockFit
-from cobayes.inference.blocks.results.summary import entries_by_block
-from cobayes.inference.blocks.state import State
-from cobayes.inference.core.driver import Run
+from cobayes.inference.blocks.stages.start import Start
+from cobayes.inference.blocks.terms.base import Conjugate
 from cobayes.inference.core.posterior import Posterior
 from cobayes.models.families.block_model import BlockModel
 
 
 class _ShardFitter(Fitter):
-    def _plan(self, model: BlockModel, place: Place, seen: Observations) -> Plan:
+    def _plan(self, model: BlockModel, name: str, trusts: bool) -> Plan:
         self.driver.returns_partial = False  # the ranks may stop at different exchanges
-        if seen.relation.moving:
+        if self.data.moving:
             raise InputError("A dynamic model keeps each label's path of clusters whole. Fit it in one process.")
-        plan = super()._plan(model, place, seen)
+        plan = super()._plan(model, name, trusts)
         if not plan.is_closed:
-            self._distrusted(plan)
-        priors = torch.cat([term.prior.flatten() for term in plan.search if isinstance(term, Conjugate)])
-        if not torch.allclose(priors, seen.whole.agreed(priors)):
+            raise InputError(
+                "Only closed-form fits can be sharded, and this one needs gradient steps. Use one process."
+            )
+        priors = torch.cat([term.prior.flatten() for term in plan.search.values() if isinstance(term, Conjugate)])
+        if not torch.allclose(priors, plan.seen.whole.agreed(priors)):
             raise InputError(
                 "The priors differ between ranks. Scale them to summaries such as relation.centre and .spread."
             )
@@ -41,26 +41,16 @@ class _ShardFitter(Fitter):
     def _abreast(self) -> int:
         return 1
 
-    def _distrusted(self, plan: Plan) -> Plan:
-        raise InputError("Only closed-form fits can be sharded, and this one needs gradient steps. Use one process.")
-
-    def _kept(self, state: State, run: Run, params: dict[str, Tensor]) -> Restart:
+    def _kept(self, start: Start, networks: dict[str, dict[str, Tensor]]) -> Restart:
         """For the leading rank, with every rank's rows."""
-        own, rows, join = (
-            super()._kept(state, run, params),
-            state.relation.axes[0],
-            cast(Shard, state.relation).whole.joined,
-        )
-        by_row = {
-            name: own.posterior[name].map(join)
-            for name, axis in self.plans.plans[0].program.label_sites.items()
-            if axis == rows
-        }
-        shares = own.responsibilities | {rows: join(own.responsibilities[rows])}
-        return Restart(shares, Posterior(own.posterior.factors | by_row), run)
+        own, shard = super()._kept(start, networks), cast(Shard, self.data[""])
+        rows, join, sites = shard.axes[0], shard.whole.joined, start.plans[""].program.label_sites
+        by_row = {name: own.posterior[name].map(join) for name, axis in sites.items() if axis == rows}
+        responsibilities = own.responsibilities | {rows: join(own.responsibilities[rows])}
+        return Restart(responsibilities, Posterior(own.posterior.factors | by_row), own.run)
 
     def _roomier(self, restart: Restart) -> dict[str, int]:
-        return self._seen[0].whole.gathered(super()._roomier(restart))[0]  # the leader alone has all the rows
+        return self._seen[""].whole.gathered(super()._roomier(restart))[0]  # the leader alone has all the rows
 
 
 class ShardFit(BlockFit):

@@ -11,31 +11,34 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from cobayes.inference.blocks.conjugate.terms import Observations, PresenceCounts, Shares
 from cobayes.inference.blocks.program.program import Program
 from cobayes.inference.blocks.sparse import paths
 from cobayes.inference.blocks.sparse.cells import Cells, Features
+from cobayes.inference.blocks.sparse.observations import Memberships, Observations, PresenceCounts
 from cobayes.inference.blocks.sparse.tall import column_sums
-from cobayes.models.core.distributions import PartlyObserved, tensor
+from cobayes.models.core.distributions import LOWEST, PartlyObserved, tensor
 from cobayes.models.families.blocks import Globals
 
-DRAWS = 16
+DRAWS = 8
 """Draws of the global sites behind a local step."""
 _NODES = 64
-LOWEST = -1e12
-"""The floor of a log probability, so that an impossible value in a block that does not hold it adds 0, not NaN."""
 
 
 class Piece(ABC):
     """One output of the program, in expectation over the assignments."""
 
-    work = 0
-    """How many log probabilities a local step for all labels takes, if it has to score the cells one by one."""
+    candidates: int | None = None
+    """A local step need only score so many clusters for each label, and may rule out the rest."""
     turn = (0, 1)
     """A local step need only score the labels whose position leaves this remainder, for this divisor."""
 
+    @property
+    def work(self) -> int:
+        """How many log probabilities a local step for all labels takes, if it has to score the cells one by one."""
+        return 0
+
     @abstractmethod
-    def prepare(self, shares: Shares) -> None:
+    def prepare(self, memberships: Memberships) -> None:
         """Take new responsibilities, before gradient steps."""
 
     @abstractmethod
@@ -46,7 +49,7 @@ class Piece(ABC):
     def take(self, stacked: Globals) -> None:
         """Take new draws of the globals, before a local step."""
 
-    def add_scores(self, scores: Tensor, axis: int, shares: Shares) -> None:  # noqa: B027
+    def add_scores(self, scores: Tensor, axis: int, memberships: Memberships) -> None:  # noqa: B027
         """As `Term.add_scores`, averaged over those draws."""
 
     def add_prior(self, scores: Tensor, axis: int) -> None:  # noqa: B027
@@ -62,8 +65,8 @@ class Weights(Piece):
     def _logs(self, drawn: Globals) -> Tensor:
         return drawn.weights[self.clustering].clamp(min=1e-300).log()
 
-    def prepare(self, shares: Shares) -> None:
-        self._sizes = column_sums(shares[self.axis])
+    def prepare(self, memberships: Memberships) -> None:
+        self._sizes = column_sums(memberships[self.axis])
 
     def log_likelihood(self, drawn: Globals) -> Tensor:
         return self._sizes @ self._logs(drawn)
@@ -83,8 +86,8 @@ class Transitions(Weights):
         super().__init__(clustering, axis)
         self._size, self._typical = program.relation.shape[axis], program.typical.transitions[clustering]
 
-    def prepare(self, shares: Shares) -> None:
-        by_step = shares[self.axis].double().view(-1, self._size, len(self._typical))
+    def prepare(self, memberships: Memberships) -> None:
+        by_step = memberships[self.axis].double().view(-1, self._size, len(self._typical))
         left, right = (each.flatten(0, 1) for each in paths.matched(by_step, self._typical))
         self._sizes, self._pairs = by_step[0].sum(0), self._typical.clamp(min=paths.TINY) * (left.T @ right)
         logs = [each.clamp(min=paths.TINY).log() for each in (left, right, self._typical)]
@@ -140,11 +143,11 @@ class PooledPresence(_Pooled):
     def distribution(self, drawn: Globals) -> Any:
         return self.program.every_block(drawn).present
 
-    def prepare(self, shares: Shares) -> None:
-        self._counts = self._cells.pool(shares)
+    def prepare(self, memberships: Memberships) -> None:
+        self._counts = self._cells.pool(memberships)
 
-    def add_scores(self, scores: Tensor, axis: int, shares: Shares) -> None:
-        self._cells.add_scores(scores, axis, shares, self._table)
+    def add_scores(self, scores: Tensor, axis: int, memberships: Memberships) -> None:
+        self._cells.add_scores(scores, axis, memberships, self._table)
 
 
 class PooledValues(_Pooled):
@@ -179,11 +182,11 @@ class PooledValues(_Pooled):
     def distribution(self, drawn: Globals) -> Any:
         return PartlyObserved(self.program.every_block(drawn).value)
 
-    def prepare(self, shares: Shares) -> None:
+    def prepare(self, memberships: Memberships) -> None:
         self._counts = torch.zeros(*self.program.clusters, len(self.outcomes))
         for nodes, features in self._groups:
-            self._counts[..., nodes] += features.pool(shares)
+            self._counts[..., nodes] += features.pool(memberships)
 
-    def add_scores(self, scores: Tensor, axis: int, shares: Shares) -> None:
+    def add_scores(self, scores: Tensor, axis: int, memberships: Memberships) -> None:
         for nodes, features in self._groups:
-            features.add_scores(scores, axis, shares, self._table[..., nodes])
+            features.add_scores(scores, axis, memberships, self._table[..., nodes])

@@ -13,15 +13,16 @@ import torch
 from torch import Tensor
 
 from cobayes.data.core.keys import cell_codes, contains
-from cobayes.inference.blocks.conjugate.terms import Shares
-from cobayes.inference.blocks.gradient.expectations import DRAWS, LOWEST, Piece
+from cobayes.inference.blocks.gradient.expectations import DRAWS, Piece
 from cobayes.inference.blocks.program.program import Program
-from cobayes.models.core.distributions import PartlyObserved
+from cobayes.inference.blocks.sparse.observations import Memberships
+from cobayes.models.core.distributions import LOWEST, PartlyObserved
 from cobayes.models.families.blocks import Globals
 
-_REPEATED_WORK = 2**22
+_REPEATED_WORK = 2**18
 """On small data, a local step repeats its draws until it has worked out this many log probabilities."""
 _CHUNK = 2**18
+_UNLIKELY = 1e-6
 _ABSENT_AN_ENTRY = 4
 _ABSENT_RANGE = (100_000, 10_000_000)
 
@@ -32,8 +33,8 @@ def _draw_clusters(cumulative: Tensor, labels: Tensor) -> Tensor:
     return torch.searchsorted(cumulative.index_select(0, labels), chances, right=True)[:, 0]
 
 
-def _cumulative(shares: Shares) -> list[Tensor]:
-    return [share[:, :-1].cumsum(1) for share in shares]
+def _cumulative(memberships: Memberships) -> list[Tensor]:
+    return [each[:, :-1].cumsum(1) for each in memberships]
 
 
 class Sampled(Piece):
@@ -43,7 +44,11 @@ class Sampled(Piece):
 
     def __init__(self, program: Program, batch_size: int, cells: int, components: int = 1) -> None:
         self.program, self.batch_size, self._numbers = program, batch_size, components**2
-        self.work = cells * sum(program.clusters) * self._numbers
+        self._count = cells
+
+    @property
+    def work(self) -> int:
+        return self._count * sum(min(each, self.candidates or each) for each in self.program.clusters) * self._numbers
 
     @abstractmethod
     def refresh(self) -> tuple[Tensor, Tensor, Tensor]:
@@ -60,8 +65,8 @@ class Sampled(Piece):
             clusters[second] = torch.where(codes[first] == codes[second], clusters[first], clusters[second])
         return clusters
 
-    def prepare(self, shares: Shares) -> None:
-        self._cumulative, self._cells, self.held = _cumulative(shares), self.refresh(), None
+    def prepare(self, memberships: Memberships) -> None:
+        self._cumulative, self._cells, self.held = _cumulative(memberships), self.refresh(), None
 
     def minibatch(self) -> tuple[Any, ...]:
         """Cells with their clusters, outcomes and weights."""
@@ -85,26 +90,33 @@ class Sampled(Piece):
     def take(self, stacked: Globals) -> None:
         self._stacked = stacked
 
-    def add_scores(self, scores: Tensor, axis: int, shares: Shares) -> None:
+    def _candidates(self, current: Tensor) -> Tensor:
+        """The clusters that each label is likeliest in, and then the largest. Every piece finds the same."""
+        sizes = current.sum(0) / len(current)
+        return (current + _UNLIKELY * sizes).topk(min(self.candidates or len(sizes), len(sizes))).indices
+
+    def add_scores(self, scores: Tensor, axis: int, memberships: Memberships) -> None:
         (codes, outcomes, weights), (turn, turns) = self._cells, self.turn
-        relation, size, cumulative = self.program.relation, scores.shape[1], _cumulative(shares)
+        relation, cumulative = self.program.relation, _cumulative(memberships)
         wanted = codes[axis] % turns == turn
         if relation.shared and relation.axes[axis] == relation.shared[1]:
             # A self-link has been scored on the first of the two axes.
             wanted &= codes[axis] != codes[relation.axes.index(relation.shared[0])]
-        width = size * self._numbers
+        candidates = self._candidates(memberships[axis])
+        width, found = candidates.shape[1] * self._numbers, scores.new_zeros(candidates.shape)
         repeats = max(1, min(DRAWS, _REPEATED_WORK // (len(weights) * width)))
-        for rows in wanted.nonzero()[:, 0].split(max(1, _CHUNK // width)) * repeats:
+        for rows in wanted.nonzero()[:, 0].repeat(repeats).split(max(1, _CHUNK // width)):
             at = codes[:, rows].long()
             members = relation.members_at(at)
             clusters = [
-                torch.arange(size).unsqueeze(0) if other == axis else _draw_clusters(each, members[other]).unsqueeze(1)
+                candidates[members[axis]] if other == axis else _draw_clusters(each, members[other]).unsqueeze(1)
                 for other, each in enumerate(cumulative)
             ]
             draw, at = torch.randint(DRAWS, (len(rows), 1)), at.unsqueeze(-1)
             cell = self.program.cell_at(self._stacked, self._tie(clusters, at), at, draw)
             logs = self.score(cell, outcomes[rows].unsqueeze(1)).clamp(min=LOWEST) * (weights[rows, None] / repeats)
-            scores.index_add_(0, members[axis], logs.to(scores.dtype).expand(-1, size))
+            found.index_add_(0, members[axis], logs.to(scores.dtype).expand(-1, found.shape[1]))
+        scores += torch.full_like(scores, LOWEST).scatter_(1, candidates, found)
 
 
 class SampledValues(Sampled):

@@ -49,13 +49,23 @@ class Formulas(TorchFunctionMode):
         self.touched: set[str] = set()
         self._known = WeakIdKeyDictionary()  # a large program's intermediate results would take gigabytes
         self._numbers: dict[Any, int] = {None: 0}
+        self._formulas: list[Any] = [None]
         self._sources: list[frozenset[str]] = [frozenset()]
 
     def _number(self, formula: Any, sources: Iterable[str]) -> int:
         if formula not in self._numbers:
             self._numbers[formula] = len(self._sources)
+            self._formulas.append(formula)
             self._sources.append(frozenset(sources))
         return self._numbers[formula]
+
+    def _operands(self, name: str, parts: Iterable[int]) -> list[int]:
+        """Of a sum or a product, whose order and brackets make no difference."""
+        found: list[int] = []
+        for part in parts:
+            inner = self._formulas[part]
+            found += inner[2:] if isinstance(inner, tuple) and inner[0] == name else [part]
+        return sorted(found)
 
     def named(self, name: str, value: Tensor) -> Tensor:
         """A copy of a tensor, as a source."""
@@ -105,7 +115,7 @@ class Formulas(TorchFunctionMode):
                 used = [
                     part for part, each in zip(parts, inputs, strict=True) if isinstance(each, Tensor | int | float)
                 ]
-                number = self._number((name, at, *(sorted(used) if name in _NEUTRAL else used)), sources)
+                number = self._number((name, at, *(self._operands(name, used) if name in _NEUTRAL else used)), sources)
             if number:
                 self._known[output] = number
         return result

@@ -44,7 +44,7 @@ class Probe:
         self._clusters = [self.formulas.named(_CLUSTER, each) for each in clusters]
         self._cells = [self.formulas.named(_LABEL, each) for each in cells]
         with self.formulas:
-            self._trace = trace_of(program.story, self.values)
+            self._trace = trace_of(program.sample, self.values)
             self.drawn: Globals = self._trace.nodes["_RETURN"]["value"]
             self.cell = program.cell_at(self.drawn, self._clusters, self._cells)
         self._escaped = set(self.formulas.escaped)
@@ -53,19 +53,19 @@ class Probe:
     def scattered(cls, program: Program) -> Self:
         """At values away from the priors' centres, for a cell of every block."""
         count = max(256, math.prod(program.clusters))
-        values = typical_values(find_coordinates(program.story, shift=1.0))
+        values = typical_values(find_coordinates(program.sample, shift=1.0))
         probe = cls(program, values, *program.some_cells(count))
         if probe.cell.value is not None:
             _check_values(probe.cell.value, program.relation, probe.formulas)
         return probe
 
     @classmethod
-    def fitted(cls, program: Program, values: Mapping[str, Tensor], shares: Sequence[Tensor]) -> Self:
+    def fitted(cls, program: Program, values: Mapping[str, Tensor], memberships: Sequence[Tensor]) -> Self:
         """At fitted values, for the data's own entries in their likeliest blocks."""
         relation = program.relation
         rows = slice(None, None, 1 + relation.entries // _FITTED_CELLS)
         cells = torch.as_tensor(relation.codes[:, rows]).long()
-        clusters = [each.max(1).indices[at] for each, at in zip(shares, relation.members_at(cells), strict=True)]
+        clusters = [each.max(1).indices[at] for each, at in zip(memberships, relation.members_at(cells), strict=True)]
         return cls(program, values, clusters, list(cells), tensor(relation.values[rows]))
 
     def _score(self, output: Any, stated: Any = None) -> Tensor:
@@ -139,17 +139,17 @@ class Probe:
                 forms.append(forms[-1] * tensor(1.0))
         return self.formulas.of(value) in map(self.formulas.of, forms) and not self._escaped
 
-    def serve_only(self, output: Any, sites: Collection[str], above: Collection[str] = ()) -> bool:
-        """Whether an output depends on exactly these sites, and nothing else uses them or those ``above`` them."""
-        own = {output, *(("prior", name) for name in (*sites, *above))}
+    def serve_only(self, output: Any, sites: Collection[str]) -> bool:
+        """Whether nothing but an output and their own priors uses these sites."""
+        own = {output, *(("prior", name) for name in sites)}
         elsewhere = set().union(*(self.uses(other) for other in self._sources if other not in own))
-        return self.uses(output) == set(sites) and {*sites, *above} <= set(self.values) - elsewhere
+        return set(sites) <= set(self.values) - elsewhere
 
-    def sole_block_site(self, output: Any) -> str | None:
-        """The one site that an output depends on, if that is a block site which serves nothing else."""
+    def sole_block_site(self, output: Any, family: Any) -> tuple[str, Any]:
+        """The one site that an output depends on, and its `prior`: None unless it is of a block and of this family."""
         names = list(self.uses(output))
-        alone = len(names) == 1 and names[0] in self.program.block_sites and self.serve_only(output, names)
-        return names[0] if alone else None
+        is_sole = len(names) == 1 and names[0] in self.program.block_sites
+        return (names[0], self.prior(names[0], family)) if is_sole else ("", None)
 
 
 def _check_values(value: Any, relation: Relation, formulas: Formulas) -> None:

@@ -13,17 +13,19 @@ import torch
 from pyro import poutine
 from torch import Tensor
 
-from cobayes.data import InputError, Relation
+from cobayes.data import InputError, Relation, Relations
 from cobayes.data.core.errors import listing, require_memory
+from cobayes.inference.blocks.program.composition import has_own_program
 from cobayes.inference.blocks.program.formulas import Formulas
 from cobayes.inference.core.learned import Learned
 from cobayes.models.core.distributions import PartlyObserved, base_of, tensor, unmasked
 from cobayes.models.core.tracing import find_coordinates, read_site, trace_of, typical_values
-from cobayes.models.families.block_model import BlockModel, cluster_chances, continuous_sites, has_own_program
+from cobayes.models.families.block_model import BlockModel, continuous_sites
 from cobayes.models.families.blocks import Cell, CellParameters, Globals, mirrored
 from cobayes.models.families.dense import assigned
-from cobayes.models.families.informing import holding
-from cobayes.models.families.linking import clustering_sites
+from cobayes.models.families.informing import cluster_chances, holding
+from cobayes.models.families.linking import clustering_sites, scopes_of
+from cobayes.models.families.relating import parts_of
 
 _MOST_DENSE_TERMS = 5_000_000
 """Cells x blocks: every step of the dense path visits that many."""
@@ -56,34 +58,34 @@ def sweep_bytes(relation: Relation, clusters: tuple[int, ...]) -> float:
 
 
 class Program:
-    """A block model on one relation. The clusterings of the ``borrowed`` axes are drawn by another relation's story.
+    """A block model on one relation. The clusterings of the ``borrowed`` axes are drawn by another relation's program.
 
     Attributes
     ----------
     is_dense : bool
         Whether the model has its own ``model`` method, which then has to be run over every cell.
     sites, all_sites : dict
-        The continuous sites of the story, and of the whole program.
+        The continuous sites of `sample_globals`, and of the whole program.
     outputs : list
         The parts of the likelihood: ``("weights", axis)``, ``"present"`` and ``"value"``.
-    shifts, habits : dict or None
-        What the features' networks give each site, and each axis's habits, where these are held as constants.
+    shifts, feedback : dict or None
+        What the features' networks give each site, and each axis's implicit feedback, if held as constants.
     """
 
     def __init__(self, model: BlockModel, relation: Relation, borrowed: Collection[str] = ()) -> None:
         self.borrowed = borrowed
-        self.model, self.relation, self.is_dense = model, relation, has_own_program(model)
+        self.model, self.relation, self.is_dense = model, relation, has_own_program(model, relation)
         self.clusters = tuple(model.truncation(relation, axis) for axis in relation.axes)
         self._learned: Learned | None = None
         self.shifts: dict[str, Tensor] | None = {}
-        self.habits: dict[str, Tensor] | None = None
+        self.feedback: dict[str, Tensor] | None = None
         self._require_room()
         self._held: dict[str, Tensor] = {}
-        self.sites = self.all_sites = find_coordinates(self.story)
+        self.sites = self.all_sites = find_coordinates(self.sample)
         for name in self.sites.keys() & {site for axis in borrowed for site in clustering_sites(axis)}:
             self._held[name] = self.sites.pop(name).typical
-        if self.is_dense:  # its `model` may add sites, and may hold some of the story's at values
-            self.all_sites = continuous_sites(model, relation)
+        if self.is_dense:  # its `model` may add sites, and may hold some of the others at values
+            self.all_sites = continuous_sites(model, Relations.of(relation))
             nodes = trace_of(self.dense, typical_values(self.all_sites)).nodes
             for name in (self.sites.keys() & nodes.keys()) - self.all_sites.keys():
                 self._held[name] = tensor(nodes[name]["value"]).expand_as(self.sites.pop(name).typical)
@@ -94,10 +96,11 @@ class Program:
         }
         self._typical = typical_values(self.sites)
         self.typical = self.globals(self._typical)
+        self.clusters = tuple(len(self.typical.weights[owner]) for owner in relation.owners)
         first = [0] * len(self.clusters)
         with Formulas() as formulas:
             self.globals({name: formulas.named(name, value) for name, value in self._typical.items()})
-            # A story that looks at its sites' values might do something else at other ones.
+            # A program that looks at its sites' values might do something else at other ones.
             self._is_opaque, formulas.touched = bool(formulas.escaped), set()
             trace = trace_of(lambda: self.cell_at(self.typical, first, first))
         if kept := formulas.touched & self.sites.keys():
@@ -118,7 +121,9 @@ class Program:
         self.outputs: list[Any] = [
             ("weights", axis) for axis, each in self.typical.weights.items() if len(each) > 1 and axis not in borrowed
         ]
-        self.outputs += ["present"] * relation.absences + ["value"] * self.has_values
+        self.outputs += [
+            name for name, is_there in (("present", relation.absences), ("value", self.has_values)) if is_there
+        ]
 
     def _require_room(self) -> None:
         what = f"A sweep over {' x '.join(map(str, self.clusters))} blocks"
@@ -141,21 +146,21 @@ class Program:
         return [name for name, of in self.label_sites.items() if of == self.relation.role_of(axis)]
 
     def held_at(self, values: Mapping[str, Tensor], shifts: Mapping[str, Tensor] | None = None) -> Self:
-        """A copy whose habits are held as they are at these values of some sites, and with any further shifts."""
+        """A copy whose feedback is held as it is at these values of some sites, and with any further shifts."""
         other = copy.copy(self)
-        other.shifts, other.habits = {**(self.shifts or {}), **(shifts or {})}, {}
+        other.shifts, other.feedback = {**(self.shifts or {}), **(shifts or {})}, {}
         other._typical = {name: values.get(name, each) for name, each in self._typical.items()}
         other.typical = other.globals(other._typical)
         return other
 
     def released(self, networks: bool = False) -> Self:
-        """A copy whose habits follow their sites, and perhaps its shifts their ``networks``."""
+        """A copy whose feedback follows its sites, and perhaps its shifts their ``networks``."""
         other = copy.copy(self)
-        other.shifts, other.habits = None if networks else self.shifts, None
+        other.shifts, other.feedback = None if networks else self.shifts, None
         return other
 
     def for_labels(self, relation: Relation) -> Self:
-        """A copy that tells the story of other labels. It answers nothing else."""
+        """A copy that samples the sites of other labels. It answers nothing else."""
         other = self.released()
         other.relation, other.shifts = relation, {}
         return other
@@ -167,22 +172,22 @@ class Program:
 
     def prior_at(self, name: str, values: Mapping[str, Tensor]) -> Any:
         """A site's prior at these values of the others."""
-        return base_of(read_site(self.story, name, values)["fn"])
+        return base_of(read_site(self.sample, name, values)["fn"])
 
     def trained(self, params: Mapping[str, Tensor]) -> Self:
         """A copy whose parameters are held at these values, whatever else is running."""
         other = copy.copy(self)
         if params:
             other.model, other.shifts = self.model.fresh(), {}
-            other._learned = Learned(other.model, other.released(networks=True).witness, params)
+            other._learned = Learned(other.model, other.released(networks=True).trace_all, params)
             other._learned.settle()
         return other
 
     def _call(self, method: Callable[[Any], Any], argument: Any) -> Any:
-        with holding(self.shifts, self.habits), nullcontext() if self._learned is None else self._learned.active():
+        with holding(self.shifts, self.feedback), nullcontext() if self._learned is None else self._learned.active():
             return method(argument)
 
-    def story(self) -> Globals:
+    def sample(self) -> Globals:
         """Sample the globals."""
         sample = self.model.sample_globals
         if self._held:
@@ -192,7 +197,7 @@ class Program:
     def globals(self, values: Mapping[str, Tensor]) -> Globals:
         """The globals with every site held at a value."""
         with poutine.block():
-            return poutine.condition(self.story, values)()
+            return poutine.condition(self.sample, values)()
 
     def dense(self, clusters: Mapping[str, Tensor] | None = None) -> None:
         """Run ``model`` itself, with the assignments held; see `assigned`."""
@@ -207,12 +212,12 @@ class Program:
         ]
         return clusters, cells, tensor(self.relation.some_values(count))
 
-    def witness(self) -> None:
+    def trace_all(self) -> None:
         """Run all of the program, with the log probabilities of some cells at sites of their own."""
         if self.is_dense:
             counts = zip(self.relation.axes, self.relation.shape, self.clusters, strict=True)
             return self.dense({axis: torch.arange(size) % clusters for axis, size, clusters in counts})
-        drawn, (clusters, cells, values) = self.story(), self.some_cells(2048)
+        drawn, (clusters, cells, values) = self.sample(), self.some_cells(2048)
         cell = self.cell_at(drawn, clusters, cells)
         for axis, weights in drawn.weights.items():
             pyro.deterministic(f"{axis}_cluster", self.cluster_chances(axis, weights).log())
@@ -270,3 +275,15 @@ class Program:
     def _cell(self, at: CellParameters) -> Cell:
         cell = self._call(self.model.cell, at)
         return cell if self.relation.absences else Cell(None, cell.value)
+
+
+def programs_of(model: BlockModel, data: Relations) -> dict[str, Program]:
+    """Each relation's, with all the sites that it samples."""
+    return {name: Program(*each) for name, each in parts_of(model, data).items()}
+
+
+def trace_programs(data: Relations, programs: Mapping[str, Program]) -> None:
+    """`Program.trace_all` of each relation, with its networks, under the joint names."""
+    for name, scope in scopes_of(data).items():
+        with scope:
+            programs[name].released(networks=True).trace_all()

@@ -1,7 +1,7 @@
 """Sums over listed cells as sparse x dense products. Nothing here costs rows x columns.
 
-Throughout, ``shares`` is a list with a matrix of shape (labels, clusters) for each axis, and a *table* has a leading
-dimension of clusters for each axis. Where clusters move, a table that is *by step* has a last dimension of steps.
+Throughout, ``memberships`` is a list with a matrix of shape (labels, clusters) for each axis, and a *table* has a
+leading dimension of clusters for each axis. Where clusters move, one that is *by step* has a last dimension of steps.
 """
 
 import copy
@@ -95,18 +95,18 @@ class _Product:
             self._groupings[axis] = _Grouping(self.codes, axis, self.shape)
         return self._groupings[axis]
 
-    def spread(self, axis: int, shares: Sequence[Tensor], weights: Tensor | None) -> Tensor:
+    def spread(self, axis: int, memberships: Sequence[Tensor], weights: Tensor | None) -> Tensor:
         """For each label of an axis, its cells' weights spread over the other axes' clusters: (labels, blocks)."""
         grouping = self.grouping(axis)
         if not grouping.others:
             sizes = grouping.tiles[0][1].diff().to(self.dtype)  # 1 or 0
             return (sizes if weights is None else sizes.masked_scatter(sizes > 0, weights)).unsqueeze(1)
         *outer, inner = grouping.others
-        dense = shares[inner].to(self.dtype)
+        dense = memberships[inner].to(self.dtype)
         if not outer:
             return grouping.bags(inner, dense, weights)
         # Further axes enter one cluster at a time, as weights, which keeps memory at one number a cell.
-        columns = {other: shares[other].T.to(self.dtype).contiguous() for other in outer}
+        columns = {other: memberships[other].T.to(self.dtype).contiguous() for other in outer}
         used = {other: columns[other].any(1).tolist() for other in outer}
         empty = torch.zeros(len(grouping.tiles[0][1]) - 1, dense.shape[1], dtype=self.dtype)
         parts = []
@@ -140,24 +140,24 @@ class _Product:
             )
         return levels, pattern
 
-    def lookup(self, shares: Sequence[Tensor], table: Tensor) -> Tensor:
+    def lookup(self, memberships: Sequence[Tensor], table: Tensor) -> Tensor:
         """Each cell's expected entry of a table."""
-        if table.dim() > len(shares):
+        if table.dim() > len(memberships):
             by_step = table.reshape(len(table), -1, table.shape[-1]).permute(2, 0, 1).to(self.dtype)
-            partial = (shares[0].to(self.dtype).view(len(by_step), -1, len(table)) @ by_step).flatten(0, 1)
+            partial = (memberships[0].to(self.dtype).view(len(by_step), -1, len(table)) @ by_step).flatten(0, 1)
         else:
-            partial = shares[0].to(self.dtype) @ table.reshape(len(table), -1).to(self.dtype)
-        if len(shares) == 1:
+            partial = memberships[0].to(self.dtype) @ table.reshape(len(table), -1).to(self.dtype)
+        if len(memberships) == 1:
             return partial[self.codes[0], 0]
         levels, pattern = self._prefixes
-        for share, (parent, label) in zip(shares[1:], levels, strict=False):
-            size = share.shape[1]
+        for own, (parent, label) in zip(memberships[1:], levels, strict=False):
+            size = own.shape[1]
             rows = parent.unsqueeze(1) * size + torch.arange(size)
-            weights = share.to(self.dtype)[label]
+            weights = own.to(self.dtype)[label]
             partial = embedding_bag(
                 rows, partial.reshape(len(partial) * size, -1), mode="sum", per_sample_weights=weights
             )
-        return torch.sparse.sampled_addmm(pattern, partial, shares[-1].to(self.dtype).T, beta=0).values()
+        return torch.sparse.sampled_addmm(pattern, partial, memberships[-1].to(self.dtype).T, beta=0).values()
 
     def inner(self, factors: Sequence[Tensor]) -> Tensor:
         (levels, pattern), partial = self._prefixes, factors[0]
@@ -190,22 +190,25 @@ class _Feature:
         self._sorted: dict[int, Tensor] = {}
         self._last: dict[int, tuple[list[Any], Tensor]] = {}
 
-    def ready_axis(self, shares: Sequence[Tensor]) -> int | None:
-        return next((axis for axis in reversed(self._last) if self._is_ready(axis, shares)), None)
+    def ready_axis(self, memberships: Sequence[Tensor]) -> int | None:
+        return next((axis for axis in reversed(self._last) if self._is_ready(axis, memberships)), None)
 
-    def _is_ready(self, axis: int, shares: Sequence[Tensor]) -> bool:
+    def _is_ready(self, axis: int, memberships: Sequence[Tensor]) -> bool:
         used = self._last[axis][0] if axis in self._last else None
-        return used is not None and all(a is None or a() is b for a, b in zip(used, shares, strict=True))
+        return used is not None and all(a is None or a() is b for a, b in zip(used, memberships, strict=True))
 
-    def spread(self, axis: int, shares: Sequence[Tensor], keep: bool) -> Tensor:
-        if self._is_ready(axis, shares):
+    def spread(self, axis: int, memberships: Sequence[Tensor], keep: bool) -> Tensor:
+        if self._is_ready(axis, memberships):
             return self._last[axis][1]
         if self._weights is not None and axis not in self._sorted:
             self._sorted[axis] = self.product.grouping(axis).sort(self._weights)
-        self._last = {at: own for at, own in self._last.items() if self._is_ready(at, shares)}  # freed first
-        result = self.product.spread(axis, shares, self._sorted.get(axis))
+        self._last = {at: own for at, own in self._last.items() if self._is_ready(at, memberships)}  # freed first
+        result = self.product.spread(axis, memberships, self._sorted.get(axis))
         if keep:
-            self._last[axis] = [None if at == axis else weakref.ref(each) for at, each in enumerate(shares)], result
+            self._last[axis] = (
+                [None if at == axis else weakref.ref(each) for at, each in enumerate(memberships)],
+                result,
+            )
         return result
 
 
@@ -213,7 +216,7 @@ class Cells:
     """Distinct cells of a relation in row-major order, given as positions of shape (axes, cells).
 
     On a self-link both shared axes have one and the same assignment, so its block lies on the table's diagonal.
-    ``tied=False`` ignores that. Where clusters move, ``shares`` have a row for each label at each step, unless the
+    ``tied=False`` ignores that. Where clusters move, ``memberships`` have a row for each label at each step, unless the
     cells are taken ``still``.
     """
 
@@ -283,11 +286,11 @@ class Cells:
         """Whether each cell has an independent assignment on every axis."""
         return len(self.pieces) == 1 and len(self.pieces[0][1]) == len(self.codes)
 
-    def expected_sums(self, axis: int, shares: Sequence[Tensor], table: Tensor) -> Tensor:
+    def expected_sums(self, axis: int, memberships: Sequence[Tensor], table: Tensor) -> Tensor:
         """For plain cells, `sum_by` of `lookup`, with no number for each cell."""
-        scores = torch.zeros_like(shares[axis], dtype=self.dtype)
-        Features(self).add_scores(scores, axis, shares, table.unsqueeze(-1))
-        return scores.mul_(shares[axis]).sum(1).double()
+        scores = torch.zeros_like(memberships[axis], dtype=self.dtype)
+        Features(self).add_scores(scores, axis, memberships, table.unsqueeze(-1))
+        return scores.mul_(memberships[axis]).sum(1).double()
 
     @cached_property
     def _untied(self) -> _Product:
@@ -317,10 +320,11 @@ class Cells:
             table = table.diagonal(dim1=self.pair[0], dim2=self.pair[1]).movedim(-1, self.pair[0])
         return table if self._time is None else table.select(sum(axis < self._time for axis in axes), 0)
 
-    def lookup(self, shares: Sequence[Tensor], table: Tensor) -> Tensor:
+    def lookup(self, memberships: Sequence[Tensor], table: Tensor) -> Tensor:
         """Each cell's expected entry of a table, shape (cells,)."""
         found = [
-            product.lookup([shares[axis] for axis in axes], self.view(table, axes)) for product, axes, _ in self.pieces
+            product.lookup([memberships[axis] for axis in axes], self.view(table, axes))
+            for product, axes, _ in self.pieces
         ]
         if len(found) == 1 and not self.moves:
             return found[0]
@@ -340,11 +344,11 @@ class Features:
             for product, axes, which in cells.pieces
         ]
 
-    def pool(self, shares: Sequence[Tensor]) -> Tensor:
+    def pool(self, memberships: Sequence[Tensor]) -> Tensor:
         """Each feature's expected sum over each block: a table with a last dimension of features."""
-        sums = torch.zeros(*(share.shape[1] for share in shares), self.count, dtype=torch.float64)
+        sums = torch.zeros(*(each.shape[1] for each in memberships), self.count, dtype=torch.float64)
         for axes, features in self._pieces:
-            own, target = [shares[axis] for axis in axes], self.cells.view(sums, axes)
+            own, target = [memberships[axis] for axis in axes], self.cells.view(sums, axes)
             for at, feature in enumerate(features):
                 axis = feature.ready_axis(own) or 0
                 labels = feature.product.grouping(axis).labels
@@ -356,12 +360,12 @@ class Features:
                 view += pooled.reshape(view.shape)
         return sums
 
-    def add_scores(self, scores: Tensor, axis: int, shares: Sequence[Tensor], table: Tensor) -> None:
+    def add_scores(self, scores: Tensor, axis: int, memberships: Sequence[Tensor], table: Tensor) -> None:
         """Add, for each label and cluster of an axis, the expected sum of features x table over its cells."""
         for axes, features in self._pieces:
             if axis not in axes:
                 continue
-            at, own = axes.index(axis), [shares[other] for other in axes]
+            at, own = axes.index(axis), [memberships[other] for other in axes]
             flat = self.cells.view(table, axes).movedim(at, -2).reshape(-1, scores.shape[1], self.count)
             flat = flat.permute(2, 0, 1).to(self.cells.dtype).contiguous()
             labels = features[0].product.grouping(at).labels
@@ -371,40 +375,40 @@ class Features:
             if labels is not None:
                 scores.index_add_(0, labels, total)
 
-    def _by_step(self, steps: int, shares: Sequence[Tensor], feature: _Feature, axis: int) -> Tensor:
+    def _by_step(self, steps: int, memberships: Sequence[Tensor], feature: _Feature, axis: int) -> Tensor:
         """A feature's spread, shape (steps, labels, blocks)."""
-        found, labels = feature.spread(axis, shares, self._keep), feature.product.grouping(axis).labels
+        found, labels = feature.spread(axis, memberships, self._keep), feature.product.grouping(axis).labels
         if labels is not None:
-            found = found.new_zeros(len(shares[axis]), found.shape[1]).index_copy_(0, labels, found)
+            found = found.new_zeros(len(memberships[axis]), found.shape[1]).index_copy_(0, labels, found)
         return found.view(steps, -1, found.shape[1])
 
-    def pool_by_step(self, shares: Sequence[Tensor], steps: int) -> Tensor:
+    def pool_by_step(self, memberships: Sequence[Tensor], steps: int) -> Tensor:
         """As `pool`, for the one feature."""
-        sums = torch.zeros(*(share.shape[1] for share in shares), steps, dtype=torch.float64)
+        sums = torch.zeros(*(each.shape[1] for each in memberships), steps, dtype=torch.float64)
         for axes, (feature,) in self._pieces:
-            axis = feature.ready_axis(own := [shares[each] for each in axes]) or 0
+            axis = feature.ready_axis(own := [memberships[each] for each in axes]) or 0
             pooled = own[axis].view(steps, -1, own[axis].shape[1]).mT @ self._by_step(steps, own, feature, axis)
             view = self.cells.view(sums, axes).movedim(axis, 0)
             view += pooled.permute(1, 2, 0).reshape(view.shape)
         return sums
 
-    def add_scores_of_one(self, scores: Tensor, axis: int, shares: Sequence[Tensor], table: Tensor) -> None:
+    def add_scores_of_one(self, scores: Tensor, axis: int, memberships: Sequence[Tensor], table: Tensor) -> None:
         """As `add_scores`, for the one feature and a table that may be by step."""
-        if table.dim() == len(shares):
-            return self.add_scores(scores, axis, shares, table.unsqueeze(-1))
+        if table.dim() == len(memberships):
+            return self.add_scores(scores, axis, memberships, table.unsqueeze(-1))
         steps, count = table.shape[-1], scores.shape[1]
         for axes, (feature,) in self._pieces:
             if axis in axes:
-                at, own = axes.index(axis), [shares[other] for other in axes]
+                at, own = axes.index(axis), [memberships[other] for other in axes]
                 flat = self.cells.view(table, axes).movedim(at, -2).reshape(-1, count, steps).permute(2, 0, 1)
                 scores.view(steps, -1, count).baddbmm_(self._by_step(steps, own, feature, at), flat.to(scores.dtype))
         return None
 
-    def profiles(self, axis: int, shares: Sequence[Tensor]) -> Tensor:
-        """Each label's features, spread over the other axes' columns of ``shares``. The cells must not be tied."""
+    def profiles(self, axis: int, memberships: Sequence[Tensor]) -> Tensor:
+        """Each label's features, spread over the other axes' columns of ``memberships``. The cells must not be tied."""
         ((_, features),) = self._pieces
-        found = torch.cat([feature.spread(axis, shares, False) for feature in features], 1)
+        found = torch.cat([feature.spread(axis, memberships, False) for feature in features], 1)
         labels = features[0].product.grouping(axis).labels
         if labels is None:
             return found
-        return found.new_zeros(len(shares[axis]), found.shape[1]).index_copy_(0, labels, found)
+        return found.new_zeros(len(memberships[axis]), found.shape[1]).index_copy_(0, labels, found)

@@ -19,32 +19,34 @@ Loads = Sequence[Tensor] | None
 class _Grid:
     """Every cell."""
 
-    def _sizes(self, axis: int, shares: Sequence[Tensor], loads: Loads) -> Tensor:
+    def _sizes(self, axis: int, memberships: Sequence[Tensor], loads: Loads) -> Tensor:
         """The load of each cluster of an axis: (clusters, factors)."""
-        return column_sums(shares[axis]).unsqueeze(1) if loads is None else cross(loads[axis], shares[axis]).T
+        return column_sums(memberships[axis]).unsqueeze(1) if loads is None else cross(loads[axis], memberships[axis]).T
 
-    def _other_sizes(self, axis: int, shares: Sequence[Tensor], loads: Loads) -> Tensor:
+    def _other_sizes(self, axis: int, memberships: Sequence[Tensor], loads: Loads) -> Tensor:
         """The products of those over every axis but one: (blocks, factors)."""
-        sizes = [self._sizes(other, shares, loads) for other in range(len(shares)) if other != axis]
+        sizes = [self._sizes(other, memberships, loads) for other in range(len(memberships)) if other != axis]
         return reduce(lambda left, right: (left.unsqueeze(1) * right).flatten(0, 1), sizes)
 
-    def _contract(self, table: Tensor, axis: int, shares: Sequence[Tensor], loads: Loads) -> Tensor:
+    def _contract(self, table: Tensor, axis: int, memberships: Sequence[Tensor], loads: Loads) -> Tensor:
         """Sum a table against the clusters' loads on every axis but one: (clusters, factors)."""
-        return (table.movedim(axis, 0).flatten(1) @ self._other_sizes(axis, shares, loads)).to(shares[axis].dtype)
+        return (table.movedim(axis, 0).flatten(1) @ self._other_sizes(axis, memberships, loads)).to(
+            memberships[axis].dtype
+        )
 
-    def pool(self, shares: Sequence[Tensor], loads: Loads) -> Tensor:
-        sums = self._sizes(0, shares, loads) @ self._other_sizes(0, shares, loads).T
-        return sums.reshape([each.shape[1] for each in shares])
+    def pool(self, memberships: Sequence[Tensor], loads: Loads) -> Tensor:
+        sums = self._sizes(0, memberships, loads) @ self._other_sizes(0, memberships, loads).T
+        return sums.reshape([each.shape[1] for each in memberships])
 
-    def add_scores(self, scores: Tensor, axis: int, shares: Sequence[Tensor], table: Tensor, loads: Loads) -> None:
-        rows = self._contract(table, axis, shares, loads).T
+    def add_scores(self, scores: Tensor, axis: int, memberships: Sequence[Tensor], table: Tensor, loads: Loads) -> None:
+        rows = self._contract(table, axis, memberships, loads).T
         if loads is None:
             scores += rows
         else:
             scores.addmm_(loads[axis].to(rows.dtype), rows)
 
-    def exposure(self, axis: int, shares: Sequence[Tensor], table: Tensor, loads: Loads) -> Tensor:
-        return (shares[axis] @ self._contract(table, axis, shares, loads)).double()
+    def exposure(self, axis: int, memberships: Sequence[Tensor], table: Tensor, loads: Loads) -> Tensor:
+        return (memberships[axis] @ self._contract(table, axis, memberships, loads)).double()
 
 
 class _SteppedGrid(_Grid):
@@ -56,27 +58,27 @@ class _SteppedGrid(_Grid):
     def _by_step(self, members: Tensor) -> Tensor:
         return members.view(self._steps, -1, members.shape[1])
 
-    def _sizes(self, axis: int, shares: Sequence[Tensor], loads: Loads) -> Tensor:
-        own = self._by_step(shares[axis])
+    def _sizes(self, axis: int, memberships: Sequence[Tensor], loads: Loads) -> Tensor:
+        own = self._by_step(memberships[axis])
         return (own.sum(1) if loads is None else (self._by_step(loads[axis].to(own.dtype)).mT @ own)[:, 0]).T.double()
 
-    def _contract(self, table: Tensor, axis: int, shares: Sequence[Tensor], loads: Loads) -> Tensor:
-        if table.dim() == len(shares):
-            return super()._contract(table, axis, shares, loads)
-        sums = (table.movedim(axis, 0).flatten(1, -2) * self._other_sizes(axis, shares, loads)).sum(1)
-        return sums.to(shares[axis].dtype)
+    def _contract(self, table: Tensor, axis: int, memberships: Sequence[Tensor], loads: Loads) -> Tensor:
+        if table.dim() == len(memberships):
+            return super()._contract(table, axis, memberships, loads)
+        sums = (table.movedim(axis, 0).flatten(1, -2) * self._other_sizes(axis, memberships, loads)).sum(1)
+        return sums.to(memberships[axis].dtype)
 
-    def pool_by_step(self, shares: Sequence[Tensor], loads: Loads) -> Tensor:
-        sums = self._sizes(0, shares, loads).unsqueeze(1) * self._other_sizes(0, shares, loads)
-        return sums.reshape(*(each.shape[1] for each in shares), self._steps)
+    def pool_by_step(self, memberships: Sequence[Tensor], loads: Loads) -> Tensor:
+        sums = self._sizes(0, memberships, loads).unsqueeze(1) * self._other_sizes(0, memberships, loads)
+        return sums.reshape(*(each.shape[1] for each in memberships), self._steps)
 
-    def add_scores(self, scores: Tensor, axis: int, shares: Sequence[Tensor], table: Tensor, loads: Loads) -> None:
-        rows = self._contract(table, axis, shares, loads).T.unsqueeze(1)
+    def add_scores(self, scores: Tensor, axis: int, memberships: Sequence[Tensor], table: Tensor, loads: Loads) -> None:
+        rows = self._contract(table, axis, memberships, loads).T.unsqueeze(1)
         self._by_step(scores).add_(rows if loads is None else rows * self._by_step(loads[axis].to(rows.dtype)))
 
-    def exposure(self, axis: int, shares: Sequence[Tensor], table: Tensor, loads: Loads) -> Tensor:
-        rows = self._contract(table, axis, shares, loads).T.unsqueeze(2)
-        return (self._by_step(shares[axis]) @ rows).flatten(0, 1).double()
+    def exposure(self, axis: int, memberships: Sequence[Tensor], table: Tensor, loads: Loads) -> Tensor:
+        rows = self._contract(table, axis, memberships, loads).T.unsqueeze(2)
+        return (self._by_step(memberships[axis]) @ rows).flatten(0, 1).double()
 
 
 class KnownCells:
@@ -86,7 +88,7 @@ class KnownCells:
     """
 
     def __init__(self, relation: Relation) -> None:
-        self._grid = _SteppedGrid(len(relation.labels[str(relation.time)])) if relation.moving else _Grid()
+        self._grid = _SteppedGrid(relation.steps) if relation.moving else _Grid()
         self._part = 1.0 if relation.directed else 0.5
         self._listed = [
             torch.as_tensor(np.resize(relation.listed.get(axis, True), (size, 1))).double()
@@ -117,35 +119,35 @@ class KnownCells:
             return loads
         return self._listed if loads is None else [own * each for own, each in zip(self._listed, loads, strict=True)]
 
-    def pool(self, shares: Sequence[Tensor], loads: Loads = None) -> Tensor:
+    def pool(self, memberships: Sequence[Tensor], loads: Loads = None) -> Tensor:
         """The expected weight of each block."""
-        total = self._grid.pool(shares, self._of_listed(loads)) * self._part
+        total = self._grid.pool(memberships, self._of_listed(loads)) * self._part
         for (sign, _), features in zip(self._corrections, self._features(loads), strict=True):
-            total = total + sign * features.pool(shares)[..., 0]
+            total = total + sign * features.pool(memberships)[..., 0]
         return total
 
-    def pool_by_step(self, shares: Sequence[Tensor], loads: Loads) -> Tensor:
+    def pool_by_step(self, memberships: Sequence[Tensor], loads: Loads) -> Tensor:
         """The same, at each step."""
         assert isinstance(self._grid, _SteppedGrid)
-        total = self._grid.pool_by_step(shares, self._of_listed(loads)) * self._part
+        total = self._grid.pool_by_step(memberships, self._of_listed(loads)) * self._part
         for (sign, _), features in zip(self._corrections, self._features(loads), strict=True):
-            total += sign * features.pool_by_step(shares, total.shape[-1])
+            total += sign * features.pool_by_step(memberships, total.shape[-1])
         return total
 
     def add_scores(
-        self, scores: Tensor, axis: int, shares: Sequence[Tensor], table: Tensor, loads: Loads = None
+        self, scores: Tensor, axis: int, memberships: Sequence[Tensor], table: Tensor, loads: Loads = None
     ) -> None:
         """Add, for each label and cluster of an axis, the expected weighted sum of a table over its known cells."""
-        self._grid.add_scores(scores, axis, shares, table * self._part, self._of_listed(loads))
+        self._grid.add_scores(scores, axis, memberships, table * self._part, self._of_listed(loads))
         for (sign, _), features in zip(self._corrections, self._features(loads), strict=True):
-            features.add_scores_of_one(scores, axis, shares, sign * table)
+            features.add_scores_of_one(scores, axis, memberships, sign * table)
 
-    def exposures(self, shares: Sequence[Tensor], table: Tensor) -> Callable[[int, Sequence[Tensor]], Tensor]:
+    def exposures(self, memberships: Sequence[Tensor], table: Tensor) -> Callable[[int, Sequence[Tensor]], Tensor]:
         """Gives, for each label of an axis and factor, the expected sum of table x the others' loads over its cells."""
-        listed = [(sign, cells, cells.lookup(shares, table)) for sign, cells in self._corrections]
+        listed = [(sign, cells, cells.lookup(memberships, table)) for sign, cells in self._corrections]
 
         def exposure(axis: int, loads: Sequence[Tensor]) -> Tensor:
-            total = self._grid.exposure(axis, shares, table * self._part, self._of_listed(loads))
+            total = self._grid.exposure(axis, memberships, table * self._part, self._of_listed(loads))
             if self._listed:
                 total *= self._listed[axis]
             for sign, cells, values in listed:

@@ -28,9 +28,9 @@ def entropy(chances: Tensor) -> Tensor:
     return -(chances * chances.clamp(min=TINY).log()).sum()
 
 
-def matched(shares: Tensor, transitions: Tensor) -> tuple[Tensor, Tensor]:
+def matched(memberships: Tensor, transitions: Tensor) -> tuple[Tensor, Tensor]:
     """By Sinkhorn's scaling, factors such that ``left[k] transitions[k, l] right[l]`` is the chance of k and then l."""
-    before, after, transitions = shares[:-1].double(), shares[1:].double(), transitions.clamp(min=TINY)
+    before, after, transitions = memberships[:-1].double(), memberships[1:].double(), transitions.clamp(min=TINY)
     left = right = after
     for _ in range(_MATCHING_TURNS):
         left = before / (right @ transitions.T)

@@ -16,7 +16,7 @@ from cobayes import analysis
 from cobayes.data import InputError, Margins, load_flights
 from cobayes.data.core.rounding import whole_tables
 from cobayes.inference import from_guide, load
-from cobayes.inference.core import storage
+from cobayes.inference.saving import storage
 from cobayes.models import AreaCrosstab, Crosstab
 from cobayes.models.core.distributions import tensor
 from cobayes.models.core.isolation import isolated
@@ -177,7 +177,7 @@ def test_it_is_saved_exported_and_drawn(result, tmp_path):
     assert exported.log_likelihood["margins"].shape == (1, 4, 60)
     assert (
         abs(exported.posterior_predictive["margins"].mean(["chain", "draw"]) - exported.observed_data["margins"]).mean()
-        < 9
+        < 8
     )
     np.testing.assert_allclose(
         analysis.plot_rates(result).lines[0].get_xdata(), result.rates("vote", "group")["rate"][::2]

@@ -11,7 +11,7 @@ from cobayes import analysis
 from cobayes.cli.app import app
 from cobayes.data import Aggregates, Margins
 from cobayes.inference import load
-from cobayes.inference.core import storage
+from cobayes.inference.saving import storage
 from cobayes.models import CopulaCooccurrence, Crosstab
 
 EVERYONE = long_tailed(400, 250)

@@ -9,9 +9,9 @@ from bounds import as_distribution, over_all_assignments
 from planted import blocks, fit
 from pyro import poutine
 
-from cobayes.data import Relation
-from cobayes.inference.blocks.climb import Climb
-from cobayes.inference.blocks.fit import Fitter
+from cobayes.data import Relation, Relations
+from cobayes.inference.blocks.fitting import Fitter
+from cobayes.inference.blocks.stages.order import begin
 from cobayes.inference.core.driver import Driver, Options
 from cobayes.models import (
     IRM,
@@ -78,6 +78,7 @@ SOFT = {"max_clusters": 3, "concentration": 1.5, "presence_prior": dist.Beta(2.0
             blocks((7, 6), components=2)[0],
         ),
         (ContinuousIRM(likelihood=NormalWishart(shared_precision=True), **SOFT), blocks((7, 6), components=2)[0]),
+        (ContinuousIRM(likelihood=NormalWishart(mean_weight=dist.LogNormal(0.0, 1.0)), **SOFT), blocks((7, 6))[0]),
         (ContinuousIRM(likelihood=LogNormal(), **SOFT), blocks((7, 6), draw=lambda rng, mean: rng.lognormal(mean))[0]),
         (ContinuousIRM(likelihood=Poisson(), **SOFT), blocks((7, 6), draw=whole_numbers)[0]),
         (ContinuousIRM(likelihood=Categorical(), **SOFT), blocks((7, 6), draw=whole_numbers)[0]),
@@ -106,11 +107,10 @@ TWO = {"max_clusters": 2, "max_raises": 0}
 
 
 @pytest.mark.parametrize("model", [CorrectedIRM(**TWO), FactorIRM(tastes=2, **TWO)])
-@pytest.mark.long
 def test_bound_with_offsets_and_tastes_equals_pyros_on_average(model):
     result = fit(model, blocks((7, 6), components=2, absences=False)[0], restarts=1)
-    draws = pyro_elbo(result, 300)
-    assert draws.mean() == pytest.approx(result.history[-1], abs=4 * draws.std() / 300**0.5)
+    draws = pyro_elbo(result, 100)
+    assert draws.mean() == pytest.approx(result.history[-1], abs=4 * draws.std() / 100**0.5)
 
 
 @pytest.mark.parametrize(
@@ -145,7 +145,8 @@ def test_no_sweep_lowers_the_bound(model, seed):
     assert (np.diff(fit(model, relation, restarts=1).history) >= 0).all()
     # A fit keeps the older state if a sweep is worse, so the raw updates are checked too.
     with isolated(seed):
-        state = Climb(Fitter(model, relation, Driver(Options())).plans, Driver(Options()), None).state
+        data, driver = Relations.of(relation), Driver(Options())
+        state = begin(data, Fitter(model, data, driver).plans, driver, None).state
         for _ in range(15):
             before, state = state.bound, state.global_step(state.local_step())
             assert state.bound >= before - 1e-7

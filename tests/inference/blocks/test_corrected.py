@@ -6,7 +6,6 @@ from planted import blocks, fit, network, recovery
 
 from cobayes import analysis
 from cobayes.data import InputError, Relation
-from cobayes.inference import load
 from cobayes.models import IRM, Categorical, ContinuousIRM, CorrectedIRM, NormalWishart, Poisson, StudentT
 
 RNG = np.random.default_rng(0)
@@ -161,7 +160,7 @@ def test_similar_labels_share_the_cluster(result):
     assert table["probability"].tolist() == pytest.approx(result.coassignment("b").loc[4, table["label"]].tolist())
 
 
-def test_a_small_block_far_from_the_rest_keeps_its_mean(tmp_path):
+def test_a_small_block_far_from_the_rest_keeps_its_mean():
     frame, groups = network(40, 2, 0.5, 0.05)
     is_between = groups[frame["a"]] != groups[frame["b"]]
     frame["y"] = np.where(is_between, 1, 5) + np.random.default_rng(0).normal(0, 0.3, len(frame))
@@ -169,8 +168,8 @@ def test_a_small_block_far_from_the_rest_keeps_its_mean(tmp_path):
     result = fit(CorrectedIRM(max_clusters=4), data, restarts=1)
     block = result.blocks().iloc[1]
     assert block["y_low"] < frame["y"][is_between].mean() < block["y_high"] < 1.35
-    result.save(tmp_path / "fit.nc")
-    assert load(tmp_path / "fit.nc", model=CorrectedIRM()).model.likelihood.mean_weight < 0.1
+    assert repr(result.model.likelihood) == repr(CorrectedIRM().likelihood)
+    assert result.to_arviz(draws=2).posterior["mean_weight"].max() < 0.1
     given = NormalWishart(mean_weight=3.0, shared_precision=True)
     assert (
         fit(CorrectedIRM(likelihood=given, max_clusters=4), data, restarts=1).blocks()["y_mean"][1]

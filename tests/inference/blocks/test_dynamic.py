@@ -1,6 +1,7 @@
 """Clusters that change over time."""
 
 import itertools
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -16,9 +17,10 @@ from torch.distributions import kl_divergence
 from cobayes import analysis, models
 from cobayes.data import InputError, InputWarning, Relation, Relations
 from cobayes.inference import from_guide, load
-from cobayes.inference.blocks.climb import Climb
-from cobayes.inference.blocks.fit import Fitter
+from cobayes.inference.blocks.fitting import Fitter
 from cobayes.inference.blocks.sparse import paths
+from cobayes.inference.blocks.stages.order import begin
+from cobayes.inference.blocks.stages.search import search
 from cobayes.inference.core.driver import Driver, Options
 from cobayes.models import CorrectedIRM, DynamicIRM
 from cobayes.models.core.isolation import isolated
@@ -77,14 +79,12 @@ def test_a_step_at_which_two_groups_mingle_is_a_surge_and_no_move():
 
 def test_a_group_that_has_changed_its_number_gets_it_back(result):
     with isolated(0):
-        climb = Climb(Fitter(result.model, result.data, Driver(Options())).plans, Driver(Options()), result.restarts[0])
-        shares = climb.state.responsibilities
-        swapped = torch.cat([shares["a"][:180], shares["a"][180:, [1, 2, 0, 3, 4, 5]]])
-        climb.state = climb.state.global_step(shares | {"a": swapped})
-        climb.search()
-    assert torch.equal(
-        *(each["a"].argmax(1).view(6, -1).diff(dim=0) == 0 for each in (shares, climb.state.responsibilities))
-    )
+        data, driver = Relations.of(result.data), Driver(Options())
+        start = begin(data, Fitter(result.model, data, driver).plans, driver, result.restarts[0])
+        right = start.state.responsibilities
+        swapped = torch.cat([right["a"][:180], right["a"][180:, [1, 2, 0, 3, 4, 5]]])
+        found = search(replace(start, state=start.state.global_step(right | {"a": swapped}))).state.responsibilities
+    assert torch.equal(*(each["a"].argmax(1).view(6, -1).diff(dim=0) == 0 for each in (right, found)))
 
 
 def test_the_forecast_follows_the_last_step_and_fades(result):

@@ -1,4 +1,4 @@
-"""Brief and bold steps are shortcuts to the same bound."""
+"""Brief and expanded steps are shortcuts to the same bound."""
 
 import numpy as np
 import pytest
@@ -6,11 +6,12 @@ import torch
 from bounds import on_average
 from planted import blocks, fit
 
+from cobayes.data import Relations
 from cobayes.inference import BlockFit
-from cobayes.inference.blocks.conjugate.terms import Observations
 from cobayes.inference.blocks.plan import Plan
 from cobayes.inference.blocks.program.program import Program
 from cobayes.inference.blocks.restart import Restart
+from cobayes.inference.blocks.sparse.observations import Observations
 from cobayes.inference.blocks.state import State
 from cobayes.inference.core.driver import Options, Run
 from cobayes.models import CorrectedIRM, NormalWishart
@@ -25,7 +26,7 @@ def random_shares(relation):
 
 def first_state(relation, shares):
     plan = Plan(Program(MODEL.fresh(), relation), Observations(relation), Options())
-    return State(relation, shares, {}, plan.search).global_step(shares)
+    return State(Relations.of(relation), shares, {"": plan.part(plan.search.values(), {})}).global_step()
 
 
 def test_a_brief_step_gives_the_programs_own_bound():
@@ -33,8 +34,8 @@ def test_a_brief_step_gives_the_programs_own_bound():
     with isolated(0):
         before = first_state(relation, random_shares(relation))
         state = before.global_step(random_shares(relation), effort="brief")
-    assert state.posterior["a_offset"] is before.posterior["a_offset"]
-    mean, error = on_average(BlockFit(MODEL, relation, "vb", 0, [Restart.of(state, Run(), {})]), 300)
+    assert state.parts[""].posterior["a_offset"] is before.parts[""].posterior["a_offset"]
+    mean, error = on_average(BlockFit(MODEL, relation, "vb", 0, [Restart.of(state, Run(), {"": {}})]), 300)
     assert state.bound == pytest.approx(mean, abs=4 * error)
 
 
@@ -50,13 +51,13 @@ def test_brief_steps_stay_below_full_ones_and_meet_them_at_the_optimum(options):
         assert state.global_step(state.responsibilities, effort="brief").bound == pytest.approx(state.bound, abs=1e-3)
 
 
-def test_bold_steps_reach_in_a_few_what_takes_full_ones_hundreds():
+def test_expanded_steps_reach_in_a_few_what_takes_full_ones_hundreds():
     relation, truth = blocks((120, 80))
     with isolated(0):
         slow = quick = first_state(relation, shares := {axis: torch.eye(3)[truth[axis]] for axis in "ab"})
         bounds = [(slow := slow.global_step(shares)).bound for _ in range(600)]
         for _ in range(10):
-            quick = quick.global_step(shares, effort="bold")
+            quick = quick.global_step(shares, effort="expanded")
     assert bounds[30] + 2 < bounds[-1] < quick.bound
 
 

@@ -118,3 +118,14 @@ def test_factors_of_the_other_models():
     assert list(fit(CorrectedIRM(), relation, restarts=1).factors("a")) == ["activity", "offset"]
     with pytest.raises(InputError, match="Fit FactorIRM"):
         fit(IRM(), relation, restarts=1).factors("a")
+
+
+def test_the_evenness_follows_both_the_data_and_its_prior(mixed):
+    def evenness(relation, prior):
+        result = fit(FactorIRM(evenness=prior, **SMALL | {"tastes": 0}), relation, restarts=1)
+        return float(result.restarts[0].posterior["evenness"].mean)
+
+    mixtures = Relation.from_frame(mixed[0].to_frame(), ["a", "b"])
+    noise = Relation.from_array(np.random.default_rng(0).random((240, 160)) < 0.25, ["a", "b"])
+    assert evenness(mixtures, FactorIRM.evenness) < 2.5 < 6 < evenness(noise, FactorIRM.evenness)
+    assert evenness(noise, dist.LogNormal(1.0, 0.01)) == pytest.approx(np.e, rel=0.03)

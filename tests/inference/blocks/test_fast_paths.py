@@ -7,6 +7,7 @@ from planted import blocks, fit, recovery
 
 from cobayes.inference.blocks.sparse.cells import Cells, Features
 from cobayes.inference.blocks.sparse.tall import column_sums, cross
+from cobayes.inference.blocks.stages import order
 from cobayes.models import ContinuousIRM, CorrectedIRM, StudentT
 from cobayes.models.core.isolation import isolated
 
@@ -50,13 +51,28 @@ def test_single_precision_ends_where_double_does(model, monkeypatch):
 
 def test_labels_that_take_turns_all_move(monkeypatch):
     """The start has a fifth of the rows wrong, and no closed-form search is there to mend them."""
-    monkeypatch.setattr("cobayes.inference.blocks.plans._WORK_A_SWEEP", 10_000)
+    monkeypatch.setattr("cobayes.inference.blocks.stages.gradient._WORK_A_SWEEP", 10_000)
     relation, truth = blocks(components=2)
     start = fit(ContinuousIRM(max_clusters=3), relation, restarts=1)
     right = {axis: torch.eye(3, dtype=torch.float64)[truth[axis]] for axis in "ab"}
     right["a"][:12] = right["a"][:12].roll(1, 1)
     start.restarts[0].responsibilities.update(right)
-    monkeypatch.setattr("cobayes.inference.blocks.climb.Climb.search", lambda _: None)
+    monkeypatch.setattr(order, "STAGES", [order.take_gradient_steps])
     result = fit(ContinuousIRM(likelihood=StudentT(), max_clusters=3), relation, init=start, batch_size=300)
     assert result.converged
     assert recovery(result, truth) == 1
+
+
+def test_a_few_candidates_give_the_clusters_that_all_do(monkeypatch):
+    (relation, truth), model = blocks(), CorrectedIRM(likelihood=StudentT(), max_clusters=8)
+    monkeypatch.setattr("cobayes.inference.blocks.stages.gradient._LITTLE_WORK", 0)
+    monkeypatch.setattr("cobayes.inference.blocks.stages.gradient._CANDIDATES", 2)
+    result = fit(model, relation, restarts=1)
+    assert recovery(result, truth) == 1
+    assert ((result.restarts[0].responsibilities["a"] > 0).sum(1) <= 2).all()
+
+
+def test_starts_that_agree_end_a_default_fit_early():
+    relation, model = blocks((30, 20))[0], CorrectedIRM(max_clusters=4)
+    assert len(fit(model, relation).runs) == 4
+    assert len(fit(model, relation, restarts=5).runs) == 5

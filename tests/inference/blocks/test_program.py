@@ -12,6 +12,7 @@ from planted import blocks, fit, one_block, recovery
 from cobayes.data import InputError, Relation
 from cobayes.inference import load
 from cobayes.inference.blocks.plan import Plan
+from cobayes.inference.blocks.program.composition import has_own_program
 from cobayes.models import IRM, BlockModel, Cell, ContinuousIRM, CorrectedIRM, Likelihood, NormalWishart, Poisson
 from cobayes.models.families import block_model
 from cobayes.models.families.blocks import outside_block_plates
@@ -56,14 +57,33 @@ def test_a_branch_on_a_sites_value_is_never_conjugate():
 
 def test_a_shortcut_that_fails_at_the_fitted_values_is_given_up(monkeypatch):
     relation, truth = blocks((30, 20))
-    monkeypatch.setattr(Plan, "holds_at", lambda plan, state: False)
+    monkeypatch.setattr(Plan, "holds_at", lambda *_: False)
     result = fit(ContinuousIRM(max_clusters=4), relation, restarts=1)
     assert (result.method, recovery(result, truth)) == ("svi", 1)
 
 
-def test_the_shipped_program_is_the_one_that_the_sweep_knows():
-    # After an edit to it, show in test_bound.py that the sweep still equals it, and then restate its digests.
-    assert not block_model.has_own_program(IRM())
+@pytest.mark.parametrize(
+    ("edits", "is_own"),
+    [
+        ([("(present, known, values), cells", "(present, seen, values), cells"), ("mask(known)", "mask(seen)")], False),
+        ([("cell.present.mask", "dist.Bernoulli(cell.present.probs.clamp(max=1 - 1e-9)).mask")], True),
+        ([("obs=values", "obs=values.clamp(max=1e6)")], True),
+        ([("dist.Categorical(chances)", "dist.Categorical(chances**2)")], True),
+    ],
+    ids=["a new name", "a far clamp", "clamped values", "another prior"],
+)
+def test_what_an_edit_does_decides_whether_the_sweep_can_follow_it(edits, is_own, tmp_path, monkeypatch):
+    monkeypatch.setattr(BlockModel, "model", edited(block_model, tmp_path, *edits).BlockModel.model)
+    assert has_own_program(IRM(), one_block(NOISE)) == is_own
+
+
+def test_a_product_in_another_order_keeps_its_closed_form():
+    class Reordered(CorrectedIRM):
+        def cell(self, at):
+            row, column = at.each("activity")
+            return Cell(dist.Bernoulli(-torch.expm1(-(column * at["intensity"] * row))), super().cell(at).value)
+
+    assert fit(Reordered(max_clusters=2, max_raises=0), blocks((12, 9))[0], restarts=1).method == "vb"
 
 
 @pytest.mark.parametrize(

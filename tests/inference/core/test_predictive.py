@@ -7,7 +7,7 @@ from pyro.infer import Predictive, WeighedPredictive
 from pyro.infer.autoguide import AutoNormal
 
 from cobayes import models
-from cobayes.data import Margins, Relation, Relations
+from cobayes.data import InputError, Margins, Relation, Relations
 
 CASES = {
     "irm": lambda: (models.IRM(max_clusters=3), blocks((6, 5))[0]),
@@ -33,35 +33,28 @@ def own_store():
         yield
 
 
-def both_ways(make, data):
-    make(False)(data)  # parameters are drawn on first use
-    for parallel in (False, True):
-        pyro.set_rng_seed(0)
-        yield make(parallel)(data)
-
-
 @pytest.mark.parametrize("case", CASES)
-def test_parallel_draws_are_those_of_the_sequential_run(case):
+def test_replicas_have_the_shapes_of_the_observations(case):
     model, data = CASES[case]()
-    program = poutine.uncondition(model.model)
-    one_by_one, at_once = both_ways(
-        lambda parallel: Predictive(program, guide=model.guide, num_samples=3, parallel=parallel), data
-    )
-    assert one_by_one.keys() == at_once.keys()
-    assert all(torch.allclose(one_by_one[name], at_once[name], equal_nan=True) for name in at_once)
+    trace = poutine.trace(model.model).get_trace(data)
+    drawn = Predictive(poutine.uncondition(model.model), guide=model.guide, num_samples=3)(data)
+    observed = drawn.keys() & set(trace.observation_nodes)
+    assert observed
+    assert all(drawn[name].numel() == 3 * trace.nodes[name]["value"].numel() for name in observed)
 
 
-def test_parallel_draws_follow_the_samples_that_are_given():
+def test_draws_follow_the_samples_that_are_given():
     model, data = CASES["irm"]()
     presence = torch.tensor([0.0, 1.0, 0.0]).double()[:, None, None].expand(3, 3, 3)
-    drawn = Predictive(poutine.uncondition(model.model), {"presence": presence}, parallel=True)(data)
+    drawn = Predictive(poutine.uncondition(model.model), {"presence": presence})(data)
     assert drawn["present"].reshape(3, -1).mean(1).tolist() == [0, 1, 0]
+    with pytest.raises(InputError, match="Leave out Predictive's parallel=True"):
+        Predictive(model.model, {"presence": presence}, parallel=True)(data)
 
 
-def test_an_autoguides_parallel_draws_have_their_weights():
+def test_an_autoguides_draws_have_their_weights():
     model, data = CASES["copula"]()
-    guide = AutoNormal(model.model)
-    drawn = WeighedPredictive(model.model, guide=guide, num_samples=3, parallel=True)(data)
+    drawn = WeighedPredictive(model.model, guide=AutoNormal(model.model), num_samples=3)(data)
     for at in range(3):
         held = {name: value[at] for name, value in drawn.samples.items()}
         trace = poutine.trace(poutine.condition(model.model, held)).get_trace(data)

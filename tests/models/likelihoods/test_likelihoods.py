@@ -24,7 +24,7 @@ from cobayes.models import (
     StudentT,
     Wishart,
 )
-from cobayes.models.likelihoods.ordinal import Graded
+from cobayes.models.parts import Graded
 
 
 class Laplace(Likelihood):

@@ -1,0 +1,87 @@
+"""Each stage of a block model's start, and each move, left out in turn: python benchmarks/stages.py [ablation]."""
+
+import functools
+import time
+from collections.abc import Callable
+from typing import Any
+from unittest import mock
+
+import numpy as np
+import pandas as pd
+from networks import ENDS, drifting
+from shared import main, read
+
+from cobayes import models
+from cobayes.analysis.papers.irm import movielens_fold
+from cobayes.analysis.workers import run_all
+from cobayes.data import Relation
+from cobayes.inference import fit
+from cobayes.inference.blocks.stages import moves, order
+
+NEEDED = ("search", "add_factors", "take_gradient_steps", "fit_densely")
+"""Without these, a part of the model would not be fitted."""
+
+
+def network(name: str) -> Relation:
+    return Relation.from_frame(read(f"networks/{name}/edges.csv"), ENDS, directed=False)
+
+
+def planted(rows: int, columns: int, groups: int, within: float, between: float) -> Relation:
+    chances = np.where(np.arange(rows)[:, None] % groups == np.arange(columns) % groups, within, between)
+    return Relation.from_array(np.random.default_rng(0).random(chances.shape) < chances, ["a", "b"])
+
+
+def low_rank_blocks() -> Relation:
+    """Presence has three groups an axis, and the values have only latent factors."""
+    generator, present = np.random.default_rng(0), planted(120, 80, 3, 0.6, 0.3).codes
+    values = generator.normal(size=(120, 2)) @ generator.normal(size=(2, 80)) + 0.3 * generator.normal(size=(120, 80))
+    return Relation.from_frame(pd.DataFrame({"a": present[0], "b": present[1], "y": values[*present]}), ["a", "b"], "y")
+
+
+def tensor(name: str) -> Relation:
+    frame = read(f"{name}/{name}.csv")
+    return Relation.from_frame(frame, list(frame.columns[:3]))
+
+
+CASES: dict[str, tuple[Any, Callable[[], Relation], int]] = {
+    "40 x 30": (models.IRM, lambda: planted(40, 30, 2, 0.75, 0.3), 3),
+    "24 x 80": (models.CorrectedIRM, lambda: planted(24, 80, 3, 0.8, 0.3), 3),
+    "dolphins": (models.CorrectedIRM, lambda: network("dolphins"), 3),
+    "football": (models.CorrectedIRM, lambda: network("football"), 3),
+    "polblogs": (models.CorrectedIRM, lambda: network("polblogs"), 2),
+    "umls": (models.IRM, lambda: tensor("umls"), 2),
+    "MovieLens": (models.CorrectedIRM, lambda: movielens_fold(1)[0], 3),
+    "the same, ContinuousIRM": (models.ContinuousIRM, lambda: movielens_fold(1, centred=True)[0], 3),
+    "in time": (models.DynamicIRM, lambda: drifting(80, 30, 0.15, 0)[0], 1),
+    "factors": (models.FactorIRM, low_rank_blocks, 1),
+}
+"""A model, its data, and how many single starts are averaged."""
+ONLY_FOR = {"search_by_presence": "factors", "refresh_feedback": "factors", "realign": "in time"}
+
+
+@functools.cache
+def data_of(case: str) -> Relation:
+    return CASES[case][1]()
+
+
+def trial(case: str, left_out: str) -> dict[str, float]:
+    (model, _, seeds), data = CASES[case], data_of(case)
+    stages = [each for each in order.STAGES if each.__name__ != left_out]
+    kept = [each for each in moves.MOVES if each != left_out]
+    with mock.patch.object(order, "STAGES", stages), mock.patch.object(moves, "MOVES", kept):
+        began = time.process_time()
+        bounds = [fit(model(), data, restarts=1, seed=seed, progress=False).history[-1] for seed in range(seeds)]
+    return {"bound": np.mean(bounds), "seconds": (time.process_time() - began) / seeds}
+
+
+def ablation() -> pd.DataFrame:
+    """What the bound loses without each, in nats, and the seconds that a start then takes."""
+    names = ["nothing", *(each.__name__ for each in order.STAGES if each.__name__ not in NEEDED), *moves.MOVES]
+    trials = [(case, name) for case in CASES for name in names if ONLY_FOR.get(name, case) == case]
+    table = pd.DataFrame(run_all(trial, trials), pd.MultiIndex.from_tuples(trials))
+    bounds, seconds = (table[name].unstack(0).loc[names, list(CASES)] for name in table)
+    return pd.concat({"loss": (bounds.loc["nothing"] - bounds).round(1), "seconds": seconds.round(2)})
+
+
+if __name__ == "__main__":
+    main(ablation)

@@ -1,1 +1,0 @@
-"""The terms of the bound that have a closed form."""

@@ -1,1 +1,0 @@
-"""Finding good clusters: starts, annealing and moves."""

@@ -1,0 +1,1 @@
+"""Plots, reports and notebook views, drawn from what a fit answers."""

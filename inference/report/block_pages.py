@@ -1,0 +1,104 @@
+"""What a report says and shows of a block model."""
+
+import textwrap
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.stats import norm
+
+from cobayes.data import Relations
+from cobayes.data.core.pages import Part, table
+from cobayes.data.outline import Outline
+from cobayes.inference.report.block_plots import plot_blocks, plot_matrix
+from cobayes.inference.report.drawing import Figure
+from cobayes.inference.report.flow import plot_moves
+
+SUBJECT = "What belongs together"
+_SHOWN_CLUSTERS, _SHOWN_FEATURES = 6, 3
+_ONE_CLUSTER = "one cluster. No groups could be shown, which is not to say that there are none."
+
+
+def _largest_clusters(profiles: pd.DataFrame) -> pd.DataFrame:
+    """Of one axis, with the features that differ from the rest by more than chance gives."""
+    least, rows = norm.isf(0.025 / len(profiles)), []
+    for cluster, own in profiles.groupby("cluster"):
+        telling = own[own["z"].astype(float).abs() > least][:_SHOWN_FEATURES].round(2).itertuples()
+        apart = "; ".join(f"{row.feature} {row.inside:.4g} against {row.outside:.4g}" for row in telling)
+        rows.append((cluster, *own.iloc[0][["size", "typical"]], apart))
+    return pd.DataFrame(rows, columns=["cluster", "size", "such as", "set apart by"])
+
+
+def in_words(profiles: pd.DataFrame) -> str:
+    """The largest clusters of each ``axis``."""
+    lines = []
+    for axis, own in profiles.groupby("axis", sort=False):
+        clusters = _largest_clusters(own)
+        if len(clusters) == 1:
+            lines.append(f"{axis}: {_ONE_CLUSTER}")
+            continue
+        part = f"the largest {_SHOWN_CLUSTERS} of " * (len(clusters) > _SHOWN_CLUSTERS)
+        lines.append(f"{axis}, {part}{len(clusters)} clusters:")
+        for cluster, size, typical, apart in clusters[:_SHOWN_CLUSTERS].itertuples(index=False):
+            lines.append(f"  {cluster}: {size:,}, such as {textwrap.shorten(typical, 90, placeholder=' ...')}")
+            lines += [f"     {apart}"] * bool(apart)
+    return "\n".join(lines)
+
+
+def findings(result: Any, level: float) -> list[Part]:
+    """Each clustering's largest clusters."""
+    parts, data = list[Part](), Relations.of(result.data)
+    for axis in data.moving or data.clusterings:
+        shown, stability = _largest_clusters(result.profiles(axis)), result.stability(axis)["stability"].mean()
+        if len(shown) == 1:
+            parts.append(f"{axis}: {_ONE_CLUSTER}")
+            continue
+        text = f"{axis}: {len(data.labels[axis]):,} labels in {len(shown)} clusters."
+        if not np.isnan(stability):
+            text += f" Another start keeps, on average, {stability:.0%} of a label's companions"
+            text += "." if stability >= 0.8 else ", so read these as one of several ways to divide them."
+        if data.moving:
+            text += f" There are {len(result.moves(axis)):,} move(s); a label counts in each cluster that it was in."
+        shown.loc[shown["size"] == 1, "such as"] = "(not named)"  # its blocks are one label's own entries
+        parts += [text, table(shown if shown["set apart by"].any() else shown.iloc[:, :3], most=8)]
+    return parts
+
+
+def figures(result: Any, level: float) -> dict[str, Figure]:
+    """By the names of their files."""
+    data, found = result.data, {}
+    if isinstance(data, Relations):
+        return {
+            f"{name}-{kind}": figure._replace(caption=f"{name}. {figure.caption}")
+            for name in data
+            for kind, figure in figures(result[name], level).items()
+        }
+    if data.absences:
+        caption = "How likely a cell is to be present, for each two clusters. Like clusters are adjacent."
+        found["blocks"] = Figure(caption, lambda ax: plot_blocks(result, level=level, ax=ax))
+    if data.value_names and f"{data.value_names[0]}_mean" in result.blocks(level):
+        caption = f"The mean {data.value_names[0]} of the present cells, for each two clusters."
+        found["values"] = Figure(caption, lambda ax: plot_blocks(result, data.value_names[0], level=level, ax=ax))
+    if data.moving:
+        found["flow"] = Figure("How labels move between clusters.", lambda ax: plot_moves(result, None, ax), (10, 6))
+    if not isinstance(data, Outline):
+        found["matrix"] = Figure("", lambda ax: plot_matrix(result, ax=ax), shows_entries=True)
+    return found
+
+
+def calls(result: Any) -> list[str]:
+    """Some to try next."""
+    data = result.data
+    found = [f"result.clusters({data.axes[0]!r})", f"result.profiles({data.axes[0]!r})"]
+    if Relations.of(data).moving:
+        found.append("result.moves()")
+    if isinstance(data, Relations):
+        name = next(iter(data))
+        return [*found, f"result[{name!r}].blocks()", f"analysis.plot_blocks(result[{name!r}])"]
+    found.append("result.blocks()")
+    if not isinstance(data, Outline):
+        axis = (data.moving or data.axes)[0]
+        labels = data.labels[axis][:1]
+        label = labels.tolist()[0] if labels.dtype.kind in "iuf" else labels.astype(str)[0]
+        found.append(f"result.recommend({label!r}, k=5, axis={axis!r})")
+    return [*found, "analysis.plot_blocks(result)"]
