@@ -159,9 +159,9 @@ def mirrored(relation: Relation, table: Tensor, leading: int = 0) -> Tensor:
     """A table of blocks, after some ``leading`` dimensions, in which each place has what `block_of` finds for it."""
     if relation.directed:
         return table
-    first, second = (leading + at for at in relation.pair)
-    grid = open_grid(table.shape)
-    return torch.where(grid[first] <= grid[second], table, table.transpose(first, second))
+    pair = [leading + at for at in relation.pair]
+    square = table.movedim(pair, [-2, -1])
+    return (square.triu() + square.triu(1).mT).movedim([-2, -1], pair)
 
 
 def weights_of_sticks(sticks: Tensor) -> Tensor:

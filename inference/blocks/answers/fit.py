@@ -404,7 +404,7 @@ class BlockFit(Fit):
         return self.to_arviz(restarts=True)
 
     def _findings(self) -> list[Finding]:
-        spreads, notes = {}, []
+        spreads, notes = dict[str, float](), []
         for name, own in self._cells.items():
             spreads |= {f"{name} {what}".strip(): each for what, each in own.spread().items()}
             notes += [replace(each, topic=f"{each.topic} of {name}") if name else each for each in own.notes()]

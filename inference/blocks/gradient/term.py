@@ -82,8 +82,8 @@ class GradientTerm(Term):
             return {}
         self._hold_batches()
         # Rprop as a function, since its class takes seconds to import torch's compiler.
-        state = [[torch.full_like(each, first) for each in free.values()] for first in (0.0, 0.1)]
-        state.append([torch.zeros(()) for _ in free])
+        last, sizes = ([torch.full_like(each, first) for each in free.values()] for first in (0.0, 0.1))
+        steps = [torch.zeros(()) for _ in free]
         limits = {name: 1e15 if is_real(sites[name].support) else 25.0 for name in names}
         densities: list[float] = []
         while len(densities) < _PLACING_STEPS and not _is_flat(densities):
@@ -96,7 +96,7 @@ class GradientTerm(Term):
             density = trace.log_prob_sum() + jacobian
             densities.append(density.item())
             gradients = torch.autograd.grad(-density, list(free.values()), materialize_grads=True)
-            rprop([each.data for each in free.values()], list(gradients), *state, foreach=False, **_RPROP)
+            rprop([each.data for each in free.values()], list(gradients), last, sizes, steps, **_RPROP)
             for name, value in free.items():
                 value.data.clamp_(-limits[name], limits[name])
         return {

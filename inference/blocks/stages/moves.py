@@ -1,4 +1,4 @@
-"""Moves that coordinate ascent cannot make: merge, realign, delete, split and reorder. Each must raise the bound."""
+"""Moves that coordinate ascent cannot make: merge, realign and split. Each must raise the bound."""
 
 from collections.abc import Collection, Mapping
 
@@ -8,10 +8,10 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from cobayes.inference.blocks.sparse.tall import CACHED_ROWS, column_sums, cross
-from cobayes.inference.blocks.state import Effort, State, entropy_terms, normalise
+from cobayes.inference.blocks.state import Effort, State, entropy_terms
 
-MOVES = ["realign", "delete", "split", "reorder"]
-"""Those after the merges. All but the last cost several sweeps a try, and so are tried until they first fail."""
+MOVES = ["realign", "split"]
+"""Those after the merges. They cost several sweeps a try, and so are tried until they first fail."""
 _FURTHER_MERGES = 4
 _OCCUPIED = 0.3
 """A cluster with a smaller expected size is empty."""
@@ -61,18 +61,12 @@ class Mover:
             for clustering in state.data.clusterings:
                 if (name, clustering) not in self._given_up:
                     moved = getattr(self, f"_{name}")(state, clustering)
-                    if moved is state and name != "reorder":
+                    if moved is state:
                         self._given_up.add((name, clustering))
                     state = moved
             if state is not start:
                 return state
         return state
-
-    def _reorder(self, state: State, clustering: str) -> State:
-        gain = state.agreed(torch.tensor(sum(term.order_gain(axis) for term, axis in state.terms_of(clustering))))
-        if float(gain) <= self.least_gain + self._paces["brief"]:
-            return state
-        return self._attempt(state, clustering, state.responsibilities[clustering], 0, self.least_gain)
 
     def _attempt(
         self,
@@ -147,18 +141,6 @@ class Mover:
             if torch.equal(proposed := torch.cat(steps), current)
             else self._attempt(state, clustering, proposed, 4)
         )
-
-    def _delete(self, state: State, clustering: str) -> State:
-        """Send the members of the cluster that is least missed to their next best."""
-        occupied = state.sizes(clustering) > _OCCUPIED
-        if int(occupied.sum()) < 2:
-            return state
-        scores = state.scores(clustering).masked_fill_(~occupied, -torch.inf)
-        best, places = scores.topk(2, dim=1)
-        missed = torch.zeros(len(occupied)).index_add_(0, places[:, 0], (best[:, 0] - best[:, 1]).double())
-        missed = state.completed(clustering, missed)
-        scores[:, missed.masked_fill(~occupied, torch.inf).argmin()] = -torch.inf
-        return self._attempt(state, clustering, normalise(scores), 4)
 
     def _split(self, state: State, clustering: str) -> State:
         """Cut the cluster that is most drawn out in the embedding, if there is an empty one to take a half."""

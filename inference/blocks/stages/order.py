@@ -79,7 +79,7 @@ def run_stages(start: Start) -> Start:
     return start
 
 
-def finish(start: Start, kept: Callable[[Start, dict[str, Tensor]], Restart]) -> Restart:
+def finish(start: Start, kept: Callable[[Start, dict[str, dict[str, Tensor]]], Restart]) -> Restart:
     """What is ``kept`` of the last state and of any finer one that predictions average, each with its features."""
     restart = kept(*learn_from_features(start))
     if finer := finest_unmerged(start):

@@ -50,10 +50,6 @@ class Term(ABC):
         """How this term would change if each cluster in ``merged`` joined the one in ``kept``, roughly."""
         return torch.zeros(len(kept))
 
-    def order_gain(self, axis: int) -> float:
-        """How this term would change if an axis's clusters were put in order of size."""
-        return 0.0
-
     def entropy_share(self, axis: int) -> float:
         """How much of the entropy of an axis's responsibilities is left once this term has tied them together."""
         return 1.0

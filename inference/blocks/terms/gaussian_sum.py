@@ -27,7 +27,7 @@ class LabelParts(NamedTuple):
     @classmethod
     def of(cls, probe: Probe, seen: Observations) -> Self | None:
         """From the label sites that the values use, whatever their likelihood."""
-        offsets, factors, used = [], {}, probe.uses("value")
+        offsets, factors, used = [], dict[int, FactorPrior | None](), probe.uses("value")
         for axes in seen.roles:
             names = [name for name in probe.program.sites_of(seen.relation.axes[axes[0]]) if name in used]
             ranks = sorted(probe.values[name].dim() for name in names)
@@ -48,8 +48,8 @@ class LabelParts(NamedTuple):
     @property
     def sites(self) -> list[str]:
         """With those above them."""
-        factors = {each.site: each for each in self.factors}.values()
-        return [name for each in (*self.offsets, *factors) for name in each.sites]
+        by_role = {each.site: each.sites for each in self.offsets} | {each.site: each.sites for each in self.factors}
+        return [name for own in by_role.values() for name in own]
 
 
 class GaussianSum(NormalBlocks):

@@ -49,7 +49,7 @@ class GammaProduct(Conjugate):
         self.blocks, self.labels, self.seen, self.whole = blocks, labels, seen, seen.whole
         every = [*blocks, *(each for axes in seen.roles for each in labels[axes[0]])]
         self._points = list({each.evenness.site: each.evenness for each in every if each.evenness}.values())
-        self.sites = [each.site for each in (*every, *self._points)]
+        self.sites = [each.site for each in every] + [each.site for each in self._points]
         self.can_hold = all(each.kind == "plain" for each in every)
         self.factors = [each for own in labels for each in own if each.kind == "by_factor"]
         self._unit = self.factors[0].width ** (-1 / len(labels)) if self.factors else 1  # each axis's part in the mean
@@ -92,7 +92,7 @@ class GammaProduct(Conjugate):
         """Give every site that lacks one a first factor."""
         is_continued = self.sites[0] in posterior and self.labels[0][0].site in posterior
         for point in (each for each in self._points if each.site not in posterior):
-            posterior[point.site] = point.at(point.quantiles([0.01])[0] if self.factors else point.centre)
+            posterior[point.site] = point.at(point.centre)
         for each in self.blocks[1:]:
             if each.site not in posterior:
                 shape = *(own.shape[1] for own in memberships), self.seen.relation.steps
@@ -246,7 +246,7 @@ def match_product(probe: Probe, seen: Observations) -> Match | None:
     blocks, *labels = groups
     every = list({each.site: each for group in groups for each in group}.values())
     factors = [each for group in groups for each in group if each.kind == "by_factor"]
-    above = [each.evenness and each.evenness.site for each in every if each.kind != "plain"]
+    above = [each.evenness.site if each.evenness else "" for each in every if each.kind != "plain"]
     if factors:  # every axis has as many, of one evenness
         if len(blocks) > 1 or len(factors) != len(labels) or len({*above}) > 1 or len({f.width for f in factors}) > 1:
             return None
@@ -254,7 +254,7 @@ def match_product(probe: Probe, seen: Observations) -> Match | None:
         return None
 
     def statement(at: Any) -> Any:
-        rate = math.prod(at(each.site) for each in blocks)
+        rate: Any = math.prod(at(each.site) for each in blocks)
         for kind in KINDS:
             if own := [at(each.site, axis) for axis, group in enumerate(labels) for each in group if each.kind == kind]:
                 product = reduce(torch.mul, own)

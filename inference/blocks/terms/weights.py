@@ -21,14 +21,6 @@ class Sticks(Term):
         self.sites, self.axis, self.prior, self.seen = [site], axis, prior, seen
         self._prior_normaliser = log_beta(prior).sum()
 
-    def _weights(self, sizes: Tensor) -> Tensor:
-        later = sizes[1:].flip(0).cumsum(0).flip(0)
-        return self.prior + torch.stack([sizes[:-1], later], -1)
-
-    def _evidence(self, weights: Tensor) -> float:
-        """The log marginal probability of the assignments."""
-        return float(log_beta(weights).sum() - self._prior_normaliser)
-
     def _logs(self, posterior: Any) -> Tensor:
         """The expected log of each cluster's weight."""
         taken, left = mean_log(posterior[self.sites[0]].weights).unbind(-1)
@@ -42,9 +34,11 @@ class Sticks(Term):
         return self._count(self.seen.whole.over_labels(self.axis, column_sums(memberships[self.axis])), posterior)
 
     def _count(self, sizes: Tensor, posterior: Any) -> float:
-        self.sizes, weights = sizes, self._weights(sizes)
+        """Returns the log marginal probability of assignments with these cluster sizes."""
+        later = sizes[1:].flip(0).cumsum(0).flip(0)
+        self.sizes, weights = sizes, self.prior + torch.stack([sizes[:-1], later], -1)
         posterior[self.sites[0]] = BetaFactor(weights)
-        return self._evidence(weights)
+        return float(log_beta(weights).sum() - self._prior_normaliser)
 
     def merge_gains(self, axis: int, kept: Tensor, merged: Tensor) -> Tensor:
         if axis != self.axis:
@@ -56,12 +50,6 @@ class Sticks(Term):
         odds = self.prior[0, 1] / self.prior[0, 0]
         tails = sizes.sort().values.cumsum(1)[:, 1:].add_(odds).log_().sum(1)
         return (joined + 1).lgamma() - own[kept] - own[merged] + tails[-1] - tails[:-1]
-
-    def order_gain(self, axis: int) -> float:
-        if axis != self.axis:
-            return 0.0
-        in_order = self.sizes.sort(descending=True).values
-        return self._evidence(self._weights(in_order)) - self._evidence(self._weights(self.sizes))
 
 
 class PriorLogits(Term):

@@ -239,8 +239,8 @@ def test_the_priors_on_the_chain_and_an_edit_to_its_transitions_change_the_fit(t
     loose, stuck = (fit(DynamicIRM(stickiness=each, **SMALL), weak, **options) for each in (0.0, dist.Beta(1e6, 1.0)))
     assert (loose.method, stuck.method, len(stuck.moves())) == ("vb", "vb", 0)
     assert len(loose.moves()) > 10 or loose.clusters("a")["cluster"].max() == 0
-    old = "stickiness * torch.eye(len(shares)) + (1 - stickiness) * shares"
-    new = 'pyro.sample("rows", dist.Dirichlet(1 + stickiness * torch.eye(len(shares))).to_event(1))'
+    old = "stickiness * torch.eye(len(weights)) + (1 - stickiness) * weights"
+    new = 'pyro.sample("rows", dist.Dirichlet(1 + stickiness * torch.eye(len(weights))).to_event(1))'
     found = fit(
         edited(models.dynamic_irm, tmp_path, (old, new)).DynamicIRM(max_clusters=3, max_raises=0), data, **options
     )

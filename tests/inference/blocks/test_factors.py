@@ -127,5 +127,5 @@ def test_the_evenness_follows_both_the_data_and_its_prior(mixed):
 
     mixtures = Relation.from_frame(mixed[0].to_frame(), ["a", "b"])
     noise = Relation.from_array(np.random.default_rng(0).random((240, 160)) < 0.25, ["a", "b"])
-    assert evenness(mixtures, FactorIRM.evenness) < 2.5 < 6 < evenness(noise, FactorIRM.evenness)
+    assert evenness(mixtures, FactorIRM.evenness) < 1 < 100 < evenness(noise, FactorIRM.evenness)
     assert evenness(noise, dist.LogNormal(1.0, 0.01)) == pytest.approx(np.e, rel=0.03)

@@ -73,6 +73,6 @@ def test_a_few_candidates_give_the_clusters_that_all_do(monkeypatch):
 
 
 def test_starts_that_agree_end_a_default_fit_early():
-    relation, model = blocks((30, 20))[0], CorrectedIRM(max_clusters=4)
+    relation, model = blocks((40, 30), (2, 2))[0], CorrectedIRM(max_clusters=4)
     assert len(fit(model, relation).runs) == 4
     assert len(fit(model, relation, restarts=5).runs) == 5
