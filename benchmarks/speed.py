@@ -48,6 +48,13 @@ def movielens() -> pd.DataFrame:
     return table.assign(**{"times ours": table["seconds"] / table.index.map(pd.Series(rivals).map(table["seconds"]))})
 
 
+def small() -> pd.DataFrame:
+    """CorrectedIRM's default fit on small data, and with likelihoods that have no closed form."""
+    import small_fits
+
+    return pd.DataFrame({case: medians(small_fits.fits, case) for case in small_fits.CASES}).T
+
+
 def sweep() -> pd.DataFrame:
     """Seconds for a sweep of ContinuousIRM at ten million entries, and for its six sparse x dense products alone."""
     import large_blocks
@@ -161,4 +168,19 @@ def gpu() -> pd.DataFrame:
 if __name__ == "__main__":
     from shared import main
 
-    main(movielens, recommending, sweep, sizes, swapped, ranks, pairs, items, growth, overlaps, saved, startup, gpu)
+    main(
+        movielens,
+        recommending,
+        small,
+        sweep,
+        sizes,
+        swapped,
+        ranks,
+        pairs,
+        items,
+        growth,
+        overlaps,
+        saved,
+        startup,
+        gpu,
+    )

@@ -33,9 +33,10 @@ def planted(rows: int, columns: int, groups: int, within: float, between: float)
 
 def low_rank_blocks() -> Relation:
     """Presence has three groups an axis, and the values have only latent factors."""
-    generator, present = np.random.default_rng(0), planted(120, 80, 3, 0.6, 0.3).codes
-    values = generator.normal(size=(120, 2)) @ generator.normal(size=(2, 80)) + 0.3 * generator.normal(size=(120, 80))
-    return Relation.from_frame(pd.DataFrame({"a": present[0], "b": present[1], "y": values[*present]}), ["a", "b"], "y")
+    generator, is_within = np.random.default_rng(1), np.arange(200)[:, None] % 3 == np.arange(120) % 3
+    values = generator.normal(size=(200, 2)) @ generator.normal(size=(2, 120)) + 0.3 * generator.normal(size=(200, 120))
+    is_present = generator.random((200, 120)) < np.where(is_within, 0.35, 0.15)
+    return Relation.from_array(np.where(is_present, values, np.nan), ["a", "b"])
 
 
 def tensor(name: str) -> Relation:
@@ -52,7 +53,7 @@ CASES: dict[str, tuple[Any, Callable[[], Relation], int]] = {
     "umls": (models.IRM, lambda: tensor("umls"), 2),
     "MovieLens": (models.CorrectedIRM, lambda: movielens_fold(1)[0], 3),
     "the same, ContinuousIRM": (models.ContinuousIRM, lambda: movielens_fold(1, centred=True)[0], 3),
-    "in time": (models.DynamicIRM, lambda: drifting(80, 30, 0.15, 0)[0], 1),
+    "in time": (functools.partial(models.DynamicIRM, max_raises=0), lambda: drifting(60, 100, 0.1, 2)[0], 1),
     "factors": (models.FactorIRM, low_rank_blocks, 1),
 }
 """A model, its data, and how many single starts are averaged."""
@@ -78,6 +79,7 @@ def ablation() -> pd.DataFrame:
     """What the bound loses without each, in nats, and the seconds that a start then takes."""
     names = ["nothing", *(each.__name__ for each in order.STAGES if each.__name__ not in NEEDED), *moves.MOVES]
     trials = [(case, name) for case in CASES for name in names if ONLY_FOR.get(name, case) == case]
+    trials = [(case, name) for case, name in trials if case not in ONLY_FOR.values() or name in ("nothing", *ONLY_FOR)]
     table = pd.DataFrame(run_all(trial, trials), pd.MultiIndex.from_tuples(trials))
     bounds, seconds = (table[name].unstack(0).loc[names, list(CASES)] for name in table)
     return pd.concat({"loss": (bounds.loc["nothing"] - bounds).round(1), "seconds": seconds.round(2)})

@@ -86,7 +86,16 @@ class Fitter:
             lambda each: each.run.objective,
             abreast=self._abreast(),
             settled=lambda: self.plans,
-            agree=_agree if self._init is None else None,
+            agree=self._agree if self._init is None else None,
+        )
+
+    def _agree(self, restarts: Sequence[Restart]) -> bool:
+        """Whether they put every label with the same companions."""
+        first, *others = restarts
+        return all(
+            torch.equal(first.assignments(axis), other.assignments(axis))
+            for other in others
+            for axis in first.responsibilities
         )
 
     def _abreast(self) -> int:
@@ -156,16 +165,6 @@ class Fitter:
                 rows = rows.mean(0)
             matched[clustering] = torch.nn.functional.pad(rows, (0, spare)).to(device)
         return Restart(matched, restart.posterior.to(device), restart.run)
-
-
-def _agree(restarts: Sequence[Restart]) -> bool:
-    """Whether they put every label with the same companions."""
-    first, *others = restarts
-    return all(
-        torch.equal(first.assignments(axis), other.assignments(axis))
-        for other in others
-        for axis in first.responsibilities
-    )
 
 
 def _require_lent_sites_unused(alone: Program, borrowing: Program, name: str) -> None:

@@ -5,10 +5,10 @@ from collections.abc import Callable, Collection, Container
 from typing import Any
 
 import torch
+from pyro.infer.autoguide.guides import prototype_hide_fn
 from pyro.infer.autoguide.initialization import InitMessenger
 from pyro.poutine.block_messenger import BlockMessenger
 from pyro.poutine.condition_messenger import ConditionMessenger
-from pyro.poutine.infer_config_messenger import InferConfigMessenger
 from pyro.poutine.messenger import Messenger
 from pyro.poutine.replay_messenger import ReplayMessenger
 from pyro.poutine.runtime import _PYRO_STACK, get_plates
@@ -60,5 +60,5 @@ def guide_leaves_out(sites: Collection[str]) -> bool:
         return False
     if replays := [each.trace for each in _handlers(ReplayMessenger) if each.trace is not None]:
         return not any(name in trace.nodes for trace in replays for name in sites)
-    # An autoguide is reading the program. So does NUTS, but only once it has marked these sites for enumeration.
-    return bool(_handlers(InitMessenger)) and not _handlers(InferConfigMessenger)
+    is_prototype = any(each.hide_fn is prototype_hide_fn for each in _handlers(BlockMessenger))
+    return is_prototype and bool(_handlers(InitMessenger))  # a continuous autoguide is reading the program

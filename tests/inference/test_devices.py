@@ -119,8 +119,12 @@ def test_a_real_gpu_agrees():
 def test_every_model_runs_on_a_real_gpu(name):
     model, data, options = CASES[name]()
     options = {"restarts": 1, "max_steps": 3, "tolerance": 10.0} | options
-    here, there = (answer(fit(model, data, device=device, **options)) for device in ("cpu", "cuda"))
+    # The devices' random streams differ, so both go on from one finished fit.
+    first = fit(model, data, **options | {"max_steps": None, "tolerance": None})
+    here, there = (answer(fit(model, data, device=device, init=first, **options)) for device in ("cpu", "cuda"))
     assert there.notna().equals(here.notna())
+    for column in here.filter(regex="^(presence|both|count)$|_mean$") if "draws" not in options else ():
+        assert (there[column] - here[column]).abs().mean() <= 0.2 * here[column].abs().mean(), column
 
     with pretend_gpu():
         assert fit(models.CorrectedIRM(max_clusters=2), untidy(), device="cuda", restarts=1, max_steps=3).restarts

@@ -79,7 +79,7 @@ class Draws:
         other, program = copy.copy(self), self.program.for_labels(newcomers)
         players: dict[str, Tensor] = {}
         other.memberships, other.clusters = dict(self.memberships), dict(self.clusters)
-        means, stories = self.restart.posterior.means(), []
+        means, drawn_labels = self.restart.posterior.means(), []
         weights = trace_of(self.program.sample, means).nodes["_RETURN"]["value"].weights
         for axis in (axis for axis in self.memberships if axis in newcomers.features):
             chances = program.cluster_chances(axis, weights[axis])
@@ -96,11 +96,11 @@ class Draws:
             values = {name: drawn[at] for name, drawn in self.sites.items()}
             shared = {name: value for name, value in values.items() if name not in program.label_sites}
             with poutine.block(), Playing(priors, values, {site: each[:, at] for site, each in players.items()}):
-                stories.append(poutine.condition(program.sample, shared)().labels)
+                drawn_labels.append(poutine.condition(program.sample, shared)().labels)
         labels = {name: dict(axes) for name, axes in self.globals.labels.items()}
         for name, axes in labels.items():
-            for axis in axes.keys() & newcomers.features.keys() if stories else ():
-                axes[axis] = torch.cat([axes[axis], torch.stack([each[name][axis] for each in stories])], 1)
+            for axis in axes.keys() & newcomers.features.keys() if drawn_labels else ():
+                axes[axis] = torch.cat([axes[axis], torch.stack([each[name][axis] for each in drawn_labels])], 1)
         other.globals = replace(self.globals, labels=labels)
         return other
 

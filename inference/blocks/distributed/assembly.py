@@ -1,5 +1,6 @@
 """A sharded fit: a check before its sweeps, and putting it together for the leading rank."""
 
+from collections.abc import Sequence
 from typing import Any, Self, cast
 
 import numpy as np
@@ -49,8 +50,15 @@ class _ShardFitter(Fitter):
         responsibilities = own.responsibilities | {rows: join(own.responsibilities[rows])}
         return Restart(responsibilities, Posterior(own.posterior.factors | by_row), own.run)
 
+    def _by_leader(self, verdict: Any) -> Any:
+        """It alone has all the rows."""
+        return self._seen[""].whole.gathered(verdict)[0]
+
     def _roomier(self, restart: Restart) -> dict[str, int]:
-        return self._seen[""].whole.gathered(super()._roomier(restart))[0]  # the leader alone has all the rows
+        return self._by_leader(super()._roomier(restart))
+
+    def _agree(self, restarts: Sequence[Restart]) -> bool:
+        return self._by_leader(super()._agree(restarts))
 
 
 class ShardFit(BlockFit):

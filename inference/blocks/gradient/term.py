@@ -126,8 +126,9 @@ class GradientTerm(Term):
 
     @property
     def noise(self) -> float:
-        """The standard error of the last update's bound."""
-        return float(np.diff(self._objectives).std() / np.sqrt(STEPS_A_SWEEP))
+        """The standard error of the last update's bound, without its trend."""
+        changes = np.diff(self._objectives, append=self._objectives[-1])
+        return float(np.linalg.norm(changes - np.median(changes)) / len(self._objectives) / np.sqrt(2))
 
     def factors(self) -> dict[str, Factor]:
         """Those that a fit keeps."""

@@ -77,7 +77,7 @@ def test_affinities_find_mixtures_and_tell_of_values_that_were_never_given(mixed
     assert (np.divide(*errors) < 0.65).all(), errors
 
 
-def test_a_new_row_is_folded_in_with_its_habits(mixed):
+def test_a_new_row_is_folded_in_with_its_implicit_feedback(mixed):
     relation, _, means = mixed
     frame = relation.to_frame()
     result = fit(FactorIRM(**SMALL), Relation.from_frame(frame[frame["a"] >= 30], ["a", "b"], ["y"]), restarts=1)

@@ -11,6 +11,7 @@ from planted import aggregates, blocks, census, drifting, fit, halves, knowledge
 from cobayes import analysis, models
 from cobayes.data import Aggregates, Margins, Relation, Relations
 from cobayes.inference import load
+from cobayes.inference.report import block_pages
 
 pytestmark = pytest.mark.filterwarnings("ignore::cobayes.inference.ConvergenceWarning")
 NASTY = '<script>alert("{{ 7*7 }}")</script>$x$&amp;'
@@ -118,7 +119,7 @@ def test_a_block_report_names_members_as_text_and_leaves_the_entries_out(tmp_pat
     result = fit(models.ContinuousIRM(**SMALL), named_blocks(), restarts=1)
     report = report_of(result, tmp_path)
     assert NASTY in report.text and "script" not in report.tags
-    assert len(report.sources) == 2 and "matrix" in result._figures(0.9)
+    assert len(report.sources) == 2 and "matrix" in block_pages.figures(result, 0.9)
 
 
 @pytest.mark.parametrize("kind", ["pairs", "tables"])
@@ -142,7 +143,7 @@ def test_a_cluster_of_one_is_not_named():
     frame = blocks((30, 20))[0].to_frame()
     frame = pd.concat([frame.astype({"a": str}), pd.DataFrame({"a": "Alice", "b": frame["b"].unique(), "y0": 50.0})])
     result = fit(models.ContinuousIRM(), Relation.from_frame(frame, ["a", "b"], ["y0"]), restarts=1)
-    assert "Alice" in list(result.profiles("a")["typical"]) and "Alice" not in str(result._story(0.9))
+    assert "Alice" in list(result.profiles("a")["typical"]) and "Alice" not in str(block_pages.findings(result, 0.9))
 
 
 def test_a_colon_in_an_axis_is_no_port_of_the_graph():
