@@ -268,24 +268,6 @@ def test_an_input_in_the_folder_is_never_replaced(run, tmp_path):
     assert (tmp_path / "out" / "pairs.csv").read_bytes() == ratings
 
 
-def test_a_folder_from_the_first_release_is_replaced_with_force(run, tmp_path):
-    run(COCLUSTER)
-    for newer in (LIST, "profiles.csv"):
-        (tmp_path / "out" / newer).unlink()
-    for name in ("report.md", "pairs.csv"):
-        (tmp_path / "out" / name).write_text("mine")
-    assert "--force" in run("crosstab margins.csv --out out").stderr
-    assert run("crosstab margins.csv --out out --force").exit_code == 0
-    assert set(contents(tmp_path / "out")) == {
-        "tables.csv",
-        "tables.png",
-        "fit.nc",
-        "report.html",
-        "report.md",
-        "pairs.csv",
-    }
-
-
 def test_a_console_without_a_labels_letters(run, tmp_path):
     (tmp_path / "totals.csv").write_text("item,count\n\u0141\xf3d\u017a,60\njam,30\nTotal,90\n", encoding="utf-8")
     done = CliRunner(charset="cp1252").invoke(

@@ -40,9 +40,9 @@ def test_tiled_products_against_dense_ones(shape, monkeypatch):
 @pytest.mark.parametrize("model", [ContinuousIRM(max_clusters=6), CorrectedIRM(max_clusters=6)])
 def test_single_precision_ends_where_double_does(model, monkeypatch):
     relation = blocks(components=2)[0]
-    double = fit(model, relation, restarts=1)
+    double = fit(model, relation, restarts=2)
     monkeypatch.setattr("cobayes.inference.blocks.sparse.cells._SINGLE_PRECISION_FROM", 1)
-    single = fit(model, relation, restarts=1)
+    single = fit(model, relation, restarts=2)
     assert single.history[-1] != double.history[-1] == pytest.approx(single.history[-1], rel=1e-4)
     assert single.clusters("a")["cluster"].equals(double.clusters("a")["cluster"])
     frame = relation.to_frame()

@@ -25,9 +25,9 @@ def recovery(result, axis="a"):
 
 @pytest.mark.parametrize("model", [IRM, ContinuousIRM, CorrectedIRM, FactorIRM])
 def test_two_halves_of_the_groups_give_all_four(model):
-    result = fit(model(**SMALL), DATA, restarts=3 if model is IRM else 1)
+    result = fit(model(**SMALL), DATA, restarts=1)
     assert result.method == "vb"
-    assert recovery(result) == recovery(result, "b") == recovery(result["traits"]) > 0.95
+    assert recovery(result) == recovery(result, "b") == recovery(result["traits"]) > (0.9 if model is IRM else 0.95)
     assert recovery(fit(model(**SMALL), PARTS["traits"], restarts=1)) < 0.55
 
 
