@@ -131,7 +131,7 @@ class Plan:
         program = self.program if "present" in self._kept else self.program.released()
         sites = [site for site in self.gradient_sites if only is None or site in only]
         pieces = [self._piece(output) for output in self.terms if output not in self._kept]
-        return GradientTerm(program, sites, pieces, self.with_params(self.learned.values()).learned)
+        return GradientTerm(program, sites, pieces, self.with_params(self.learned.values()).learned, self.has_factors)
 
     def _piece(self, output: object) -> expectations.Piece:
         program, relation = self.program, self.program.relation

@@ -35,8 +35,11 @@ class GradientTerm(Term):
 
     stepper: Stepper
 
-    def __init__(self, program: Program, sites: Sequence[str], pieces: Sequence[Piece], learned: Learned) -> None:
+    def __init__(
+        self, program: Program, sites: Sequence[str], pieces: Sequence[Piece], learned: Learned, has_factors: bool
+    ) -> None:
         self.program, self.sites, self.pieces, self.learned = program, sites, pieces, learned
+        self.has_factors = has_factors
         self._objectives: list[float] = []
         self._is_taken = False
         self._fixed: dict[str, Tensor] = {}
@@ -65,7 +68,8 @@ class GradientTerm(Term):
         # A fit that is continued is already close, and first steps at full pace would throw it off.
         rate = 0.04 if scales.keys() & sites.keys() else 0.1
         is_plain = options.guide is None and options.optim is None and options.method != "map"
-        kind = NaturalStepper if is_plain and sites else Stepper
+        # A product of latent factors is far from normal, and Newton's steps overshoot on it.
+        kind = NaturalStepper if is_plain and sites and not self.has_factors else Stepper
         self.stepper = kind(self.objective, program.relation, sites, options, self.learned, rate=rate, scales=scales)
 
     def _in_data_units(self, site: Coordinates) -> Coordinates:
@@ -115,8 +119,9 @@ class GradientTerm(Term):
         return sum(self._objectives) / len(self._objectives)
 
     def _pair(self) -> float:
-        """Two steps on one minibatch."""
-        self._hold_batches()
+        """Two steps, on one minibatch if their noise is opposite."""
+        if isinstance(self.stepper, NaturalStepper):
+            self._hold_batches()
         return (self.stepper.step() + self.stepper.step()) / 2
 
     def _hold_batches(self) -> None:
@@ -126,7 +131,9 @@ class GradientTerm(Term):
 
     @property
     def noise(self) -> float:
-        """The standard error of the last update's bound, without its trend."""
+        """The standard error of the last update's bound, without its trend. Adam's slower gains must not hide in it."""
+        if not isinstance(self.stepper, NaturalStepper):
+            return 0.0
         changes = np.diff(self._objectives, append=self._objectives[-1])
         return float(np.linalg.norm(changes - np.median(changes)) / len(self._objectives) / np.sqrt(2))
 
