@@ -12,7 +12,7 @@ from cobayes.data.core.area_names import area_columns
 from cobayes.data.core.labels import locate
 from cobayes.data.files.aggregate_files import read_costs
 from cobayes.data.files.margin_files import read_districts
-from cobayes.data.files.writing import unguarded
+from cobayes.data.files.writing import as_label
 from cobayes.inference import AreaFit, BlockFit, Fit, PairFit
 from cobayes.inference.aggregates.results.tables import TableFit
 
@@ -30,7 +30,7 @@ def _labels(texts: Sequence[str] | None, known: pd.Index) -> list[str] | None:
         [text] if locate(known, [text])[0] >= 0 else next(csv.reader([text], skipinitialspace=True), [])
         for text in texts or []
     )
-    return [part if part in known else unguarded(part.strip()) for own in parts for part in own] if texts else None
+    return [part if part in known else as_label(part.strip()) for own in parts for part in own] if texts else None
 
 
 def _by(data: Any, texts: Sequence[str] | None) -> Any:
@@ -50,7 +50,7 @@ def _of_a_table(fit: Any, args: Any) -> pd.DataFrame:
             return fit.table(names, **options)
         variable, question = names[0] if len(names) == 1 else names, fit.rates
     else:
-        variable, first = fit._two_variables(args.variable and unguarded(args.variable), given[0] if given else None)
+        variable, first = fit._two_variables(args.variable and as_label(args.variable), given[0] if given else None)
         given, question = given if len(given) > 1 else first, getattr(fit, args.question)
     levels = data.counts.index.unique("level")
     return question(variable, given, among=_labels(args.among, levels), **options)
@@ -70,12 +70,12 @@ def answer(result: Fit, args: Any) -> pd.DataFrame:
     if args.question == "forecast":
         return fit.forecast(level=args.level, k=size or 100)
     if args.question == "recommend":
-        return fit.recommend(unguarded(args.label), size or 10, by=args.by, axis=args.axis, value=args.value)
+        return fit.recommend(as_label(args.label), size or 10, by=args.by, axis=args.axis, value=args.value)
 
     def items(*names: str) -> Any:
         return _labels([text for name in names for text in getattr(args, name) or []], fit.data.items)
 
-    options = {"level": args.level, "segment": args.segment and unguarded(args.segment)}
+    options = {"level": args.level, "segment": args.segment and as_label(args.segment)}
     if args.question == "frequency":
         return fit.frequency(items("names", "items"), **options)
     if args.question == "next":

@@ -208,7 +208,7 @@ def crosstab(
 @app.command()
 def cocluster(
     context: typer.Context,
-    file: Annotated[Path, typer.Argument(help="The present cells: long, wide or Matrix Market.")],
+    file: Annotated[Path, typer.Argument(help="The present cells: long, wide, or in a format for networks.")],
     axes: Annotated[str, typer.Option(help="The columns that name a cell.", metavar="A,B[,C]")],
     out: Out,
     values: Annotated[str | None, typer.Option(help="The columns that hold its value.", metavar="V[,W]")] = None,
@@ -229,6 +229,13 @@ def cocluster(
         ),
     ] = None,
     time: Annotated[str | None, typer.Option(help="The axis of ordered steps.", metavar="AXIS")] = None,
+    every: Annotated[
+        str | None, typer.Option(help="With --time, bin its times: h, D, W, M and the like, or a number.")
+    ] = None,
+    steps: Annotated[
+        str | None, typer.Option(help="With --time, the steps in order, if they show none.", metavar="A,B,C")
+    ] = None,
+    zeros: Annotated[str | None, typer.Option(help="What a matrix's 0 is: absent, or a value.")] = None,
     absences: Annotated[bool, typer.Option(help="Whether an unlisted cell is absent, or tells nothing.")] = True,
     duplicates: Annotated[str, typer.Option(help="For a repeated cell: error, mean, last or sum.")] = "error",
     presence: Annotated[str | None, typer.Option(help="A column: 1 present, 0 absent, blank unknown.")] = None,

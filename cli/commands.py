@@ -2,6 +2,7 @@
 
 import csv
 import logging
+import re
 import sys
 import warnings
 from contextlib import ExitStack, suppress
@@ -35,6 +36,12 @@ _FLIGHTS = "The bundled flights from New York, 2013."
 _INPUTS = ("totals", "margins", "file", "records", "features", "validation", "impossible", "unknown", "known", "sizes")
 
 
+def _unquoted(message: str) -> str:
+    """For a report, which is shared. What a message quotes from a file may be a person's id, but for columns' names."""
+    quoted = r"""(?<!\w)(?:'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*")"""
+    return re.sub(rf"((?i:column)\S* (?:{quoted}(?:, )?)+)|{quoted}", lambda found: found[1] or "[...]", message)
+
+
 def run(command: str, arguments: dict[str, Any], typed: str = "") -> None:
     """Run a command, with plain messages in place of tracebacks. A report repeats what was ``typed``."""
     if hasattr(sys.stdout, "reconfigure"):  # a label may have letters that the console lacks
@@ -42,14 +49,14 @@ def run(command: str, arguments: dict[str, Any], typed: str = "") -> None:
     logger, said = logging.getLogger("cobayes"), list[Any]()
     handler = logging.StreamHandler(sys.stderr if command in ("predict", "ask") else sys.stdout)
     handler.setFormatter(logging.Formatter("Read %(message)s"))
-    handler.addFilter(lambda record: not said.append(f"Read {record.getMessage()}"))  # type: ignore[func-returns-value]
+    handler.addFilter(lambda record: not said.append(_unquoted(f"Read {record.getMessage()}")))  # type: ignore[func-returns-value]
     logger.addHandler(handler)
     logger.setLevel(logging.INFO)
 
     def show(message: Any, category: type, *_: Any, **__: Any) -> None:
         typer.echo(f"Warning: {message}", err=True)
         if issubclass(category, InputWarning):
-            said.append({"kind": "check", "mark": "warning", "topic": "input", "message": str(message)})
+            said.append({"kind": "check", "mark": "warning", "topic": "input", "message": _unquoted(str(message))})
 
     try:
         with warnings.catch_warnings():
@@ -195,8 +202,10 @@ def _block_settings(args: Any) -> dict[str, Any]:
 def cocluster(args: Any) -> None:
     """Clusters and blocks of a relation, in one process or as a rank of a job."""
     (rank, count), axes = launch.place(), _names(args.axes)
-    if args.model == "dynamic" and not args.time:
-        raise InputError("--model dynamic needs the axis of steps. Name it with --time.")
+    if args.steps and len(set(_names(args.steps))) < len(_names(args.steps)):
+        raise InputError("--steps lists a step twice.")
+    if (args.model == "dynamic" or args.steps) and not args.time:
+        raise InputError("--model dynamic and --steps need the axis of steps. Name it with --time.")
     if args.time and count > 1:
         raise InputError("With --time, each label's path of clusters is kept whole. Run it without torchrun.")
     if (args.shared or args.directed is not None) and count > 1:
@@ -222,6 +231,9 @@ def cocluster(args: Any) -> None:
         folder = stack.enter_context(_folder(args, *names)) if rank == 0 else None
         given = {name: getattr(args, name) for name in ("layout", "presence", "absences", "duplicates", "total_rows")}
         given |= {"features": _feature_files(args), "directed": args.directed, "time": args.time}
+        given |= {"every": args.every, "zeros": args.zeros}
+        if args.steps:
+            given["labels"] = {args.time: pd.CategoricalIndex(_names(args.steps), _names(args.steps), ordered=True)}
         source = args.file, axes, _names(args.values), args.unknown
         data, rows = read_shard(*source, (rank, count), shared=shared, form=_form(args), **given)
         if count > 1:

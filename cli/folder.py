@@ -3,7 +3,7 @@
 import hashlib
 import json
 import shutil
-import tempfile
+import uuid
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
@@ -13,7 +13,7 @@ import typer
 from filelock import FileLock, Timeout
 
 from cobayes.data import InputError
-from cobayes.data.core.atomic import flush
+from cobayes.data.core.atomic import flush, keep_permissions
 
 LIST = ".cobayes-files.json"
 """The name and the SHA-256 of each file that was written."""
@@ -87,8 +87,9 @@ class ResultFolder:
                 _clear(work)
         self._replaceable(self._names)
         try:
-            self.path.mkdir(parents=True, exist_ok=True)
-            self._work = Path(tempfile.mkdtemp(prefix=".unfinished-", dir=self.path))
+            # Unlike a temporary folder, this passes the usual permissions on to its files.
+            self._work = self.path / f".unfinished-{uuid.uuid4().hex[:8]}"
+            self._work.mkdir(parents=True)
         except OSError as error:
             raise InputError(f"--out {self.path} is not a folder that can be written to: {error.strerror}.") from None
         self._lock, self.staging = FileLock(self._work / "lock"), self._work / "new"
@@ -112,6 +113,7 @@ class ResultFolder:
         (self.staging / LIST).write_text(json.dumps({name: _digest(self.staging / name) for name in names}, indent=0))
         for name in [*names, LIST]:
             flush(self.staging / name)
+            keep_permissions(self.path / name, self.staging / name)
         old.mkdir()
         # Until the new list is in place, `_clear` undoes these moves.
         moves = [(name, self.path, old) for name in earlier]

@@ -24,7 +24,7 @@ from cobayes.data.core.labels import (
 )
 from cobayes.data.core.levels import in_order, without_totals
 from cobayes.data.core.pages import Part
-from cobayes.data.core.parsing import people, whole_people
+from cobayes.data.core.parsing import last_digit, people, whole_people, whole_shares
 from cobayes.data.core.published import check_population
 from cobayes.data.core.records import (
     WithRecords,
@@ -141,7 +141,9 @@ class Margins(WithRecords):
                 rows["count"], lambda row: f"Level {str(given[row])!r} of {variable!r}", population, unit
             )
             found = found[given.get_indexer(self.levels[variable])]
-            self.known[(at,)] = whole_people(found) if are_shares else found
+            if population and are_shares:
+                found = whole_people(whole_shares(found / population) * population)
+            self.known[(at,)] = found
         if len(self.levels) < 2 or set(self.levels) & set(_RESERVED):
             raise InputError(
                 f"counts needs at least two variables, none called {listing(_RESERVED)}; it has {listing(self.levels)}."
@@ -359,8 +361,9 @@ class Margins(WithRecords):
             table["count"], lambda row: self.describe(axes, [at[row] for at in cells]), population, unit
         )
         margins = [self.known[(axis,)] for axis in axes]
-        if are_shares and _gap(np.round(counts), margins) > 0 and _gap(counts, margins) < 1:
-            counts = constraints.rake(counts, margins)  # only our own rounding of the margins is in the way
+        rounding = 1 + self.population * max(counts.shape) * last_digit(counts / self.population)
+        if are_shares and _gap(np.round(counts), margins) > 0 and _gap(counts, margins) < rounding:
+            counts = constraints.rake(counts, margins)  # only rounding is in the way
         elif are_shares:
             counts = np.round(counts)
         if rescale and abs(counts.sum() - self.population) > 1e-9 * self.population and counts.any():

@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from cobayes.data.core import arrays, entries, label_features, overviews, ties
+from cobayes.data.core.dates import binned
 from cobayes.data.core.errors import InputError, listing, require_choice, warn
 from cobayes.data.core.frames import as_frame
 from cobayes.data.core.keys import cell_codes, cell_keys, contains
@@ -17,7 +18,7 @@ from cobayes.data.core.labels import as_list, canonical, locate, order_of, requi
 from cobayes.data.core.pages import Part
 from cobayes.data.core.parsing import numbers
 from cobayes.data.core.scales import Scales
-from cobayes.data.core.steps import in_time_order
+from cobayes.data.core.steps import MOST_STEPS, in_time_order
 from cobayes.data.core.totals import are_totals, summary_rows, total_cells
 
 
@@ -77,6 +78,7 @@ class Relation(Scales):
         features: Mapping[str, Any] | None = None,
         directed: bool | None = None,
         time: str | None = None,
+        every: str | float | None = None,
     ) -> Self:
         """Read a long pandas, polars or Arrow table with a row for each present cell.
 
@@ -107,6 +109,9 @@ class Relation(Scales):
             False makes a tie between the shared axes, by default the first two, count once, whichever way it is listed.
         time : str, optional
             The axis of ordered steps, for `DynamicIRM`. Its labels sort as dates or numbers, also if they are text.
+            Any others need ordered categories, or to be listed in order in ``labels``.
+        every : str or number, optional
+            Bins the times into steps of this length: a frequency of pandas, such as ``"W"`` or ``"6h"``, or a number.
 
         Examples
         --------
@@ -138,17 +143,31 @@ class Relation(Scales):
         if time in pair:
             raise InputError(f"The time axis {time!r} cannot be shared.")
         frames = [frame] if unknown is None or unknown.empty else [frame, unknown]
-        known, coded = entries.encode(frames, axes, pair, labels or {})
+        labels = dict(labels or {})
+        if every is not None:
+            if time is None:
+                raise InputError("every= bins the times of an axis. Name that with time= (--time).")
+            bins, labels[time] = binned(pd.concat([each[time] for each in frames], ignore_index=True), every, time)
+            parts = bins.array[: len(frame)], bins.array[len(frame) :]
+            frames = [each.assign(**{time: part}) for each, part in zip(frames, parts, strict=False)]
+            frame, duplicates = frames[0], duplicates if names else "last"
+        elif time and (count := frame[time].nunique()) > MOST_STEPS:
+            raise InputError(
+                f"{time!r} has {count:,} different times, over the limit of {MOST_STEPS:,} steps. Bin them with "
+                "every= (--every): a frequency such as 'h', 'D', 'W' or 'M', or a number."
+            )
+        known, coded = entries.encode(frames, axes, pair, labels)
         named = {
             axis: list(each[are_totals(each, total_rows)]) if each.dtype.kind == "O" else []
             for axis, each in known.items()
         }
         if any(named.values()) and (is_total := total_cells(frame, named, names, total_rows)).any():
             frame = frames[0] = frame[~is_total]
-            declared = {axis: pd.Index(each)[~are_totals(each)] for axis, each in (labels or {}).items()}
+            declared = {axis: pd.Index(each)[~are_totals(each)] for axis, each in labels.items()}
             known, coded = entries.encode(frames, axes, pair, declared)
-        if time and order_of(frame[time]) is None and order_of((labels or {}).get(time)) is None:
-            natural, known[time] = known[time], in_time_order(known[time], time)
+        if time and order_of(frame[time]) is None and order_of(labels.get(time)) is None:
+            listed = None if isinstance(labels.get(time), pd.CategoricalIndex) else labels.get(time)
+            natural, known[time] = known[time], in_time_order(known[time], frame[time], listed)
             for each in coded:
                 each[axes.index(time)] = known[time].get_indexer(natural).astype(np.int32)[each[axes.index(time)]]
         shape, ends = [len(known[axis]) for axis in axes], [axes.index(axis) for axis in pair]
@@ -218,7 +237,9 @@ class Relation(Scales):
         """A relation like this one, with at least its labels, but with these present and unknown cells."""
         own = {axis: each[self.listed[axis]] if axis in self.listed else each for axis, each in self.labels.items()}
         labels = {
-            axis: each if each.equals(canonical(each, axis)) else pd.CategoricalIndex(each, each, ordered=True)
+            axis: each
+            if axis != self.time and each.equals(canonical(each, axis))
+            else pd.CategoricalIndex(each, each, True)
             for axis, each in own.items()
         }
         names = ("shared", "self_links", "absences", "directed", "time")
@@ -243,34 +264,39 @@ class Relation(Scales):
 
     @classmethod
     def from_wide(
-        cls, frame: pd.DataFrame, axes: Sequence[str] | None = None, value: str | None = "value", **options: Any
+        cls, frame: pd.DataFrame, axes: Sequence[str] | None = None, value: str | bool | None = True, **options: Any
     ) -> Self:
         """Read a DataFrame with a row and a column for each label; a blank is an absent cell.
 
         The rows' labels are its index or, where that only numbers them, a first column of text or the column that is
-        named as the first axis. With ``value=None`` the table is binary: 1 is present, 0 absent and a blank unknown,
-        unless no cell is 0. Further options are those of `from_frame`.
+        named as the first axis. A table of only 0 and 1 is binary unless ``value`` names its value, and so is any with
+        ``value=None``: 1 is present, 0 absent and a blank unknown, unless no cell is 0. In an adjacency matrix too, 0
+        is no tie; ``zeros="absent"`` or ``"value"`` says what it is. Further options are those of `from_frame`.
         """
-        listed = arrays.from_wide(frame, axes, value, options.pop("total_rows", None))
-        return cls.from_frame(**(listed | options))
+        return cls._from_listed(arrays.from_wide(frame, axes, value, options), options)
 
     @classmethod
     def from_array(
         cls,
         array: Any,
         axes: Sequence[str] | None = None,
-        value: str | Sequence[str] | None = "value",
+        value: str | Sequence[str] | bool | None = True,
         *,
         labels: Mapping[str, Iterable[Any]] | None = None,
         **options: Any,
     ) -> Self:
         """Read a NumPy array, a SciPy sparse matrix or an xarray DataArray.
 
-        NaN, or a cell that a sparse matrix does not store, is absent. With ``value=None``, or for a boolean array,
-        1 is present, 0 absent and NaN unknown. A list of names takes the last dimension as a vector's components.
+        NaN, or a cell that a sparse matrix does not store, is absent. Zeros are as for `from_wide`, and a boolean
+        array is binary. A list of names takes the last dimension as a vector's components.
         Labels default to a DataArray's coordinates, or to positions.
         """
-        return cls.from_frame(**(arrays.from_array(array, axes, value, labels or {}) | options))
+        return cls._from_listed(arrays.from_array(array, axes, value, labels or {}, options), options)
+
+    @classmethod
+    def _from_listed(cls, listed: dict[str, Any], options: dict[str, Any]) -> Self:
+        used = {"zeros", "total_rows"} if "total_rows" in listed else {"zeros"}
+        return cls.from_frame(**(listed | {name: each for name, each in options.items() if name not in used}))
 
     @property
     def _unknown_cells(self) -> int:
@@ -403,6 +429,9 @@ class Relation(Scales):
         ]
         if self._unknown_cells:
             parts.append(f"{self._unknown_cells:,} unknown")
+        if self.time:
+            steps = self.labels[self.time].astype(str).tolist()
+            parts.append("steps: " + " < ".join(steps if len(steps) <= 6 else [*steps[:3], "...", *steps[-2:]]))
         if self.value_names:
             parts.append("values: " + ", ".join(self.value_names))
         parts += [

@@ -35,7 +35,9 @@ class Trials:
         waiting = [(key, trial) for key, trial in dict(zip(keys, trials, strict=True)).items() if key not in self._done]
         finished = as_finished(_call, [trial for _, trial in waiting], self.jobs)
         total = len(set(keys))
-        for number, result in tqdm(finished, "trials", total, initial=total - len(waiting), mininterval=1):
+        for number, result in tqdm(
+            finished, "trials", total, initial=total - len(waiting), mininterval=1, disable=None
+        ):
             self._done[waiting[number][0]] = result
             with self.path.open("a", encoding="utf-8") as file:
                 file.write("\n" + json.dumps([waiting[number][0], result]))

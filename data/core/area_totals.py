@@ -1,5 +1,6 @@
 """Telling the totals among areas, and among their levels, from the table of people by area and level."""
 
+import re
 from typing import Any
 
 import numpy as np
@@ -29,6 +30,26 @@ def _sums_of_runs(rows: np.ndarray) -> np.ndarray:
     return found if is_system else (lengths > 1) & (rows.sum(axis=1) >= _NO_COINCIDENCE)
 
 
+def _sums_of_namesakes(table: np.ndarray, areas: pd.Index, total_rows: bool | None) -> np.ndarray:
+    """Which areas are towns that stand among their precincts, as Ashby does with Ashby 1 and Ashby 2."""
+    places = {fold(area): at for at, area in enumerate(areas)}
+    parts: dict[int, list[int]] = {}
+    for name, at in places.items():
+        heads = [name[: end.start()] for end in re.finditer(r"\b", name) if 0 < end.start() < len(name)]
+        for head in [head for head in heads if head in places][-1:]:
+            parts.setdefault(places[head], []).append(at)
+    sums = {at: table[own].sum(axis=0) for at, own in parts.items() if table[at].any()}
+    exact = [at for at, whole in sums.items() if np.allclose(table[at], whole, rtol=0.02)]
+    near = [at for at, whole in sums.items() if at not in exact and 0.8 < table[at].sum() / max(whole.sum(), 1) < 1.25]
+    near = [at for at in near if len(parts[at]) > 1]
+    found = np.zeros(len(areas), dtype=bool)
+    for towns, verdict in ((exact, True), (near, None)):
+        if towns and (verdict or exact or len(towns) > len(sums) / 2):
+            others = f", like {len(towns) - 1:,} more," * (len(towns) > 1)
+            found[towns] = set_aside(f"The {areas.name} {str(areas[towns[0]])!r}{others}", verdict, total_rows)
+    return found
+
+
 def total_areas(
     table: np.ndarray, areas: pd.Index, order: np.ndarray, are_shares: bool, total_rows: bool | None
 ) -> Any:
@@ -36,6 +57,8 @@ def total_areas(
     found = np.zeros(len(areas), dtype=bool)
     if total_rows is False:
         return found
+    towns = found.copy() if are_shares else _sums_of_namesakes(table, areas, total_rows)
+    order = order[~towns[order]]
     for listed in (order, order[::-1]) if not are_shares and table.any(axis=1).sum() > 3 else ():
         listed = listed[~found[listed]]
         found[listed] = _sums_of_runs(table[listed].round())
@@ -43,6 +66,7 @@ def total_areas(
         others = f", like {found.sum() - 1:,} more," * int(found.sum() > 1)
         set_aside(f"The {areas.name} {str(areas[found][0])!r}{others}", True, total_rows)
 
+    found |= towns
     is_named = np.array([isinstance(each, str) and is_plainly_named(each) for each in areas]) | are_totals(areas)
     whole, marks = (
         table[~found & ~is_named].sum(axis=0),

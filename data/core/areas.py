@@ -56,7 +56,8 @@ def area_table(
     if are_shares and sizes is None:
         raise InputError(f"Shares need the number of people in each {by}: pass population= as a Series by {by}.")
     if are_shares:
-        ranges = np.stack([_unrounded(ranges[0] / _WHOLE, keys["variable"]) * sizes[:, None]] * 2)
+        for own in keys.reset_index().groupby("variable", observed=True).indices.values():
+            ranges[:, :, own] = parsing.whole_shares(ranges[0][:, own] / _WHOLE) * sizes[:, None]
     if rest is not None:
         ranges, keys = area_ranges.with_rest(ranges, keys, areas, sizes, rest, unit)
     variables, names = pd.factorize(keys["variable"], use_na_sentinel=False)
@@ -72,15 +73,6 @@ def area_table(
         table[:, own] = [parsing.whole_people(row) for row in table[:, own]]
     ranges = np.stack([np.minimum(ranges[0], table), np.maximum(ranges[1], table)])
     return pd.DataFrame(table, areas), keys.assign(count=table.sum(axis=0)), ranges if is_suppressed else None
-
-
-def _unrounded(shares: np.ndarray, variables: pd.Series) -> np.ndarray:
-    """With each variable's shares adding up to 1, where only the rounding of their last digit keeps them from it."""
-    codes = pd.factorize(variables, use_na_sentinel=False)[0]
-    totals = (shares @ (codes[:, None] == np.arange(codes.max() + 1)))[:, codes]
-    digits = next((each for each in range(2, 6) if np.allclose(shares.round(each), shares, rtol=0, atol=1e-9)), 6)
-    is_whole = np.abs(totals - 1) <= np.minimum(np.bincount(codes)[codes] * 10.0**-digits / 2, 0.03) + 1e-9
-    return shares / np.where(is_whole, totals, 1)
 
 
 def _sizes(population: Any, areas: pd.Index) -> Any:

@@ -9,11 +9,12 @@ import pandas as pd
 from scipy import sparse
 
 from cobayes.data.core import parsing
-from cobayes.data.core.errors import InputError, listing, warn
+from cobayes.data.core.errors import InputError, listing, require_choice, warn
 from cobayes.data.core.frames import are_row_numbers, as_frame, is_index, row_name
-from cobayes.data.core.labels import as_list, distinct, fold, order_of
+from cobayes.data.core.labels import as_index, as_list, as_text, distinct, fold, locate, order_of
 from cobayes.data.core.totals import matrix_totals, may_be_totals
 
+_ABOUT_A_ROW = re.compile(r"(.* )?(age|year|born|zip|code|income|weight|height|duration|no|number)( .*)?")
 Numbers = Callable[[np.ndarray, parsing.Place], np.ndarray]
 
 
@@ -38,8 +39,8 @@ def is_corner(name: Any, axes: Sequence[str]) -> bool:
 
 
 def is_lead(name: Any) -> bool:
-    """Whether a column of this name, to the left of a matrix's labels, is no part of the matrix."""
-    return is_index(name) or fold(name) in ("id", "timestamp", "date", "time")
+    """Whether a column of this name is no part of a matrix."""
+    return is_index(name) or bool(re.fullmatch(r"(\w+ |user|resp\w*)?id|timestamp|date|time", fold(name)))
 
 
 def _is_text(cells: Any) -> bool:
@@ -62,11 +63,61 @@ def _text_columns(cells: np.ndarray) -> np.ndarray:
     return is_filled[codes].any(axis=0) & ~(is_number | is_answer | is_mistyped)[codes].any(axis=0)
 
 
+def _other_columns(cells: np.ndarray, columns: pd.Index) -> np.ndarray:
+    """Ids, and what is known of the rows, such as an age among ratings. One of another name is only pointed out."""
+    found = np.array([is_lead(name) for name in columns], dtype=bool)
+    found &= 2 * found.sum() < len(columns)
+    figures = cells if cells.dtype.kind == "f" else np.frompyfunc(parsing.to_answer, 1, 1)(cells[:200]).astype(float)
+    table = pd.DataFrame(figures[:200]).loc[:, ~found]
+    on_scale = table.max() <= 2 * table.max().median()
+    scale = np.unique(table.loc[:, on_scale].stack().dropna())
+    if on_scale.sum() >= max(2, 0.6 * len(on_scale)) and len(scale) <= 11:
+        for at in table.columns[~on_scale & (table.median() > scale.max())]:
+            found[at] = bool(_ABOUT_A_ROW.fullmatch(fold(columns[at])))
+            if not found[at]:
+                warn(f"Column {str(columns[at])!r} is off the others' scale. If it is no part of the matrix, drop it.")
+    return found
+
+
+def _as_in_r(label: Any) -> str:
+    """What R makes of a column's name."""
+    return re.sub(r"[^\w.]", ".", re.sub(r"^(?![^\W\d_]|\.)", "X", as_text(label)))
+
+
+def is_network(options: Mapping[str, Any]) -> bool:
+    """Whether the options of `Relation.from_frame` put two axes over the same entities."""
+    return bool(options.get("shared")) or options.get("directed") is not None
+
+
+def _are_zeros_absent(dense: np.ndarray, labels: list[pd.Index], options: Mapping[str, Any]) -> bool:
+    """They are in an adjacency matrix, unless it also has blanks to say so."""
+    require_choice("zeros", options.get("zeros"), [None, "absent", "value"])
+    if options.get("zeros") or not (dense == 0).any():
+        return options.get("zeros") == "absent"
+    is_square = dense.ndim == 2 and len(labels[0]) == len(labels[1])
+    if not is_network(options):
+        if not is_square or len(dense) < 3:
+            return False
+        is_alike = not are_row_numbers(labels[0]) and set(map(as_text, labels[0])) == set(map(as_text, labels[1]))
+        is_alike |= np.array_equal(dense, dense.T, equal_nan=True) or not np.nan_to_num(dense.diagonal()).any()
+        if not is_alike or not (dense == 0)[~np.eye(len(dense), dtype=bool)].any():
+            return False
+    sides = [dense[np.triu_indices(len(dense), 1)], dense[np.tril_indices(len(dense), -1)]] if is_square else [dense]
+    if any((side == 0).any() for side in sides) and any(0 < np.isnan(side).mean() < 1 for side in sides):
+        raise InputError(
+            "The matrix has both zeros and blanks. A 0 could be no tie, and a blank unknown (zeros='absent', --zeros "
+            "absent); or a tie's value, and a blank no tie (zeros='value')."
+        )
+    if not is_network(options):
+        warn("It is taken as an adjacency matrix, in which 0 is no tie. If 0 is a value, pass zeros='value' (--zeros).")
+    return True
+
+
 def from_wide(
     frame: Any,
     axes: Sequence[str] | None,
-    value: str | None,
-    total_rows: bool | None,
+    value: str | bool | None,
+    options: Mapping[str, Any],
     numbers: Numbers = parsing.numbers,
 ) -> dict[str, Any]:
     """A table with a row and a column for each label."""
@@ -77,7 +128,7 @@ def from_wide(
     names, index = list(axes or [frame.index.name or "row", frame.columns.name or "column"]), frame.index
     if len(names) != 2:
         raise InputError(f"A wide table has two axes, not {listing(names)}.")
-    rows, order = frame.index, names
+    rows, order, total_rows = frame.index, names, options.get("total_rows")
     if (at := labels_column(frame, names)) is not None:
         rows, corner = pd.Index(frame.iloc[:, at]), frame.columns[at]
         leads = [each for each in range(at) if is_lead(frame.columns[each])]
@@ -95,6 +146,8 @@ def from_wide(
     is_plain = all(isinstance(dtype, np.dtype) and dtype.kind in "biuf" for dtype in frame.dtypes)
     if len(frame.columns) and all(pd.api.types.is_bool_dtype(dtype) for dtype in frame.dtypes):
         value = None
+    if len(frame.columns) and all(getattr(dtype, "fill_value", None) == 0 for dtype in frame.dtypes):
+        options = {"zeros": "absent", **options}
     cells, columns = frame.to_numpy(dtype=float if is_plain else object), frame.columns
     if not is_plain and len(cells) and (is_text := _text_columns(cells)).any() and not is_text.all():
         warn(f"Column {listing(columns[is_text])} holds text, not values, and was left out.")
@@ -111,19 +164,29 @@ def from_wide(
         figures = cells if value is not None else np.frompyfunc(parsing.to_answer, 1, 1)(cells).astype(float)
         down, across = (~each for each in matrix_totals(figures, [rows, columns], total_rows))
         cells, rows, index, columns = cells[down][:, across], rows[down], index[down], columns[across]
+    if (is_other := _other_columns(cells, columns)).any():
+        warn(f"Column {listing(columns[is_other])} is not like the matrix's others, and was left out.")
+        cells, columns = cells[:, ~is_other], columns[~is_other]
+    if len(rows) == len(columns) and set(map(_as_in_r, rows)) == set(columns):
+        columns = rows[locate(pd.Index(map(_as_in_r, rows)), columns)]
+    elif len(rows) == len(columns) and is_network(options) and (locate(as_index(rows).unique(), columns) < 0).all():
+        if not are_row_numbers(re.sub("^[XV]", "", str(name)) for name in columns):
+            raise InputError("The matrix's rows and columns have no label in common, so they are not one set of nodes.")
+        columns = rows
     try:
         matrix = read(cells, parsing.answers) if value is None else cells
     except InputError as error:
         raise InputError(f"{error} If the cells hold values, name them with value= (--values).") from None
     labels = dict(zip(order, [rows, columns], strict=True))
-    return from_array(matrix if order == names else matrix.T, names, value, labels) | {"total_rows": False}
+    return from_array(matrix if order == names else matrix.T, names, value, labels, options) | {"total_rows": False}
 
 
 def from_array(
-    array: Any, axes: Sequence[str] | None, value: str | Sequence[str] | None, labels: Mapping[str, Iterable[Any]]
+    array: Any, axes: Sequence[str] | None, value: Any, labels: Mapping[str, Iterable[Any]], options: Mapping[str, Any]
 ) -> dict[str, Any]:
-    """A NumPy array, a SciPy sparse matrix or an xarray DataArray."""
-    vector = value is not None and not isinstance(value, str)
+    """A NumPy array, a SciPy sparse matrix or an xarray DataArray. ``value=True`` leaves a value's name open."""
+    vector, is_named = pd.api.types.is_list_like(value), value is not True
+    value = value or None if is_named else "value"
     if hasattr(array, "dims"):
         dims = list(array.dims)[:-1] if vector else list(array.dims)
         if axes is not None and set(axes) <= set(array.dims):
@@ -154,24 +217,35 @@ def from_array(
     def cells(positions: Sequence[np.ndarray]) -> pd.DataFrame:
         return pd.DataFrame({axis: known[axis][at] for axis, at in zip(axes, positions, strict=True)})
 
+    unknown = None
     if sparse.issparse(array):
         stored = sparse.coo_array(array)
-        positions, found = stored.coords, stored.data.astype(float)[:, None]
+        is_padded = array.format == "bsr" or options.get("zeros") == "absent"
+        kept = ~(np.isnan(stored.data) & bool(names)) & ~((stored.data == 0) & is_padded)
+        positions, found = [each[kept] for each in stored.coords], stored.data[kept].astype(float)[:, None]
+        names = names if is_named or not np.isin(found, (0, 1)).all() or options.get("zeros") == "value" else []
     else:
         dense = array.astype(float).reshape(*shape, len(names) if vector else 1)
+        is_binary = len(names) == 1 and set(pd.unique(dense[~np.isnan(dense)])) == {0, 1}
+        names = [] if is_binary and not is_named and options.get("zeros") != "value" else names
         if not names and parsing.are_ticks(dense):
             warn("Every cell is 1 or blank, as tick boxes are, so a blank is absent. List unknown cells with unknown=.")
             dense = np.nan_to_num(dense)
-        if len(names) == 1 and (dense == 0).any() and np.isin(dense[~np.isnan(dense)], (0, 1)).all():
+        is_listed = ~np.isnan(dense).all(axis=-1) if names else dense[..., 0] != 0
+        if len(names) == 1 and _are_zeros_absent(dense[..., 0], list(known.values()), options):
+            has_zeros = (dense == 0).sum() > (np.diagonal(dense) == 0).sum()
+            unknown = cells(np.nonzero(~is_listed & has_zeros))
+            is_listed &= dense[..., 0] != 0
+        elif is_binary and names and not options.get("zeros"):
             warn(
-                "The cells are all 0 or 1, and a 0 counts as a present value. If it means absent, pass value=None "
-                "(leave out --values)."
+                f"The cells are all 0 or 1, and as {names[0]!r} a 0 is a present value. If it means absent, pass "
+                "value=None (leave out --values)."
             )
-        positions = np.nonzero(~np.isnan(dense).all(axis=-1) if names else dense[..., 0] != 0)
+        positions = np.nonzero(is_listed)
         found = dense[positions]
     frame = cells(positions)
     if names:
         frame = frame.assign(**dict(zip(names, found.T, strict=True)))
-        return {"frame": frame, "axes": axes, "values": names, "labels": known}
+        return {"frame": frame, "axes": axes, "values": names, "unknown": unknown, "labels": known}
     flags = parsing.answers(found[:, 0], lambda at: f"Cell {tuple(map(str, frame.iloc[at]))}")
     return {"frame": frame[flags == 1], "axes": axes, "unknown": frame[np.isnan(flags)], "labels": known}

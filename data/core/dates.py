@@ -1,30 +1,78 @@
-"""Dates that come as text."""
+"""Dates that come as text, and the bins that timestamps fall into."""
 
+import re
+from typing import Any
+
+import numpy as np
 import pandas as pd
 
-_MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
-_CLOCK = r"(?:[ T]\d\d?:.*)?"
+from cobayes.data.core.errors import InputError, listing, require_memory
+from cobayes.data.core.parsing import to_number
+
+MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
+_CLOCK = r"(?:,?[ T]\d\d?:.*)?"
 _EITHER_WAY = rf"\d\d?[-/.]\d\d?[-/.]\d\d(?:\d\d)?{_CLOCK}"
 _ONE_WAY = (
-    rf"\d{{4}}[-/.]\d\d?(?:[-/.]\d\d?{_CLOCK})?|\d\d?[-/.]\d{{4}}|\d{{4}}q[1-4]|"
-    rf"(?:\d{{1,4}}[- /.]+)?{_MONTH}(?:[- /.,]+\d{{1,4}}){{0,2}}{_CLOCK}"
+    rf"\d{{4}}[-/.]\d\d?(?:[-/.]\d\d?{_CLOCK})?|\d\d?[-/.]\d{{4}}|\d\d?(?::\d\d)+ ?(?:[ap]m)?|\d\d? ?[ap]m|"
+    rf"(?=.*\d{{4}})(?:[a-z]+,? )?(?:\w*\d\w*[- /.]*)?{MONTH}.*|\d\d?[- /]?{MONTH}[- /]?\d\d{_CLOCK}"
 )
 
 
 def readings(texts: pd.Series) -> list[pd.Series]:
-    """The ways in which all these texts are dates: none, one, or with the month first and with the day first."""
-    texts = texts.astype(str).str.strip().str.replace(r"(?i)^(q[1-4])[- /]?(\d{4})$", r"\2\1", regex=True)
-    texts = texts.str.replace(rf"(?i)^({_MONTH})[-'](\d\d)$", r"\1 20\2", regex=True)  # Excel's Jan-24
-    texts = texts.str.replace(r"(?i)^(\d{4})[- ](q[1-4])$", r"\1\2", regex=True)
-    texts = texts.str.replace(rf"(?i)^({_MONTH})$", r"\1 2000", regex=True)  # pandas 2 cannot hold the year 1
+    """The ways in which all these texts are dates with a year, or times of day. The month goes first in the first."""
+    texts = texts.astype(str).str.strip()
+    ways: list[dict[str, bool]] = [{}] * bool(texts.str.fullmatch(_ONE_WAY, case=False).all())
+    if texts.str.fullmatch(_EITHER_WAY).all():
+        first, second, third = texts.str.extract(r"(\d+)\D(\d+)\D(\d+)").to_numpy(dtype=int).T
+        may_lead = third.max() <= 31 and np.ptp(third) > max(10, np.ptp(first))  # years vary less than days
+        fitting = {"": first.max() <= 12, "dayfirst": second.max() <= 12, "yearfirst": may_lead and second.max() <= 12}
+        ways = [{name: True} if name else {} for name, fits in fitting.items() if fits]
+    found = [pd.to_datetime(texts, format="mixed", utc=True, errors="coerce", **way) for way in ways]
+    return [each.dt.tz_localize(None) for each in found if each.notna().all()]
 
-    def parsed(day_first: bool) -> pd.Series:
-        return pd.to_datetime(texts, format="mixed", dayfirst=day_first, utc=True, errors="coerce").dt.tz_localize(None)
 
-    if texts.str.fullmatch(_ONE_WAY, case=False).all():
-        return [found] if (found := parsed(False)).notna().all() else []
-    if not texts.str.fullmatch(_EITHER_WAY).all():
-        return []
-    numbers = texts.str.extract(r"(\d+)\D(\d+)").astype(int)
-    ways = [parsed(bool(month)) for month in (0, 1) if (numbers[month] <= 12).all()]
-    return [each for each in ways if each.notna().all()]
+def _as_times(labels: pd.Index, numbers: np.ndarray, axis: str) -> pd.DatetimeIndex:
+    if isinstance(labels, pd.DatetimeIndex | pd.PeriodIndex):
+        return labels.tz_localize(None) if isinstance(labels, pd.DatetimeIndex) else labels.start_time
+    for unit, least in (("s", 1e8), ("ms", 1e11)):  # Unix time
+        if ((least < numbers) & (numbers < 100 * least)).all():
+            return pd.to_datetime(numbers, unit=unit)
+    texts = labels.astype(str).str.replace(r"^(\d{4})(\d\d)(\d\d)$", r"\1-\2-\3", regex=True)
+    ways = readings(texts.str.replace(r"(?<=:\d\d)(\.\d+)? ?(Z|[-+]\d\d:?\d\d)$", "", regex=True).to_series())
+    if not ways or not all(ways[0].equals(way) for way in ways):
+        raise InputError(
+            f"every= (--every) needs {axis!r} to hold dates that read in one way only, such as 2024-01-31 14:00, and "
+            f"not {listing(labels[-2:])}. For plain numbers, give it a number."
+        )
+    return pd.DatetimeIndex(ways[0])
+
+
+def binned(column: pd.Series, every: Any, axis: str) -> tuple[pd.Series, pd.Index]:
+    """Where each time's bin begins, and every bin from the first to the last."""
+    codes, labels = pd.factorize(column.astype(column.cat.categories.dtype) if hasattr(column, "cat") else column)
+    numbers = np.array([to_number(label) for label in labels.astype(str)], dtype=float)
+    if (length := to_number(every)) is not None:
+        if not (length > 0 and np.isfinite(numbers).all()):
+            raise InputError(f"every={every!r} must be above 0, and {axis!r} hold numbers. For dates, give 'D' or 'W'.")
+        bins, multiple = np.floor(numbers / length + 1e-9).astype(np.int64), 1
+    else:
+        times = _as_times(labels, numbers, axis)
+        try:
+            periods = times.to_period(re.sub(r"(?<![A-Z])([MQY])[ES]$", r"\1", str(every)))
+        except (TypeError, ValueError):
+            raise InputError(
+                f"every={every!r} is no number, and no frequency such as '6h', 'D', '2W' or 'M'."
+            ) from None
+        bins, multiple = periods.asi8, periods.freq.n
+        origin = 0 if periods.freq.name in ("h", "min", "s") else bins.min()
+        bins = bins - (bins - origin) % multiple
+    require_memory(
+        4e4 * np.ptp(bins) / multiple, f"The steps from {labels.min()} to {labels.max()}", "Make every= longer"
+    )
+    starts = np.arange(bins.min(), bins.max() + 1, multiple)
+    if length is None:
+        steps = pd.PeriodIndex.from_ordinals(starts, freq=periods.freq.base).start_time
+    else:
+        steps = pd.Index(starts * int(length) if length % 1 == 0 else (starts * length).round(9))
+    places = np.where(codes < 0, -1, starts.searchsorted(bins)[codes])
+    return pd.Series(pd.Categorical.from_codes(places, steps), column.index), steps

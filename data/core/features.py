@@ -1,39 +1,138 @@
-"""Features of items or levels: aligning them by label and encoding them as numbers."""
+"""Features: finding their labels, telling numbers from dates, categories and tags, and encoding them as numbers."""
 
+import re
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from cobayes.data.core import parsing
+from cobayes.data.core.dates import readings
 from cobayes.data.core.errors import InputError, listing, warn, with_near_matches
-from cobayes.data.core.frames import are_row_numbers, as_frame, is_index, is_key
+from cobayes.data.core.frames import are_row_numbers, as_frame, is_index, is_key, row_name
 from cobayes.data.core.labels import as_index, as_text, canonical, distinct, fold, locate
+
+_WITHHELD = r"-(?:2{9}|3{9}|5{9}|6{9}|8{9}|9{9})(?:\.0+)?|\*{2,5}|\(X\)|N|None"
+"""The Census Bureau's codes for a figure that it does not give."""
+_LIST = re.compile(r"[\[{](('[^']*'|\"[^\"]*\"),? ?)*[\]}]")
 
 
 def labels_column(features: pd.DataFrame, labels: pd.Index) -> int | None:
-    """The position of the column that names most labels, or None if the index does."""
+    """The position of the column that holds the labels, or None if the index does.
+
+    Numbers name labels by accident, as ranks and ages do. They count only where a name or the lack of rivals says so.
+    """
 
     def hits(column: Any) -> int:
         is_rounded = column.dtype.kind == "f" and bool((abs(column.to_numpy()) > 2**24).any())
         return 0 if is_rounded else int((locate(labels, as_index(parsing.distinct_cells(column)[1])) >= 0).sum())
 
-    ranks = [(-1 if features.index.name == "line" else hits(features.index), 0.0)]
-    for name, column in features.items():
-        is_numbering = is_index(name) and are_row_numbers(column)
-        ranks.append((hits(column), (fold(name) == "item") + is_key(name) - is_numbering - 0.5))
-    at = ranks.index(max(ranks))
-    return at - 1 if at and ranks[at][0] else None
+    def is_sure(at: int) -> bool:
+        return is_key(features.columns[at]) or not any(map(parsing.is_number, features.iloc[:5, at]))
+
+    is_file, found = features.index.name == "line", [hits(column) for _, column in features.items()]
+    own = found[0] if is_file else hits(features.index)
+    rivals = [at for at in range(is_file, len(found)) if found[at] and found[at] >= own]
+    rivals.sort(key=lambda at: (is_sure(at), found[at], fold(features.columns[at]) == "item"), reverse=True)
+    if not rivals or (is_file and is_sure(0) and found[rivals[0]] == own):
+        return None
+    if is_sure(rivals[0]) or not own:
+        return rivals[0]
+    numbering = features.iloc[:, 0] if is_file else features.index
+    if are_row_numbers(numbering) and found[rivals[0]] > own and features.iloc[:, rivals[0]].is_unique:
+        raise InputError(
+            f"The features' labels could be their rows' numbers, or their column {features.columns[rivals[0]]!r}. "
+            "Name the labels' column, or the index, 'id'."
+        )
+    return None
+
+
+def _without_blanks(column: pd.Series) -> pd.Series:
+    """With NaN for a blank, and a list as text with bars. Among numbers, a figure that is withheld is a blank too."""
+
+    def plain(cell: Any) -> Any:
+        if isinstance(cell, str) and _LIST.fullmatch(cell):
+            cell = [name[1:-1] for name in re.findall(r"'[^']*'|\"[^\"]*\"", cell)]
+        if pd.api.types.is_list_like(cell):
+            return "|".join(sorted(map(as_text, cell))) or "none of them"
+        return np.nan if parsing.is_blank(cell) and str(cell).casefold() != "none" else cell
+
+    column = pd.Series(list(map(plain, column)), column.index, object, column.name)
+    texts = column.astype(str)
+    if not any(map(parsing.is_number, column.dropna())):
+        return column
+    is_capped = texts.str.fullmatch(r"[\d,]{5,}[-+]").to_numpy(dtype=bool)
+    is_withheld = texts.str.fullmatch(_WITHHELD)
+    return column.mask(is_capped, texts.str[:-1].str.replace(",", "")).mask(is_withheld.to_numpy(dtype=bool))
+
+
+def _kind(column: pd.Series) -> str:
+    """As NumPy has it: f for numbers, M for dates and O for text."""
+    texts = column.dropna().astype(str)
+    share = np.mean([parsing.is_number(cell) for cell in column.dropna()] or [1])
+    is_code = re.search(r"zip|post|code", fold(column.name)) or texts.str.fullmatch(r"0\d{3,}").any()
+    is_code = is_code or texts.str.fullmatch(r"\d{5}").mean() >= share > 0
+    if share == 1 or texts.str.casefold().isin([*parsing.WORDS, "0", "1"]).all():
+        return "O" if texts.str.fullmatch(r"0\d{3,}").any() else "f"
+    # A column that is nearly all numbers has a typing error in it, which reading it as numbers names.
+    is_faulty = texts.str.fullmatch(r"(?i)[+-]?inf(inity)?|#[A-Z/0]+[!?]").mean() + share == 1
+    if (share >= 0.75 or (share and is_faulty)) and not is_code:
+        return "f"
+    if texts.str.fullmatch(r"[^\w\s]?\s?-?[\d.,]*\d\s?\D{0,6}").all() and not is_code:
+        warn(f"Feature {column.name!r} is taken as categories. If it holds numbers, drop their units.")
+    return "M" if readings(texts) else "O"
+
+
+def typed(given: pd.Series, like: pd.Series | None = None, numbers: Callable[..., Any] = parsing.numbers) -> pd.Series:
+    """A feature as numbers, dates or text: whichever its cells are, or the column ``like`` is. Bars part its tags."""
+    column, name = _without_blanks(given), given.name
+    is_text = isinstance(given.dtype, pd.CategoricalDtype) and given.cat.categories.dtype.kind == "O"
+    kind = like.dtype.kind if like is not None else "O" if is_text else _kind(column)
+    if kind in "biuf":
+        column = column.map(lambda cell: parsing.WORDS.get(str(cell).casefold(), cell)).rename(name)
+        found = numbers(column, lambda at: f"Feature {name!r} of {row_name(column.index, at)}")
+        return pd.Series(found, column.index, name=name)
+    if kind != "M":
+        column = column.map(as_text, na_action="ignore").astype(object)
+        pieces = pd.Series(column.dropna().unique(), dtype=object).str.split(r" *[,;|] *", regex=True).explode()
+        are_tags = (
+            pieces.duplicated(keep=False).mean() >= 0.5 if like is None else like.astype(str).str.contains(r"\|").any()
+        )
+        return column.replace(r" *[,;] *", "|", regex=True).astype(object) if are_tags else column
+    if given.dtype.kind == "M" or column.isna().all():
+        return pd.to_datetime(column, utc=True).dt.tz_localize(None).astype("datetime64[s]")
+    if not (ways := readings(column.reset_index(drop=True).dropna())):
+        raise InputError(f"Feature {name!r} must hold dates, all in one format, not {listing(column.dropna(), 3)}.")
+    if not ways[0].equals(ways[-1]):
+        raise InputError(
+            f"The dates of feature {name!r} could have the day or the month first. Write them as 2024-01-31."
+        )
+    return ways[0].reindex(range(len(column))).set_axis(column.index).astype("datetime64[s]").rename(name)
+
+
+def by_label(features: Any, labels: pd.Index, what: str, name: Any = None) -> pd.DataFrame:
+    """A user's table indexed by its labels, which may be in a column ``name``. Its columns are in natural order."""
+    table = features.to_frame() if isinstance(features, pd.Series) else as_frame(features)
+    if not isinstance(table, pd.DataFrame):
+        raise InputError(f"{what} must be a DataFrame indexed by label, not {type(table).__name__}.")
+    is_numbered = table.index.name is None and table.index.dtype.kind in "iu"
+    at = list(table.columns).index(name) if name in table else labels_column(table, labels) if is_numbered else None
+    if at is not None:
+        table = table.iloc[:, np.arange(table.shape[1]) != at].set_axis(as_index(table.iloc[:, at]))
+    table = table.set_axis(distinct(table.index, what)).loc[:, [not is_index(each) for each in table.columns]]
+    first, second = (
+        any(map(parsing.is_number, table.iloc[rows].to_numpy().ravel())) for rows in (slice(1), slice(1, 3))
+    )
+    if second and not first and table.iloc[0].notna().all() and locate(labels, table.index[:1])[0] < 0:
+        table = table.iloc[1:]  # it describes the columns
+    return table[canonical(distinct(table.columns, f"The columns of {what}"), what)]
 
 
 def align_features(features: Any, labels: pd.Index) -> pd.DataFrame:
     """A row for each label, blank where the features have none. Rows for other labels are dropped."""
-    if not isinstance(features := as_frame(features), pd.DataFrame):
-        raise InputError(f"features must be a DataFrame indexed by label, not {type(features).__name__}.")
-    is_numbered = features.index.name is None and features.index.dtype.kind in "iu"
-    if is_numbered and (at := labels_column(features, labels)) is not None:
-        features = features.iloc[:, np.arange(features.shape[1]) != at].set_axis(as_index(features.iloc[:, at]))
-    given = distinct(features.index, "features")
+    features = by_label(features, labels, "features")
+    given = features.index
     found = locate(given, labels)
     missing, spare = labels[found < 0], given[locate(labels, given) < 0]
     if len(missing) and len(spare):
@@ -45,12 +144,13 @@ def align_features(features: Any, labels: pd.Index) -> pd.DataFrame:
         warn(f"features has no row for {listing(missing)}: taken as blank.")
     if len(spare):
         warn(f"features has rows for {listing(spare)}, which have no total: left out.")
-    features = features.loc[:, [not is_index(name) for name in features.columns]]
-    columns = canonical(distinct(features.columns, "The columns of features"), "features")
-    aligned = features.reset_index(drop=True).reindex(found)[columns].set_axis(labels)
-    for name in aligned.select_dtypes("number"):
-        parsing.numbers(aligned[name], lambda at: f"Feature {name!r} of {labels[at]!r}")
-    return aligned
+    columns = {}
+    for name, column in features.reset_index(drop=True).reindex(found).set_axis(labels).items():
+        columns[name] = column = typed(column)
+        if column.dtype.kind == "O" and column.str.contains("|", regex=False).any():
+            tags = columns.pop(name).str.get_dummies().astype(float).mask(column.isna())
+            columns |= {f"{name}: {tag}": has for tag, has in tags.items()}
+    return pd.DataFrame(columns, labels)
 
 
 def encode_features(features: pd.DataFrame | None, size: int) -> np.ndarray:

@@ -4,13 +4,14 @@ import re
 from typing import Any
 
 import pandas as pd
+import pyarrow
 
 from cobayes.data.core.errors import InputError
 from cobayes.data.core.labels import fold
 
 _INDEX = re.compile(r"|#|unnamed: \d+|\.\.\.1| ?index level \d+ ?")
 _KEY = re.compile(
-    r"(.* )?(id|key|code|sku|name|label|index|item|product|brand|category|variable|level|option|answer)s?|"
+    r"(.* )?(id|key|ref|code|sku|name|label|index|item|product|brand|category|variable|level|option|answer)s?|"
     r"[a-z]+id|level \d"
 )
 _COUNT = re.compile(r"n|(.* )?(count|freq|frequency|number|buyers|people|responses)(\W.*)?|[#n] of .*")
@@ -28,11 +29,7 @@ def as_frame(table: Any) -> Any:
     ):
         return table
     try:
-        import pyarrow
-
         return pyarrow.table(table).to_pandas(integer_object_nulls=True)
-    except ImportError as error:
-        raise InputError("A polars or Arrow table needs pyarrow: install cobayes with its [files] extra.") from error
     except (TypeError, ValueError) as error:
         raise InputError(f"This {type(table).__name__} is not a table of named columns ({error}).") from error
 
@@ -64,8 +61,8 @@ def is_person(name: Any) -> bool:
 
 def are_row_numbers(column: Any) -> bool:
     """Whether a column counts the rows, from 0 or from 1."""
-    texts = list(map(str, column))
-    return texts[:1] in (["0"], ["1"]) and texts == list(map(str, range(int(texts[0]), int(texts[0]) + len(texts))))
+    first = str(next(texts := iter(column), None))
+    return first in ("0", "1") and all(str(text) == str(at) for at, text in enumerate(texts, int(first) + 1))
 
 
 def row_name(index: pd.Index, at: int) -> str:

@@ -6,60 +6,19 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from cobayes.data.core import parsing
-from cobayes.data.core.dates import readings
-from cobayes.data.core.errors import InputError, listing, require_choice, warn
-from cobayes.data.core.features import labels_column
-from cobayes.data.core.frames import as_frame, is_index
-from cobayes.data.core.labels import as_index, as_text, canonical, distinct, locate, require_columns
+from cobayes.data.core.errors import InputError, listing, require_choice
+from cobayes.data.core.features import by_label, typed
+from cobayes.data.core.labels import as_text, canonical, distinct, locate, require_columns
 
 _MOST_LEVELS = 200
 _KNOTS = 256
 
 
-def _typed(column: pd.Series, like: pd.Series | None = None) -> pd.Series:
-    """As numbers, dates or text: whichever the cells are, or the column ``like`` is."""
-    column = column.astype(object).mask(column.astype(object).map(parsing.is_blank)).infer_objects()
-    cells, kind = column.dropna(), column.dtype.kind if like is None else like.dtype.kind
-    if kind == "O" and like is None and len(cells):
-        if cells.map(lambda cell: parsing.is_number(cell) or str(cell).casefold() in parsing.WORDS).all():
-            kind = "f"
-        elif cells.astype(str).str.contains(r"\d").all() and readings(cells):
-            kind = "M"
-    if kind in "biuf":
-        if column.dtype.kind in "bO":
-            column = column.astype(object).map(lambda cell: parsing.WORDS.get(str(cell).casefold(), cell))
-        return pd.Series(
-            parsing.numbers(column, lambda at: f"Feature {column.name!r} of {column.index[at]!r}"), column.index
-        )
-    if kind != "M":
-        return column.astype(object).map(as_text, na_action="ignore").astype(object)
-    if column.dtype.kind == "M" or cells.empty:
-        return pd.to_datetime(column, utc=True).dt.tz_localize(None).astype("datetime64[s]")
-    if not (ways := readings(cells)):
-        raise InputError(f"Feature {column.name!r} must hold dates, all in one format, not {listing(cells, 3)}.")
-    if not ways[0].equals(ways[-1]):
-        warn(
-            f"The dates of feature {column.name!r} are read with the month first. Write them as 2024-01-31 to be sure."
-        )
-    return ways[0].reindex(column.index).astype("datetime64[s]")
-
-
 def feature_table(given: Any, labels: pd.Index, axis: str, like: pd.DataFrame | None = None) -> pd.DataFrame:
     """A user's table, indexed by label, with the columns of ``like`` if that is given. It may have further labels."""
-    table = given.to_frame() if isinstance(given, pd.Series) else as_frame(given)
-    require_columns(table, [], f"features[{axis!r}]")
-    is_numbered = table.index.name is None and table.index.dtype.kind in "iu"
-    at = list(table.columns).index(axis) if axis in table else None
-    if at is None and is_numbered:
-        # Row numbers name labels by accident, and so may a column of numbers, such as ages.
-        found = labels_column(table, labels)
-        at = found if found is not None and table.iloc[:, found].is_unique else None
-    if at is not None:
-        table = table.iloc[:, np.arange(table.shape[1]) != at].set_axis(as_index(table.iloc[:, at]))
-    rows = canonical(distinct(table.index, f"The features of {axis!r}"), f"The features of {axis!r}")
-    table = table.set_axis(as_index(table.index)).loc[rows, [not is_index(name) for name in table.columns]]
-    table = table.set_axis(distinct(map(as_text, table.columns), f"The features of {axis!r}"), axis=1)
+    table = by_label(given, labels, what := f"The features of {axis!r}", axis)
+    rows = canonical(table.index, what)
+    table = table.loc[rows].set_axis(distinct(map(as_text, table.columns), what), axis=1)
     if like is not None:
         require_columns(table, like.columns, f"features[{axis!r}]")
     elif (locate(rows, labels) < 0).all():
@@ -68,7 +27,7 @@ def feature_table(given: Any, labels: pd.Index, axis: str, like: pd.DataFrame | 
             f"{listing(labels, 3)}. Index them by label, or name the labels' column {axis!r}."
         )
     names = canonical(table.columns, "features") if like is None else like.columns
-    return pd.DataFrame({name: _typed(table[name], None if like is None else like[name]) for name in names}, rows)
+    return pd.DataFrame({name: typed(table[name], None if like is None else like[name]) for name in names}, rows)
 
 
 def require_axes(features: Any, axes: tuple[str, ...]) -> dict[str, Any]:

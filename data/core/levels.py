@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from cobayes.data.core.labels import as_index, canonical, fold, order_of
-from cobayes.data.core.parsing import to_number
+from cobayes.data.core.parsing import rough_number
 from cobayes.data.core.totals import are_totals, may_be_totals, set_aside, summary_rows
 
 _SCALES = [
@@ -31,22 +31,30 @@ def in_order(levels: pd.Series, what: str, order: pd.Index | None) -> pd.Index:
 def without_totals(counts: pd.DataFrame, population: float | None, unit: str | None, total_rows: bool | None) -> Any:
     """The rows of ``variable``, ``level`` and ``count`` that are no totals."""
     counts = counts[~summary_rows(counts[["variable", "level"]], total_rows)]
-    named = may_be_totals(counts["level"], total_rows)
-    if not named.any():
+    if total_rows is False:
         return counts
-    figures = pd.Series([to_number(cell) for cell in counts["count"]], dtype=float)
+    figures = pd.Series([rough_number(cell) for cell in counts["count"]], dtype=float)
     variables = pd.factorize(counts["variable"], use_na_sentinel=False)[0]
-    is_sure = are_totals(counts["level"])
-    named &= is_sure | np.isclose(2 * figures, figures.groupby(variables).transform("sum"), rtol=1e-3)
-    named &= is_sure | (np.bincount(variables)[variables] > 2)
-    sums, rest = figures.groupby(variables).sum(), figures.mask(named, 0).groupby(variables).sum()
-    # "All" can be an answer that half the people gave. It is one where the margins agree only with it.
-    references = [*sums[np.setdiff1d(variables, variables[named])], *([population] if population and not unit else [])]
-    for at in np.flatnonzero(named):
-        own = variables[at]
-        is_sum = bool(np.isclose(figures[at], rest[own], rtol=0.02) or (variables == own).sum() == 1)
-        is_level = np.isclose(sums[own], references, rtol=0.02).any() and (variables == own).sum() > 1
-        verdict = False if is_level else is_sum or (None if figures[at] > rest[own] / 2 else False)
-        what = f"The level {counts['level'].iloc[at]!r} of {str(counts['variable'].iloc[at])!r}"
-        named[at] = (is_sure[at] or verdict is True) and set_aside(what, verdict, total_rows)
-    return counts[~named]
+    is_sure, sums = are_totals(counts["level"]), figures.groupby(variables).sum()
+    is_half = np.isclose(2 * figures, sums[variables], rtol=1e-3) & (np.bincount(variables)[variables] > 2)
+    # Half the people may have given one answer. The variables that have no such level, or one so named, tell.
+    is_named = is_sure | (is_half & may_be_totals(counts["level"], total_rows))
+    rest = figures.mask(is_named, 0).groupby(variables).sum()
+    plain = [
+        *sums[np.setdiff1d(variables, variables[is_sure | is_half])],
+        *([population] if population and not unit else []),
+    ]
+    found = is_sure | is_half
+    for at in np.flatnonzero(found):
+        own, level = variables[at], counts["level"].iloc[at]
+        is_level = np.isclose(sums[own], plain, rtol=0.02).any() and (variables == own).sum() > 1
+        if is_named[at]:
+            is_sum = bool(np.isclose(figures[at], rest[own], rtol=0.02) or (variables == own).sum() == 1)
+            verdict = False if is_level else is_sum or (None if figures[at] > rest[own] / 2 else False)
+        else:
+            is_confirmed = np.isclose(figures[at], [*plain, *rest[variables[is_named]]], rtol=0.02).any()
+            is_chance = figures[at] < 100 or not figures[at] % 50 or len(set(variables[found])) < len(sums)
+            verdict = False if is_level else bool(is_confirmed) or (False if is_chance else None)
+        what = f"The level {str(level)!r} of {str(counts['variable'].iloc[at])!r}"
+        found[at] = (is_sure[at] or verdict is not False) and set_aside(what, verdict, total_rows)
+    return counts[~found]

@@ -21,11 +21,13 @@ TICKS = dict.fromkeys(["x", "\u2713", "\u2714", "checked", "selected"], 1.0) | {
 _SPACES = " '\u00a0\u2009\u202f\u2019"
 _NUMBER = {
     mark: re.compile(
-        rf"[+-]?([1-9]\d?\d?([{other}{_SPACES}]\d\d\d?)*[{other}{_SPACES}]\d\d\d|\d*)([{mark}]\d*)?([eE][+-]?\d+)?"
+        rf"[+-]?([1-9]\d?\d?([{other}{_SPACES}]\d\d\d?)*[{other}{_SPACES}]\d\d\d([{mark}]\d*)?"
+        rf"|\d*([{mark}]\d*)?([eE][+-]?\d+)?)"
     )
     for mark, other in (".,", ",.")
 }
 _SPAN = re.compile(r"([<>]=?|[\u2264\u2265])\s*(.+)|(.*\d%?)\s*\+|(.*?\d\s?%?)\s*(?:-|\u2013|to)\s*(\d.*)")
+_FLAG = re.compile(r"(?<=[\d%:])\s*(?:\s[bcdenprsuz]{1,3}|[(\[][bcdenprsuz]{1,3}[)\]])$")
 _PLAIN = {mark: str.maketrans(mark, ".", other + _SPACES) for mark, other in (".,", ",.")}
 
 
@@ -66,9 +68,25 @@ def plain(text: str, decimal: str) -> str:
     return re.sub(rf"\d[\d.,{_SPACES}]*\d", lambda found: found[0].translate(_PLAIN[decimal]), text)
 
 
+def without_flags(counts: pd.Series) -> pd.Series:
+    """Official statistics mark a count with letters, as in "510 p" for provisional."""
+    return pd.Series(list(map(_unflagged, counts)), counts.index, object, counts.name)
+
+
+def _unflagged(cell: Any) -> Any:
+    return _FLAG.sub("", cell) if isinstance(cell, str) else cell
+
+
+def is_figure(cell: Any) -> bool:
+    """Whether a cell is a number, or what stands for one that is withheld."""
+    cell = _unflagged(cell)
+    is_withheld = is_blank(cell) or cell == "*" or span_ends(cell) is not None
+    return is_withheld or bool(re.fullmatch(r"\W*\d[\W\d]*(e[+-]?\d+)?", str(cell), re.IGNORECASE))
+
+
 def rough_number(cell: Any) -> float | None:
     """As `to_number`, but a range is its lower end."""
-    return to_number((ends[0] or "0") if (ends := span_ends(cell)) else cell)
+    return to_number((ends[0] or "0") if (ends := span_ends(cell)) else _unflagged(cell))
 
 
 def are_percent(cells: Any) -> np.ndarray:
@@ -104,7 +122,9 @@ def distinct_cells(cells: Any) -> tuple[np.ndarray, list[Any]]:
         codes, uniques = pd.factorize(cells, use_na_sentinel=False)
     except TypeError:  # lists and the like
         return np.arange(len(cells)), list(map(repr, cells))
-    return codes, uniques.tolist()
+    return codes, np.asarray(uniques, dtype=object).tolist() if hasattr(
+        uniques.dtype, "pyarrow_dtype"
+    ) else uniques.tolist()
 
 
 def _not_a_number(cell: Any) -> str:
@@ -118,11 +138,20 @@ def _not_a_number(cell: Any) -> str:
     return f"{text!r} is not a number. Correct it, without units or notes."
 
 
+def _plain_numbers(cells: Any, decimal: str) -> np.ndarray | None:
+    """A column that is numeric, or a large file's text that Arrow can make so at once."""
+    if cells.dtype.kind in "biuf":
+        return pd.Series(cells, copy=False).to_numpy(dtype=float, na_value=np.nan)
+    if isinstance(cells.dtype, pd.ArrowDtype) and cells.dtype.kind == "U":
+        with suppress(ValueError):
+            texts = cells.str.replace(".", "?").str.replace(",", ".") if decimal == "," else cells
+            return texts.mask(texts.isin(["", "NA"])).astype("double[pyarrow]").to_numpy(float, na_value=np.nan)
+    return None
+
+
 def numbers(cells: Any, place: Place, decimal: str = ".") -> np.ndarray:
     """A column as floats, NaN where blank."""
-    if cells.dtype.kind in "biuf":
-        values = pd.Series(cells, copy=False).to_numpy(dtype=float, na_value=np.nan)
-    else:
+    if (values := _plain_numbers(cells, decimal)) is None:
         codes, uniques = distinct_cells(cells)
         found = [to_number(cell, decimal) for cell in uniques]
         if None in found:
@@ -135,8 +164,8 @@ def numbers(cells: Any, place: Place, decimal: str = ".") -> np.ndarray:
     return values
 
 
-def decimal_mark(cells: Any, place: Place, separator: str, are_counts: bool) -> str | None:
-    """The mark that some cell shows. If all read both ways, as 1,234 does, the file's separator must favour one."""
+def decimal_mark(cells: Any, place: Place, separator: str | None, are_counts: bool) -> str | None:
+    """The mark that some cell shows. If all read both ways, as 1,234 does, any ``separator`` must favour one."""
     codes, uniques = distinct_cells(cells)
     marked = (at for at, text in enumerate(uniques) if isinstance(text, str) and re.search(r"\d[.,]|[.,]\d", text))
     first = None
@@ -145,7 +174,7 @@ def decimal_mark(cells: Any, place: Place, separator: str, are_counts: bool) -> 
         if len(fitting) == 1:
             return fitting[0]
         first = at if fitting and first is None else first
-    if first is None:
+    if first is None or separator is None:
         return None
     text, is_european = uniques[first], separator == ";"
     if are_counts and "%" not in text:  # they are whole, unless all were padded to three decimals
@@ -189,6 +218,7 @@ def require_people(name: Any) -> None:
 def people(column: pd.Series, place: Place, population: float | None, unit: str | None) -> tuple[np.ndarray, bool]:
     """Counts, shares or percentages as numbers of people, and whether any was a share, and so is to be rounded."""
     require_choice("unit", unit, [None, "count", "share", "percent"])
+    column = without_flags(column) if column.dtype.kind == "O" else column
     values, percent = numbers(column, place), are_percent(column)
 
     def refuse(bad: Any, why: str) -> None:
@@ -211,6 +241,18 @@ def people(column: pd.Series, place: Place, population: float | None, unit: str 
         raise InputError(f"{place(int(np.argmax(relative)))}: shares need population= (--population).")
     shares = values / np.where(~percent & (unit == "percent"), 100, 1)
     return np.where(relative, np.round(shares * population, 6), values), True
+
+
+def last_digit(shares: np.ndarray) -> float:
+    """By how much a share may have been rounded."""
+    digits = next((each for each in range(2, 6) if np.allclose(shares.round(each), shares, rtol=0, atol=1e-7)), 6)
+    return 10.0**-digits / 2
+
+
+def whole_shares(shares: np.ndarray) -> np.ndarray:
+    """Adding up to 1 along their last axis, where only their rounding keeps them from it."""
+    totals = shares.sum(axis=-1, keepdims=True)
+    return shares / np.where(abs(totals - 1) <= min(shares.shape[-1] * last_digit(shares), 0.03) + 1e-9, totals, 1)
 
 
 def whole_people(counts: np.ndarray) -> np.ndarray:

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from cobayes.data.core import entries
-from cobayes.data.core.errors import InputError
+from cobayes.data.core.errors import InputError, listing
 from cobayes.data.core.keys import cell_codes, cell_keys, contains
 from cobayes.data.core.labels import as_index, as_list
 
@@ -84,9 +84,10 @@ def from_networkx(graph: Any, axes: Sequence[str], values: Any) -> dict[str, Any
     frame = pd.DataFrame({axis: as_index(edge[at] for edge in edges) for at, axis in enumerate(axes[:2])})
     for name in [*axes[2:], *as_list(values)]:
         if not any(name in edge[2] for edge in edges):
-            raise InputError(f"No edge of the graph has the attribute {name!r}.")
-        frame[name] = [edge[2].get(name) for edge in edges]
+            others = listing(sorted({key for edge in edges for key in edge[2]}, key=str)) or "none"
+            raise InputError(f"No edge of the graph has the attribute {name!r}. They have {others}.")
+        frame[name] = [edge[2].get(name, 1 if name == "weight" else None) for edge in edges]
     return {"frame": frame, "axes": axes, "values": values, "shared": axes[:2], "directed": graph.is_directed()} | {
-        "labels": {axes[0]: as_index(list(graph.nodes))},
+        "labels": dict.fromkeys(axes[:2], as_index(list(graph.nodes))),
         "total_rows": False,
     }

@@ -17,7 +17,7 @@ _TOTAL = re.compile(
 )
 _PERHAPS = re.compile(
     r".*(\b(total|all|both|sum|mean|avg|average)\b|gesamt|sums\b|means\b|\u5408\u8a08).*|base\b.*|"
-    r"n|count|median|sd|std|sample size|persons|null|_t",
+    r"n|count|median|sd|std|sample size|persons|null|_?t|tot",
     re.IGNORECASE,
 )
 _GROUP_TOTAL = re.compile(r".*\btotals?\b.*", re.IGNORECASE)

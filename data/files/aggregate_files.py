@@ -2,7 +2,7 @@
 
 import numbers
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -10,12 +10,13 @@ import pandas as pd
 
 from cobayes.data.aggregates import Aggregates
 from cobayes.data.core import overlaps, parsing
-from cobayes.data.core.errors import InputError, listing
+from cobayes.data.core.errors import InputError
 from cobayes.data.core.features import align_features
 from cobayes.data.core.frames import is_index, is_key
-from cobayes.data.core.labels import as_index, as_text, fold, locate
+from cobayes.data.core.labels import as_index, as_text, fold
 from cobayes.data.core.published import DOUBTS, check_population, segment_sizes
 from cobayes.data.core.totals import summary_rows
+from cobayes.data.files import roles
 from cobayes.data.files.count_files import read_counts
 from cobayes.data.files.feature_files import labelled_features
 from cobayes.data.files.grid import FileFormat
@@ -40,12 +41,8 @@ def _sizes(source: Source, form: FileFormat | None, segment: str | None, total_r
         table = Table(source, form)
         key = segment if segment and table.find_header([segment]) is not None else "segment"
         listed = read_counts(table, [key, "count"], "count").rename(columns={key: "segment"})
-        named = [
-            name
-            for name in table.cells.columns
-            if table.labels(table.column(name), blanks=True, alike=False).equals(listed["segment"])
-        ]
-        name = named[0] if named and "no header" not in table.notes and not is_index(named[0]) else None
+        name = table.cells.columns[table.position(key)]
+        name = name if table.is_named and not is_index(name) else None
         sizes = segment_sizes(
             listed["count"].set_axis(as_index(table.without_blanks(listed["segment"])).rename(name)),
             segment,
@@ -64,34 +61,31 @@ def _matrix(table: Table, population: Any, name: Any, unit: str | None) -> pd.Da
         key = next((at for at, name in enumerate(table.cells) if at not in columns and is_key(name)), 0)
         table.ignore_others([key, *columns])
         counts = np.stack([table.counts(table.column(at), unit, True) for at in columns])
-        return pd.DataFrame(counts, population.index, as_index(table.labels(table.column(key))))
+        return pd.DataFrame(counts, population.index, as_index(table.labels(key)))
     if name is None or (start := table.find_header([name])) is None:
         return None
-    header, *rows = table.rows_from(start)
+    header, *rows = table.top.starting(start)
     if pd.Index([row[list(map(fold, header)).index(fold(name))] for row in rows]).has_duplicates:
         return None
     table.take_header(start)
     columns = [at for at, each in enumerate(table.cells) if at != table.position(name) and not is_index(each)]
     counts = np.stack([table.counts(table.column(at), unit, True) for at in columns], 1)
-    return pd.DataFrame(counts, as_index(table.labels(table.column(name))), table.cells.columns[columns])
+    return pd.DataFrame(counts, as_index(table.labels(name)), table.cells.columns[columns])
 
 
-def _totals(
-    table: Table, population: Any, segment: str | None, unit: str | None, others: Sequence[Table]
-) -> tuple[pd.DataFrame, Any]:
+def _totals(table: Table, population: Any, segment: str | None, unit: str | None) -> tuple[pd.DataFrame, Any]:
     """The totals by item, and the population, which a column of them may give."""
     name = population.name if isinstance(population, pd.Series) else segment
     if (matrix := _matrix(table, population, name, unit)) is not None:
         sizes = [each for each in matrix if fold(each) == "population"]
-        return matrix.drop(columns=sizes), matrix[sizes[0]] if sizes and not isinstance(
-            population, pd.Series
-        ) else population
+        is_given = isinstance(population, pd.Series) or not sizes
+        return matrix.drop(columns=sizes), population if is_given else matrix[sizes[0]]
     labels = list({fold(each): each for each in ("segment", name)}.values()) if name else []
     has_sizes = population is None or (segment and not isinstance(population, pd.Series))
     most = np.inf if population is None else np.sum(population)
     figures = [*DOUBTS, *["population"] * bool(has_sizes)]
     listed = _without_leftovers(
-        table, read_counts(table, ["item", "count"], unit, most, others, labels=labels, figures=figures)
+        table, read_counts(table, ["item", "count"], unit, most, labels=labels, figures=figures)
     )
     if keys := [each for each in labels if each in listed]:
         listed = listed[~summary_rows(listed[[*keys, "item"]], None)].copy()
@@ -111,32 +105,23 @@ def _totals(
 
 
 def _known(table: Table, data: Aggregates, unit: str | None) -> pd.DataFrame:
-    names = overlaps.COLUMNS
-    start = table.find_header(names[:2])
-    start = table.first_row() if start is None else start
-    first = table.rows_from(start)[0]
-    table.take_header(start, named=bool((locate(data.items, first) >= 0).sum() < 2) or not parsing.is_number(first[-1]))
+    pair, count = overlaps.COLUMNS[:2], overlaps.COLUMNS[2]
+    wanted = [*(roles.Role(name, known=roles.among(data.items)) for name in pair), roles.Role(count, is_figure=True)]
+    roles.find_header(table, wanted, pair)
     keys = [name for name in (getattr(data.segments, "name", None), "segment") if name and table.has(name)][:1]
-    free = [
-        at for at, name in enumerate(table.cells) if (at or not is_index(name)) and at not in map(table.position, keys)
-    ]
-    pair = list(map(table.position, names[:2])) if all(map(table.has, names[:2])) else free[:2]
-    counts = [at for at in free if at not in pair and _COUNT_OF_BOTH.fullmatch(fold(table.cells.columns[at]))]
-    counts = [table.position("both")] if table.has("both") else free[2:] if "no header" in table.notes else counts
-    if len(counts) != 1 or (len(free) > 3 and not all(map(table.has, names[:2]))):
-        raise InputError(
-            f"{table.name} needs a row for each pair, with the columns {', '.join(names)}. It begins with "
-            f"{listing(first, 10)}."
-        )
-    count, others = counts[0], table.ignore_others([*pair, *counts, *keys])
-    if unit is None and not parsing.are_percent(table.column(count)).any():
-        parsing.require_people(table.cells.columns[count])
-    found = {name: table.labels(table.column(at), alike=False) for name, at in zip(names, pair, strict=False)}
-    found |= {table.cells.columns[at]: table.cells.iloc[:, at] for at in others}
+    roles.match(table, wanted, keys, ". Give each pair a row of its own")
+    column = table.column(count)
+    if table.is_named and not _COUNT_OF_BOTH.fullmatch(fold(column.name)):
+        raise InputError(f"{table.name} needs a row for each pair, with the columns {', '.join(overlaps.COLUMNS)}.")
+    table.ignore_others()
+    if unit is None and not parsing.are_percent(column).any():
+        parsing.require_people(column.name)
+    found = {name: table.labels(name, alike=False) for name in pair}
+    found |= {table.cells.columns[at]: table.cells.iloc[:, at] for at in table.others([])}
     if keys:
-        found["segment"] = table.labels(table.column(keys[0]), blanks=True)
+        found["segment"] = table.labels(keys[0], blanks=True)
     table.report(f"{len(table.cells):,} known overlaps")
-    return pd.DataFrame(found).assign(both=table.counts(table.column(count), unit))
+    return pd.DataFrame(found).assign(both=table.counts(column, unit))
 
 
 def read_costs(source: Source) -> pd.Series:
@@ -201,7 +186,7 @@ def read_aggregates(
     table, sources = Table(totals, form), {"records": records, "validation": validation, "features": features}
     others = {name: Table(each, form, spaces=name == "features") for name, each in sources.items() if each is not None}
     with blaming(totals):
-        listed, population = _totals(table, population, segment, unit, list(others.values()))
+        listed, population = _totals(table, population, segment, unit)
         data = Aggregates(listed, population, unit=unit, total_rows=total_rows, outside=outside, segment=segment)
     summary = f"totals of {len(data.items):,} items, density {data.totals.mean() / data.population:.1%}"
     table.report(summary + "".join(f", with {name}" for name in data.extras))

@@ -1,36 +1,45 @@
 """Collecting a file's cells part by part as numbers, and keeping only one shard of its rows if asked to."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from cobayes.data.core.labels import as_text, locate, order_of
+from cobayes.data.core.labels import as_text, locate, require_exact
+from cobayes.data.core.parsing import distinct_cells
+from cobayes.data.files.writing import as_label
 
 
-class _Book:
-    """Numbers an axis's labels in the order in which they are met. The first spelling of each stands for it."""
+class Book:
+    """Numbers labels as they are met, with -1 for a blank. Of an accent's two spellings, the first stands for both."""
 
     def __init__(self) -> None:
         self.labels: list[str] = []
-        self.order: pd.Index | None = None
-        self._numbers: dict[str, int] = {}
+        self._of_cells: dict[Any, int] = {}
+        self._of_labels: dict[str, int] = {"": -1}
 
-    def _add(self, spelling: str) -> int:
-        number = self._numbers[spelling] = self._numbers.setdefault(as_text(spelling), len(self.labels))
+    def add(self, cell: Any, label: str) -> None:
+        """Take a cell as this label."""
+        number = self._of_cells[cell] = self._of_labels.setdefault(as_text(label), len(self.labels))
         if number == len(self.labels):
-            self.labels.append(spelling)
-        return number
+            self.labels.append(label)
 
-    def numbers(self, labels: Any, is_other_file: bool = False) -> np.ndarray:
-        codes, uniques = pd.factorize(labels)
-        self.order = order_of(labels) if self.order is None else self.order
-        known, spellings = self._numbers, np.asarray(uniques, dtype=object)
-        if is_other_file:  # it may spell 1 as 1.0
-            found = locate(pd.Index(self.labels, dtype=object), spellings)
-            known |= {each: int(at) for each, at in zip(spellings, found, strict=True) if at >= 0}
-        return np.array([known[each] if each in known else self._add(each) for each in spellings], np.int32)[codes]
+    def numbers(self, cells: Any, is_other_file: bool = False) -> np.ndarray:
+        """Of each cell. Another file may spell 1 as 1.0."""
+        codes, distinct = distinct_cells(cells)
+        found = list(map(self._of_cells.get, distinct))
+        if None in found:
+            new = [cell for cell, number in zip(distinct, found, strict=True) if number is None]
+            require_exact(pd.Index(new, dtype=object))
+            labels = list(map(as_label, new))
+            if is_other_file:
+                places = locate(pd.Index(self.labels, dtype=object), labels)
+                labels = [label if at < 0 else self.labels[at] for label, at in zip(labels, places, strict=True)]
+            for cell, label in zip(new, labels, strict=True):
+                self.add(cell, label)
+            found = list(map(self._of_cells.get, distinct))
+        return np.array(found, np.int32)[codes]
 
 
 class Collector:
@@ -38,40 +47,36 @@ class Collector:
 
     def __init__(self, axes: Sequence[str], values: Sequence[str], shard: int = 0, shards: int = 1) -> None:
         self.axes, self.values, self._shard, self._shards = axes, values, shard, shards
-        self._books = {axis: _Book() for axis in axes}
+        self.books = {axis: Book() for axis in axes}
+        self.orders: dict[str, Any] = {}
         self._present: dict[str, list[np.ndarray]] = {name: [] for name in [*axes, *values]}
         self._unknown: dict[str, list[np.ndarray]] = {axis: [] for axis in axes}
 
-    def declare(self, axis: str, labels: Any) -> None:
-        """Take labels that may have no cell."""
-        self._books[axis].numbers(pd.Series(labels))
-
-    def add(self, cells: pd.DataFrame, flags: Any = 1.0, *, is_other_file: bool = False) -> None:
+    def add(self, cells: Mapping[str, Any], flags: Any = 1.0, *, is_other_file: bool = False) -> None:
         """Take cells, which ``flags`` say are present (1), absent (0) or unknown (NaN)."""
-        coded = {axis: book.numbers(cells[axis], is_other_file) for axis, book in self._books.items()}
+        coded = {axis: book.numbers(cells[axis], is_other_file) for axis, book in self.books.items()}
         own = coded[self.axes[0]] % self._shards == self._shard
         for columns, kept in ((self._present, own & (flags == 1)), (self._unknown, own & np.isnan(flags))):
             for name in columns if kept.any() else ():
-                columns[name].append((coded[name] if name in coded else cells[name].to_numpy())[kept])
+                columns[name].append(np.asarray(coded[name] if name in coded else cells[name])[kept])
 
     def labels(self, axis: str) -> pd.Index:
         """An axis's labels in all shards."""
-        return pd.Index(self._books[axis].labels, dtype=str)
+        return pd.Index(self.books[axis].labels, dtype=str)
 
     def _frame(self, columns: dict[str, list[np.ndarray]]) -> pd.DataFrame:
         frame = {}
         for name, parts in columns.items():
             joined = np.concatenate(parts or [np.zeros(0, np.int32)])
             parts.clear()
-            frame[name] = pd.Categorical.from_codes(joined, self.labels(name)) if name in self._books else joined
+            frame[name] = pd.Categorical.from_codes(joined, self.labels(name)) if name in self.books else joined
         return pd.DataFrame(frame, copy=False)
 
     def hand_over(self) -> dict[str, Any]:
         """The shard, as the arguments of `Relation.from_frame`. The collector keeps only the labels."""
         labels = {axis: self.labels(axis) for axis in self.axes}
         labels[self.axes[0]] = labels[self.axes[0]][self._shard :: self._shards]
-        for axis, book in self._books.items():
-            if book.order is not None:
-                labels[axis] = pd.CategoricalIndex(labels[axis], book.order, ordered=True)
+        for axis, order in self.orders.items():
+            labels[axis] = pd.CategoricalIndex(labels[axis], order or labels[axis], ordered=bool(order))
         frames = {"frame": self._frame(self._present), "unknown": self._frame(self._unknown)}
         return frames | {"axes": self.axes, "values": self.values, "labels": labels}

@@ -1,43 +1,31 @@
 """Files of features: a row for each label, and a column for each number, date or category."""
 
-import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from os import PathLike
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
-from cobayes.data.core import parsing
+from cobayes.data.core import features, parsing
 from cobayes.data.core.errors import InputError
-from cobayes.data.core.features import labels_column
-from cobayes.data.core.frames import is_index, is_key
+from cobayes.data.core.frames import is_key
 from cobayes.data.core.label_features import require_axes
 from cobayes.data.core.labels import as_index, locate
+from cobayes.data.files import roles
 from cobayes.data.files.grid import FileFormat
 from cobayes.data.files.sources import blaming
-from cobayes.data.files.tables import Table, as_label
+from cobayes.data.files.tables import Table
+from cobayes.data.files.writing import as_label
 
 
-def typed_features(table: Table, cells: pd.DataFrame) -> pd.DataFrame:
-    """Columns of a table, numeric where every cell is a number or blank, and else categorical."""
-    features = {}
-    for at, (name, column) in enumerate(cells.items()):
-        given = [str(cell) for cell in column if not parsing.is_blank(cell)]
-        is_faulty = any(re.fullmatch(r"(?i)[+-]?inf(inity)?|#[A-Z/0]+[!?]", text) for text in given)
-        # A column that is nearly all numbers has a typing error in it, which `numbers` names.
-        if is_faulty or sum(map(parsing.is_number, given)) >= 0.75 * len(given):
-            features[at] = table.numbers(column)
-        elif all(text.casefold() in parsing.WORDS or parsing.to_number(text) in (0, 1) for text in given):
-            features[at] = parsing.answers(column, table.place(column))
-        else:
-            if all(re.fullmatch(r"[^\w\s]?\s?-?[\d.,]*\d\s?\D{0,6}", text) for text in given):
-                table.warn(f"column {name!r} is taken as categories. If it holds numbers, drop their units.")
-            filled = column.mask(column.isin(["NA", "NaN", "nan"]), "")
-            features[at] = table.labels(filled, blanks=True).to_numpy(dtype=object)
-    if not features:
+def typed_features(table: Table, keys: Sequence[str | int], rows: Any = slice(None)) -> pd.DataFrame:
+    """Some rows of the columns besides these, as numbers, dates or text."""
+    table.require_sound()
+    cells = table.cells.iloc[:, table.others(keys)].loc[rows]
+    cells = cells.map(lambda cell: as_label(cell) if isinstance(cell, str) else cell).astype(object)
+    if not cells.shape[1]:
         raise InputError(f"{table.name} has no feature columns after its labels.")
-    frame = pd.DataFrame(features).set_axis(cells.columns, axis=1)
+    frame = pd.concat([features.typed(column, numbers=table.numbers) for _, column in cells.items()], axis=1)
     kinds = frame.select_dtypes("number").shape[1]
     table.report(f"{kinds} numeric and {frame.shape[1] - kinds} categorical feature(s) for {len(frame):,} rows")
     return frame
@@ -45,23 +33,17 @@ def typed_features(table: Table, cells: pd.DataFrame) -> pd.DataFrame:
 
 def labelled_features(table: Table, items: pd.Index, what: str, keep_others: bool = False) -> pd.DataFrame:
     """The features of some labels, whose column is best called ``what``. Other labels' rows are blank unless kept."""
-    start = table.find_header([what])
-    start = table.first_row() if start is None else start
-    first, *below = table.rows_from(start)
-    key = int(np.argmax([(locate(items, column) >= 0).sum() for column in zip(*below or [first], strict=True)]))
-    # --header is for all the files, and an item is no header.
-    table.take_header(start, named=bool(locate(items, [first[key]])[0] < 0) and table.form.header is not False)
-    table.require_sound()
-    key = table.position(what) if table.has(what) else labels_column(table.cells.map(as_label), items) or 0
-    if key and not table.has(what) and not is_key(table.cells.columns[key]):
-        table.warn(
-            f"column {table.cells.columns[key]!r} is taken as the {what}s. Call their column {what!r} to be sure."
-        )
-    names = table.labels(table.column(key), blanks=True)
-    is_item = names.notna().to_numpy() if keep_others else locate(items, names.astype(object).fillna("")) >= 0
-    others = [at != key and not is_index(name) for at, name in enumerate(table.cells.columns)]
-    features = typed_features(table, table.cells.loc[is_item, others]).set_axis(as_index(names[is_item]))
-    return pd.concat([features, pd.DataFrame(index=as_index(names[~is_item].dropna()))])
+    roles.find_header(table, [roles.Role(what, known=roles.among(items))])
+    key = table.position(what) if table.has(what) else features.labels_column(table.cells.map(as_label), items) or 0
+    if key and not table.has(what) and not is_key(name := table.cells.columns[key]):
+        table.warn(f"column {name!r} is taken as the {what}s. Call their column {what!r} to be sure.")
+    names = table.labels(key, blanks=True)
+    is_item = locate(items, names.astype(object).fillna("")) >= 0
+    is_kept = names.notna().to_numpy(copy=True) if keep_others else is_item
+    if not is_item[0] and not any(map(parsing.is_number, table.cells.iloc[0])):  # it may describe the columns
+        is_kept[0] &= not any(map(parsing.is_number, table.cells.iloc[1:3].to_numpy().ravel()))
+    found = typed_features(table, [key], is_kept).set_axis(as_index(names[is_kept]))
+    return found if keep_others else pd.concat([found, pd.DataFrame(index=as_index(names[~is_kept].dropna()))])
 
 
 def read_features(sources: Any, labels: Mapping[str, pd.Index], form: FileFormat | None) -> dict[str, Any]:

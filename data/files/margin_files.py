@@ -6,13 +6,15 @@ from typing import Any
 
 import pandas as pd
 
+from cobayes.data.core import parsing
 from cobayes.data.core.area_names import area_names, without_subtotals
 from cobayes.data.core.errors import InputError, InputWarning, listing, with_near_matches
-from cobayes.data.core.frames import is_index
+from cobayes.data.core.frames import is_count, is_index, is_key
 from cobayes.data.core.labels import as_list, fold
 from cobayes.data.core.totals import summary_rows
 from cobayes.data.core.wide_areas import as_long, levels_by_column
-from cobayes.data.files.count_files import count_column, read_counts
+from cobayes.data.files import roles
+from cobayes.data.files.count_files import read_counts
 from cobayes.data.files.feature_files import labelled_features, typed_features
 from cobayes.data.files.grid import FileFormat
 from cobayes.data.files.sources import Source, blaming
@@ -25,8 +27,7 @@ _CELL = ["variable_a", "level_a", "variable_b", "level_b"]
 def _by_variable(table: Table, data: Margins) -> pd.DataFrame:
     """The columns that a file has for some of the variables."""
     names = set(map(fold, data.variables))
-    start = table.find_row(lambda row: len(names & set(map(fold, row))) > 1)
-    table.take_header(table.first_row() if start is None else start)
+    table.take_header(next((at for at, row in enumerate(table.top.rows) if len(names & set(map(fold, row))) > 1), None))
     found = [name for name in data.variables if table.has(name)]
     if not found:
         raise InputError(
@@ -34,15 +35,14 @@ def _by_variable(table: Table, data: Margins) -> pd.DataFrame:
             f"{listing(table.cells.columns, 10)}."
         )
     table.report(f"{len(table.cells):,} rows of {len(found)} variables")
-    return pd.DataFrame({name: table.labels(table.column(name), blanks=True, alike=False) for name in found})
+    return pd.DataFrame({name: table.labels(name, blanks=True, alike=False) for name in found})
 
 
 def _records(table: Table, data: Margins, weights: str | None) -> dict[str, Any]:
     frame = _by_variable(table, data)
     for name in filter(table.has, area_names(data)):
-        frame[name] = table.labels(table.column(name), blanks=True, alike=False)
-    used = [table.position(name) for name in [*frame, *filter(None, [weights])]]
-    others = table.cells.iloc[:, [at for at, name in enumerate(table.cells) if at not in used and not is_index(name)]]
+        frame[name] = table.labels(name, blanks=True, alike=False)
+    others = table.cells.iloc[:, table.others([*frame, *as_list(weights)])]
     return {
         "records": pd.concat([frame, others], axis=1),
         "weights": table.numbers(table.column(weights)) if weights else None,
@@ -51,11 +51,9 @@ def _records(table: Table, data: Margins, weights: str | None) -> dict[str, Any]
 
 def _joint(table: Table, data: Margins, unit: str | None) -> pd.DataFrame:
     frame = _by_variable(table, data)
-    used = [table.position(name) for name in frame]
-    others = [at for at, name in enumerate(table.cells) if at not in used and (at or not is_index(name))]
-    count = count_column(table, others)
-    table.ignore_others([*used, count])
-    return frame.assign(count=table.counts(table.column(count), unit))[~summary_rows(frame, None)]
+    roles.match(table, [roles.Role("count", is_figure=True)], list(frame))
+    table.ignore_others()
+    return frame.assign(count=table.counts(table.column("count"), unit))[~summary_rows(frame, None)]
 
 
 def _impossible(table: Table, data: Margins) -> pd.DataFrame:
@@ -65,33 +63,47 @@ def _impossible(table: Table, data: Margins) -> pd.DataFrame:
     table.take_header(start)
     table.ignore_others(_CELL)
     table.report(f"{len(table.cells):,} impossible cells")
-    return pd.DataFrame({name: table.labels(table.column(name)) for name in _CELL})
+    return pd.DataFrame({name: table.labels(name) for name in _CELL})
 
 
-def _level_features(table: Table) -> pd.DataFrame:
-    start = table.find_header(["variable", "level"])
-    table.take_header(table.first_row() if start is None else start)
-    table.require_sound()
-    keys = {name: table.labels(table.column(name)).to_numpy() for name in ("variable", "level")}
-    others = [fold(name) not in keys and not is_index(name) for name in table.cells.columns]
-    return typed_features(table, table.cells.loc[:, others]).assign(**keys)
-
-
-def _area_features(table: Table, data: Margins) -> pd.DataFrame:
-    names = area_names(data)
+def _features(table: Table, data: Margins) -> pd.DataFrame:
+    """Of the areas, or else of the levels."""
+    names = area_names(data) or ["variable", "level"]
     if len(names) == 1:
         return labelled_features(table, data.areas, data.by)
-    keys = _take_columns(table, names)
-    others = [fold(name) not in map(fold, names) and not is_index(name) for name in table.cells.columns]
-    return typed_features(table, table.cells.loc[:, others]).assign(**{name: keys[name].to_numpy() for name in names})
+    keys = _take_columns(table, names).apply(table.without_blanks)
+    return pd.concat([keys, typed_features(table, names)], axis=1).reset_index(drop=True)
 
 
 def _take_columns(table: Table, labels: Sequence[Any], others: Sequence[Any] = ()) -> pd.DataFrame:
     """Start the table at the header that has all these names, and read the columns of labels, which may be blank."""
     start = table.find_header([*labels, *others])
     start = table.find_header(labels[:1]) if start is None else start
-    table.take_header(table.first_row() if start is None else start)
-    return pd.DataFrame({name: table.labels(table.column(str(name)), blanks=True) for name in labels})
+    table.take_header(start)
+    return pd.DataFrame({name: table.labels(str(name), blanks=True) for name in labels})
+
+
+def _variables_above(table: Table, by: list[Any]) -> dict[str, dict[str, str]] | None:
+    """Each variable's columns, if a row of variables stands over one of levels. The two become one header."""
+    top = table.top
+    start = next((at for at, row in enumerate(top.rows) if len(row) >= top.width and any(row[1:])), 0)
+    rows = [row + [""] * (top.width - len(row)) for row in top.rows[start : start + 3]]
+    if not by or len(rows) < 3 or {"variable", "level"} & set(map(fold, rows[0])):
+        return None
+    rows = rows if not any(rows[2][len(by) + 1 :]) else rows[:2]  # pandas gives the index's names a third row
+    keys = {at: name for name in by for row in rows for at, text in enumerate(row) if fold(text) == fold(name)}
+    if len(keys) < len(by) or any(rows[1][at] and fold(rows[1][at]) != fold(name) for at, name in keys.items() if at):
+        return None
+    variables, names = dict[str, dict[str, str]](), []
+    above = pd.Series(rows[0]).mask(lambda texts: texts == "").ffill()  # a merged cell names the first of its columns
+    for at, (variable, level) in enumerate(zip(above, rows[1], strict=True)):
+        names.append(keys.get(at, f"{variable}: {level}" if level and at else rows[0][at]))
+        if level and at and at not in keys:
+            variables.setdefault(variable, {})[names[-1]] = level
+    if len(variables) < 2 or min(map(len, variables.values())) < 2:
+        return None
+    top.rows[start : start + len(rows)], top.lines[start : start + len(rows) - 1] = [names], []
+    return variables
 
 
 def _wide_counts(table: Table, variables: Any, options: dict[str, Any]) -> pd.DataFrame:
@@ -114,15 +126,21 @@ def _wide_counts(table: Table, variables: Any, options: dict[str, Any]) -> pd.Da
 def _long_counts(table: Table, options: dict[str, Any]) -> pd.DataFrame:
     by = as_list(options.get("by"))
     for name in (name for name in by if table.find_header([name]) is None):
-        raise InputError(f"{table.name} has no column {with_near_matches([name], table.top[table.first_row()])}.")
+        raise InputError(f"{table.name} has no column {with_near_matches([name], table.top.rows[table.top.first()])}.")
     if isinstance(options.get("population"), str):
         raise InputError(f"population={options['population']!r} is no number. It can name a column of a wide file.")
-    if by and table.find_header(["variable"]) is None and table.width > len(by) + 3:
+    if by and table.find_header(["variable"]) is None and table.top.width > len(by) + 3:
         raise InputError(
             f"{table.name} has no columns variable, level and count. If it has a row an area and a column a level, "
             "say which columns each variable has: --variable race=white,black --variable vote=a,b (variables=)."
         )
     counts = read_counts(table, ["variable", "level", "count"], options.get("unit"), labels=by, ranges=bool(by))
+    level, count = (table.cells.columns[table.position(name)] for name in ("level", "count"))
+    if table.is_named and not (is_key(level) or is_count(count)) and all(map(parsing.is_figure, table.column("level"))):
+        raise InputError(
+            f"{table.name} has numbers in both {level!r} and {count!r}. If both are counts, give each count a row, "
+            "with the columns variable, level and count. If the first holds levels, call it level."
+        )
     counts = counts[~summary_rows(counts[["variable", "level"]], options.get("total_rows"))]
     counts = without_subtotals(counts, by, options.get("total_rows"))
     if counts["variable"].hasnans and counts["variable"].iloc[:1].notna().all():
@@ -135,12 +153,12 @@ def read_districts(source: Source, data: Margins) -> pd.DataFrame:
     """A table of the areas, or of a part of their names, and their districts."""
     table = Table(source, None)
     starts = [table.find_header([name]) for name in area_names(data)]
-    table.take_header(next((start for start in starts if start is not None), table.first_row()))
+    table.take_header(next((start for start in starts if start is not None), None))
     keys = {table.position(name): name for name in (*area_names(data), "district") if table.has(name)}
     if not set(keys.values()) & set(area_names(data)):
         raise InputError(f"{table.name} has no column {with_near_matches(area_names(data), table.cells.columns)}.")
     names = {at: name for at, name in enumerate(table.cells.columns) if not is_index(name)} | keys
-    return pd.DataFrame({name: table.labels(table.column(at), blanks=True) for at, name in names.items()})
+    return pd.DataFrame({name: table.labels(at, blanks=True) for at, name in names.items()})
 
 
 def read_margins(
@@ -160,7 +178,7 @@ def read_margins(
     ``weights`` names a column of the records. With ``variables``, the margins have a row an area, as for
     `Margins.from_wide`. Further options are those of `Margins`.
     """
-    table, unit, by = Table(margins, form), options.get("unit"), options.get("by")
+    table, unit = Table(margins, form), options.get("unit")
     given: dict[str, Any] = {"joint": []}
 
     def check() -> Margins:
@@ -169,6 +187,7 @@ def read_margins(
             return Margins(counts, **given, **options)
 
     with blaming(margins):
+        variables = variables or _variables_above(table, as_list(options.get("by")))
         counts = _long_counts(table, options) if variables is None else _wide_counts(table, variables, options)
         data = check()
     table.report(f"{sum(data.shape):,} levels of {len(data.variables)} variables, population {data.population:,.10g}")
@@ -176,10 +195,7 @@ def read_margins(
     readers = [
         *((each, lambda table: {"joint": [*given["joint"], _joint(table, data, unit)]}) for each in joints),
         (impossible, lambda table: {"impossible": _impossible(table, data)}),
-        (
-            features,
-            lambda table: {"features": _area_features(table, data) if by else _level_features(table)},
-        ),
+        (features, lambda table: {"features": _features(table, data)}),
         (records, lambda table: _records(table, data, weights)),
     ]
     for source, read in readers:

@@ -13,7 +13,10 @@ from cobayes.data.core.frames import are_row_numbers, is_index, is_person
 from cobayes.data.core.labels import as_text, as_whole, fold, locate
 from cobayes.data.core.records import is_weight
 from cobayes.data.core.totals import are_totals, summary_rows
-from cobayes.data.files.tables import FOOTNOTE, Table, as_label
+from cobayes.data.files import roles
+from cobayes.data.files.tables import Table
+from cobayes.data.files.trimming import FOOTNOTE
+from cobayes.data.files.writing import as_label
 
 EMPTY_BASKET = "-"
 Records = tuple[pd.DataFrame, np.ndarray | None]
@@ -52,10 +55,10 @@ class _Items:
 def _wide_header(table: Table, items: _Items) -> int | None:
     """The first row of item names that has answers under it."""
     folded = set(map(fold, items.labels))
-    for at, row in enumerate(table.top[:-1][:40]):
+    for at, row in enumerate(table.top.rows[:-1][:40]):
         if len(set(map(fold, row)) & folded) < 2 and sum(items.find(text) is not None for text in set(row)) < 2:
             continue
-        header, *below = table.rows_from(at)
+        header, *below = table.top.starting(at)
         named = [column for column, text in enumerate(header) if fold(text) in folded or items.find(text) is not None]
         cells = [(other[column], header[column]) for other in below for column in named if other[column]]
         answered = [
@@ -66,7 +69,7 @@ def _wide_header(table: Table, items: _Items) -> int | None:
         is_whole = not any(
             items.share([other[column] for other in below]) for column in {*range(len(header))} - {*named}
         )
-        has_gaps &= is_whole and (at <= table.first_row() or not header[0])
+        has_gaps &= is_whole and (at <= table.top.first() or not header[0])
         if cells and (np.mean(answered) > 0.9 or (has_gaps and all(text == name for text, name in cells))):
             return at
     return None
@@ -82,15 +85,15 @@ def _is_numbered(names: list[str]) -> bool:
 def _layout(table: Table, items: _Items, has_columns: bool) -> str:
     if _wide_header(table, items) is not None:
         return "wide"
-    start = table.first_row()
-    rows = table.rows_from(start)
+    start = table.top.first()
+    rows = table.top.starting(start)
     first = rows[0]
-    if not any(items.share(row) for row in table.top):
+    if not any(items.share(row) for row in table.top.rows):
         raise InputError(
             f"{table.name} names none of the items of the totals ({listing(items.labels, 3)}); it begins with "
             f"{with_near_matches(filter(None, first), items.labels, 3)}. Records need the totals' labels."
         )
-    if len(table.top) == 1 and sum(items.find(text) is not None for text in first) == len(items.labels):
+    if len(table.top.rows) == 1 and sum(items.find(text) is not None for text in first) == len(items.labels):
         raise InputError(f"{table.name} has a header but no rows. If it is one basket, pass --records-layout baskets.")
     cells = [text for row in rows[1:] for text in row[1:]]
     if (
@@ -102,7 +105,7 @@ def _layout(table: Table, items: _Items, has_columns: bool) -> str:
     has_header = not items.share(first) or (_is_numbered(first) and first[:2] == ["0", "1"])
     columns = [column[has_header:] for column in zip(*rows, strict=True) if not (has_header and is_index(column[0]))]
     shares = np.array([items.share(column) for column in columns])
-    widths = [len(row) for row in table.top[start + 1 :] if len(row) > 1 or items.share(row)]
+    widths = [len(row) for row in table.top.rows[start + 1 :] if len(row) > 1 or items.share(row)]
     if len(set(widths)) > 1 or len(columns) < 2 or (has_header and _is_numbered(first)):
         return "baskets"
     if has_columns or (shares > 0.5).sum() == 1 or (has_header and "item" in map(fold, first)):
@@ -119,7 +122,7 @@ def _layout(table: Table, items: _Items, has_columns: bool) -> str:
 
 def _wide(table: Table, items: _Items, weights: str | None, segment: str | None) -> Records:
     found = _wide_header(table, items)
-    table.take_header(table.first_row() if found is None else found, keep_blank_rows=True)
+    table.take_header(found, keep_blank_rows=True)
     by_fold = pd.Series(items.labels, index=map(fold, items.labels))
     by_fold = by_fold[~by_fold.index.duplicated(keep=False)]
     names = [name if items.find(name) is not None else by_fold.get(fold(name), name) for name in table.cells.columns]
@@ -130,21 +133,9 @@ def _wide(table: Table, items: _Items, weights: str | None, segment: str | None)
     return table.cells.set_axis(names, axis=1).loc[:, kept], table.numbers(table.column(weights)) if weights else None
 
 
-def _item_column(table: Table, items: _Items, free: list[int]) -> int:
-    def rank(at: int) -> tuple[float, int]:
-        name, column = table.cells.columns[at], table.cells.iloc[:, at]
-        cells, is_flag = parsing.distinct_cells(column)[1], all(map(parsing.is_answer, column[:200]))
-        by_name = 2 * bool(re.search("item|product", fold(name))) - is_person(name) - is_index(name) - is_flag
-        return (share := items.share(cells[:5000])) + (share > 0) * by_name / 4, -abs(at - free[0] - 1)
-
-    return max(free, key=rank)
-
-
 def _person_column(table: Table, free: list[int], item: int) -> int:
     names = table.cells.columns
     free = [at for at in free if not is_index(names[at])] or free
-    if len(free) > 1 and "no header" in table.notes and are_row_numbers(table.cells.iloc[:, free[0]]):
-        free = free[1:]
     likely = [at for at in free if is_person(names[at]) and not are_row_numbers(table.cells.iloc[:, at])] or free
     groups = {at: pd.factorize(table.cells.iloc[:, at])[0] for at in likely}
     # A column that follows from the first, as a receipt's weekday does, or that comes after the item, is no rival.
@@ -163,34 +154,6 @@ def _person_column(table: Table, free: list[int], item: int) -> int:
     return likely[0]
 
 
-def _presence_column(table: Table, others: list[int], pairs: pd.DataFrame, is_declared: bool) -> int | None:
-    """A further column of yes and no. It is the answer where every person is listed with every item."""
-    seen = {at: parsing.distinct_cells(table.cells.iloc[:, at])[1] for at in others}
-    flags = [at for at, cells in seen.items() if len(cells) > 1 and all(map(parsing.is_answer, cells))]
-    is_full = not pairs.duplicated().any() and len(pairs) == pairs.nunique().prod()
-    if len(flags) == 1 and is_full:
-        table.warn(
-            f"every person is listed with every item, so column {table.cells.columns[flags[0]]!r} says who has it."
-        )
-        return flags[0]
-    for at, cells in seen.items():  # answers coded 1 and 2, or quantities with a 0 among them
-        found = set(map(parsing.to_number, cells))
-        if (
-            None not in found
-            and (0 in found or (is_full and len(found) == 2))
-            and not is_index(table.cells.columns[at])
-        ):
-            flags.append(at)
-    people = pairs.iloc[:, 0]
-    varied = [at for at in flags if table.cells.iloc[:, at].groupby(people, observed=True).nunique().max() > 1]
-    if varied and not is_declared:
-        raise InputError(
-            f"{table.name}: column {table.cells.columns[varied[0]]!r} could say whether the person has the item "
-            "(code it 0/1, and name it with --presence), or every row could count (pass --records-layout long)."
-        )
-    return None
-
-
 def _long(
     table: Table,
     items: _Items,
@@ -201,30 +164,26 @@ def _long(
     is_declared: bool,
 ) -> Records:
     columns = [name for name in (weights, segment, person, presence) if name]
-    start = table.find_header(columns or ["item"])
-    first = table.rows_from(table.first_row() if start is None else start)[0]
-    is_data = items.share(first) > 0 or (not all(first[1:]) and start is None)
-    is_numbered = table.form.header is True and all(map(parsing.is_number, first))
-    named = start is not None or is_numbered or not (is_data or table.form.header is False)
-    table.take_header(table.first_row() if start is None else start, named=named)
-    declared = {name: table.position(name) for name in columns}
-    free = [at for at in range(table.cells.shape[1]) if at not in declared.values()]
-    if not free:
-        raise InputError(f"{table.name}: long records need a column of items. It has {listing(table.cells.columns)}.")
-    free.remove(item_at := _item_column(table, items, free))
+    wanted = [roles.Role("item", known=items.share)]
+    roles.find_header(table, wanted, columns)
+    table.roles |= (declared := {name: table.position(name) for name in columns})
+    roles.match(table, wanted, columns)
+    item_at = table.position("item")
+    free = [at for at in range(table.cells.shape[1]) if at not in table.roles.values()]
     has_lists = any(len(items.named_in(as_label(cell)) or []) > 1 for cell in set(table.cells.iloc[:, item_at]))
     ids = [at for at in free if is_person(table.cells.columns[at])]
     if has_lists and not person and ids and table.cells.iloc[:, ids[0]].is_unique:
-        person_at, names = ids[0], table.labels(table.column(ids[0]), blanks=True)
+        person_at, names = ids[0], table.labels(ids[0], blanks=True)
     elif has_lists and not person and not ids:
         person_at, names = None, table.cells.index.to_series()  # a row is a person, whatever its timestamp or age
     else:
         person_at = declared[person] if person else _person_column(table, free, item_at)
-        names = table.labels(table.column(person_at), blanks=True)
-    pairs = pd.concat([names, table.labels(table.column(item_at), blanks=True, alike=False)], axis=1)
+        names = table.labels(person_at, blanks=True)
+    pairs = pd.concat([names, table.labels(item_at, blanks=True, alike=False)], axis=1)
     table.cells = table.cells[kept := ~summary_rows(pairs, None, rolled_up=False)]
     pairs, others = pairs[kept], [at for at in free if at != person_at]
-    flag_at = declared[presence] if presence else _presence_column(table, others, pairs, is_declared)
+    option = None if is_declared else "--records-layout"
+    flag_at = declared[presence] if presence else roles.presence_column(table, others, pairs, option)
     if heavy := [name for name in table.cells.columns[others] if is_weight(name) and not (weights or is_declared)]:
         raise InputError(
             f"{table.name}: column {heavy[0]!r} could hold survey weights (name it with --weights), or be of no use "
@@ -254,38 +213,30 @@ def _baskets(table: Table, items: _Items, weights: str | None) -> Records:
     for why in grid.faults.values():
         if "merged" not in why:
             raise InputError(f"{table.name}: {why}")
-    kept, names = grid.filled > 0, [fold(label) for label in items.labels]
-    for at in np.flatnonzero(kept):
-        row = list(map(as_label, grid.row(at)))
+    rows = {line: row for line, row in grid.rows().items() if any(cell != "" for cell in row)}
+    names = [fold(label) for label in items.labels]
+    for line in list(rows):
+        row = list(map(as_label, rows[line]))
         is_numbering = len(row) > 1 and are_row_numbers(row[not row[0] :]) and (table.form.header or not grid.separator)
-        is_mistyped = any(
-            difflib.get_close_matches(fold(text), names, 1, 0.8) for text in row[:20] if not parsing.is_number(text)
-        )
-        if not is_numbering and (
-            items.share(row)
-            or is_mistyped
-            or set(row) <= {EMPTY_BASKET, ""}
-            or (len(row) == 1 < table.width and is_person(row[0]))
-        ):
+        words = [fold(text) for text in row[:20] if not parsing.is_number(text)]
+        is_mistyped = any(difflib.get_close_matches(text, names, 1, 0.8) for text in words)
+        is_empty = set(row) <= {EMPTY_BASKET, ""} or (len(row) == 1 < table.top.width and is_person(row[0]))
+        if not is_numbering and (items.share(row) or is_mistyped or is_empty):
             break
-        kept[at] = False
-        table.skip(1, "line(s) above the baskets")
-    for at in np.flatnonzero(kept)[-5:]:
-        if FOOTNOTE.match(str(grid.row(at)[0])) and not items.share(grid.row(at)):
-            kept[at] = False
-            table.skip(1, "note(s)")
-    grid = grid.keep(kept)
-    who = np.arange(len(grid.lines)).repeat(grid.widths)
-    cells = pd.Series(grid.cells, grid.lines[who], dtype=object)
-    ids = [as_label(cell) for cell in grid.cells[grid.starts]]
+        table.skip(bool(rows.pop(line)), "line(s) above the baskets")
+    for line in list(rows)[-5:]:
+        if FOOTNOTE.match(str(rows[line][0])) and not items.share(rows[line]):
+            table.skip(bool(rows.pop(line)), "note(s)")
+    cells = pd.Series(rows, dtype=object).explode()
+    who, ids = pd.factorize(cells.index)[0], [as_label(row[0]) for row in rows.values()]
     is_id = np.zeros(len(cells), dtype=bool)
     if len(set(ids)) == len(ids) > 1 and (
-        not items.share(ids) or (len(ids) > 2 and table.top[0][0] == "" and are_row_numbers(ids))
+        not items.share(ids) or (len(ids) > 2 and table.top.rows[0][0] == "" and are_row_numbers(ids))
     ):
-        is_id[grid.starts] = True
+        is_id = ~cells.index.duplicated()
         table.notes.append("the first column names the people")
-    records = _indicators(table, items, who[~is_id], cells[~is_id], len(grid.lines), 1.0)
-    return records.set_axis(pd.Index(grid.lines, name="line")), None
+    records = _indicators(table, items, who[~is_id], cells[~is_id], len(rows), 1.0)
+    return records.set_axis(pd.Index(list(rows), name="line")), None
 
 
 def _indicators(

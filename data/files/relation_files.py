@@ -1,7 +1,5 @@
-"""Files of ratings and other relations: long, wide or Matrix Market, and files that list cells."""
+"""Files of ratings and other relations, long or wide, and files that list cells."""
 
-import difflib
-import io
 import re
 from collections.abc import Sequence
 from os import PathLike
@@ -12,42 +10,46 @@ import numpy as np
 import pandas as pd
 
 from cobayes.data.core import arrays, entries, parsing
-from cobayes.data.core.errors import InputError, listing, require_choice, require_memory
+from cobayes.data.core.errors import InputError, require_choice
 from cobayes.data.core.frames import are_row_numbers, is_index
-from cobayes.data.core.labels import as_list, as_text, distinct, fold, locate
+from cobayes.data.core.labels import as_list, as_text, distinct, fold
 from cobayes.data.core.totals import are_totals, set_aside, summary_rows
+from cobayes.data.files import roles
 from cobayes.data.files.collector import Collector
 from cobayes.data.files.feature_files import read_features
 from cobayes.data.files.grid import FileFormat
-from cobayes.data.files.sources import Source, blaming, name_of, opened, survey
+from cobayes.data.files.network_files import read_network
+from cobayes.data.files.roles import Role, names_fields
+from cobayes.data.files.sources import Source, blaming, name_of
 from cobayes.data.files.tables import Table, log
 from cobayes.data.relation import Relation
 
-_FIELD = re.compile(
-    r"(user|item|movie|film|product|customer|node|row|col|column|rating|score|star|value|count|weight|source|target|"
-    r"src|dst|from|to|time|timestamp|date)s? ?(node)? ?(id)?|.* id"
-)
 
-
-def _names_fields(header: Sequence[str], names: Sequence[str]) -> bool:
-    """Whether a row has what reads as the name of a long table's column, and not as a label."""
-    texts = [fold(text) for text in header[:12] if not re.search(r"\d", text)]
-    near = [fold(name) for name in names if len(name) > 3]
-    return any(_FIELD.fullmatch(text) or difflib.get_close_matches(text, near, 1, 0.8) for text in texts)
+def _wide_start(table: Table, axes: Sequence[str]) -> int:
+    top, start = table.top, table.top.first()
+    if start == 1 and top.has_heading and fold(top.rows[0][0]) in map(fold, axes):
+        return 0
+    # A pivot table from Excel or pandas has a row over its header, which names the value.
+    corner, *rest = map(fold, top.rows[start])
+    is_over = "column labels" in rest or bool(re.match("(sum|average|count|min|max) of ", corner) and not rest[-1])
+    is_over |= not corner and len(rest) > 1 and len(set(rest)) == 1
+    return start + (is_over and start + 1 < len(top.rows))
 
 
 def _looks_wide(table: Table, axes: Sequence[str], values: Sequence[str]) -> bool:
-    header, *body = table.rows_from(_wide_start(table, axes))
+    header, *body = table.top.starting(_wide_start(table, axes))
     if len(axes) != 2 or len(values) > 1 or not body or table.form.header is False:
         return False
+    if len(body) > 1 and [row[0] for row in body] == header[1 : len(body) + 1]:  # an adjacency matrix
+        return True
     folded = list(map(fold, header))
     at = folded.index(fold(axes[0])) if fold(axes[0]) in folded else 0
     others = [*(name for name in header[:at] if not arrays.is_lead(name)), *header[at + 1 :]]
     is_named = is_index(header[at]) or set(re.split(r" ?[/\\] ?", folded[at])) <= {*map(fold, axes), "row labels"}
     if not (is_named or (arrays.is_corner(header[at], axes) and len(others) > 1 and all(map(str.isdecimal, others)))):
         return False
-    names = [*axes, *values]
-    if set(map(fold, others)) & set(map(fold, names)) or (len(others) < 12 and _names_fields(others, names)):
+    names, fields = [*axes, *values], [name for name in others if not arrays.is_lead(name) or len(others) < 3]
+    if set(map(fold, others)) & set(map(fold, names)) or (len(others) < 12 and names_fields(fields, names)):
         return False
     columns = [set(column) for column in list(zip(*body, strict=True))[at + 1 : at + 200]]
     numeric = [2 * sum(parsing.to_answer(text) is not None for text in column) > len(column) for column in columns]
@@ -59,185 +61,87 @@ def _looks_wide(table: Table, axes: Sequence[str], values: Sequence[str]) -> boo
     return (all(numeric) or sum(numeric) >= max(2, len(numeric) / 2)) and len({row[at] for row in body}) == len(body)
 
 
-def _wide_start(table: Table, axes: Sequence[str]) -> int:
-    start = table.first_row()
-    if start == 1 and table.has_heading and fold(table.top[0][0]) in map(fold, axes):
-        return 0
-    # A pivot table from Excel or pandas has a row over its header, which names the value.
-    corner, *rest = map(fold, table.top[start])
-    is_over = "column labels" in rest or bool(re.match("(sum|average|count|min|max) of ", corner) and not rest[-1])
-    is_over |= not corner and len(rest) > 1 and len(set(rest)) == 1
-    return start + (is_over and start + 1 < len(table.top))
-
-
-def _may_head_matrix(rows: list[list[str]]) -> bool:
-    """Whether a first row is a name and rising whole numbers, such as years or ids, unlike all that is under it."""
-    (corner, *labels), *below = rows
-    if len(labels) < 2 or len(below) < 2 or not all(map(str.isdecimal, labels)) or parsing.is_number(corner):
-        return False
-    numbers, firsts = list(map(int, labels)), [row[0] for row in rows]
-    under = [parsing.to_number(text) or 0 for row in below for text in row[1:]]
-    is_apart = all(map(parsing.is_number, firsts[1:])) or not any(each >= numbers[0] for each in under)
-    is_years = all(1900 < each < 2100 for each in numbers)
-    return len(set(firsts)) == len(rows) and (is_years or (is_apart and numbers == sorted(set(numbers))))
-
-
-def _begins_with_data(
-    rows: list[list[str]], axes: Sequence[str], values: Sequence[str], known: Relation | None
-) -> bool:
-    """Whether the first row is plainly a cell and not a header."""
-    first, *below = rows
-    if len(first) < len(axes) + len(values) or set(map(fold, first)) & set(map(fold, [*axes, *values])) or not first[0]:
-        return False
-    if known is not None:
-        return any(locate(known.labels[axis], [text])[0] >= 0 for axis, text in zip(axes, first, strict=False))
-    if _may_head_matrix(rows):
-        return False
-    figures = first[len(axes) : len(axes) + len(values) + 1] if values else []
-    if any(parsing.is_number(text) or parsing.is_blank(text) for text in figures):
-        return any(map(parsing.is_number, first)) or not _names_fields(first, axes)
-    return any(parsing.is_number(text) or any(text in row[: len(axes)] for row in below) for text in first[: len(axes)])
-
-
-def _require_columns(table: Table, names: Sequence[str], first: list[str], may_be_wide: bool) -> None:
-    """With advice only where the first row could be something other than the columns' names."""
+def _take_columns(
+    table: Table, axes: Sequence[str], values: Sequence[str], known: Relation | None = None, are_nodes: bool = True
+) -> None:
+    """By their names or, if there plainly are none, by position."""
+    wanted = [Role(axis) for axis in axes] + [Role(name, is_figure=True) for name in values]
+    for at, axis in enumerate(axes if known else ()):
+        wanted[at] = Role(axis, known=roles.among(known.labels[axis]))  # type: ignore[union-attr]
+    roles.find_header(table, wanted, axes)
+    names = table.cells.columns
+    if not table.is_named or are_row_numbers(names):
+        roles.match_in_order(table, wanted, are_nodes)
+        return
     advice = ""
-    if first[0] and not _names_fields(first, names):
-        advice += " Call the axes and the values by those names." * may_be_wide
+    if names[0] and not names_fields(names, [*axes, *values]):
+        advice += " Call the axes and the values by those names." * (known is None)
         advice += " If its first row is no header, pass --no-header."
-    if may_be_wide and len(first) > 2 and not _names_fields(first[1:], names):
+    if known is None and len(names) > 2 and not names_fields(names[1:], [*axes, *values]):
         advice += " If its header holds labels, as a matrix's does, pass --layout wide."
     try:
-        for name in names:
-            table.position(name)
+        table.roles |= {role.name: table.position(role.name) for role in wanted}
     except InputError as error:
         raise InputError(f"{error}{advice}") from None
 
 
-def _name_by_position(table: Table, axes: Sequence[str], values: Sequence[str], rows: list[list[str]]) -> None:
-    names, cells = [*axes, *values], table.cells
-    extra = cells.shape[1] - len(names)
-    is_counted = extra > 0 and len(rows) > 1 and are_row_numbers(cells.iloc[:, 0])
-    first_values = cells.iloc[:20, min(len(axes), cells.shape[1] - 1)]
-    is_text = bool(values) and not any(map(parsing.is_number, first_values))
-    skipped = int(is_counted and (is_text or len(rows) >= (3 if rows[0][0] == "0" else 10)))
-    if extra < 0 or (extra - skipped > 1 and table.form.header is None):
-        raise InputError(
-            f"{table.name} has no header and {cells.shape[1]} columns, where {listing(names)} are expected. Pass "
-            "--no-header to take its first columns as those, or --layout wide if it is a matrix."
-        )
-    if skipped:
-        table.warn("its first column counts the rows, and is taken as row numbers. If it holds labels, add a header.")
-    cells.columns = pd.Index([*[""] * skipped, *names, *cells.columns[len(names) + skipped :]], dtype=object)
-    table.notes.append(f"columns taken as {', '.join(names)}")
-
-
-def _take_columns(table: Table, axes: Sequence[str], values: Sequence[str], known: Relation | None = None) -> None:
-    """Find the header or, if there plainly is none, name the columns by position."""
-    if (start := table.find_header(axes)) is not None:
-        table.take_header(start)
-        return
-    first, *below = rows = table.rows_from(start := table.first_row())
-    is_open = table.form.header is None
-    is_numbered = first[0] == "0" and are_row_numbers(first) and bool(below) and table.form.header is not False
-    # pandas heads columns that have no names with 0, 1, 2. Over numbers, that could also be a cell.
-    if is_numbered and is_open and not table.grid.is_named and any(parsing.is_number(row[0]) for row in below):
-        if len(first) > 2:
-            raise InputError(
-                f"{table.name}: its first row, {listing(first)}, could be a --header or a cell (--no-header)."
-            )
-        is_numbered = False
-    if not is_numbered and (table.form.header or (is_open and not _begins_with_data(rows, axes, values, known))):
-        table.take_header(start)
-        _require_columns(table, [*axes, *values], first, may_be_wide=known is None)
-    else:
-        table.take_header(start, named=is_numbered)
-        _name_by_position(table, axes, values, rows)
-
-
 def _cells(table: Table, axes: Sequence[str], values: Sequence[str], total_rows: bool | None = False) -> pd.DataFrame:
-    frame = pd.DataFrame({axis: table.labels(table.column(axis), blanks=True, alike=False) for axis in axes})
-    if frame.isna().any(axis=None) or any(frame[axis].cat.categories.isin(["NA", "NULL"]).any() for axis in axes):
-        table.cells = table.cells[kept := ~summary_rows(frame, total_rows)]
-        frame = frame[kept].apply(table.without_blanks)
+    """The part that is held: its labels as they stand, and its values. Rows of totals are set aside."""
+    if total_rows or any(table.column(axis).isin(["", "NA", "NULL"]).any() for axis in axes):
+        labels = pd.DataFrame({axis: table.labels(axis, blanks=True, alike=False) for axis in axes})
+        kept = ~summary_rows(labels, total_rows)
+        for axis in axes:
+            named = labels[axis].cat.categories[are_totals(labels[axis].cat.categories) & bool(total_rows)]
+            if len(named) and set_aside(f"The {axis} {named[0]!r}", True, True):
+                kept &= ~labels[axis].isin(named).to_numpy()
+        labels[kept].apply(table.without_blanks)
+        table.cells = table.cells[kept]
+    frame = pd.DataFrame({axis: table.column(axis) for axis in axes})
     return frame.assign(**{name: table.numbers(table.column(name)) for name in values})
 
 
-def _long(table: Table, found: Collector, presence: str | None, total_rows: bool | None) -> None:
+def _long(table: Table, found: Collector, presence: Any, is_declared: bool, options: dict[str, Any]) -> None:
     axes, values = found.axes, found.values
-    _take_columns(table, axes, [*values, *as_list(presence)])
-    for at in table.ignore_others([*axes, *values, *as_list(presence)]):
-        cells = parsing.distinct_cells(table.cells.iloc[:, at])[1]
-        if not values and not presence and len(cells) > 1 and all(map(parsing.is_answer, cells)):
-            name = table.cells.columns[at]
-            table.warn(f"every listed cell is taken as present. If column {name!r} says which are, pass --presence.")
+    _take_columns(table, axes, [*values, *as_list(presence)], are_nodes=arrays.is_network(options))
+    found.orders = {axis: table.order_of(table.column(axis)) for axis in axes}
+    if not values and not presence and not is_declared:
+        cells = table.cells.iloc[:, list(map(table.position, axes))]
+        presence = roles.presence_column(table, table.others(axes), cells, "--layout")
+    table.ignore_others([*axes, *values, *as_list(presence)])
     for _ in table.parts():
-        cells = _cells(table, axes, values, total_rows)
+        cells = _cells(table, axes, values, options["total_rows"])
         column = None if presence is None else table.column(presence)
-        flags = np.ones(len(cells)) if column is None else parsing.answers(column, table.place(column))
-        for axis in axes if total_rows else ():
-            labels = cells[axis].cat.categories[are_totals(cells[axis].cat.categories)]
-            if len(labels) and set_aside(f"The {axis} {labels[0]!r}", True, True):
-                cells, flags = cells[kept := ~cells[axis].isin(labels).to_numpy()], flags[kept]
-        found.add(cells, flags)
+        found.add(cells, np.ones(len(cells)) if column is None else parsing.answers(column, table.place(column)))
 
 
-def _wide(table: Table, found: Collector, total_rows: bool | None) -> None:
-    axes, values, named = found.axes, found.values, table.form.header is not False
+def _wide(table: Table, axes: Sequence[str], values: Sequence[str], options: dict[str, Any]) -> dict[str, Any]:
     if len(axes) != 2 or len(values) > 1:
         raise InputError("A wide file has two axes and at most one value.")
+    named = table.form.header is not False
     table.read_rest()
-    table.take_header(
-        _wide_start(table, axes) if named else int(table.has_heading), named=named, keep_blank_rows=not named
-    )
+    start = _wide_start(table, axes) if named else int(table.top.has_heading)
+    table.take_header(start, named=named, keep_blank_rows=not named)
     table.require_sound(with_header=True)
-    cells = table.cells
     if not named:
-        cells = cells.copy()
-        cells.insert(0, "", np.arange(len(cells)).astype(object) + 1)
-    elif fold(cells.iloc[0, 0]) == fold(axes[0]) and not any(cells.iloc[0, 1:]):  # pandas' row for the index's name
-        cells = cells.iloc[1:].set_axis([axes[0], *cells.columns[1:]], axis=1)
-    if "" in cells.columns[1:]:
+        table.cells.insert(0, "", (np.arange(len(table.cells)) + 1).astype(str).astype(object))
+    elif fold(table.cells.iloc[0, 0]) == fold(axes[0]) and not any(table.cells.iloc[0, 1:]):  # pandas' index's name
+        table.cells = table.cells.iloc[1:].set_axis([axes[0], *table.cells.columns[1:]], axis=1)
+    if "" in table.cells.columns[1:]:
         raise InputError("A column of the matrix has no label.")
-    at = arrays.labels_column(cells, axes) or 0
-    cells = cells.copy()
-    cells.iloc[:, at] = table.labels(cells.iloc[:, at], alike=False).to_numpy(dtype=object)
-    _add(found, arrays.from_wide(cells, axes, values[0] if values else None, total_rows, table.numbers))
+    at, cells = arrays.labels_column(table.cells, axes) or 0, table.cells.copy()
+    cells.iloc[:, at] = table.labels(at, alike=False).to_numpy(dtype=object)
+    return arrays.from_wide(cells, axes, values[0] if values else None, options, table.numbers)
 
 
 def _add(found: Collector, listed: dict[str, Any]) -> None:
-    for axis, labels in listed["labels"].items():
+    for axis, book in found.books.items():
+        labels = listed["labels"].get(axis, listed["frame"][axis].unique())
         distinct(map(as_text, labels), f"The labels of {axis!r}")
-        found.declare(axis, labels)
+        for label in labels:
+            book.add(label, as_text(label))
     found.add(listed["frame"])
     if listed.get("unknown") is not None:
         found.add(listed["unknown"], np.nan)
-
-
-def _matrix_market(path: Source, found: Collector) -> bool:
-    """Read a file if it is one. Its labels are its own positions, from 1."""
-    from scipy.io import mminfo, mmread
-
-    with opened(path) as (file, start, require_size):
-        if not start.lstrip(b"\xef\xbb\xbf").lower().startswith(b"%%matrixmarket"):
-            return False
-        survey(file, require_size)
-        text = file.read().lstrip(b"\xef\xbb\xbf")
-        try:
-            rows, columns, cells, _, kind, _ = mminfo(io.BytesIO(text))
-            require_memory(40.0 * cells + 400.0 * (rows + columns), "The matrix", "Check its line of sizes")
-            if kind == "pattern" and found.values:
-                raise InputError("It is a pattern, which has no values. Leave out --values.")
-            matrix = mmread(io.BytesIO(text))
-        except (ValueError, OverflowError) as error:
-            raise InputError(f"It cannot be read as Matrix Market: {error}") from None
-        if not found.values and hasattr(matrix, "nnz"):
-            matrix = matrix.astype(bool)
-        labels = {
-            axis: np.arange(1, size + 1).astype(str) for axis, size in zip(found.axes, matrix.shape, strict=False)
-        }
-        _add(found, arrays.from_array(matrix, found.axes, found.values[0] if found.values else None, labels))
-    return True
 
 
 def read_cells(path: Source, like: Relation, form: FileFormat | None = None) -> pd.DataFrame:
@@ -247,11 +151,9 @@ def read_cells(path: Source, like: Relation, form: FileFormat | None = None) -> 
         _take_columns(table, like.axes, [], like)
         values = [name for name in like.value_names if table.has(name)]
         table.ignore_others([*like.axes, *values])
-        frame = _cells(table, like.axes, values)
-    for axis in like.axes:
-        table.warn_of_look_alikes(frame[axis].cat.categories.to_series())
+        frame = _cells(table, like.axes, values).assign(**{axis: table.labels(axis).astype(str) for axis in like.axes})
     table.report(f"{len(frame):,} cells")
-    return frame.astype(dict.fromkeys(like.axes, str)).rename_axis(None)
+    return frame.rename_axis(None)
 
 
 def read_relation(
@@ -270,7 +172,7 @@ def read_relation(
     Parameters
     ----------
     path : path or table
-        Long, with a row a cell; wide, with a row and a column a label; or Matrix Market.
+        Long, with a row a cell; wide, with a row and a column a label; Matrix Market; or a network's own format.
     axes, values : list of str
         The columns' names; without a header, the names to give the first columns.
     unknown : path, optional
@@ -281,7 +183,7 @@ def read_relation(
         A column that says whether a listed cell is present (1), absent (0) or unknown (blank).
     form : FileFormat, optional
     **options
-        As for `Relation.from_frame`. Each axis's ``features`` may be a path.
+        As for `Relation.from_frame`, and ``zeros`` as for `Relation.from_wide`. Each axis's ``features`` may be a path.
     """
     return read_shard(path, axes, values, unknown, (0, 1), layout=layout, presence=presence, form=form, **options)[0]
 
@@ -300,21 +202,29 @@ def read_shard(
 ) -> tuple[Relation, pd.Index]:
     """As `read_relation`, for shard ``shard[0]`` of ``shard[1]``: its rows' relation, and the labels of all rows."""
     require_choice("The layout", layout, [None, "long", "wide"])
-    axes, values, total_rows = as_list(axes), as_list(values), options.pop("total_rows", None)
-    found, table, features = Collector(axes, values, *shard), None, options.pop("features", None)
+    axes, values, features = as_list(axes), as_list(values), options.pop("features", None)
+    options = {"total_rows": None} | {name: each for name, each in options.items() if each is not None and each != []}
+    found, table, given = Collector(axes, values, *shard), None, dict[str, Any](total_rows=False)
     with blaming(path):
         entries.check_names(tuple(axes), tuple(values))
-        if not (isinstance(path, str | PathLike) and Path(path).is_file() and _matrix_market(path, found)):
+        is_file = isinstance(path, str | PathLike) and Path(path).is_file()
+        if network := is_file and read_network(path, axes, values, form or FileFormat(), options):
+            layout, listed = network
+            options = {name: listed[name] for name in ("shared", "directed") if name in listed} | options
+            _add(found, listed)
+        else:
             table = Table(path, form, in_parts=True)
-            is_wide = not presence and table.find_header(axes) is None and _looks_wide(table, axes, values)
-            layout = layout or ("wide" if is_wide else "long")
-            if layout == "wide":
-                _wide(table, found, total_rows)
+            is_open = not layout and not presence and table.find_header(axes) is None
+            if layout == "wide" or (is_open and _looks_wide(table, axes, values)):
+                layout = "wide"
+                _add(found, _wide(table, axes, values, options))
             else:
-                _long(table, found, presence, total_rows)
+                _long(table, found, presence, layout is not None, options)
+                layout, given["total_rows"] = "long", None if options["total_rows"] is None else False
             del table.cells
-        total_rows = None if total_rows is None and table and layout == "long" else False
-        if shard[1] > 1 and total_rows is None and any(are_totals(found.labels(axis)).any() for axis in axes):
+        if shard[1] > 1 and arrays.is_network(options):
+            raise InputError("It is a network, which cannot be sharded by row. Run it without torchrun.")
+        if shard[1] > 1 and given["total_rows"] is None and any(are_totals(found.labels(axis)).any() for axis in axes):
             raise InputError(
                 "A label is named as a total, which one shard cannot check. Pass --total-rows to set it aside, or "
                 "--no-total-rows to keep it."
@@ -330,13 +240,17 @@ def read_shard(
         hidden.report(f"{count:,} unknown cells")
     part = f"shard {shard[0] + 1} of {shard[1]}" if shard[1] > 1 else ""
     with blaming(f"{name_of(path)}, {part}" if part else path):
-        relation = Relation.from_frame(**(found.hand_over() | options), total_rows=total_rows)
-    summary = ", ".join(filter(None, [layout if table else None, part, repr(relation).removeprefix("Relation(")[:-1]]))
+        cells = found.hand_over()
+        options.pop("zeros", None)
+        relation = Relation.from_frame(
+            **(cells | options | given | {"labels": cells["labels"] | options.get("labels", {})})
+        )
+    summary = ", ".join(filter(None, [layout, part, repr(relation).removeprefix("Relation(")[:-1]]))
     if table is None:
-        log.info("%s: %s (Matrix Market)", path, summary)
+        log.info("%s: %s", path, summary)
     else:
-        for axis in axes:
-            table.warn_of_look_alikes(found.labels(axis).to_series())
+        for book in found.books.values():
+            table.warn_of_look_alikes(book.labels)
         table.report(summary)
     if features is not None:
         relation = relation.with_features(read_features(features, relation.labels, form))

@@ -1,6 +1,7 @@
 """Opening a file or a table, whatever its kind, within the limits on its size."""
 
 import gzip
+import re
 import shutil
 import tempfile
 import zlib
@@ -11,17 +12,19 @@ from pathlib import Path
 from typing import IO, Any
 
 import pandas as pd
+from bs4 import UnicodeDammit
+from pyarrow import ArrowInvalid
 
-from cobayes.data.core.errors import InputError
+from cobayes.data.core.errors import InputError, warn
 from cobayes.data.core.frames import as_frame
 from cobayes.data.files import typed
 from cobayes.data.files.grid import FileFormat, Grid
-from cobayes.data.files.text import LINE_BYTES, text_grids
+from cobayes.data.files.text import Text
 
 Source = Any
 """A path, or a pandas, polars or Arrow table."""
 
-_BLOCK = 2**20
+_BLOCK, _LINE_BYTES = 2**20, 2**24
 _UNPACKED_BYTES, _UNPACKED_TIMES = 256e6, 200
 
 
@@ -52,7 +55,7 @@ def opened(path: str | PathLike[str]) -> Iterator[tuple[IO[bytes], bytes, Callab
             limit = max(_UNPACKED_BYTES, _UNPACKED_TIMES * file.seek(0, 2))
             file.seek(0)
             file = gzip.GzipFile(fileobj=file, mode="rb") if file.peek(2)[:2] == b"\x1f\x8b" else file
-            start = file.read(64)
+            start = file.read(4096)
             file.seek(0)
 
             def require_size(size: float) -> None:
@@ -67,19 +70,52 @@ def opened(path: str | PathLike[str]) -> Iterator[tuple[IO[bytes], bytes, Callab
         raise InputError(f"{path} cannot be read: {getattr(error, 'strerror', None) or error}.") from error
 
 
-def survey(file: IO[bytes], require_size: Callable[[float], None]) -> bytes:
-    """Check a text against the limits before any of it is parsed. Returns its first lines that go beyond ASCII."""
-    sample, size, line = b"", 0, 0
+def _survey(file: IO[bytes], require_size: Callable[[float], None]) -> tuple[bytes, int]:
+    """Check a text against the limits before it is parsed. Gives its first lines beyond ASCII, and the longest line."""
+    sample, size, line, longest = b"", 0, 0, 0
     while block := file.read(_BLOCK):
+        first = re.search(rb"[\r\n]|$", block).start()  # type: ignore[union-attr]
         end = max(block.rfind(b"\n"), block.rfind(b"\r")) + 1
-        size, line = size + len(block), len(block) - end if end else line + len(block)
+        size, longest = size + len(block), max(longest, line + first)
+        line = len(block) - end if end else line + len(block)
         require_size(size)
-        if line > LINE_BYTES:
-            raise InputError(f"A line is longer than the limit of {LINE_BYTES >> 20} MB. Save the table in long form.")
-        if b"\0" not in sample and sample.isascii() and not (sample and block.isascii()):
-            sample = block if b"\0" in block else block + file.readline(_BLOCK)
+        if longest > _LINE_BYTES:
+            raise InputError(f"A line is longer than the limit of {_LINE_BYTES >> 20} MB. Save the table in long form.")
+        if not sample and not block.isascii():
+            sample = block + file.readline(_BLOCK)
     file.seek(0)
-    return sample
+    return sample.ljust(-(-len(sample) // 4) * 4, b"\0"), longest
+
+
+@contextmanager
+def _decoding(path: Any, sample: bytes, form: FileFormat) -> Iterator[str]:
+    """Give the encoding: that of a byte order mark, or else UTF-8, or else Windows-1252."""
+    encoding = (
+        form.encoding or UnicodeDammit(sample or b" ", user_encodings=["utf-8", "windows-1252"]).original_encoding
+    )
+    encoding = str(encoding)
+    if not form.encoding and not encoding.startswith("utf"):
+        word = re.findall(r"\w*[^\0-\x7f]+\w*", sample.decode(encoding, "replace"))[0]
+        warn(
+            f"{path} is not Unicode, and was read as {encoding.upper()}. If {word!r} is misspelt, name its --encoding."
+        )
+    try:
+        yield encoding
+    except LookupError:
+        raise InputError(f"{encoding!r} is not a known encoding.") from None
+    except (UnicodeError, ArrowInvalid) as error:
+        if "straddl" in str(error):
+            raise InputError("A quotation mark is misplaced or never closed.") from None
+        if "Empty CSV" not in str(error):
+            raise InputError(
+                f"It is not text in {encoding.upper()}. Save it as UTF-8, or name its --encoding."
+            ) from None
+
+
+def decoded(path: Any, file: IO[bytes], require_size: Callable[[float], None], form: FileFormat) -> str:
+    """A whole text."""
+    with _decoding(path, _survey(file, require_size)[0], form) as encoding:
+        return re.sub(r"\r\n?", "\n", file.read().decode(encoding).lstrip("\ufeff"))
 
 
 def grids(source: Source, form: FileFormat, spaces: bool) -> Iterator[Grid]:
@@ -93,7 +129,9 @@ def grids(source: Source, form: FileFormat, spaces: bool) -> Iterator[Grid]:
         if start[:4] == b"\xd0\xcf\x11\xe0":
             raise InputError("It is an old or a protected Excel file. Save it as .xlsx or CSV.")
         if start[:4] not in (b"PAR1", b"PK\x03\x04"):
-            yield from text_grids(file, survey(file, require_size), form, spaces)
+            sample, longest = _survey(file, require_size)
+            with _decoding(source, sample, form) as encoding:
+                yield from Text(file, encoding, 4 * (_BLOCK + longest), form.separator, spaces).grids()
             return
         if isinstance(file, gzip.GzipFile):
             while file.read(_BLOCK):
@@ -104,7 +142,7 @@ def grids(source: Source, form: FileFormat, spaces: bool) -> Iterator[Grid]:
             else:
                 yield typed.workbook_grid(file, form.sheet, require_size)
         except ImportError as error:
-            raise InputError("Excel and Parquet need their engines: install cobayes with its [files] extra.") from error
+            raise InputError("Excel files need openpyxl: install cobayes with its [files] extra.") from error
         except (InputError, Warning):
             raise
         except Exception as error:  # each engine has errors of its own

@@ -1,135 +1,159 @@
-"""Delimited text, by charset_normalizer and the csv module. All that is told here is which lines are comments."""
+"""Delimited text as cells, by Arrow's parser. The top of a file shows its separator."""
 
 import csv
 import io
-import itertools
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
+from contextlib import suppress
 from typing import IO, Any
 
 import numpy as np
-from charset_normalizer import from_bytes
+import pandas as pd
+import pyarrow as pa
+from pyarrow import csv as arrow
 
 from cobayes.data.core.errors import InputError
 from cobayes.data.files import grid
-from cobayes.data.files.grid import FileFormat, Grid
+from cobayes.data.files.grid import Grid
 
-LINE_BYTES = 2**24
-_UNIT = "\x1f"
-"""Stands for a separator of several characters, which the csv module does not take."""
+COMMENT = re.compile(r" *(?:[#%]{2}|[#%](?: (?!of )|\W*$)|```|[-+|:,; \t]*---[-+|:,;\s]*$|\"?sep=.\"?$)")
 _SEPARATORS = {"::": "'::'", "\t": "tab", ";": "semicolon", "|": "'|'", ",": "comma", " ": "space"}
-_COMMENT = re.compile(r" *(?:[#%]{2}|[#%](?: (?!of )|\s*$)|```|[-+|:,; \t]*---[-+|:,;\s]*$)")
 _FIELD = r'(?:"(?:\\"|""|[^"])*+"|[-+]?[\d.]+(?:[eE][-+]?\d+)?|NA|TRUE|FALSE)'
 _SPACED = re.compile(rf" *{_FIELD}(?: +{_FIELD})+\s*")
-_BARE_QUOTES = re.compile(r'(?:^|(?<=\t))"[^"\t]+" *[^\s"][^\t\r\n]*(?=\t)|(?<=\t)"[^"\t]+" *[^\s"][^\t\r\n]*')
-_PROSE = re.compile(r" *[#%] ?[^\W\d].*, ")
-
-
-def _encoding(sample: bytes) -> str:
-    is_wide = sample[:200].rstrip(b"\0").count(0) > 3
-    allowed = ["utf_16", "utf_32", *(["utf_16_le", "utf_16_be"] if is_wide else ["utf_8", "cp1252"])]
-    found = from_bytes(sample, cp_isolation=allowed, threshold=np.inf, preemptive_behaviour=False)
-    return min((each.encoding for each in found), key="utf_8".__ne__, default="utf_8")
-
-
-def _rows(lines: Iterable[str], separator: str, strict: bool = False) -> Any:
-    if len(separator) > 1:
-        lines = (line.replace(separator, _UNIT) for line in lines)
-    return csv.reader(lines, delimiter=_UNIT if len(separator) > 1 else separator, skipinitialspace=True, strict=strict)
-
-
-def _quoted(found: re.Match[str]) -> str:
-    return '"' + found[0].replace('"', '""') + '"'
+_BARE_QUOTES = re.compile(r'(?:^|\t)"[^"\t]+" *[^\s"]')
+_STRAY = "line {}: a quotation mark is misplaced or never closed."
 
 
 def split(line: str, separator: str) -> list[str]:
-    """The cells of one line."""
-    return next(_rows([line.strip(" \r\n")], separator), [])
+    """The cells of a line that Arrow hands back, such as a title or a basket."""
+    line = line.strip(" \r\n\ufeff\x1a\0")
+    if '"' not in line or len(separator) > 1 or (separator == "\t" and _BARE_QUOTES.search(line)):
+        return line.split(None if separator == " " else separator) if line else []
+    escape = "\\" if separator in " \t" and '\\"' in line else None  # as R's write.table has it
+    return next(csv.reader([line], delimiter=separator, skipinitialspace=True, escapechar=escape))
 
 
 def _separator(lines: list[str], spaces: bool) -> str:
     """The one under which most lines have one width. Commas and spaces are common in cells too, so they yield."""
-    if sum(map(bool, map(_SPACED.fullmatch, lines))) >= max(2, len(lines) / 2):  # as R's write.table leaves them
+    if sum(map(bool, map(_SPACED.fullmatch, lines))) >= max(2, len(lines) / 2):
         return " "
     scores = {}
     for separator in _SEPARATORS:
-        widths = Counter(len(row) for row in _rows((line.strip(" \r\n") for line in lines), separator) if len(row) > 1)
+        widths = Counter(width for line in lines if (width := len(split(line, separator))) > 1)
         most = max(widths.values(), default=0)
         scores[separator] = most if separator != " " else spaces * (most > 1) * most / 2
     return max(scores, key=scores.__getitem__) if any(scores.values()) else ","
 
 
-def text_grids(file: IO[bytes], sample: bytes, form: FileFormat, spaces: bool) -> Iterator[Grid]:
-    """A file's parts. ``sample`` shows its encoding; with ``spaces``, spaces may be its separator."""
-    encoding = form.encoding or _encoding(sample)
-    csv.field_size_limit(max(csv.field_size_limit(), LINE_BYTES))
-    try:
-        with io.TextIOWrapper(file, encoding, newline="") as text:
-            yield from _grids(text, form.separator, spaces)
-    except LookupError:
-        raise InputError(f"{encoding!r} is not a known encoding.") from None
-    except UnicodeError:
-        name = encoding.replace("_", "-").upper()
-        raise InputError(f"It is not text in {name}. Save it as UTF-8, or name its --encoding.") from None
+class Text:
+    """A text file. ``block`` is a number of bytes that holds any line; with ``spaces``, spaces may separate."""
 
+    def __init__(self, file: IO[bytes], encoding: str, block: int, separator: str | None, spaces: bool) -> None:
+        self.file, self.encoding, self.block = file, encoding, block
+        csv.field_size_limit(max(csv.field_size_limit(), block))
+        text = io.TextIOWrapper(file, encoding, newline="")
+        top = [text.readline().lstrip("\ufeff"), *text.readlines(2**19)]
+        is_whole = not text.read(1)
+        text.detach().seek(0)
+        if hint := re.fullmatch(r'"?sep=(.)"?\s*', top[0]):  # Excel's own way to name it
+            separator = separator or hint[1]
+        lines = [line.strip("\r\n") for line in top if line.strip() and not COMMENT.match(line)][:200]
+        named = {"tab": "\t", "\\t": "\t", "space": " "}.get(separator or "", separator)
+        self.separator = mark = named or _separator(lines, spaces)
+        widths = Counter(len(split(line, mark)) for line in lines)
+        self.width = max(1, max(widths, key=lambda width: (widths[width], width), default=1))
+        self.is_quoted = any(line.startswith('"') and f'"{mark}"' in line for line in lines[:5])
+        self.is_quoted |= sum(line.startswith('"') for line in lines) > 0.6 * len(lines)
+        # Arrow knows no separator of several characters, no padding before a cell, and one use of quotes.
+        signs = {" ": r'  |\\"|^ | $', "\t": rf'\\"|{_BARE_QUOTES.pattern}'}.get(mark, "(?!)")
+        self.by_line = len(mark) > 1 or any(re.search(signs, line) for line in lines)
+        if not self.by_line:
+            rows = csv.reader(top[:200], delimiter=mark)
+            self.by_line = any(re.match(' +"[^"]', cell) for row in rows for cell in row)
+        self.empty = [] if self.by_line else self._empty_rows(top, is_whole)
 
-def _grids(text: io.TextIOWrapper, named: str | None, spaces: bool) -> Iterator[Grid]:
-    top = [text.readline().lstrip("\ufeff"), *text.readlines(2**19)]
-    if hint := re.fullmatch(r'"?sep=(.)"?\s*', top[0]):  # Excel's own way to name it
-        named, top[0] = named or hint[1], "\n"
-    plain = [line for line in top if line.strip() and not _COMMENT.match(line)][:200]
-    separator = {"tab": "\t", "\\t": "\t", "space": " "}.get(named or "", named) or _separator(plain, spaces)
-    is_spaced = separator == "," and sum(", " in line for line in plain) > len(plain) / 2
-    is_quoted = sum(line.startswith('"') for line in plain) > 0.6 * len(plain)
-    mark = re.escape(separator)
-    padding = re.compile(rf'((?:^|{mark}) *"(?:[^"]|"")*") +(?={mark}|\s*$)')
-    comments: dict[int, str] = {}
-    ended = last = 0
+    def _empty_rows(self, top: list[str], is_whole: bool) -> list[int]:
+        """Arrow pads an empty line to the usual width, and lets a stray quotation mark swallow the lines after it."""
+        rows, empty, ended = csv.reader(top, delimiter=self.separator, strict=True), [], 0
+        for number in range(1, len(top) + 1):
+            try:
+                if next(rows, None) == []:
+                    empty.append(number)
+            except csv.Error as error:
+                if is_whole if "end of data" in str(error) else rows.line_num > ended + 1:
+                    raise InputError(_STRAY.format(number)) from None
+            ended = rows.line_num
+        return empty
 
-    def prepared() -> Iterator[str]:
-        for before, line in enumerate(itertools.chain(top, text)):
-            if line[:1] in "#%-+|` \ufeff\x1a\0" and before == ended:
-                line = line.strip("\ufeff\x1a\0")
-                is_prose = not is_spaced and separator == "," and _PROSE.match(line)
-                # Below the top, "% fat,3" is far more often a label.
-                is_label = last and line[:2] == "% " and separator != " " and separator in line[2:]
-                if is_prose or (_COMMENT.match(line) and not is_label):
-                    comments[before + 1], line = line, "\n"
-            if "\0" in line:
-                raise UnicodeError
-            if '"' in line and separator in " \t":
-                # R's write.table escapes a quote with a backslash, and tab-separated text often not at all.
-                line = line.replace('\\"', '""') if is_quoted else _BARE_QUOTES.sub(_quoted, line)
-            if separator == " " and before == ended and line.count('"') % 2 == 0:
-                is_title = is_quoted and '"' not in line and not _SPACED.fullmatch(line)
-                line = f'"{line.strip()}"\n' if is_title and line.strip() else line.rstrip() + "\n"
-            elif '" ' in line:
-                line = padding.sub(r"\1", line)
-            yield line
+    def grids(self) -> Iterator[Grid]:
+        """Its parts. Rows are numbered as a spreadsheet would number them."""
+        names, odd = list(map(str, range(1 if self.by_line else self.width))), dict[int, str]()
 
-    rows = _rows(prepared(), separator, strict=True)
-    description = f"{text.encoding.replace('_', '-').upper()}, {_SEPARATORS.get(separator, repr(separator))}-separated"
-    while True:
-        cells: list[str] = []
-        widths, lines = [], []
-        try:
-            for row in rows:
-                ended = rows.line_num
-                if row:
-                    cells += row
-                    widths.append(len(row))
-                    lines.append(last := ended)
-                if len(cells) >= grid.PART_CELLS:
-                    break
-        except csv.Error as error:
-            raise InputError(f"line {ended + 1}: a quotation mark is misplaced or never closed ({error}).") from error
-        if not cells and not comments:
-            return
-        if len(separator) > 1:
-            cells = [cell.replace(_UNIT, separator) for cell in cells]
-        flat = np.fromiter(map(str.strip, cells), object, len(cells))
-        yield Grid(
-            flat, np.array(widths, int), np.array(lines, int), description, separator, comments, is_quoted=is_quoted
+        def hand_back(row: Any) -> str:
+            odd[row.number] = row.text
+            return "skip"
+
+        quoting = {"delimiter": "\x1f", "quote_char": False} if self.by_line else {"delimiter": self.separator}
+        batches = arrow.open_csv(
+            self.file,
+            arrow.ReadOptions(use_threads=False, block_size=self.block, column_names=names, encoding=self.encoding),
+            arrow.ParseOptions(
+                newlines_in_values=True, ignore_empty_lines=False, invalid_row_handler=hand_back, **quoting
+            ),
+            arrow.ConvertOptions(
+                column_types=dict.fromkeys(names, pa.string()),
+                null_values=["NA"],  # among quoted labels, it is R's blank
+                strings_can_be_null=self.is_quoted,
+                quoted_strings_can_be_null=False,
+            ),
         )
-        comments = {}
+        last, is_done = 0, False
+        while not is_done:
+            part, is_done = [], True
+            with suppress(StopIteration):
+                while sum(map(len, part)) * self.width * (1 + 7 * self.by_line) < grid.PART_CELLS:
+                    part.append(batches.read_next_batch())
+                is_done = False
+            frame = pa.Table.from_batches(part, batches.schema).to_pandas(types_mapper=pd.ArrowDtype)
+            rows = np.arange(last + 1, last + 1 + len(frame) + len(odd))
+            rows = rows[~np.isin(rows, list(odd))][: len(frame)]
+            last = rows.max(initial=last)
+            texts = {row: odd.pop(row) for row in list(odd) if row < last or is_done}
+            yield self._grid(frame.fillna("").set_axis(rows).rename(columns=int), texts)
+
+    def _grid(self, frame: pd.DataFrame, texts: dict[int, str]) -> Grid:
+        if self.by_line:
+            texts |= frame[0].to_dict()
+        odd = {line: self._cells(line, text) for line, text in texts.items()}
+        if self.by_line:
+            usual = {line: odd.pop(line) for line in sorted(odd) if len(odd[line]) == self.width}
+            frame = pd.DataFrame(usual.values(), list(usual), range(self.width), pd.ArrowDtype(pa.string()))
+        first = frame[0][frame[0] < "0"]
+        is_marked = first.str.match(r" *[#%]|:?---|$") & ((first != "") | (self.separator == "|"))
+        marked = first.index[is_marked.to_numpy(dtype=bool)]  # these may be comments, which their spaces can show
+        odd |= dict(zip(marked.tolist(), frame.loc[marked].to_numpy(dtype=object).tolist(), strict=True))
+        odd |= {line: [] for line in frame.index.intersection(self.empty).tolist()}
+        frame = frame[~frame.index.isin(list(odd))] if odd else frame
+        mark, cells = re.escape(self.separator), {}
+        for at, column in frame.items():
+            swallowed = column.str.contains(rf"(?:\n(?:[^\n{mark}]*{mark}){{{min(self.width - 1, 9)}}}[^\n]*){{9}}")
+            if self.width > 1 and swallowed.any():
+                raise InputError(_STRAY.format(swallowed.idxmax()))
+            cells[at] = column.str.strip()
+        description = f"{self.encoding.upper()}, {_SEPARATORS.get(self.separator, repr(self.separator))}-separated"
+        return Grid(pd.DataFrame(cells, copy=False), description, self.separator, odd, is_quoted=self.is_quoted)
+
+    def _cells(self, line: int, text: str) -> list[str]:
+        if text.count('"') % 2 and re.search(rf'(?:^|{re.escape(self.separator)})"[^"]*[\r\n][^"]*$', text):
+            raise InputError(_STRAY.format(line))
+        if (
+            self.is_quoted
+            and self.separator == " "
+            and text.strip()
+            and '"' not in text
+            and not _SPACED.fullmatch(text)
+        ):
+            return [text]  # a title
+        cells = split(text, self.separator)
+        return ["" if cell == "NA" else cell for cell in cells] if self.is_quoted and '"NA"' not in text else cells

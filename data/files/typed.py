@@ -1,5 +1,6 @@
 """Sources whose cells have types: Excel workbooks, Parquet files and tables in memory."""
 
+import datetime
 import re
 import warnings
 import zipfile
@@ -8,13 +9,22 @@ from typing import IO, Any
 
 import numpy as np
 import pandas as pd
+from pyarrow import Table
 
 from cobayes.data.core.errors import InputError, listing, require_memory, warn
 from cobayes.data.core.frames import as_frame
 from cobayes.data.core.labels import order_of
 from cobayes.data.core.parsing import Percent
 from cobayes.data.files import grid
-from cobayes.data.files.grid import Grid, as_cell
+from cobayes.data.files.grid import Grid
+
+
+def _as_cell(value: Any) -> Any:
+    """A typed value as a cell: a number stays one."""
+    if isinstance(value, float | int) and not isinstance(value, bool):
+        return value
+    text = "" if value is None else str(value).strip()
+    return text.removesuffix(" 00:00:00") if isinstance(value, datetime.datetime) else text
 
 
 def _cells(column: pd.Series) -> np.ndarray:
@@ -24,7 +34,7 @@ def _cells(column: pd.Series) -> np.ndarray:
         codes, uniques = pd.factorize(column)
     except TypeError:  # lists and the like
         codes, uniques = pd.factorize(column.map(lambda cell: str(np.asarray(cell).tolist()), na_action="ignore"))
-    return np.array([*map(as_cell, uniques.tolist()), ""], dtype=object)[codes]
+    return np.array([*map(_as_cell, uniques.tolist()), ""], dtype=object)[codes]
 
 
 def frame_grid(frame: pd.DataFrame | pd.Series, description: str, before: int = 0) -> Grid:
@@ -32,19 +42,18 @@ def frame_grid(frame: pd.DataFrame | pd.Series, description: str, before: int = 
     frame = frame.to_frame("count" if frame.name is None else frame.name) if isinstance(frame, pd.Series) else frame
     if any(frame.index.names) or frame.index.dtype.kind not in "iu":
         frame = frame.reset_index(names=[name or "" for name in frame.index.names], allow_duplicates=True)
-    has_header = not before
-    cells = np.empty((len(frame) + has_header, frame.shape[1]), dtype=object)
+    headers = 0 if before else frame.columns.nlevels
+    cells = np.empty((len(frame) + headers, frame.shape[1]), dtype=object)
     for at, (name, column) in enumerate(frame.items()):
-        cells[has_header:, at] = _cells(column)
-        cells[:has_header, at] = str(as_cell(name))
+        cells[headers:, at] = _cells(column)
+        cells[:headers, at] = [str(_as_cell(each)) for each in (name if headers > 1 else [name])][:headers]
     orders = {str(name): list(order) for name, column in frame.items() if (order := order_of(column)) is not None}
-    lines = before + np.arange(not has_header, len(frame) + 1)
-    return Grid(cells.ravel(), np.full(len(cells), frame.shape[1]), lines, description, orders=orders, is_named=True)
+    lines = before + np.arange(1 - headers, len(frame) + 1)
+    return Grid(pd.DataFrame(cells, lines, dtype=object), description, orders=orders, is_named=True)
 
 
 def parquet_grids(source: IO[bytes], require_size: Callable[[float], None]) -> Iterator[Grid]:
     """The parts of a Parquet file."""
-    from pyarrow import Table
     from pyarrow.parquet import ParquetFile
 
     file, before = ParquetFile(source), 0
@@ -55,7 +64,7 @@ def parquet_grids(source: IO[bytes], require_size: Callable[[float], None]) -> I
     indexes = (file.schema_arrow.pandas_metadata or {}).get("index_columns", [])
     # A named range of row labels is stored as its two ends, from which only the whole table can be labelled.
     is_whole = not rows or any(isinstance(each, dict) and each["name"] for each in indexes)
-    batches = file.iter_batches(max(1, grid.PART_CELLS // columns))
+    batches = file.iter_batches(max(1, grid.PART_CELLS // 2 // columns))
     for part in [file.read()] if is_whole else (Table.from_batches([batch]) for batch in batches):
         yield frame_grid(as_frame(part), "Parquet", before)
         before += len(part)
@@ -77,10 +86,11 @@ def _chosen(book: Any, sheet: str | None) -> Any:
     if len(tables) == 1:
         warn(f"Of a workbook's sheets, only {tables[0].title!r} holds a table, so it was read. --sheet names another.")
         return tables[0]
-    if len(shown) > 1:
-        raise InputError(f"It has the sheets {listing(each.title for each in shown)}. Choose one with --sheet.")
-    if sheet is not None:
-        warn(f"A workbook has no sheet {sheet!r}, so its only one was read: {shown[0].title!r}.")
+    if len(shown) > 1 or sheet is not None:
+        problem = "" if sheet is None else f"no table {sheet!r}, but "
+        raise InputError(
+            f"It has {problem}the sheets {listing(each.title for each in shown)}. Choose one with --sheet."
+        )
     return shown[0]
 
 
@@ -95,13 +105,13 @@ def workbook_grid(source: IO[bytes], sheet: str | None, require_size: Callable[[
         chosen = _chosen(load_workbook(source, read_only=True, data_only=True), sheet)
         rows, faults, unset = {}, {}, set()
         for line, row in enumerate(chosen.rows, 1):
-            cells = [as_cell(cell.value) for cell in row]
+            cells = [_as_cell(cell.value) for cell in row]
             for at, cell in enumerate(row):
                 if cell.data_type == "e":
                     faults[line, at] = f"holds the error {cell.value}. Correct its formula, or clear it"
                 elif cell.data_type == "n" and cell.value is None:
                     unset.add((line, at))
-                elif cell.data_type == "n" and "%" in re.sub(r'"[^"]*"|\\.', "", cell.number_format):
+                elif cell.data_type == "n" and "%" in re.sub(r'"[^"]*"|[\\_*].', "", cell.number_format):
                     cells[at] = Percent(cell.value)
                 elif cell.data_type == "n" and abs(cell.value) >= 1e15 and not cell.value % 10:
                     cells[at] = float(cell.value)  # Excel keeps 15 digits, and zeros for the rest
@@ -129,8 +139,6 @@ def workbook_grid(source: IO[bytes], sheet: str | None, require_size: Callable[[
         ]
         why = f"is merged into {span.decode()}. Unmerge the cells, and fill in each"
         faults |= dict.fromkeys(set(merged) - {(first, left - 1)}, why)
-    flat = np.array([cell for cells in rows.values() for cell in cells + [""] * (width - len(cells))], dtype=object)
+    padded = [cells + [""] * (width - len(cells)) for cells in rows.values()]
     named = {(line, at): f"cell {get_column_letter(at + 1)}{line} {why}." for (line, at), why in faults.items()}
-    return Grid(
-        flat, np.full(len(rows), width), np.array(list(rows), int), f"Excel sheet {chosen.title!r}", faults=named
-    )
+    return Grid(pd.DataFrame(padded, list(rows), dtype=object), f"Excel sheet {chosen.title!r}", faults=named)

@@ -8,6 +8,8 @@ from typing import Any, TextIO
 import numpy as np
 import pandas as pd
 
+from cobayes.data.core.labels import as_text
+
 # A spreadsheet that is set to another separator begins a cell after any of these.
 _START = r"(?:^|(?<=[;\t\n\r]))"
 _FORMULA = r"""(?='*[" ]*(?:[=@\uff1d\uff20\uff0b\uff0d]|[+-](?!\d+(?:\.\d+)?$)))"""
@@ -18,10 +20,13 @@ def _guarded(value: Any) -> Any:
     return re.sub(f"{_START}{_FORMULA}|^{_LOST}", "'", value) if isinstance(value, str) else value
 
 
-def unguarded(text: str) -> str:
-    """A label as it was before `write_csv`, with any line ends inside it as line feeds."""
-    plain = re.sub(f"{_START}'{_FORMULA}|^'{_LOST}", "", text) if "'" in text else text
-    return plain[:1] + re.sub(r"\r+\n?", "\n", plain[1:]) if "\r" in plain else plain
+def as_label(cell: Any) -> str:
+    """The text that a cell stands for: a label as it was before `write_csv`, with line feeds for any line ends."""
+    if not isinstance(cell, str):
+        return as_text(cell)
+    text = cell.lstrip("\ufeff")  # files that were joined keep their marks
+    text = re.sub(f"{_START}'{_FORMULA}|^'{_LOST}", "", text) if "'" in text else text
+    return text[:1] + re.sub(r"\r+\n?", "\n", text[1:]) if "\r" in text else text
 
 
 def write_csv(frame: pd.DataFrame, target: Path | TextIO) -> None:

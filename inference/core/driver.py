@@ -106,7 +106,9 @@ class Driver:
                 with warnings.catch_warnings():
                     warnings.simplefilter("ignore")  # without ipywidgets tqdm falls back to text, and says so
                     from tqdm.auto import tqdm
-                self._bar = stack.enter_context(tqdm(desc="fitting", unit=" steps", leave=False, mininterval=0.25))
+                # Outside a notebook, tqdm then shows it only on a terminal.
+                bar = tqdm(desc="fitting", unit=" steps", leave=False, mininterval=0.25, disable=None)
+                self._bar = stack.enter_context(bar)
             try:
                 result: Any = routine(self)
             except torch.linalg.LinAlgError as error:

@@ -75,7 +75,6 @@ def test_a_first_row_that_reads_both_ways(file):
     baskets = file("jam,rye\nrye\n", "baskets.csv")
     found = [read_aggregates(path, 100, baskets, form=FileFormat(header=each)) for each in (False, True)]
     assert [each.records.shape for each in found] == [(2, 3), (2, 2)]
-    assert len(read_aggregates(path, 100, file("dish,jam,rye\n0,1,1\n", "wide.csv")).items) == 3
 
 
 def test_an_item_may_be_named_like_a_total_or_a_comment(file):

@@ -51,16 +51,16 @@ def test_notes_in_later_parts_are_skipped_and_counted(tmp_path, caplog):
     text = TEXT.replace("\nu5,f7,", "\n\n# a note\nuser,film,stars\nu5,f7,").replace("\nu5,f5,", "\n\nu5,f5,")
     with caplog.at_level(logging.INFO, "cobayes"):
         pd.testing.assert_frame_equal(read(tmp_path, text.encode()), EXPECTED)
-    assert "skipped 1 comment line(s); skipped 1 repeated header(s)" in caplog.text
+    assert "1 comment line(s); skipped 2 blank line(s); skipped 1 repeated header(s)" in caplog.text
 
 
 @pytest.mark.parametrize(
     ("line", "message"),
     [
-        (b"x,y\n", "line 703: 2 field"),
-        (b"x,y,1,2\n", "line 703: 4 field"),
-        (b"x,y,soon\n", "line 703.*not a number"),
-        (b'x,y,"1,5"\n', "line 703.*decimal mark"),
+        (b"x,y\n", "line 302: 2 field"),
+        (b"x,y,1,2\n", "line 302: 4 field"),
+        (b"x,y,soon\n", "line 302.*not a number"),
+        (b'x,y,"1,5"\n', "line 302.*decimal mark"),
         (b'x,"y,1\n', "never closed"),
         (b"x,\xe9,1\n", "not text in UTF-8"),
         (b"u0,f0,1\n", "more than once"),

@@ -146,8 +146,9 @@ def test_matrix_market(file):
         saved := io.BytesIO(), sparse.coo_array([[0, 2.5, 0], [2.5, 1, 0], [0, 0, 0]]), symmetry="symmetric"
     )
     relation = read_relation(file(saved.getvalue()), AXES, ["stars"])
-    assert (relation.shape, cells(relation)) == ((3, 3), {("1", "2"): 2.5, ("2", "1"): 2.5, ("2", "2"): 1})
-    assert read_relation(file(saved.getvalue()), AXES).entries == 3
+    assert (relation.shape, cells(relation)) == ((3, 3), {("1", "2"): 2.5, ("2", "2"): 1})
+    assert not relation.directed
+    assert read_relation(file(saved.getvalue()), AXES).entries == 2
     with pytest.raises(InputError, match="memory"):
         read_relation(file("%%MatrixMarket matrix coordinate pattern general\n999999999 9 1\n1 1\n"), AXES)
 
@@ -183,11 +184,14 @@ def test_long_ids_that_were_rounded_are_refused(file):
         Relation.from_frame(frame, ["a", "b"])
 
 
-def test_a_dense_table_of_0_and_1_warns(file):
+def test_a_dense_table_of_0_and_1_is_binary_unless_its_value_is_named(file):
     table = pd.DataFrame([[1, 0], [0, 1]], ["al", "bo"], ["Up", "It"])
-    for read in (Relation.from_wide, Relation.from_array, lambda each: read_relation(file(each.to_csv()), AXES, ["v"])):
+    path = file(table.to_csv())
+    for relation in (Relation.from_wide(table), Relation.from_array(table.to_numpy()), read_relation(path, AXES)):
+        assert (relation.entries, relation.known_cells, relation.value_names) == (2, 4, ())
+    for read in (lambda: Relation.from_wide(table, value="v"), lambda: read_relation(path, AXES, ["v"])):
         with pytest.warns(InputWarning, match="value=None"):
-            assert read(table).entries == 4
+            assert read().entries == 4
 
 
 @strictly

@@ -15,7 +15,7 @@ from planted import drifting, fit
 from torch.distributions import kl_divergence
 
 from cobayes import analysis, models
-from cobayes.data import InputError, InputWarning, Relation, Relations
+from cobayes.data import InputError, Relation, Relations
 from cobayes.inference import from_guide, load
 from cobayes.inference.blocks.fitting import Fitter
 from cobayes.inference.blocks.sparse import paths
@@ -175,7 +175,7 @@ def test_steps_in_doubt_are_named():
 
     with pytest.raises(InputError, match="day first"):
         steps("1/2/2020", "2/1/2020")
-    with pytest.warns(InputWarning, match="neither dates nor numbers"):
+    with pytest.raises(InputError, match="show no order"):
         steps("before", "after")
     for data, message in ((steps(1), "only one step"), (Relation.from_frame(TIES, ["a", "b", "t"]), "time=")):
         with pytest.raises(InputError, match=message):
