@@ -1,5 +1,6 @@
 """Ordering and matching labels, so that no result depends on the order or the type in which they arrive."""
 
+import os
 import re
 import unicodedata
 from collections.abc import Iterable
@@ -17,6 +18,8 @@ _ROUNDED = re.compile(r"\d[.,]\d+[eE]\+(1[1-9]|2\d)|\d{16,}\.0")
 
 def as_text(label: Any) -> str:
     """The form in which ``1``, ``1.0`` and ``"1"`` are one label."""
+    if type(label) is str and label.isascii():
+        return label
     if isinstance(label, float | np.floating) and float(label).is_integer():
         label = int(label)
     return unicodedata.normalize("NFC", str(label))
@@ -48,7 +51,7 @@ def require_exact(labels: pd.Index) -> None:
         rounded = list(values[np.isfinite(values) & (abs(values) >= limit)])
     else:
         others = labels.tolist() if labels.dtype.kind == "O" else []
-        rounded = [each for each in others if isinstance(each, str) and _ROUNDED.fullmatch(each)]
+        rounded = [each for each in others if isinstance(each, str) and len(each) > 6 and _ROUNDED.fullmatch(each)]
         rounded += [each for each in others if isinstance(each, float) and abs(each) >= 1e15]
     if rounded:
         raise InputError(
@@ -65,8 +68,13 @@ def as_index(labels: Iterable[Any]) -> pd.Index:
     return pd.Index(list(labels), tupleize_cols=False)
 
 
-def _natural(text: str) -> tuple[list[Any], str]:
-    return [int(part) if place % 2 else part for place, part in enumerate(_DIGITS.split(text))], text
+def _natural_order(texts: list[str]) -> Any:
+    start = len(os.path.commonprefix(texts).rstrip("0123456789"))
+    ends = pd.Series(texts, dtype="string[pyarrow]").str.slice(start)
+    if ends.str.fullmatch("0|[1-9][0-9]{0,17}").all():  # as most ids are, of which there may be millions
+        return ends.astype("int64[pyarrow]").to_numpy().argsort()
+    keys = [([int(part) if at % 2 else part for at, part in enumerate(_DIGITS.split(text))], text) for text in texts]
+    return sorted(range(len(keys)), key=keys.__getitem__)
 
 
 def canonical(labels: Iterable[Any], what: str, order: pd.Index | None = None) -> pd.Index:
@@ -78,14 +86,13 @@ def canonical(labels: Iterable[Any], what: str, order: pd.Index | None = None) -
     if index.dtype.kind in "iufM":
         index = index.sort_values()
     else:
-        texts = pd.Index([as_text(label) for label in index])
+        texts = pd.Index(list(map(as_text, index.tolist())), dtype=object)
         if texts.has_duplicates:
             raise InputError(
                 f"{what} spells {listing(texts[texts.duplicated()])} in two ways, such as a number and as text. "
                 "Give each label in one form, for instance with .astype(str)."
             )
-        keys = [_natural(text) for text in texts]
-        index = index[sorted(range(len(keys)), key=keys.__getitem__)]
+        index = index[_natural_order(texts.tolist())]
     return index if order is None else index[np.argsort(locate(order, index) % (len(order) + 1), kind="stable")]
 
 

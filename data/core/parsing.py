@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from cobayes.data.core.errors import InputError, require_choice
 from cobayes.data.core.frames import is_share
@@ -145,7 +146,8 @@ def _plain_numbers(cells: Any, decimal: str) -> np.ndarray | None:
     if isinstance(cells.dtype, pd.ArrowDtype) and cells.dtype.kind == "U":
         with suppress(ValueError):
             texts = cells.str.replace(".", "?").str.replace(",", ".") if decimal == "," else cells
-            return texts.mask(texts.isin(["", "NA"])).astype("double[pyarrow]").to_numpy(float, na_value=np.nan)
+            is_blank = (texts == "") | (texts == "NA")
+            return pa.array(texts.mask(is_blank) if is_blank.any() else texts).cast("double").to_numpy(False)
     return None
 
 

@@ -27,8 +27,9 @@ _FLAGS = "total_rows=True (--total-rows) sets it aside, and total_rows=False (--
 def are_totals(labels: Iterable[Any], total_rows: bool | None = None) -> np.ndarray:
     """Which labels are named as totals; none, if the user has said that there are none."""
     require_choice("total_rows", total_rows, [None, True, False])
-    found = [total_rows is not False and isinstance(each, str) and bool(_TOTAL.fullmatch(each)) for each in labels]
-    return np.array(found, dtype=bool)
+    texts = labels.tolist() if isinstance(labels, pd.Index | pd.Series) else labels
+    found = [isinstance(each, str) and not each[-1:].isdigit() and bool(_TOTAL.fullmatch(each)) for each in texts]
+    return np.array(found, dtype=bool) & (total_rows is not False)
 
 
 def may_be_totals(labels: Iterable[Any], total_rows: bool | None) -> np.ndarray:

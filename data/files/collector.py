@@ -8,6 +8,7 @@ import pandas as pd
 
 from cobayes.data.core.labels import as_text, locate, require_exact
 from cobayes.data.core.parsing import distinct_cells
+from cobayes.data.core.sorting import for_each
 from cobayes.data.files.writing import as_label
 
 
@@ -54,11 +55,12 @@ class Collector:
 
     def add(self, cells: Mapping[str, Any], flags: Any = 1.0, *, is_other_file: bool = False) -> None:
         """Take cells, which ``flags`` say are present (1), absent (0) or unknown (NaN)."""
-        coded = {axis: book.numbers(cells[axis], is_other_file) for axis, book in self.books.items()}
+        coded: dict[str, np.ndarray] = {}
+        for_each(lambda axis: coded.update({axis: self.books[axis].numbers(cells[axis], is_other_file)}), self.axes)
         own = coded[self.axes[0]] % self._shards == self._shard
         for columns, kept in ((self._present, own & (flags == 1)), (self._unknown, own & np.isnan(flags))):
             for name in columns if kept.any() else ():
-                columns[name].append(np.asarray(coded[name] if name in coded else cells[name])[kept])
+                columns[name].append(np.asarray(coded.get(name, cells[name]))[slice(None) if kept.all() else kept])
 
     def labels(self, axis: str) -> pd.Index:
         """An axis's labels in all shards."""

@@ -87,7 +87,7 @@ def _take_columns(
 
 def _cells(table: Table, axes: Sequence[str], values: Sequence[str], total_rows: bool | None = False) -> pd.DataFrame:
     """The part that is held: its labels as they stand, and its values. Rows of totals are set aside."""
-    if total_rows or any(table.column(axis).isin(["", "NA", "NULL"]).any() for axis in axes):
+    if total_rows or any((table.column(axis) == blank).any() for axis in axes for blank in ("", "NA", "NULL")):
         labels = pd.DataFrame({axis: table.labels(axis, blanks=True, alike=False) for axis in axes})
         kept = ~summary_rows(labels, total_rows)
         for axis in axes:

@@ -120,7 +120,7 @@ class Text:
             rows = rows[~np.isin(rows, list(odd))][: len(frame)]
             last = rows.max(initial=last)
             texts = {row: odd.pop(row) for row in list(odd) if row < last or is_done}
-            yield self._grid(frame.fillna("").set_axis(rows).rename(columns=int), texts)
+            yield self._grid((frame.fillna("") if self.is_quoted else frame).set_axis(rows).rename(columns=int), texts)
 
     def _grid(self, frame: pd.DataFrame, texts: dict[int, str]) -> Grid:
         if self.by_line:
@@ -135,14 +135,19 @@ class Text:
         odd |= dict(zip(marked.tolist(), frame.loc[marked].to_numpy(dtype=object).tolist(), strict=True))
         odd |= {line: [] for line in frame.index.intersection(self.empty).tolist()}
         frame = frame[~frame.index.isin(list(odd))] if odd else frame
-        mark, cells = re.escape(self.separator), {}
-        for at, column in frame.items():
-            swallowed = column.str.contains(rf"(?:\n(?:[^\n{mark}]*{mark}){{{min(self.width - 1, 9)}}}[^\n]*){{9}}")
-            if self.width > 1 and swallowed.any():
-                raise InputError(_STRAY.format(swallowed.idxmax()))
-            cells[at] = column.str.strip()
+        cells = {at: self._stripped(column) for at, column in frame.items()}
         description = f"{self.encoding.upper()}, {_SEPARATORS.get(self.separator, repr(self.separator))}-separated"
         return Grid(pd.DataFrame(cells, copy=False), description, self.separator, odd, is_quoted=self.is_quoted)
+
+    def _stripped(self, column: pd.Series) -> pd.Series:
+        """Most columns have no space and no line end at all, which their bytes show at once."""
+        parts = pa.chunked_array(pa.array(column)).chunks
+        least = min(np.frombuffer(part.buffers()[2] or b"", np.int8).min(initial=127) for part in parts) if parts else 127
+        mark = re.escape(self.separator)
+        rows = rf"(?:\n(?:[^\n{mark}]*{mark}){{{min(self.width - 1, 9)}}}[^\n]*){{9}}"
+        if least <= ord("\n") and self.width > 1 and (has_rows := column[column.str.contains("\n", regex=False)].str.contains(rows)).any():
+            raise InputError(_STRAY.format(has_rows.idxmax()))
+        return column.str.strip() if least <= ord(" ") else column
 
     def _cells(self, line: int, text: str) -> list[str]:
         if text.count('"') % 2 and re.search(rf'(?:^|{re.escape(self.separator)})"[^"]*[\r\n][^"]*$', text):
