@@ -14,7 +14,7 @@ from synthetic import CLUSTERS, planted_blocks
 
 from cobayes import models
 from cobayes.analysis import adjusted_rand_index
-from cobayes.data import Relation, Relations
+from cobayes.data import Relation, Relations, read_relation
 from cobayes.inference import fit
 
 AXES = ["row", "column"]
@@ -80,6 +80,19 @@ def sweeps(size: tuple[int, int, float], count: int) -> list[dict[str, float]]:
             (state, sweep), (_, product) = timed(lambda: state.global_step(state.local_step())), timed(bare)
             runs.append({"sweep": sweep, "bare products": product, "ratio": sweep / product})
     return runs
+
+
+def reading(size: tuple[int, int, float], count: int) -> pd.DataFrame:
+    """Seconds to read a CSV file: by pandas with its labels as numbers and as text, and into a relation."""
+    with tempfile.TemporaryDirectory() as folder:
+        planted_blocks(*size)[0].round(4).to_csv(path := Path(folder) / "cells.csv", index=False)
+        readers = {
+            "read_csv": lambda: pd.read_csv(path),
+            "read_csv, labels as text": lambda: pd.read_csv(path, dtype=dict.fromkeys(AXES, str)),
+            "read_relation": lambda: read_relation(path, AXES, ["value"]),
+        }
+        runs = [{name: timed(read)[1] for name, read in readers.items()} for _ in range(count)]
+    return pd.DataFrame(runs).median().to_frame("seconds")
 
 
 def _rank(arguments: list[str]) -> None:

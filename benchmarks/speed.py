@@ -86,6 +86,13 @@ def swapped() -> pd.DataFrame:
     return pd.DataFrame({name: medians(large_blocks.starts, name, TEN_MILLION, 1) for name in names}).T
 
 
+def reading() -> pd.DataFrame:
+    """A CSV file of ten million entries, beside pandas."""
+    import large_blocks
+
+    return large_blocks.reading(TEN_MILLION, 3)
+
+
 def ranks() -> pd.DataFrame:
     """cobayes cocluster on a CSV file of ten million entries, with the threads shared out among the ranks."""
     import large_blocks

@@ -59,6 +59,14 @@ def _without_blanks(column: pd.Series) -> pd.Series:
         return np.nan if parsing.is_blank(cell) and str(cell).casefold() != "none" else cell
 
     column = pd.Series(list(map(plain, column)), column.index, object, column.name)
+    units = column.dropna().astype(str).str.extract(r"^([$\u20ac\u00a3\u00a5]?) ?(-?\d[\d.,]*) ?([^\W\d]{0,6}|\u20ac)$")
+    if (
+        len(units) > 2
+        and units.notna().all(axis=None)
+        and (units[0] + units[2]).nunique() == 1
+        and any(units.iloc[0, ::2])
+    ):
+        column.iloc[np.flatnonzero(column.notna())] = units[1].to_numpy()  # all in one unit
     texts = column.astype(str)
     if not any(map(parsing.is_number, column.dropna())):
         return column

@@ -26,6 +26,8 @@ def typed_features(table: Table, keys: Sequence[str | int], rows: Any = slice(No
     if not cells.shape[1]:
         raise InputError(f"{table.name} has no feature columns after its labels.")
     frame = pd.concat([features.typed(column, numbers=table.numbers) for _, column in cells.items()], axis=1)
+    for _, column in frame.select_dtypes(object).items():
+        table.warn_of_look_alikes(column.dropna().unique().tolist())
     kinds = frame.select_dtypes("number").shape[1]
     table.report(f"{kinds} numeric and {frame.shape[1] - kinds} categorical feature(s) for {len(frame):,} rows")
     return frame
@@ -38,6 +40,8 @@ def labelled_features(table: Table, items: pd.Index, what: str, keep_others: boo
     if key and not table.has(what) and not is_key(name := table.cells.columns[key]):
         table.warn(f"column {name!r} is taken as the {what}s. Call their column {what!r} to be sure.")
     names = table.labels(key, blanks=True)
+    if names.isna().all():
+        table.without_blanks(names)
     is_item = locate(items, names.astype(object).fillna("")) >= 0
     is_kept = names.notna().to_numpy(copy=True) if keep_others else is_item
     if not is_item[0] and not any(map(parsing.is_number, table.cells.iloc[0])):  # it may describe the columns

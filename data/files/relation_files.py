@@ -29,6 +29,8 @@ def _wide_start(table: Table, axes: Sequence[str]) -> int:
     top, start = table.top, table.top.first()
     if start == 1 and top.has_heading and fold(top.rows[0][0]) in map(fold, axes):
         return 0
+    if (found := table.find_header(axes[:1])) == start + 1 and fold(top.rows[found][0]) == fold(axes[0]):
+        return found if all(top.rows[found]) else start
     # A pivot table from Excel or pandas has a row over its header, which names the value.
     corner, *rest = map(fold, top.rows[start])
     is_over = "column labels" in rest or bool(re.match("(sum|average|count|min|max) of ", corner) and not rest[-1])

@@ -142,10 +142,16 @@ class Text:
     def _stripped(self, column: pd.Series) -> pd.Series:
         """Most columns have no space and no line end at all, which their bytes show at once."""
         parts = pa.chunked_array(pa.array(column)).chunks
-        least = min(np.frombuffer(part.buffers()[2] or b"", np.int8).min(initial=127) for part in parts) if parts else 127
+        least = (
+            min(np.frombuffer(part.buffers()[2] or b"", np.int8).min(initial=127) for part in parts) if parts else 127
+        )
         mark = re.escape(self.separator)
         rows = rf"(?:\n(?:[^\n{mark}]*{mark}){{{min(self.width - 1, 9)}}}[^\n]*){{9}}"
-        if least <= ord("\n") and self.width > 1 and (has_rows := column[column.str.contains("\n", regex=False)].str.contains(rows)).any():
+        if (
+            least <= ord("\n")
+            and self.width > 1
+            and (has_rows := column[column.str.contains("\n", regex=False)].str.contains(rows)).any()
+        ):
             raise InputError(_STRAY.format(has_rows.idxmax()))
         return column.str.strip() if least <= ord(" ") else column
 

@@ -24,7 +24,7 @@ def as_label(cell: Any) -> str:
     """The text that a cell stands for: a label as it was before `write_csv`, with line feeds for any line ends."""
     if not isinstance(cell, str):
         return as_text(cell)
-    text = cell.lstrip("\ufeff")  # files that were joined keep their marks
+    text = cell.strip("\ufeff\0")  # as files that were joined, or padded to a width, leave them
     text = re.sub(f"{_START}'{_FORMULA}|^'{_LOST}", "", text) if "'" in text else text
     return text[:1] + re.sub(r"\r+\n?", "\n", text[1:]) if "\r" in text else text
 

@@ -1,4 +1,5 @@
 import io
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -207,6 +208,30 @@ def test_cocluster_in_time(run, tmp_path):
     likeliest = pd.read_csv(io.StringIO(run("ask out forecast 3").stdout))
     likeliest[["a", "b"]].assign(t="May 2020").to_csv("cells.csv", index=False)
     assert pd.read_csv(io.StringIO(run("predict out cells.csv").stdout))["presence"].equals(likeliest["presence"])
+
+
+@pytest.mark.parametrize(
+    ("steps", "option", "order"),
+    [
+        (["during", "before"], "--steps before,during", "before < during"),
+        (["2024-01-09 10:00", "2024-01-02 11:00"], "--every W", "2024-01-01 < 2024-01-08"),
+    ],
+)
+def test_steps_are_listed_or_binned(run, steps, option, order):
+    pd.DataFrame({"a": list("xxyz"), "b": list("yzzw"), "t": steps * 2}).to_csv("ties.csv", index=False)
+    done = run(f"cocluster ties.csv --axes a,b --time t {option} --undirected --restarts 1 --max-clusters 2 --out out")
+    assert done.exit_code == 0, done.output
+    assert order in done.stdout and order in repr(load("out/fit.nc").data)
+
+
+def test_a_warning_that_names_a_person_stays_out_of_the_report(run, tmp_path):
+    (tmp_path / "totals.csv").write_text("item,count\ntea,60\njam,30\n")
+    (tmp_path / "records.csv").write_text("person,item,remark\nO'Hara,tea,\no'hara,jam,\nKim,tea,late\nKIM,jam,\n")
+    done = run("cooccur totals.csv --population 100 --records records.csv --method map --no-check --out out")
+    report = Path("out/report.html").read_text(encoding="utf-8").casefold()
+    assert "O'Hara" in done.stderr and "KIM" in done.stderr
+    assert "differ only in case" in report and "remark" in report
+    assert "hara" not in re.findall(r"\w+", report) and "kim" not in re.findall(r"[\w/+]+", report)
 
 
 @pytest.mark.parametrize("option", ["--undirected", "--time c"])

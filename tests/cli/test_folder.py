@@ -8,6 +8,7 @@ import pytest
 
 from cobayes.cli.folder import LIST, ResultFolder
 from cobayes.data import InputError
+from cobayes.data.core.atomic import replacing
 
 OLD, NEW = {"a.csv": "old", "b.csv": "old", "gone.png": "old"}, {"a.csv": "new", "b.csv": "new"}
 KILLED = """
@@ -29,6 +30,20 @@ def write(path, files, **options):
 
 def contents(path):
     return {each.name: each.is_file() and each.read_text() for each in path.iterdir() if each.name != LIST}
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="the permissions are those of POSIX")
+def test_a_file_keeps_its_permissions_and_a_new_one_gets_the_usual(tmp_path):
+    write(tmp_path, {"a.csv": "old"})
+    for name in ("usual", "fit.nc"):
+        (tmp_path / name).touch()
+    for name in ("a.csv", "fit.nc"):
+        (tmp_path / name).chmod(0o600)
+    write(tmp_path, NEW)
+    with replacing(tmp_path / "fit.nc") as temporary:
+        temporary.write_text("new")
+    modes = {path.name: path.stat().st_mode & 0o777 for path in tmp_path.iterdir()}
+    assert (modes["a.csv"], modes["fit.nc"], modes["b.csv"]) == (0o600, 0o600, modes["usual"])
 
 
 def test_only_listed_and_unchanged_files_are_replaced(tmp_path):

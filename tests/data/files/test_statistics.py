@@ -200,3 +200,11 @@ def test_a_sheet_that_is_not_there_and_a_format_that_only_leaves_room_for_a_sign
 def test_a_line_past_the_limit(file, size):
     with pytest.raises(InputError, match="limit of 16 MB"):
         read_relation(file("a,b\nx," + "y" * size + "\nx,z\n"), ["a", "b"])
+
+
+@pytest.mark.parametrize("form", ["${}", "{} kg"])
+def test_numbers_in_one_unit_are_numbers(file, form):
+    table = pd.DataFrame({"film": CELLS["film"], "x": map(form.format, [1.5, 20, 3, 3, 7])})
+    assert (
+        features(file(table.to_csv(index=False)))["x"].tolist() == features(table)["x"].tolist() == [1.5, 20, 3, 3, 7]
+    )

@@ -76,7 +76,9 @@ def test_fits_and_questions_from_several_threads():
             pd.testing.assert_frame_equal(table, alone, check_exact=True)
 
 
-def test_progress_goes_to_standard_error_unless_silenced(capsys):
+def test_progress_goes_to_a_terminal_unless_silenced(capsys, monkeypatch):
+    fit(ContinuousIRM(), blocks()[0], restarts=1, progress=True)
+    monkeypatch.setattr("sys.stderr.isatty", lambda: True)
     fit(ContinuousIRM(), blocks()[0], restarts=1)
     assert capsys.readouterr() == ("", "")
     fit(ContinuousIRM(), blocks()[0], restarts=1, progress=True)
