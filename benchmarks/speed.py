@@ -182,6 +182,7 @@ if __name__ == "__main__":
         sweep,
         sizes,
         swapped,
+        reading,
         ranks,
         pairs,
         items,

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from cobayes.data.core.errors import InputError
 from cobayes.data.core.labels import fold
 from cobayes.data.core.totals import are_totals, is_plainly_named, set_aside
 
@@ -32,13 +33,19 @@ def _sums_of_runs(rows: np.ndarray) -> np.ndarray:
 
 def _sums_of_namesakes(table: np.ndarray, areas: pd.Index, total_rows: bool | None) -> np.ndarray:
     """Which areas are towns that stand among their precincts, as Ashby does with Ashby 1 and Ashby 2."""
-    places = {fold(area): at for at, area in enumerate(areas)}
-    parts: dict[int, list[int]] = {}
-    for name, at in places.items():
+    names = [re.sub(r"\b(town|city|village|borough) of | (town|city|county)$", "", fold(area)) for area in areas]
+    places, parts = {name: at for at, name in enumerate(names)}, dict[int, list[int]]()
+    for at, name in enumerate(names):
         heads = [name[: end.start()] for end in re.finditer(r"\b", name) if 0 < end.start() < len(name)]
         for head in [head for head in heads if head in places][-1:]:
             parts.setdefault(places[head], []).append(at)
-    sums = {at: table[own].sum(axis=0) for at, own in parts.items() if table[at].any()}
+    sums = {}
+    for at, own in parts.items():  # Ashby Falls may be another town
+        numbered = [each for each in own if each not in parts and re.search(r"\d", names[each][len(names[at]) :])]
+        if table[at].any():
+            sums[at] = min(
+                table[own].sum(axis=0), table[numbered].sum(axis=0), key=lambda whole: abs(whole - table[at]).sum()
+            )
     exact = [at for at, whole in sums.items() if np.allclose(table[at], whole, rtol=0.02)]
     near = [at for at, whole in sums.items() if at not in exact and 0.8 < table[at].sum() / max(whole.sum(), 1) < 1.25]
     near = [at for at in near if len(parts[at]) > 1]
@@ -67,6 +74,13 @@ def total_areas(
         set_aside(f"The {areas.name} {str(areas[found][0])!r}{others}", True, total_rows)
 
     found |= towns
+    kept = table[~found].sum(axis=0)
+    for at in np.flatnonzero(found):
+        if table[at].sum() > table[~found].sum(axis=1).max() and (kept == 2 * table[at]).all() and found.sum() == 1:
+            raise InputError(
+                f"The others add up to twice the {areas.name} {str(areas[at])!r}, so some of them are sums of others. "
+                "Keep only the smallest areas, or pass total_rows=False (--no-total-rows)."
+            )
     is_named = np.array([isinstance(each, str) and is_plainly_named(each) for each in areas]) | are_totals(areas)
     whole, marks = (
         table[~found & ~is_named].sum(axis=0),

@@ -24,11 +24,10 @@ def labels_column(frame: pd.DataFrame, names: Sequence[str]) -> int | None:
     is_from_file = frame.index.name == "line"
     if not len(folded) or not (is_from_file or (frame.index.name is None and frame.index.dtype.kind in "iu")):
         return None
-    if fold(names[0]) in folded:
+    if fold(names[0]) in folded and (not is_from_file or frame.iloc[:, 0].tolist() != frame.columns[1:].tolist()):
         return folded.index(fold(names[0]))
-    at = int(is_index(folded[0]) and len(folded) > 2 and _is_text(frame.iloc[:, 1]) and frame.iloc[:, 1].is_unique)
-    if at and are_row_numbers(frame.iloc[:, 0]):
-        return 1
+    if is_index(folded[0]) and len(folded) > 2 and are_row_numbers(frame.iloc[:, 0]) and frame.iloc[:, 1].is_unique:
+        return int(is_corner(folded[1], names) or _is_text(frame.iloc[:, 1]))
     return 0 if is_from_file or is_corner(folded[0], names) or _is_text(frame.iloc[:, 0]) else None
 
 
@@ -174,7 +173,8 @@ def from_wide(
             raise InputError("The matrix's rows and columns have no label in common, so they are not one set of nodes.")
         columns = rows
     try:
-        matrix = read(cells, parsing.answers) if value is None else cells
+        is_weighted = value is None and is_network(options) and all(map(parsing.is_number, pd.unique(cells.ravel())))
+        matrix = read(cells, numbers if is_weighted else parsing.answers) if value is None else cells
     except InputError as error:
         raise InputError(f"{error} If the cells hold values, name them with value= (--values).") from None
     labels = dict(zip(order, [rows, columns], strict=True))
@@ -247,5 +247,8 @@ def from_array(
     if names:
         frame = frame.assign(**dict(zip(names, found.T, strict=True)))
         return {"frame": frame, "axes": axes, "values": names, "unknown": unknown, "labels": known}
+    if is_network(options) and (is_weight := ~np.isin(found, (0, 1)) & ~np.isnan(found)).any():
+        warn("The ties' weights are left out. To keep them, name them with value= (--values).")
+        found[is_weight] = 1
     flags = parsing.answers(found[:, 0], lambda at: f"Cell {tuple(map(str, frame.iloc[at]))}")
     return {"frame": frame[flags == 1], "axes": axes, "unknown": frame[np.isnan(flags)], "labels": known}

@@ -18,6 +18,23 @@ _ONE_WAY = (
 )
 
 
+def spelt_out(texts: pd.Series) -> pd.Series:
+    """With separators, if all are dates without any, such as 202412, 20241231, 202412311400 or 31122024."""
+    year, month, day = r"((?:19|20)\d\d)", r"(0[1-9]|1[0-2])", r"([0-3]\d)"
+    forms = {
+        year + month: r"\1-\2",
+        year + month + day: r"\1-\2-\3",
+        year + month + day + r"([0-2]\d)": r"\1-\2-\3 \4:00",
+        year + month + day + r"([0-2]\d)([0-5]\d)(\d\d)?": r"\1-\2-\3 \4:\5:0\6",
+        month + year: r"\1/\2",
+        day + day + year: r"\1/\2/\3",
+    }
+    for form, spelling in forms.items():
+        if texts.str.fullmatch(form).all():
+            return texts.map(lambda text: re.sub(r":0(\d\d)$", r":\1", re.sub(form, spelling, text)))
+    return texts
+
+
 def readings(texts: pd.Series) -> list[pd.Series]:
     """The ways in which all these texts are dates with a year, or times of day. The month goes first in the first."""
     texts = texts.astype(str).str.strip()
@@ -34,11 +51,11 @@ def readings(texts: pd.Series) -> list[pd.Series]:
 def _as_times(labels: pd.Index, numbers: np.ndarray, axis: str) -> pd.DatetimeIndex:
     if isinstance(labels, pd.DatetimeIndex | pd.PeriodIndex):
         return labels.tz_localize(None) if isinstance(labels, pd.DatetimeIndex) else labels.start_time
+    texts = spelt_out(labels.astype(str).to_series())
     for unit, least in (("s", 1e8), ("ms", 1e11)):  # Unix time
-        if ((least < numbers) & (numbers < 100 * least)).all():
+        if ((least < numbers) & (numbers < 100 * least)).all() and "-" not in texts.iloc[0]:
             return pd.to_datetime(numbers, unit=unit)
-    texts = labels.astype(str).str.replace(r"^(\d{4})(\d\d)(\d\d)$", r"\1-\2-\3", regex=True)
-    ways = readings(texts.str.replace(r"(?<=:\d\d)(\.\d+)? ?(Z|[-+]\d\d:?\d\d)$", "", regex=True).to_series())
+    ways = readings(texts.str.replace(r"(?<=:\d\d)(\.\d+)? ?(Z|[-+]\d\d:?\d\d)$", "", regex=True))
     if not ways or not all(ways[0].equals(way) for way in ways):
         raise InputError(
             f"every= (--every) needs {axis!r} to hold dates that read in one way only, such as 2024-01-31 14:00, and "
@@ -64,7 +81,7 @@ def binned(column: pd.Series, every: Any, axis: str) -> tuple[pd.Series, pd.Inde
                 f"every={every!r} is no number, and no frequency such as '6h', 'D', '2W' or 'M'."
             ) from None
         bins, multiple = periods.asi8, periods.freq.n
-        origin = 0 if periods.freq.name in ("h", "min", "s") else bins.min()
+        origin = 0 if periods.freq.rule_code in ("h", "min", "s") else bins.min()
         bins = bins - (bins - origin) % multiple
     require_memory(
         4e4 * np.ptp(bins) / multiple, f"The steps from {labels.min()} to {labels.max()}", "Make every= longer"

@@ -15,45 +15,52 @@ from cobayes.data.core.labels import as_index, as_text, canonical, distinct, fol
 
 _WITHHELD = r"-(?:2{9}|3{9}|5{9}|6{9}|8{9}|9{9})(?:\.0+)?|\*{2,5}|\(X\)|N|None"
 """The Census Bureau's codes for a figure that it does not give."""
-_LIST = re.compile(r"[\[{](('[^']*'|\"[^\"]*\"),? ?)*[\]}]")
+_LIST = re.compile(r"c?\((.*[,'\"].*)\)|[\[{](.*)[\]}]")
+_MEASURE = re.compile(r"(.* )?(rank|age|year|order|position|score|rating|count|price|size)( .*)?")
 
 
-def labels_column(features: pd.DataFrame, labels: pd.Index) -> int | None:
-    """The position of the column that holds the labels, or None if the index does.
+def labels_column(features: pd.DataFrame, labels: pd.Index, what: Any) -> int | None:
+    """The position of the column that holds the labels of ``what``, or None if the index or a file's first one does.
 
-    Numbers name labels by accident, as ranks and ages do. They count only where a name or the lack of rivals says so.
+    Numbers name labels by accident, as ranks and other things' ids do. So they need a name that says so, or no rival.
     """
 
     def hits(column: Any) -> int:
         is_rounded = column.dtype.kind == "f" and bool((abs(column.to_numpy()) > 2**24).any())
         return 0 if is_rounded else int((locate(labels, as_index(parsing.distinct_cells(column)[1])) >= 0).sum())
 
-    def is_sure(at: int) -> bool:
-        return is_key(features.columns[at]) or not any(map(parsing.is_number, features.iloc[:5, at]))
+    def sureness(at: int) -> int:
+        if re.fullmatch(rf"({re.escape(fold(what))}|item)s? ?(id|key|code|no|number|name)?", names[at]):
+            return 2
+        return names[at] in ("id", "key", "ref", "index") or not any(map(parsing.is_number, features.iloc[:5, at]))
 
-    is_file, found = features.index.name == "line", [hits(column) for _, column in features.items()]
-    own = found[0] if is_file else hits(features.index)
-    rivals = [at for at in range(is_file, len(found)) if found[at] and found[at] >= own]
-    rivals.sort(key=lambda at: (is_sure(at), found[at], fold(features.columns[at]) == "item"), reverse=True)
-    if not rivals or (is_file and is_sure(0) and found[rivals[0]] == own):
+    names, found = list(map(fold, features.columns)), [hits(column) for _, column in features.items()]
+    is_file = features.index.name == "line"
+    first = features.iloc[:, 0] if is_file else features.index
+    own, is_numbering = hits(first), are_row_numbers(first) and (is_index(names[0]) if is_file else first[0] == 0)
+    rivals = [at for at in range(is_file, len(found)) if found[at] >= max(1, own + bool(_MEASURE.fullmatch(names[at])))]
+    best = max(rivals, key=lambda at: (sureness(at), found[at]), default=None)
+    if best is None or not own:
+        return best
+    if not is_numbering:
+        return best if sureness(best) > (is_file and sureness(0) * (found[best] == own)) else None
+    if sureness(best) or (is_key(names[best]) and str(next(iter(first))) == "0"):
+        return best
+    if features.iloc[:, best].astype(str).duplicated().any():
         return None
-    if is_sure(rivals[0]) or not own:
-        return rivals[0]
-    numbering = features.iloc[:, 0] if is_file else features.index
-    if are_row_numbers(numbering) and found[rivals[0]] > own and features.iloc[:, rivals[0]].is_unique:
-        raise InputError(
-            f"The features' labels could be their rows' numbers, or their column {features.columns[rivals[0]]!r}. "
-            "Name the labels' column, or the index, 'id'."
-        )
-    return None
+    raise InputError(
+        f"The features' labels could be their rows' numbers, or their column {features.columns[best]!r}. Name the "
+        f"labels' column, or the index, {what!r}."
+    )
 
 
 def _without_blanks(column: pd.Series) -> pd.Series:
     """With NaN for a blank, and a list as text with bars. Among numbers, a figure that is withheld is a blank too."""
 
     def plain(cell: Any) -> Any:
-        if isinstance(cell, str) and _LIST.fullmatch(cell):
-            cell = [name[1:-1] for name in re.findall(r"'[^']*'|\"[^\"]*\"", cell)]
+        if isinstance(cell, str) and (listed := _LIST.fullmatch(cell)):
+            tags = re.findall(r"""'[^']*'|"[^"]*"|[^,\s][^,]*""", listed[listed.lastindex or 0])
+            cell = [tag.strip("'\"") for tag in tags]
         if pd.api.types.is_list_like(cell):
             return "|".join(sorted(map(as_text, cell))) or "none of them"
         return np.nan if parsing.is_blank(cell) and str(cell).casefold() != "none" else cell
@@ -79,10 +86,12 @@ def _kind(column: pd.Series) -> str:
     """As NumPy has it: f for numbers, M for dates and O for text."""
     texts = column.dropna().astype(str)
     share = np.mean([parsing.is_number(cell) for cell in column.dropna()] or [1])
-    is_code = re.search(r"zip|post|code", fold(column.name)) or texts.str.fullmatch(r"0\d{3,}").any()
-    is_code = is_code or texts.str.fullmatch(r"\d{5}").mean() >= share > 0
+    is_named = re.search(r"\b(zip|post(al)?(?= ?code)|postal|ids$|tags$|codes$)", fold(column.name))
+    if share and (is_named or texts.str.fullmatch(r"0\d{3,}").any()):
+        return "O"
+    is_code = "code" in fold(column.name) or texts.str.fullmatch(r"\d{5}").mean() >= share > 0
     if share == 1 or texts.str.casefold().isin([*parsing.WORDS, "0", "1"]).all():
-        return "O" if texts.str.fullmatch(r"0\d{3,}").any() else "f"
+        return "f"
     # A column that is nearly all numbers has a typing error in it, which reading it as numbers names.
     is_faulty = texts.str.fullmatch(r"(?i)[+-]?inf(inity)?|#[A-Z/0]+[!?]").mean() + share == 1
     if (share >= 0.75 or (share and is_faulty)) and not is_code:
@@ -116,7 +125,10 @@ def typed(given: pd.Series, like: pd.Series | None = None, numbers: Callable[...
         raise InputError(
             f"The dates of feature {name!r} could have the day or the month first. Write them as 2024-01-31."
         )
-    return ways[0].reindex(range(len(column))).set_axis(column.index).astype("datetime64[s]").rename(name)
+    found = ways[0]
+    if not column.astype(str).str.contains(r"\d{4}").any():  # a year of two digits is in the past
+        found = found.mask(found > pd.Timestamp.now(), found - pd.DateOffset(years=100))
+    return found.reindex(range(len(column))).set_axis(column.index).astype("datetime64[s]").rename(name)
 
 
 def by_label(features: Any, labels: pd.Index, what: str, name: Any = None) -> pd.DataFrame:
@@ -125,7 +137,13 @@ def by_label(features: Any, labels: pd.Index, what: str, name: Any = None) -> pd
     if not isinstance(table, pd.DataFrame):
         raise InputError(f"{what} must be a DataFrame indexed by label, not {type(table).__name__}.")
     is_numbered = table.index.name is None and table.index.dtype.kind in "iu"
-    at = list(table.columns).index(name) if name in table else labels_column(table, labels) if is_numbered else None
+    at = (
+        list(table.columns).index(name)
+        if name in table
+        else labels_column(table, labels, name or "item")
+        if is_numbered
+        else None
+    )
     if at is not None:
         table = table.iloc[:, np.arange(table.shape[1]) != at].set_axis(as_index(table.iloc[:, at]))
     table = table.set_axis(distinct(table.index, what)).loc[:, [not is_index(each) for each in table.columns]]

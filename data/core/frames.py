@@ -29,8 +29,11 @@ def as_frame(table: Any) -> Any:
     ):
         return table
     try:
-        return pyarrow.table(table).to_pandas(integer_object_nulls=True)
-    except (TypeError, ValueError) as error:
+        # Asked for it itself, polars gives types that pandas can take.
+        return pyarrow.table(table.to_arrow() if hasattr(table, "to_arrow") else table).to_pandas(
+            integer_object_nulls=True
+        )
+    except (TypeError, ValueError, NotImplementedError) as error:
         raise InputError(f"This {type(table).__name__} is not a table of named columns ({error}).") from error
 
 

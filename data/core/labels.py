@@ -1,6 +1,5 @@
 """Ordering and matching labels, so that no result depends on the order or the type in which they arrive."""
 
-import os
 import re
 import unicodedata
 from collections.abc import Iterable
@@ -69,9 +68,12 @@ def as_index(labels: Iterable[Any]) -> pd.Index:
 
 
 def _natural_order(texts: list[str]) -> Any:
-    start = len(os.path.commonprefix(texts).rstrip("0123456789"))
-    ends = pd.Series(texts, dtype="string[pyarrow]").str.slice(start)
-    if ends.str.fullmatch("0|[1-9][0-9]{0,17}").all():  # as most ids are, of which there may be millions
+    start = len(texts[0].rstrip("0123456789")) if texts else 0
+    column = pd.Series(texts, dtype="string[pyarrow]")
+    ends = column.str.slice(start)
+    if (
+        column.str.slice(0, start).nunique() == 1 and ends.str.fullmatch("0|[1-9][0-9]{0,17}").all()
+    ):  # as most ids are, of which there may be millions
         return ends.astype("int64[pyarrow]").to_numpy().argsort()
     keys = [([int(part) if at % 2 else part for at, part in enumerate(_DIGITS.split(text))], text) for text in texts]
     return sorted(range(len(keys)), key=keys.__getitem__)

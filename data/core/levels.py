@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from cobayes.data.core.labels import as_index, canonical, fold, order_of
-from cobayes.data.core.parsing import rough_number
+from cobayes.data.core.parsing import is_answer, rough_number
 from cobayes.data.core.totals import are_totals, may_be_totals, set_aside, summary_rows
 
 _SCALES = [
@@ -39,6 +39,9 @@ def without_totals(counts: pd.DataFrame, population: float | None, unit: str | N
     is_half = np.isclose(2 * figures, sums[variables], rtol=1e-3) & (np.bincount(variables)[variables] > 2)
     # Half the people may have given one answer. The variables that have no such level, or one so named, tell.
     is_named = is_sure | (is_half & may_be_totals(counts["level"], total_rows))
+    halves = counts["level"][is_half].astype(str)
+    if len(halves) == len(sums) and halves.nunique() == 1 and len(halves.iloc[0]) > 1 and not is_answer(halves.iloc[0]):
+        is_named |= is_half
     rest = figures.mask(is_named, 0).groupby(variables).sum()
     plain = [
         *sums[np.setdiff1d(variables, variables[is_sure | is_half])],

@@ -28,7 +28,7 @@ _NUMBER = {
     for mark, other in (".,", ",.")
 }
 _SPAN = re.compile(r"([<>]=?|[\u2264\u2265])\s*(.+)|(.*\d%?)\s*\+|(.*?\d\s?%?)\s*(?:-|\u2013|to)\s*(\d.*)")
-_FLAG = re.compile(r"(?<=[\d%:])\s*(?:\s[bcdenprsuz]{1,3}|[(\[][bcdenprsuz]{1,3}[)\]])$")
+_FLAG = re.compile(r"(?<=[\d%:])\s*(?:\s(?!bn)[bcdenprsuz]{1,3}|[(\[][bcdenprsuz]{1,3}[)\]])$")
 _PLAIN = {mark: str.maketrans(mark, ".", other + _SPACES) for mark, other in (".,", ",.")}
 
 

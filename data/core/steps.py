@@ -17,7 +17,9 @@ from cobayes.data.core.parsing import to_number
 MOST_STEPS = 1000
 _IN_A_YEAR = {"q": 4, "quarter": 4, "qtr": 4, "h": 2, "s": 2, "m": 12, "month": 12, "w": 52, "wk": 52, "week": 52}
 _UNITS = r"(?<![a-z])(?:[hdwmy]|(?:sec|min|h(?:ou)?r|day|w(?:ee)?k|mo|y(?:ea)?r)[a-z]*)\b"
-_YEARLESS = rf"(?:\d\d?\W*)?{dates.MONTH}(?:\W*\d\d?)?|(?:{'|'.join(_IN_A_YEAR)})\W?\d\d?"
+_DAYS = ["mon", "tue", "wed", "thu", "fri", "sat", "sun"]
+_WEEKDAY = rf"(?:{'|'.join(_DAYS)})(?:[a-z]*day|r?s)?\.?"
+_YEARLESS = rf"{_WEEKDAY}|(?:\d\d?\W*)?{dates.MONTH}(?:\W*\d\d?)?|(?:{'|'.join(_IN_A_YEAR)})\W?\d\d?"
 
 
 def _around(places: np.ndarray, length: float) -> np.ndarray:
@@ -59,8 +61,9 @@ def _as_numbered(texts: pd.Series) -> list[np.ndarray]:
         return []
     if texts.str.replace(r"\d+|[\W_]", lambda found: "#" * found[0].isdigit(), regex=True).nunique() > 1:
         is_listed = texts.str.fullmatch(r"\d+\D+").all() and not texts.str.contains(_UNITS).any()
-        return [texts.str.extract(r"(\d+)")[0].to_numpy(dtype=float)] if is_listed else []
-    found = np.array(texts.str.findall(r"\d+").tolist())
+        numbers = texts.str.extract(r"(\d+)")[0].to_numpy(dtype=float)
+        return [numbers] if is_listed and (np.diff(np.sort(numbers)) == 1).all() else []
+    found = np.array(texts.str.findall(r"(?:(?<=\s)-)?\d+").tolist())
     numbers, words = found.astype(float), re.findall(r"([a-z]*)[\W_]*\d+", texts.iloc[0])
     varying = [at for at in range(len(words)) if np.ptp(numbers[:, at])]
     if len(varying) == 1:  # W52 may be followed by W1, and 99 by 00
@@ -73,7 +76,8 @@ def _as_numbered(texts: pd.Series) -> list[np.ndarray]:
         years = [at for at in varying if at not in parts and all(len(text) == 2 for text in found[:, at])][:1]
         numbers[:, years] = (numbers[:, years] + 31) % 100  # 69 to 68, as in strptime
     rest, ways = [at for at in varying if at not in years], []
-    for order in (rest, rest[::-1]) if varying else ():
+    is_nested = words[:1] in (["y"], ["year"], ["s"], ["season"], ["d"], ["day"]) and words[-1] not in ("y", "year")
+    for order in (rest, rest if is_nested else rest[::-1]) if varying else ():
         ways.append(np.zeros(len(texts)))
         for at in [*years, *order]:
             ways[-1] = ways[-1] * max(_IN_A_YEAR.get(words[at], 0), np.ptp(numbers[:, at]) + 1) + numbers[:, at]
@@ -84,13 +88,14 @@ def _readings(labels: pd.Index) -> list[np.ndarray]:
     if isinstance(labels, pd.PeriodIndex | pd.TimedeltaIndex | pd.DatetimeIndex):
         return [labels.asi8.astype(float)]
     texts = labels.astype(str).to_series().str.casefold().str.replace(r"(?<=\d)(st|nd|rd|th)\b", "", regex=True)
-    if texts.str.fullmatch(r"(19|20)\d\d(0[1-9]|1[0-2])(\d\d)?").all():  # 202412 is followed by 202501
-        texts = texts.str.replace(r"(\d{4})(\d\d)(\d*)", r"\1-\2-\3", regex=True).str.rstrip("-")
-    numbers = np.array([to_number(text) for text in texts], dtype=float)
+    texts, mark = dates.spelt_out(texts), "," if texts.str.contains(r",\d\d?$").any() else "."
+    numbers = np.array([to_number(text, mark) for text in texts], dtype=float)
     if np.isfinite(numbers).all() and not texts.str.fullmatch(r"\d\d?\.(19|20)\d\d").all():
         return _as_numbers(texts, numbers)
     if ways := dates.readings(texts.str.upper()):
         return [(way - way.min()).dt.total_seconds().to_numpy() for way in ways]
+    if texts.str.fullmatch(_WEEKDAY).all():
+        return [_around(texts.str[:3].map(_DAYS.index).to_numpy(), 7)]
     return _as_short_dates(texts) or _as_numbered(texts)
 
 

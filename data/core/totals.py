@@ -62,7 +62,7 @@ def set_aside(what: str, is_total: bool | None, total_rows: bool | None) -> bool
     if total_rows or is_total:
         warn(f"{what} is a total, not a label, and was set aside. To keep it, pass total_rows=False (--no-total-rows).")
     elif is_total is None:
-        raise InputError(f"{what} could be a total, though not the sum of the others, or a label: {_FLAGS}.")
+        raise InputError(f"{what} could be a total or a label: {_FLAGS}.")
     else:
         warn(f"{what} is not the total of the others, so it is kept as a label: {_FLAGS} quietly.")
     return bool(total_rows or is_total)

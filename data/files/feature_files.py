@@ -36,7 +36,9 @@ def typed_features(table: Table, keys: Sequence[str | int], rows: Any = slice(No
 def labelled_features(table: Table, items: pd.Index, what: str, keep_others: bool = False) -> pd.DataFrame:
     """The features of some labels, whose column is best called ``what``. Other labels' rows are blank unless kept."""
     roles.find_header(table, [roles.Role(what, known=roles.among(items))])
-    key = table.position(what) if table.has(what) else features.labels_column(table.cells.map(as_label), items) or 0
+    key = (
+        table.position(what) if table.has(what) else features.labels_column(table.cells.map(as_label), items, what) or 0
+    )
     if key and not table.has(what) and not is_key(name := table.cells.columns[key]):
         table.warn(f"column {name!r} is taken as the {what}s. Call their column {what!r} to be sure.")
     names = table.labels(key, blanks=True)

@@ -88,11 +88,13 @@ def _variables_above(table: Table, by: list[Any]) -> dict[str, dict[str, str]] |
     top = table.top
     start = next((at for at, row in enumerate(top.rows) if len(row) >= top.width and any(row[1:])), 0)
     rows = [row + [""] * (top.width - len(row)) for row in top.rows[start : start + 3]]
-    if not by or len(rows) < 3 or {"variable", "level"} & set(map(fold, rows[0])):
+    if not by or len(rows) < 3 or {"variable", "level"} & set(map(fold, rows[0][len(by) :])):
         return None
     rows = rows if not any(rows[2][len(by) + 1 :]) else rows[:2]  # pandas gives the index's names a third row
     keys = {at: name for name in by for row in rows for at, text in enumerate(row) if fold(text) == fold(name)}
-    if len(keys) < len(by) or any(rows[1][at] and fold(rows[1][at]) != fold(name) for at, name in keys.items() if at):
+    if len(keys) < len(by) or any(
+        rows[1][at] and fold(rows[1][at]) != fold(name) for at, name in keys.items() if at and len(rows) < 3
+    ):
         return None
     variables, names = dict[str, dict[str, str]](), []
     above = pd.Series(rows[0]).mask(lambda texts: texts == "").ffill()  # a merged cell names the first of its columns

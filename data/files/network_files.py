@@ -26,6 +26,9 @@ def _matrix(text: str, axes: Sequence[str], values: Sequence[str], options: dict
     """Its labels are its own positions, from 1."""
     from scipy.io import mminfo, mmread
 
+    if re.search(r"(?m)^[^%].*\d,\d", text):
+        raise InputError("Its numbers have commas, which Matrix Market does not allow.")
+    text = re.sub(r"(?i)\A(.*) integer ", r"\1 real ", text)  # or SciPy would read 1e+05 as 1
     content = re.sub(r"(?<=[\d.])[dD](?=[-+]?\d)", "e", "%%MatrixMarket" + text[text.index(" ") :]).encode()
     rows, columns, cells, _, kind, symmetry = mminfo(io.BytesIO(content))
     require_memory(40.0 * cells + 400.0 * (rows + columns), "The matrix", "Check its line of sizes")
@@ -77,7 +80,13 @@ def _graph(kind: str, text: str) -> Any:
     elif kind == "Pajek":
         return _pajek(text)
     else:
-        graph = nx.parse_graphml(text) if kind == "GraphML" else nx.read_gexf(io.StringIO(text))
+        graph = (
+            nx.parse_graphml(text)
+            if kind == "GraphML"
+            else nx.read_gexf(io.StringIO(text.replace("www.gexf.net/1.3", "gexf.net/1.3")))
+        )
+    for *_, attributes in graph.edges(data=True):
+        attributes |= graph.graph.get("edge_default", {}) | attributes
     for key in ("label", "name"):  # igraph and Gephi number the nodes, and keep their names beside them
         if len(set((names := nx.get_node_attributes(graph, key)).values())) == len(graph):
             return nx.relabel_nodes(graph, names)

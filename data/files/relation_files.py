@@ -38,12 +38,25 @@ def _wide_start(table: Table, axes: Sequence[str]) -> int:
     return start + (is_over and start + 1 < len(top.rows))
 
 
+def _square_kind(table: Table, is_network: bool) -> str | None:
+    """Which of an adjacency matrix's sides have its nodes' labels, if the table is one: both, top or none."""
+    header, *body = table.top.starting(table.top.first())
+    is_labelled = not parsing.is_number(header[0]) or (header[0] == "0" and are_row_numbers(header[1:]))
+    if is_labelled and len(body) > 1 and [row[0] for row in body] == header[1 : len(body) + 1]:
+        return "both" if table.form.header is not False else None
+    lines = len(body) + 1 if len(body) < 40 else np.count_nonzero(table.grid.filled)
+    if not is_network or len(header) < 3 or lines - len(header) not in (0, 1):
+        return None
+    rows = body if lines > len(header) else [header, *body]
+    if any(parsing.to_number(row[at]) != 0 for at, row in enumerate(rows[: len(header)])):
+        return None  # only its diagonal of zeros tells it from a short list of edges
+    return "top" if lines > len(header) else "none"
+
+
 def _looks_wide(table: Table, axes: Sequence[str], values: Sequence[str]) -> bool:
     header, *body = table.top.starting(_wide_start(table, axes))
     if len(axes) != 2 or len(values) > 1 or not body or table.form.header is False:
         return False
-    if len(body) > 1 and [row[0] for row in body] == header[1 : len(body) + 1]:  # an adjacency matrix
-        return True
     folded = list(map(fold, header))
     at = folded.index(fold(axes[0])) if fold(axes[0]) in folded else 0
     others = [*(name for name in header[:at] if not arrays.is_lead(name)), *header[at + 1 :]]
@@ -116,16 +129,19 @@ def _long(table: Table, found: Collector, presence: Any, is_declared: bool, opti
         found.add(cells, np.ones(len(cells)) if column is None else parsing.answers(column, table.place(column)))
 
 
-def _wide(table: Table, axes: Sequence[str], values: Sequence[str], options: dict[str, Any]) -> dict[str, Any]:
+def _wide(
+    table: Table, axes: Sequence[str], values: Sequence[str], square: str | None, options: dict[str, Any]
+) -> dict[str, Any]:
     if len(axes) != 2 or len(values) > 1:
         raise InputError("A wide file has two axes and at most one value.")
-    named = table.form.header is not False
+    named = table.form.header is not False and square != "none"
     table.read_rest()
-    start = _wide_start(table, axes) if named else int(table.top.has_heading)
+    start = None if square else _wide_start(table, axes) if named else int(table.top.has_heading)
     table.take_header(start, named=named, keep_blank_rows=not named)
     table.require_sound(with_header=True)
-    if not named:
-        table.cells.insert(0, "", (np.arange(len(table.cells)) + 1).astype(str).astype(object))
+    if not named or square == "top":
+        rows = table.cells.columns if named else (np.arange(len(table.cells)) + 1).astype(str)
+        table.cells.insert(0, "", np.asarray(rows, dtype=object))
     elif fold(table.cells.iloc[0, 0]) == fold(axes[0]) and not any(table.cells.iloc[0, 1:]):  # pandas' index's name
         table.cells = table.cells.iloc[1:].set_axis([axes[0], *table.cells.columns[1:]], axis=1)
     if "" in table.cells.columns[1:]:
@@ -214,12 +230,15 @@ def read_shard(
             layout, listed = network
             options = {name: listed[name] for name in ("shared", "directed") if name in listed} | options
             _add(found, listed)
+        elif layout == "wide" and isinstance(path, pd.DataFrame):
+            _add(found, arrays.from_wide(path, axes, values[0] if values else None, options))
         else:
             table = Table(path, form, in_parts=True)
+            square = None if layout == "long" or len(axes) > 2 else _square_kind(table, arrays.is_network(options))
             is_open = not layout and not presence and table.find_header(axes) is None
-            if layout == "wide" or (is_open and _looks_wide(table, axes, values)):
+            if layout == "wide" or square or (is_open and _looks_wide(table, axes, values)):
                 layout = "wide"
-                _add(found, _wide(table, axes, values, options))
+                _add(found, _wide(table, axes, values, square, options))
             else:
                 _long(table, found, presence, layout is not None, options)
                 layout, given["total_rows"] = "long", None if options["total_rows"] is None else False

@@ -193,6 +193,7 @@ def presence_column(table: Table, others: Sequence[int], cells: pd.DataFrame, la
 
     Any other that could is an error, which names the option for the ``layout``. None says that the user has used it.
     """
+    others = [at for at in others if fold(table.cells.columns[at]) != "id"]
     seen = {at: parsing.distinct_cells(table.cells.iloc[:, at])[1] for at in others}
     flags = [at for at, found in seen.items() if len(found) > 1 and all(map(parsing.is_answer, found))]
     numbers = {at: set(map(parsing.to_number, found[:999])) for at, found in seen.items() if "records" in str(layout)}

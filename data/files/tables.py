@@ -86,7 +86,7 @@ class Table:
     def find_header(self, names: Sequence[Any]) -> int | None:
         """The position of the top row that has all these names. A row as wide as the table goes before a title."""
         wanted, top = set(map(fold, names)), self.top
-        found = [at for at, row in enumerate(top.rows[:TITLE_ROWS]) if wanted <= set(_bare(row))]
+        found = [at for at, row in enumerate(top.rows[:TITLE_ROWS]) if wanted <= set(_bare([row[0], *set(row[1:])]))]
         wide = [at for at in found if len(top.rows[at]) >= top.width - 1 and (at or not top.has_heading)]
         return None if self.form.header is False else next(iter(wide + found), None)
 
@@ -117,7 +117,11 @@ class Table:
         """Of the one column of this name, whatever its case."""
         found = [self.roles[name]] if name in self.roles else []
         found = found or [at for at, have in enumerate(self.cells.columns) if have == name]
-        found = found or [at for at, have in enumerate(_bare(self.cells.columns)) if have == fold(name)]
+        found = found or [
+            at
+            for at, have in enumerate(_bare(self.cells.columns))
+            if have == fold(name).lstrip("#% " * self.top.has_heading)
+        ]
         if len(found) != 1:
             problem = f"two columns {name!r}" if found else f"no column {with_near_matches([name], self.cells.columns)}"
             raise InputError(f"{self.name} has {problem}. Its columns are {listing(self.cells.columns, 10)}.")

@@ -11,9 +11,11 @@ from typing import IO, Any
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+from pyarrow import compute
 from pyarrow import csv as arrow
 
 from cobayes.data.core.errors import InputError
+from cobayes.data.core.parsing import is_number
 from cobayes.data.files import grid
 from cobayes.data.files.grid import Grid
 
@@ -21,15 +23,19 @@ COMMENT = re.compile(r" *(?:[#%]{2}|[#%](?: (?!of )|\W*$)|```|[-+|:,; \t]*---[-+
 _SEPARATORS = {"::": "'::'", "\t": "tab", ";": "semicolon", "|": "'|'", ",": "comma", " ": "space"}
 _FIELD = r'(?:"(?:\\"|""|[^"])*+"|[-+]?[\d.]+(?:[eE][-+]?\d+)?|NA|TRUE|FALSE)'
 _SPACED = re.compile(rf" *{_FIELD}(?: +{_FIELD})+\s*")
-_BARE_QUOTES = re.compile(r'(?:^|\t)"[^"\t]+" *[^\s"]')
+_BARE_QUOTES = re.compile(r'(?:^|\t)"[^"\t\\]+" *[^\s"]')
+_FEW_COLUMNS = 50
+"""pandas is slow to hold more than this as Arrow's, one by one."""
 _STRAY = "line {}: a quotation mark is misplaced or never closed."
 
 
 def split(line: str, separator: str) -> list[str]:
     """The cells of a line that Arrow hands back, such as a title or a basket."""
     line = line.strip(" \r\n\ufeff\x1a\0")
+    if separator == " " and '"' not in line:
+        return re.sub(r"(?<=\w)\s+#\s.*", "", line).split()  # an edge may have a comment
     if '"' not in line or len(separator) > 1 or (separator == "\t" and _BARE_QUOTES.search(line)):
-        return line.split(None if separator == " " else separator) if line else []
+        return line.split(separator) if line else []
     escape = "\\" if separator in " \t" and '\\"' in line else None  # as R's write.table has it
     return next(csv.reader([line], delimiter=separator, skipinitialspace=True, escapechar=escape))
 
@@ -37,6 +43,9 @@ def split(line: str, separator: str) -> list[str]:
 def _separator(lines: list[str], spaces: bool) -> str:
     """The one under which most lines have one width. Commas and spaces are common in cells too, so they yield."""
     if sum(map(bool, map(_SPACED.fullmatch, lines))) >= max(2, len(lines) / 2):
+        return " "
+    pairs = [cell for line in lines for cell in line.split("\t") if "\t" in line and re.fullmatch(r"\d+ \d+", cell)]
+    if len(pairs) > len(lines) / 2 and not all(map(is_number, pairs)):  # tabs and spaces, mixed
         return " "
     scores = {}
     for separator in _SEPARATORS:
@@ -66,20 +75,21 @@ class Text:
         self.is_quoted = any(line.startswith('"') and f'"{mark}"' in line for line in lines[:5])
         self.is_quoted |= sum(line.startswith('"') for line in lines) > 0.6 * len(lines)
         # Arrow knows no separator of several characters, no padding before a cell, and one use of quotes.
-        signs = {" ": r'  |\\"|^ | $', "\t": rf'\\"|{_BARE_QUOTES.pattern}'}.get(mark, "(?!)")
+        signs = {" ": r'  |\\"|^ | $|\t| # ', "\t": rf'\\"|{_BARE_QUOTES.pattern}'}.get(mark, "(?!)")
         self.by_line = len(mark) > 1 or any(re.search(signs, line) for line in lines)
+        self.by_line |= self.width > 5000 and not any(line.count('"') % 2 for line in top)  # or it takes much memory
         if not self.by_line:
             rows = csv.reader(top[:200], delimiter=mark)
             self.by_line = any(re.match(' +"[^"]', cell) for row in rows for cell in row)
-        self.empty = [] if self.by_line else self._empty_rows(top, is_whole)
+        self.empty = set() if self.by_line else self._empty_rows(top, is_whole)
 
-    def _empty_rows(self, top: list[str], is_whole: bool) -> list[int]:
+    def _empty_rows(self, top: list[str], is_whole: bool) -> set[int]:
         """Arrow pads an empty line to the usual width, and lets a stray quotation mark swallow the lines after it."""
-        rows, empty, ended = csv.reader(top, delimiter=self.separator, strict=True), [], 0
+        rows, empty, ended = csv.reader(top, delimiter=self.separator, strict=True), set(), 0
         for number in range(1, len(top) + 1):
             try:
                 if next(rows, None) == []:
-                    empty.append(number)
+                    empty.add(number)
             except csv.Error as error:
                 if is_whole if "end of data" in str(error) else rows.line_num > ended + 1:
                     raise InputError(_STRAY.format(number)) from None
@@ -115,56 +125,53 @@ class Text:
                 while sum(map(len, part)) * self.width * (1 + 7 * self.by_line) < grid.PART_CELLS:
                     part.append(batches.read_next_batch())
                 is_done = False
-            frame = pa.Table.from_batches(part, batches.schema).to_pandas(types_mapper=pd.ArrowDtype)
-            rows = np.arange(last + 1, last + 1 + len(frame) + len(odd))
-            rows = rows[~np.isin(rows, list(odd))][: len(frame)]
+            table = pa.Table.from_batches(part, batches.schema)
+            rows = np.arange(last + 1, last + 1 + len(table) + len(odd))
+            rows = rows[~np.isin(rows, list(odd))][: len(table)]
             last = rows.max(initial=last)
-            texts = {row: odd.pop(row) for row in list(odd) if row < last or is_done}
-            yield self._grid((frame.fillna("") if self.is_quoted else frame).set_axis(rows).rename(columns=int), texts)
+            yield self._grid(table, rows, {row: odd.pop(row) for row in list(odd) if row < last or is_done})
 
-    def _grid(self, frame: pd.DataFrame, texts: dict[int, str]) -> Grid:
+    def _grid(self, table: pa.Table, rows: np.ndarray, texts: dict[int, str]) -> Grid:
+        cells = pa.chunked_array([part for column in table.columns for part in column.chunks], pa.string())
+        cells = cells.fill_null("") if cells.null_count else cells  # one column after another
         if self.by_line:
-            texts |= frame[0].to_dict()
+            texts |= zip(rows.tolist(), cells.to_pylist(), strict=True)
         odd = {line: self._cells(line, text) for line, text in texts.items()}
         if self.by_line:
-            usual = {line: odd.pop(line) for line in sorted(odd) if len(odd[line]) == self.width}
-            frame = pd.DataFrame(usual.values(), list(usual), range(self.width), pd.ArrowDtype(pa.string()))
-        first = frame[0][frame[0] < "0"]
-        is_marked = first.str.match(r" *[#%]|:?---|$") & ((first != "") | (self.separator == "|"))
-        marked = first.index[is_marked.to_numpy(dtype=bool)]  # these may be comments, which their spaces can show
-        odd |= dict(zip(marked.tolist(), frame.loc[marked].to_numpy(dtype=object).tolist(), strict=True))
-        odd |= {line: [] for line in frame.index.intersection(self.empty).tolist()}
-        frame = frame[~frame.index.isin(list(odd))] if odd else frame
-        cells = {at: self._stripped(column) for at, column in frame.items()}
+            rows = np.array([line for line in sorted(odd) if len(odd[line]) == self.width], dtype=int)
+            cells = pa.chunked_array(zip(*map(odd.pop, rows.tolist()), strict=True), pa.string())
+        count = len(rows)
+        for at in compute.indices_nonzero(compute.less(cells[:count], "0").combine_chunks()).to_pylist():
+            if rows[at] in self.empty:
+                odd[int(rows[at])] = []
+            elif re.match(r" *[#%]|:?---", first := cells[at].as_py()) or (not first and self.separator == "|"):
+                odd[int(rows[at])] = cells[at::count].to_pylist()  # it may be a comment, which its spaces can show
+        cells = self._stripped(cells, rows)
+        if self.width > _FEW_COLUMNS:
+            frame = pd.DataFrame(cells.to_numpy().reshape(self.width, count).T, rows, dtype=object)
+        else:
+            columns = (pd.arrays.ArrowExtensionArray(cells[at * count :][:count]) for at in range(self.width))
+            frame = pd.DataFrame(dict(enumerate(columns)), rows, copy=False)
+        frame = frame[~np.isin(rows, list(odd))] if odd else frame
         description = f"{self.encoding.upper()}, {_SEPARATORS.get(self.separator, repr(self.separator))}-separated"
-        return Grid(pd.DataFrame(cells, copy=False), description, self.separator, odd, is_quoted=self.is_quoted)
+        return Grid(frame, description, self.separator, odd, is_quoted=self.is_quoted)
 
-    def _stripped(self, column: pd.Series) -> pd.Series:
-        """Most columns have no space and no line end at all, which their bytes show at once."""
-        parts = pa.chunked_array(pa.array(column)).chunks
-        least = (
-            min(np.frombuffer(part.buffers()[2] or b"", np.int8).min(initial=127) for part in parts) if parts else 127
-        )
-        mark = re.escape(self.separator)
-        rows = rf"(?:\n(?:[^\n{mark}]*{mark}){{{min(self.width - 1, 9)}}}[^\n]*){{9}}"
-        if (
-            least <= ord("\n")
-            and self.width > 1
-            and (has_rows := column[column.str.contains("\n", regex=False)].str.contains(rows)).any()
-        ):
-            raise InputError(_STRAY.format(has_rows.idxmax()))
-        return column.str.strip() if least <= ord(" ") else column
+    def _stripped(self, cells: pa.ChunkedArray, rows: np.ndarray) -> pa.ChunkedArray:
+        """Most large files have no space and no line end in any cell, which their bytes show at once."""
+        contents = (np.frombuffer(part.buffers()[2] or b"", np.int8) for part in cells.chunks)
+        least = min((each.min(initial=127) for each in contents), default=127)
+        if least <= ord("\n") and self.width > 1:
+            mark = re.escape(self.separator)
+            nine_rows = rf"(?:\n(?:[^\n{mark}]*{mark}){{{min(self.width - 1, 9)}}}[^\n]*){{9}}"
+            if (at := compute.index(compute.match_substring_regex(cells, nine_rows), True).as_py()) >= 0:
+                raise InputError(_STRAY.format(rows[at % len(rows)]))
+        return compute.utf8_trim_whitespace(cells) if least <= ord(" ") else cells
 
     def _cells(self, line: int, text: str) -> list[str]:
         if text.count('"') % 2 and re.search(rf'(?:^|{re.escape(self.separator)})"[^"]*[\r\n][^"]*$', text):
             raise InputError(_STRAY.format(line))
-        if (
-            self.is_quoted
-            and self.separator == " "
-            and text.strip()
-            and '"' not in text
-            and not _SPACED.fullmatch(text)
-        ):
+        is_bare = self.is_quoted and '"' not in text and text.strip()
+        if is_bare and self.separator == " " and not _SPACED.fullmatch(text):
             return [text]  # a title
         cells = split(text, self.separator)
         return ["" if cell == "NA" else cell for cell in cells] if self.is_quoted and '"NA"' not in text else cells

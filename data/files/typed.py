@@ -40,7 +40,8 @@ def _cells(column: pd.Series) -> np.ndarray:
 def frame_grid(frame: pd.DataFrame | pd.Series, description: str, before: int = 0) -> Grid:
     """A table as pandas would write it, with its index only if that is more than row numbers."""
     frame = frame.to_frame("count" if frame.name is None else frame.name) if isinstance(frame, pd.Series) else frame
-    if any(frame.index.names) or frame.index.dtype.kind not in "iu":
+    is_square = len(frame) == frame.shape[1] > 2 and list(map(str, frame.index)) == list(map(str, frame.columns))
+    if is_square or any(frame.index.names) or frame.index.dtype.kind not in "iu":
         frame = frame.reset_index(names=[name or "" for name in frame.index.names], allow_duplicates=True)
     headers = 0 if before else frame.columns.nlevels
     cells = np.empty((len(frame) + headers, frame.shape[1]), dtype=object)

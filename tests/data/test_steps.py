@@ -59,6 +59,11 @@ wave 9, Wave 10, wave 11
 1st, 2nd, 3rd
 1_before, 2_during, 3_after
 -1, 0, 1
+day -7, day -1, day 0, day 1
+Sat, Sun, Mon
+S1E9, S1E10, S2E1
+30112023, 01122023, 15012024
+112023, 122023, 012024
 """
 IN_DOUBT = """
 before, during, after
@@ -76,7 +81,7 @@ Jan 15, Feb 12, Mar 12
 t-3, t-2, t-1
 2 weeks, 6 months, 1 year
 wave 2 year 1, wave 1 year 2
-Mon, Tue, Wed
+15 janvier, 3 fevrier, 20 mars
 """
 
 
@@ -120,6 +125,9 @@ TIMES = pd.to_datetime(["2024-01-01 00:10", "2024-01-07 23:50", "2024-01-08 05:0
         TIMES,
         TIMES.tz_localize("America/New_York"),
         TIMES.astype(str),
+        TIMES.strftime("%Y%m%d%H"),
+        TIMES.strftime("%Y%m%d%H%M"),
+        TIMES.strftime("%Y%m%d%H%M%S"),
         TIMES.strftime("%d/%m/%Y %H:%M"),
         TIMES.as_unit("s").asi8,
         TIMES.as_unit("ms").asi8.astype(str),

@@ -162,7 +162,12 @@ def test_a_first_row_of_numbers_that_could_be_a_header(file):
 
 
 @pytest.mark.parametrize(
-    "content", ['"user" "film" "stars"\n"1" "al" "\\"Up\\" again" 4\n', 'user\tfilm\tstars\nal\t"Up" again\t4\n']
+    "content",
+    [
+        '"user" "film" "stars"\n"1" "al" "\\"Up\\" again" 4\n',
+        'user\tfilm\tstars\nal\t"Up" again\t4\n',
+        '"user"\t"film"\t"stars"\n"al"\t"\\"Up\\" again"\t4\n',
+    ],
 )
 def test_quotes_inside_a_label(file, content):
     assert stars(file(content)) == {("al", '"Up" again'): 4}

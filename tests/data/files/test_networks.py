@@ -134,3 +134,32 @@ def test_a_column_of_0_and_1_in_a_long_file(file):
     with pytest.raises(InputError, match=r"--presence.*--layout long"):
         read_relation(path, AXES)
     assert read_relation(path, AXES, layout="long").entries == 3
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "0,2,0\n2,0,3\n0,3,0\n",
+        "V1,V2,V3\n0,2,0\n2,0,3\n0,3,0\n",
+        ",A,B,C\nA,0,2,0\nB,2,0,3\nC,0,3,0\n",
+        "1\t2 2\n2\t3 3\n",
+        "1 2 2 # friends\n2 3 3 # foes\n",
+        "%%MatrixMarket matrix coordinate integer general\n3 3 2\n1 2 2\n2 3 0.3e+01\n",
+        pd.DataFrame([[0, 2, 0], [2, 0, 3], [0, 3, 0]]),
+    ],
+    ids=range(7),
+)
+def test_a_path_of_three_nodes(file, source):
+    relation = read_relation(file(source) if isinstance(source, str) else source, AXES, ["w"], directed=False)
+    assert (relation.codes.T.tolist(), relation.values.tolist()) == ([[0, 1], [1, 2]], [[2], [3]])
+
+
+def test_a_short_edge_list_is_no_matrix_and_weights_may_be_left_out(file):
+    assert read_relation(file("1 2 3\n2 3 1\n3 1 2\n"), AXES, ["w"], shared=AXES).values.tolist() == [[3], [1], [2]]
+    with pytest.warns(InputWarning, match="weights are left out"):
+        assert read_relation(file(MATRIX.to_csv()), AXES, directed=False).entries == 3
+
+
+def test_the_default_weight_of_graphml(file):
+    graph = nx.Graph([("x", "y", {"weight": 2}), ("y", "z", {})], edge_default={"weight": 5})
+    assert read_relation(file(written(nx.write_graphml_xml, graph)), AXES, "weight").values.tolist() == [[2], [5]]

@@ -208,3 +208,42 @@ def test_numbers_in_one_unit_are_numbers(file, form):
     assert (
         features(file(table.to_csv(index=False)))["x"].tolist() == features(table)["x"].tolist() == [1.5, 20, 3, 3, 7]
     )
+
+
+def test_other_ids_are_no_labels(file):
+    table = pd.DataFrame({"director_id": [3, 1, 4, 2, 5], "price": [10, 20, 30, 40, 50]}, [1, 2, 3, 4, 5])
+    own = table.rename_axis("film_id").reset_index().set_axis([2, 1, 3, 5, 4]).rename_axis("id")
+    for source in (table, file(table.to_csv(index_label="movie"), "a.csv"), file(own.to_csv(), "b.csv")):
+        assert features(source)["price"].tolist() == [10, 20, 30, 40, 50]
+    with pytest.raises(InputError, match="rows' numbers"):
+        features(file(table.to_csv()))
+
+
+@pytest.mark.parametrize(
+    ("name", "cells", "expected"),
+    [
+        ("tag", ["('a', 'b')", "('a',)", "{a,b}", 'c("a", "b")', "a"], ["a|b", "a", "a|b", "a|b", "a"]),
+        ("genre_ids", ["18,35", "18", "35,80", "18,80", "80"], ["18|35", "18", "35|80", "18|80", "80"]),
+        ("zip", ["10001", "94110"] * 2 + ["10001"], ["10001", "94110"] * 2 + ["10001"]),
+        ("day", ["01-Jan-68"] * 4 + ["01-Jan-05"], ["1968-01-01"] * 4 + ["2005-01-01"]),
+    ],
+)
+def test_other_spellings_of_features(file, name, cells, expected):
+    table = pd.DataFrame({"film": CELLS["film"], name: cells})
+    assert features(file(table.to_csv(index=False)))[name].astype(str).tolist() == expected
+
+
+def test_totals_that_no_name_shows(file):
+    text = "variable,level,count\nsex,Razem,100\nsex,F,45\nsex,M,55\nage,Razem,100\nage,old,30\nage,young,70\n"
+    assert read_margins(file(text)).population == 100
+    falls = [("Ashby Falls", 11, 4, 5, 10), ("Ashby Falls 1", 8, 1, 4, 5), ("Ashby Falls 2", 3, 3, 1, 5)]
+    rows = [*PRECINCTS[:2], *falls, ("Zoar", 1, 2, 2, 1), ("Town of Ashby", 8, 13, 12, 9)]
+    assert areas(rows).population == 39
+    regions = [("All states", 19, 17, 17, 19), ("North", 8, 13, 12, 9), ("South", 11, 4, 5, 10)]
+    with pytest.raises(InputError, match="add up to twice"):
+        areas([*regions, *(PRECINCTS[at] for at in (2, 0, 3, 1))])
+
+
+def test_the_id_of_a_wide_table_under_the_index_of_pandas(file):
+    relation = read_relation(file(",userId,Up,It\n0,101,5,\n1,102,,3\n2,103,4,4\n"), ["user", "film"], ["stars"])
+    assert relation.labels["user"].tolist() == ["101", "102", "103"]
