@@ -72,7 +72,8 @@ class Relations(Mapping[str, Relation]):
         if len(union) == size:
             return union
         union = canonical(union, f"Axis {clustering!r}")
-        return in_time_order(union, clustering) if is_time else union
+        longest = max((own.labels[axis] for _, own, axis in uses), key=len)
+        return in_time_order(union, pd.Series(longest, name=clustering), longest) if is_time else union
 
     def _warn_of_islands(self) -> None:
         linked = DisjointSet(self)

@@ -222,7 +222,7 @@ def from_array(
         stored = sparse.coo_array(array)
         is_padded = array.format == "bsr" or options.get("zeros") == "absent"
         kept = ~(np.isnan(stored.data) & bool(names)) & ~((stored.data == 0) & is_padded)
-        positions, found = [each[kept] for each in stored.coords], stored.data[kept].astype(float)[:, None]
+        positions, found = tuple(each[kept] for each in stored.coords), stored.data[kept].astype(float)[:, None]
         names = names if is_named or not np.isin(found, (0, 1)).all() or options.get("zeros") == "value" else []
     else:
         dense = array.astype(float).reshape(*shape, len(names) if vector else 1)

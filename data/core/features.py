@@ -85,7 +85,7 @@ def _without_blanks(column: pd.Series) -> pd.Series:
 def _kind(column: pd.Series) -> str:
     """As NumPy has it: f for numbers, M for dates and O for text."""
     texts = column.dropna().astype(str)
-    share = np.mean([parsing.is_number(cell) for cell in column.dropna()] or [1])
+    share = np.mean([parsing.is_number(cell) for cell in column.dropna()] or [True])
     is_named = re.search(r"\b(zip|post(al)?(?= ?code)|postal|ids$|tags$|codes$)", fold(column.name))
     if share and (is_named or texts.str.fullmatch(r"0\d{3,}").any()):
         return "O"

@@ -76,8 +76,8 @@ def _has_header(table: Table, rows: list[list[str]], roles: Sequence[Role]) -> b
     if table.grid.is_named or (is_numbering and declared):
         return declared is not False
     if known := [role.known for role in roles if role.known]:
-        own = [max(range(len(first)), key=lambda at: share(columns[at])) for share in known]
-        if any(share([first[at]]) for share, at in zip(known, own, strict=True)):
+        places = [max(range(len(first)), key=lambda at: share(columns[at])) for share in known]
+        if any(share([first[at]]) for share, at in zip(known, places, strict=True)):
             return False  # whatever --header says of the other files
     if declared is not None:
         return declared

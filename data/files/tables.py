@@ -182,7 +182,7 @@ class Table:
             [text if text.isdigit() and text.isascii() else as_whole(text) for text in labels], dtype=object
         )
         is_alike = keys.str.normalize("NFKC").str.casefold().str.rstrip(".").duplicated(keep=False)
-        if alike := sorted((labels[at] for at in np.flatnonzero(is_alike)), key=fold):
+        if alike := sorted((labels[at] for at in np.flatnonzero(is_alike).tolist()), key=fold):
             self.warn(f"{listing(alike)} differ only in case, width or their ending, and are kept apart.")
 
     def _mark(self, cells: Any, place: parsing.Place, *, counts: bool = False) -> str:

@@ -120,7 +120,7 @@ class Text:
         )
         last, is_done = 0, False
         while not is_done:
-            part, is_done = [], True
+            part, is_done = list[pa.RecordBatch](), True
             with suppress(StopIteration):
                 while sum(map(len, part)) * self.width * (1 + 7 * self.by_line) < grid.PART_CELLS:
                     part.append(batches.read_next_batch())

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from cobayes.data import InputError, Relation, read_relation
+from cobayes.data import InputError, Relation, Relations, read_relation
 from cobayes.data.core.steps import steps_ahead
 
 IN_ORDER = """
@@ -107,6 +107,12 @@ def test_steps_in_doubt_are_refused_until_they_are_listed(line):
 def test_a_later_step_lies_as_far_ahead_as_it_says(line):
     *known, later = line.split(", ")
     assert steps_ahead(pd.Index(known), [later], "t").tolist() == [2]
+
+
+@pytest.mark.parametrize("steps", [["Nov 23", "Dec 23", "Jan 24"], ["before", "during", "after"]])
+def test_linked_relations_share_their_steps_in_order(steps):
+    short, long = (relation(each, labels={"t": each}) for each in (steps[1:], steps))
+    assert Relations({"short": short, "long": long})["short"].labels["t"].tolist() == steps
 
 
 def test_the_order_is_printed(tmp_path, caplog):
