@@ -9,7 +9,7 @@ from scipy import sparse
 from scipy.sparse.linalg import lsqr
 
 from cobayes.data import Aggregates, InputError, Relation
-from cobayes.data.core.keys import cell_codes, contains
+from cobayes.data.core.cells.keys import cell_codes, contains
 from cobayes.data.core.labels import locate
 
 

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from cobayes.data import Margins
-from cobayes.data.core.constraints import rake
+from cobayes.data.core.counts.constraints import rake
 from cobayes.inference.aggregates.ecological import goodman, margins_by_area
 
 

@@ -8,7 +8,7 @@ from typing import Any
 import pandas as pd
 
 from cobayes.data import InputError
-from cobayes.data.core.area_names import area_columns
+from cobayes.data.core.areas.area_names import area_columns
 from cobayes.data.core.labels import locate
 from cobayes.data.files.aggregate_files import read_costs
 from cobayes.data.files.margin_files import read_districts

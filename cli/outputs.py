@@ -8,7 +8,7 @@ from typing import Any, cast
 import pandas as pd
 
 from cobayes.data import Relation
-from cobayes.data.core.area_names import area_names
+from cobayes.data.core.areas.area_names import area_names
 from cobayes.data.core.pages import Part, number
 from cobayes.data.files.writing import write_csv
 from cobayes.inference import AreaFit, BlockFit, CrosstabFit, PairFit

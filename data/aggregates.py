@@ -8,15 +8,10 @@ import numpy as np
 import pandas as pd
 
 from cobayes.data.core import overviews
-from cobayes.data.core.answers import answer_table
-from cobayes.data.core.errors import InputError, warn
-from cobayes.data.core.features import align_features, encode_features
-from cobayes.data.core.frames import as_frame
-from cobayes.data.core.labels import fold, locate, require_columns, require_known
-from cobayes.data.core.overlaps import Overlaps, check_known, overlaps_of, require_possible
-from cobayes.data.core.pages import Part
-from cobayes.data.core.published import Published, check_population, check_totals, segment_sizes
-from cobayes.data.core.records import (
+from cobayes.data.core.counts.answers import answer_table
+from cobayes.data.core.counts.overlaps import Overlaps, check_known, overlaps_of, require_possible
+from cobayes.data.core.counts.published import Published, check_population, check_totals, segment_sizes
+from cobayes.data.core.counts.records import (
     WithRecords,
     aligned_weights,
     in_canonical_order,
@@ -24,6 +19,11 @@ from cobayes.data.core.records import (
     segments_named,
     split_weights,
 )
+from cobayes.data.core.errors import InputError, warn
+from cobayes.data.core.features import align_features, encode_features
+from cobayes.data.core.frames import as_frame
+from cobayes.data.core.labels import fold, locate, require_columns, require_known
+from cobayes.data.core.pages import Part
 
 
 class Aggregates(WithRecords):

@@ -7,7 +7,19 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from cobayes.data.core import area_names, areas, coding, constraints, overviews, wide_areas
+from cobayes.data.core import overviews
+from cobayes.data.core.areas import area_names, areas, wide_areas
+from cobayes.data.core.counts import coding, constraints
+from cobayes.data.core.counts.levels import in_order, without_totals
+from cobayes.data.core.counts.published import check_population
+from cobayes.data.core.counts.records import (
+    WithRecords,
+    aligned_weights,
+    in_canonical_order,
+    require_flag,
+    segments_named,
+    split_weights,
+)
 from cobayes.data.core.errors import InputError, listing, warn
 from cobayes.data.core.features import align_features, encode_features
 from cobayes.data.core.frames import as_frame, is_index
@@ -22,18 +34,8 @@ from cobayes.data.core.labels import (
     require_columns,
     require_known,
 )
-from cobayes.data.core.levels import in_order, without_totals
 from cobayes.data.core.pages import Part
 from cobayes.data.core.parsing import last_digit, people, whole_people, whole_shares
-from cobayes.data.core.published import check_population
-from cobayes.data.core.records import (
-    WithRecords,
-    aligned_weights,
-    in_canonical_order,
-    require_flag,
-    segments_named,
-    split_weights,
-)
 from cobayes.data.core.totals import are_totals
 
 _RESERVED = ("count", "count_low", "count_high")

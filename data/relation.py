@@ -9,16 +9,17 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from cobayes.data.core import arrays, entries, label_features, overviews, ties
+from cobayes.data.core import overviews
+from cobayes.data.core.cells import arrays, entries, label_features, ties, wide
+from cobayes.data.core.cells.keys import cell_codes, cell_keys, contains
+from cobayes.data.core.cells.scales import Scales
+from cobayes.data.core.cells.steps import MOST_STEPS, in_time_order
 from cobayes.data.core.dates import binned
 from cobayes.data.core.errors import InputError, listing, require_choice, warn
 from cobayes.data.core.frames import as_frame
-from cobayes.data.core.keys import cell_codes, cell_keys, contains
 from cobayes.data.core.labels import as_list, canonical, locate, order_of, require_columns
 from cobayes.data.core.pages import Part
 from cobayes.data.core.parsing import numbers
-from cobayes.data.core.scales import Scales
-from cobayes.data.core.steps import MOST_STEPS, in_time_order
 from cobayes.data.core.totals import are_totals, summary_rows, total_cells
 
 
@@ -273,7 +274,7 @@ class Relation(Scales):
         ``value=None``: 1 is present, 0 absent and a blank unknown, unless no cell is 0. In an adjacency matrix too, 0
         is no tie; ``zeros="absent"`` or ``"value"`` says what it is. Further options are those of `from_frame`.
         """
-        return cls._from_listed(arrays.from_wide(frame, axes, value, options), options)
+        return cls._from_listed(wide.from_wide(frame, axes, value, options), options)
 
     @classmethod
     def from_array(

@@ -10,11 +10,11 @@ import pandas as pd
 from scipy.cluster.hierarchy import DisjointSet
 
 from cobayes.data.core import overviews
+from cobayes.data.core.cells.keys import cell_keys
+from cobayes.data.core.cells.steps import in_time_order
 from cobayes.data.core.errors import InputError, listing, warn
-from cobayes.data.core.keys import cell_keys
 from cobayes.data.core.labels import canonical, joined, locate
 from cobayes.data.core.pages import Part
-from cobayes.data.core.steps import in_time_order
 from cobayes.data.relation import Relation
 
 

@@ -9,12 +9,13 @@ import numpy as np
 import pandas as pd
 
 from cobayes.data.aggregates import Aggregates
-from cobayes.data.core import overlaps, parsing
+from cobayes.data.core import parsing
+from cobayes.data.core.counts import overlaps
+from cobayes.data.core.counts.published import DOUBTS, check_population, segment_sizes
 from cobayes.data.core.errors import InputError
 from cobayes.data.core.features import align_features
 from cobayes.data.core.frames import is_index, is_key
 from cobayes.data.core.labels import as_index, as_text, fold
-from cobayes.data.core.published import DOUBTS, check_population, segment_sizes
 from cobayes.data.core.totals import summary_rows
 from cobayes.data.files import roles
 from cobayes.data.files.count_files import read_counts

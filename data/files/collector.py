@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from cobayes.data.core.cells.sorting import for_each
 from cobayes.data.core.labels import as_text, locate, require_exact
 from cobayes.data.core.parsing import distinct_cells
-from cobayes.data.core.sorting import for_each
 from cobayes.data.files.writing import as_label
 
 

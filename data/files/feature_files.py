@@ -7,9 +7,10 @@ from typing import Any
 import pandas as pd
 
 from cobayes.data.core import features, parsing
+from cobayes.data.core.cells.label_features import require_axes
 from cobayes.data.core.errors import InputError
 from cobayes.data.core.frames import is_key
-from cobayes.data.core.label_features import require_axes
+from cobayes.data.core.kinds import typed
 from cobayes.data.core.labels import as_index, locate
 from cobayes.data.files import roles
 from cobayes.data.files.grid import FileFormat
@@ -25,7 +26,7 @@ def typed_features(table: Table, keys: Sequence[str | int], rows: Any = slice(No
     cells = cells.map(lambda cell: as_label(cell) if isinstance(cell, str) else cell).astype(object)
     if not cells.shape[1]:
         raise InputError(f"{table.name} has no feature columns after its labels.")
-    frame = pd.concat([features.typed(column, numbers=table.numbers) for _, column in cells.items()], axis=1)
+    frame = pd.concat([typed(column, numbers=table.numbers) for _, column in cells.items()], axis=1)
     for _, column in frame.select_dtypes(object).items():
         table.warn_of_look_alikes(column.dropna().unique().tolist())
     kinds = frame.select_dtypes("number").shape[1]

@@ -7,12 +7,12 @@ from typing import Any
 import pandas as pd
 
 from cobayes.data.core import parsing
-from cobayes.data.core.area_names import area_names, without_subtotals
+from cobayes.data.core.areas.area_names import area_names, without_subtotals
+from cobayes.data.core.areas.wide_areas import as_long, levels_by_column
 from cobayes.data.core.errors import InputError, InputWarning, listing, with_near_matches
 from cobayes.data.core.frames import is_count, is_index, is_key
 from cobayes.data.core.labels import as_list, fold
 from cobayes.data.core.totals import summary_rows
-from cobayes.data.core.wide_areas import as_long, levels_by_column
 from cobayes.data.files import roles
 from cobayes.data.files.count_files import read_counts
 from cobayes.data.files.feature_files import labelled_features, typed_features

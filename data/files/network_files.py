@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from cobayes.data.core import arrays, ties
+from cobayes.data.core.cells import arrays, ties
 from cobayes.data.core.errors import InputError, require_memory
 from cobayes.data.files.grid import FileFormat
 from cobayes.data.files.sources import Source, decoded, opened

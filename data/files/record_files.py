@@ -8,10 +8,10 @@ import numpy as np
 import pandas as pd
 
 from cobayes.data.core import parsing
+from cobayes.data.core.counts.records import is_weight
 from cobayes.data.core.errors import InputError, listing, require_choice, require_memory, with_near_matches
 from cobayes.data.core.frames import are_row_numbers, is_index, is_person
 from cobayes.data.core.labels import as_text, as_whole, fold, locate
-from cobayes.data.core.records import is_weight
 from cobayes.data.core.totals import are_totals, summary_rows
 from cobayes.data.files import roles
 from cobayes.data.files.tables import Table

@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from cobayes.data.core import arrays, entries, parsing
+from cobayes.data.core import parsing
+from cobayes.data.core.cells import arrays, entries, wide
 from cobayes.data.core.errors import InputError, require_choice
 from cobayes.data.core.frames import are_row_numbers, is_index
 from cobayes.data.core.labels import as_list, as_text, distinct, fold
@@ -59,11 +60,11 @@ def _looks_wide(table: Table, axes: Sequence[str], values: Sequence[str]) -> boo
         return False
     folded = list(map(fold, header))
     at = folded.index(fold(axes[0])) if fold(axes[0]) in folded else 0
-    others = [*(name for name in header[:at] if not arrays.is_lead(name)), *header[at + 1 :]]
+    others = [*(name for name in header[:at] if not wide.is_lead(name)), *header[at + 1 :]]
     is_named = is_index(header[at]) or set(re.split(r" ?[/\\] ?", folded[at])) <= {*map(fold, axes), "row labels"}
-    if not (is_named or (arrays.is_corner(header[at], axes) and len(others) > 1 and all(map(str.isdecimal, others)))):
+    if not (is_named or (wide.is_corner(header[at], axes) and len(others) > 1 and all(map(str.isdecimal, others)))):
         return False
-    names, fields = [*axes, *values], [name for name in others if not arrays.is_lead(name) or len(others) < 3]
+    names, fields = [*axes, *values], [name for name in others if not wide.is_lead(name) or len(others) < 3]
     if set(map(fold, others)) & set(map(fold, names)) or (len(others) < 12 and names_fields(fields, names)):
         return False
     columns = [set(column) for column in list(zip(*body, strict=True))[at + 1 : at + 200]]
@@ -146,9 +147,9 @@ def _wide(
         table.cells = table.cells.iloc[1:].set_axis([axes[0], *table.cells.columns[1:]], axis=1)
     if "" in table.cells.columns[1:]:
         raise InputError("A column of the matrix has no label.")
-    at, cells = arrays.labels_column(table.cells, axes) or 0, table.cells.copy()
+    at, cells = wide.labels_column(table.cells, axes) or 0, table.cells.copy()
     cells.iloc[:, at] = table.labels(at, alike=False).to_numpy(dtype=object)
-    return arrays.from_wide(cells, axes, values[0] if values else None, options, table.numbers)
+    return wide.from_wide(cells, axes, values[0] if values else None, options, table.numbers)
 
 
 def _add(found: Collector, listed: dict[str, Any]) -> None:
@@ -231,7 +232,7 @@ def read_shard(
             options = {name: listed[name] for name in ("shared", "directed") if name in listed} | options
             _add(found, listed)
         elif layout == "wide" and isinstance(path, pd.DataFrame):
-            _add(found, arrays.from_wide(path, axes, values[0] if values else None, options))
+            _add(found, wide.from_wide(path, axes, values[0] if values else None, options))
         else:
             table = Table(path, form, in_parts=True)
             square = None if layout == "long" or len(axes) > 2 else _square_kind(table, arrays.is_network(options))

@@ -8,7 +8,7 @@ import numpy as np
 from scipy import stats
 
 from cobayes.data import Aggregates, Margins
-from cobayes.data.core.constraints import rake
+from cobayes.data.core.counts.constraints import rake
 from cobayes.data.core.errors import listing
 from cobayes.inference.aggregates.contradictions import surprises
 from cobayes.inference.core.diagnosis import Finding

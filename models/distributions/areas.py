@@ -13,7 +13,7 @@ from scipy import special
 from torch import Tensor
 
 from cobayes.data import InputError, Margins
-from cobayes.data.core.constraints import allowed_cells
+from cobayes.data.core.counts.constraints import allowed_cells
 from cobayes.data.core.errors import require_memory
 from cobayes.data.core.features import encode_features
 from cobayes.models.core.distributions import tensor

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from cobayes.data.core.constraints import Group
+from cobayes.data.core.counts.constraints import Group
 from cobayes.data.core.errors import require_memory
 from cobayes.models.distributions.classes import Classes
 from cobayes.models.distributions.raking import Constraints

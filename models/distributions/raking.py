@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from cobayes.data import InputError, Margins
-from cobayes.data.core.constraints import Group, groups
+from cobayes.data.core.counts.constraints import Group, groups
 from cobayes.models.core.distributions import tensor
 from cobayes.models.core.view import built_once
 

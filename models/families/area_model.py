@@ -9,9 +9,9 @@ import torch
 from torch import Tensor
 
 from cobayes.data import InputError, Margins
+from cobayes.data.core.counts.rounding import whole_tables
 from cobayes.data.core.errors import listing, require_memory
 from cobayes.data.core.parsing import whole_people
-from cobayes.data.core.rounding import whole_tables
 from cobayes.models.core.distributions import unmasked
 from cobayes.models.core.isolation import generator, isolated
 from cobayes.models.core.simulation import Simulation

@@ -6,7 +6,7 @@ from planted import aggregates, shoppers
 from cobayes import analysis
 from cobayes.analysis.metrics import CELLS
 from cobayes.analysis.papers import Trials, cooccurrence, irm
-from cobayes.data.core.constraints import rake
+from cobayes.data.core.counts.constraints import rake
 
 DATA = aggregates(records=20, validation=10, items=4)
 

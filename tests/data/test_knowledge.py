@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from scipy import optimize
 
 from cobayes.data import Aggregates, InputError, InputWarning, Margins, read_aggregates
-from cobayes.data.core.together import conflict
+from cobayes.data.core.counts.together import conflict
 
 SIZES = pd.Series({"young": 60, "old": 40})
 BY_AGE = pd.DataFrame({"age": ["young", "young", "old", "old"], "item": list("abab"), "count": [30, 6, 4, 20]})

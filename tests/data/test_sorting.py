@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from cobayes.data import Relation
-from cobayes.data.core import sorting
+from cobayes.data.core.cells import sorting
 
 
 @given(st.integers(1, 400), st.sampled_from([1, 5, 10**6, 2**63 - 2]), st.integers(0, 2), st.integers(0, 99))

@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 from cobayes.data import InputError, Relation, Relations, read_relation
-from cobayes.data.core.steps import steps_ahead
+from cobayes.data.core.cells.steps import steps_ahead
 
 IN_ORDER = """
 Nov 23, Dec 23, Jan 24

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from scipy import special
 
-from cobayes.data.core.overlaps import Overlaps
+from cobayes.data.core.counts.overlaps import Overlaps
 from cobayes.inference.aggregates.population import tilting
 from cobayes.inference.aggregates.population.people import People
 from cobayes.models.core.distributions import tensor

@@ -8,8 +8,8 @@ import numpy as np
 from scipy import optimize, sparse
 from scipy.sparse import csgraph
 
+from cobayes.data.core.counts.overlaps import Overlaps
 from cobayes.data.core.errors import require_memory
-from cobayes.data.core.overlaps import Overlaps
 from cobayes.inference.aggregates.counts import Tally
 from cobayes.inference.aggregates.population.events import Event, Events, Outcomes
 from cobayes.inference.aggregates.population.segment import (

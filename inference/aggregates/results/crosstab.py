@@ -11,10 +11,10 @@ import pandas as pd
 import torch
 
 from cobayes.data import Margins
-from cobayes.data.core import constraints
+from cobayes.data.core.counts import constraints
+from cobayes.data.core.counts.rounding import whole_tables
 from cobayes.data.core.errors import require_count, require_memory
 from cobayes.data.core.parsing import whole_people
-from cobayes.data.core.rounding import whole_tables
 from cobayes.inference.aggregates import cross_validation
 from cobayes.inference.aggregates.counts import Tally, unexplained
 from cobayes.inference.aggregates.results.export import groups_of

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from cobayes.data import Aggregates, InputError
-from cobayes.data.core import overlaps
+from cobayes.data.core.counts import overlaps
 from cobayes.data.core.labels import require_known
 from cobayes.inference.aggregates.counts import Counts
 from cobayes.inference.aggregates.measures import drawn_ends

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from cobayes.data import InputError, Margins
-from cobayes.data.core.area_names import area_columns, grouping, is_districts
+from cobayes.data.core.areas.area_names import area_columns, grouping, is_districts
 from cobayes.data.core.errors import listing, require_count, require_memory
 from cobayes.data.core.labels import as_list, require_known
 from cobayes.inference.aggregates import contradictions

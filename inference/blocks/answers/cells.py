@@ -10,10 +10,10 @@ import pandas as pd
 import torch
 
 from cobayes.data import InputError, Relation
+from cobayes.data.core.cells.steps import steps_ahead
 from cobayes.data.core.errors import require_choice, require_count
 from cobayes.data.core.labels import locate, require_columns
 from cobayes.data.core.parsing import numbers
-from cobayes.data.core.steps import steps_ahead
 from cobayes.data.outline import Outline
 from cobayes.inference.blocks.answers import checks, export
 from cobayes.inference.blocks.answers.newcomers import locate_cells

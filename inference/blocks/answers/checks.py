@@ -6,8 +6,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from cobayes.data import Relation, Relations
-from cobayes.data.core.keys import cell_keys, contains
-from cobayes.data.core.ties import returned_share
+from cobayes.data.core.cells.keys import cell_keys, contains
+from cobayes.data.core.cells.ties import returned_share
 from cobayes.data.outline import Outline
 from cobayes.inference.blocks.answers.predictive import Predictor
 from cobayes.inference.blocks.program.program import Program

@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.distributions import constraints
 
 from cobayes.data import InputError, Relation, Relations
-from cobayes.data.core.keys import cell_codes, cell_keys, contains
+from cobayes.data.core.cells.keys import cell_codes, cell_keys, contains
 from cobayes.data.core.labels import require_columns, require_known
 from cobayes.inference.blocks.answers.moving import transitions_of
 from cobayes.inference.blocks.answers.predictive import Draws

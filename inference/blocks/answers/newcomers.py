@@ -11,8 +11,8 @@ from pyro.poutine.messenger import Messenger
 from torch import Tensor
 
 from cobayes.data import InputError, Relation
+from cobayes.data.core.cells.label_features import by_axis, feature_table
 from cobayes.data.core.errors import listing, warn
-from cobayes.data.core.label_features import by_axis, feature_table
 from cobayes.data.core.labels import as_index, joined, locate, require_columns
 from cobayes.data.outline import SCALES
 from cobayes.models.core.distributions import base_of

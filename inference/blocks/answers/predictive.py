@@ -13,7 +13,7 @@ from pyro import poutine
 from torch import Tensor
 
 from cobayes.data import InputError, Relation
-from cobayes.data.core.keys import cell_codes, cell_keys
+from cobayes.data.core.cells.keys import cell_codes, cell_keys
 from cobayes.inference.blocks.answers.newcomers import Playing, members
 from cobayes.inference.blocks.answers.values import CellValues, GridValues
 from cobayes.inference.blocks.program.program import Program, chance_of

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from cobayes.data import InputError, Relation
-from cobayes.data.core.label_features import as_numbers, rows_of
+from cobayes.data.core.cells.label_features import as_numbers, rows_of
 from cobayes.data.outline import Outline
 from cobayes.inference.blocks.program.program import Program
 from cobayes.inference.core.posterior import Posterior

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from cobayes.data.core.keys import cell_codes, cell_keys, contains
+from cobayes.data.core.cells.keys import cell_codes, cell_keys, contains
 from cobayes.inference.blocks.answers.predictive import Predictor
 
 _CHUNK = 2**17

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from cobayes.data import Relation
-from cobayes.data.core.keys import cell_keys
+from cobayes.data.core.cells.keys import cell_keys
 from cobayes.inference.blocks.answers.predictive import Draws
 from cobayes.inference.blocks.answers.values import CellValues
 from cobayes.inference.blocks.program.program import chance_of

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from cobayes.data import InputError, Relation
-from cobayes.data.core.keys import cell_keys
+from cobayes.data.core.cells.keys import cell_keys
 from cobayes.data.outline import KEPT_FIELDS, SCALES, Outline
 from cobayes.inference.blocks.answers.fit import BlockFit
 from cobayes.inference.blocks.answers.summary import entries_by_block

@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from cobayes.data.core.keys import cell_codes, contains
+from cobayes.data.core.cells.keys import cell_codes, contains
 from cobayes.inference.blocks.gradient.expectations import DRAWS, Piece
 from cobayes.inference.blocks.program.program import Program
 from cobayes.inference.blocks.sparse.observations import Memberships

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from cobayes.data import Relation
-from cobayes.data.core.keys import cell_codes, cell_keys
+from cobayes.data.core.cells.keys import cell_codes, cell_keys
 from cobayes.inference.blocks.sparse.cells import Cells, Features
 from cobayes.inference.blocks.sparse.tall import column_sums, cross
 

@@ -16,7 +16,7 @@ import pyro.distributions as dist
 import torch
 from torch import Tensor
 
-from cobayes.data.core.sorting import parts_of
+from cobayes.data.core.cells.sorting import parts_of
 from cobayes.inference.blocks.program.probe import Probe
 from cobayes.inference.blocks.sparse.cells import Cells, Features
 from cobayes.inference.blocks.sparse.observations import Memberships, Observations

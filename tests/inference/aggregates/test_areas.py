@@ -14,7 +14,7 @@ from scipy import special, stats
 
 from cobayes import analysis
 from cobayes.data import InputError, Margins, load_flights
-from cobayes.data.core.rounding import whole_tables
+from cobayes.data.core.counts.rounding import whole_tables
 from cobayes.inference import from_guide, load
 from cobayes.inference.saving import storage
 from cobayes.models import AreaCrosstab, Crosstab

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from cobayes.data.core.sorting import parts_of
+from cobayes.data.core.cells.sorting import parts_of
 
 
 class Scales:

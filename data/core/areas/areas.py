@@ -5,11 +5,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from cobayes.data.core import area_ranges, constraints, parsing
-from cobayes.data.core.area_totals import total_areas, total_levels
+from cobayes.data.core import parsing
+from cobayes.data.core.areas import area_ranges
+from cobayes.data.core.areas.area_totals import total_areas, total_levels
+from cobayes.data.core.counts import constraints
+from cobayes.data.core.counts.levels import without_totals
 from cobayes.data.core.errors import InputError, listing, require_memory, warn
 from cobayes.data.core.labels import canonical, distinct, locate, order_of, require_columns
-from cobayes.data.core.levels import without_totals
 from cobayes.data.core.totals import are_totals, summary_rows
 
 _WHOLE = 1e6

@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from cobayes.data.core import constraints
+from cobayes.data.core.counts import constraints
+from cobayes.data.core.counts.records import is_weight
 from cobayes.data.core.errors import InputError, listing, warn, with_near_matches
 from cobayes.data.core.frames import is_index, is_person
 from cobayes.data.core.labels import as_index, as_text, distinct, locate, require_columns, require_known
 from cobayes.data.core.parsing import is_blank
-from cobayes.data.core.records import is_weight
 
 
 def impossible_patterns(data: Any, impossible: Any) -> np.ndarray:

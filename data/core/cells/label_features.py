@@ -7,7 +7,8 @@ import numpy as np
 import pandas as pd
 
 from cobayes.data.core.errors import InputError, listing, require_choice
-from cobayes.data.core.features import by_label, typed
+from cobayes.data.core.features import by_label
+from cobayes.data.core.kinds import typed
 from cobayes.data.core.labels import as_text, canonical, distinct, locate, require_columns
 
 _MOST_LEVELS = 200

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from cobayes.data.core.sorting import for_each, parts_of
+from cobayes.data.core.cells.sorting import for_each, parts_of
 
 
 def cell_keys(codes: Any, shape: Sequence[int]) -> np.ndarray:

@@ -4,10 +4,10 @@ import numpy as np
 import pandas as pd
 
 from cobayes.data.core import parsing
+from cobayes.data.core.counts.records import is_weight
 from cobayes.data.core.errors import InputError, listing, require_choice, warn, with_near_matches
 from cobayes.data.core.frames import is_index, is_person, row_name
 from cobayes.data.core.labels import as_index, distinct, locate
-from cobayes.data.core.records import is_weight
 from cobayes.data.core.totals import are_totals, set_aside, sums_up
 
 

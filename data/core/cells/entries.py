@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from cobayes.data.core.cells.sorting import factorised, renumbered, sort_cells
 from cobayes.data.core.errors import InputError
 from cobayes.data.core.labels import as_index, as_list, canonical, distinct, joined, locate, order_of, require_columns
-from cobayes.data.core.sorting import factorised, renumbered, sort_cells
 
 _RESERVED = ("presence", "new_label", "score", "entries", "chain", "draw")
 

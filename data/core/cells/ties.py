@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from cobayes.data.core import entries
+from cobayes.data.core.cells import entries
+from cobayes.data.core.cells.keys import cell_codes, cell_keys, contains
 from cobayes.data.core.errors import InputError, listing
-from cobayes.data.core.keys import cell_codes, cell_keys, contains
 from cobayes.data.core.labels import as_index, as_list
 
 Pair = Sequence[int]

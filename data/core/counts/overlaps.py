@@ -6,11 +6,11 @@ import numpy as np
 import pandas as pd
 
 from cobayes.data.core import parsing
+from cobayes.data.core.counts.published import Published
+from cobayes.data.core.counts.together import conflict
 from cobayes.data.core.errors import InputError, listing
 from cobayes.data.core.frames import as_frame, is_index
 from cobayes.data.core.labels import fold, locate, require_columns, require_known
-from cobayes.data.core.published import Published
-from cobayes.data.core.together import conflict
 
 COLUMNS = ["item_a", "item_b", "both"]
 MOST = 2500

@@ -1,0 +1,1 @@
+"""Margins for many areas."""

@@ -1,0 +1,1 @@
+"""Totals, margins and the records beside them."""
