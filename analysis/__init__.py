@@ -27,6 +27,7 @@ from cobayes.analysis.tables import goodman_table, independent_table, raked_tabl
 from cobayes.inference.core.diagnosis import adjusted_rand_index
 from cobayes.inference.report.area_plots import plot_areas, plot_rates
 from cobayes.inference.report.block_plots import plot_blocks, plot_cluster_sizes, plot_coassignment, plot_matrix
+from cobayes.inference.report.hierarchy import plot_hierarchy
 from cobayes.inference.report.pair_plots import plot_crosstab, plot_lift, plot_pairs
 
 __all__ = [
@@ -57,6 +58,7 @@ __all__ = [
     "plot_crosstab",
     "plot_elbo",
     "plot_flow",
+    "plot_hierarchy",
     "plot_lift",
     "plot_matrix",
     "plot_pairs",

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from shared import main, read
+from shared import main, means_of, read
 
 from cobayes import analysis, models
 from cobayes.analysis.workers import run_all
@@ -38,16 +38,9 @@ def school_trial(model: str, directed: bool, seed: int) -> dict[str, float]:
     }
 
 
-def _means(trial: Any, *levels: Any) -> pd.DataFrame:
-    """Over the last of the trials' arguments, which is the seed."""
-    trials = list(itertools.product(*levels))
-    table = pd.DataFrame(run_all(trial, trials), index=pd.MultiIndex.from_tuples(trials))
-    return table.groupby(level=list(range(len(levels) - 1)), sort=False).mean()
-
-
 def school() -> pd.DataFrame:
     """The adjusted Rand index with the classes, from log contact counts, undirected or both ways. Three seeds."""
-    return _means(school_trial, ["CorrectedIRM", "ContinuousIRM"], [False, True], range(3))
+    return means_of(school_trial, ["CorrectedIRM", "ContinuousIRM"], [False, True], range(3))
 
 
 def _listed(cells: pd.DataFrame, axes: list[str], **options: Any) -> Relation:
@@ -85,7 +78,7 @@ def linked() -> pd.DataFrame:
     """CorrectedIRM with a share of one relation's cells hidden, alone and with the others. Ten seeds."""
     hidden = [f"{name}: {kind}" for name in ("nations", "lazega") for kind in linked_data(name)]
     return pd.concat(
-        [_means(linked_trial, hidden, [0.2], range(10)), _means(linked_trial, hidden[2:], [0.8], range(10))]
+        [means_of(linked_trial, hidden, [0.2], range(10)), means_of(linked_trial, hidden[2:], [0.8], range(10))]
     )
 
 
@@ -121,7 +114,59 @@ def planted_trial(drift: float, seed: int) -> dict[str, float]:
 
 def planted() -> pd.DataFrame:
     """DynamicIRM on 300 nodes over 12 steps, by the share that is redrawn at each. Five seeds."""
-    return _means(planted_trial, [0.08, 0.0], range(5))
+    return means_of(planted_trial, [0.08, 0.0], range(5))
+
+
+def lasting_trial(persistence: bool, seed: int) -> dict[str, float]:
+    from planted_ties import lasting_ties
+
+    data, truth = lasting_ties(300, 12, 0.85, seed)
+    model = models.DynamicIRM() if persistence else models.DynamicIRM(persistence_prior=None)
+    result = fit(model, data, seed=seed, restarts=None if persistence else 1, progress=False)
+    clusters = result.clusters("source")["cluster"].nunique()
+    return {"adjusted Rand index": _recovery(result, np.tile(truth, (12, 1))), "clusters": clusters}
+
+
+def lasting() -> pd.DataFrame:
+    """The same four groups, whose ties are kept with chance 0.85: with persistence, and one start without."""
+    return means_of(lasting_trial, [True, False], range(3))
+
+
+def _decayed(past: pd.DataFrame, cells: pd.DataFrame, step: int, fading: float) -> np.ndarray:
+    """A pair's decayed count of ties; and among pairs without any, the product of their decayed degrees."""
+    weights = fading ** (step - past["step"])
+    counts = (
+        weights.groupby([past[end] for end in ENDS]).sum().reindex(pd.MultiIndex.from_frame(cells[ENDS]), fill_value=0)
+    )
+    degrees = pd.concat([weights.groupby(past[end]).sum() for end in ENDS]).groupby(level=0).sum()
+    product = np.prod([degrees.reindex(cells[end], fill_value=0).to_numpy() for end in ENDS], axis=0)
+    return counts.to_numpy() + 0.1 * product / product.max()
+
+
+def forecast_trial(name: str, step: int) -> dict[str, float]:
+    events = read(f"networks/{name}/events.csv.gz")
+    length = 86_400 * (7 if name == "collegemsg" else 1)
+    ties = pd.DataFrame(np.sort(events[ENDS], axis=1), columns=ENDS).query("source != target")
+    ties = ties.assign(step=(events["time"] - events["time"].min()) // length).drop_duplicates()
+    past, generator = ties[ties["step"] < step], np.random.default_rng(0)
+    data = Relation.from_frame(past, [*ENDS, "step"], directed=False, time="step", labels={"step": range(step)})
+    nodes = data.labels["source"]
+    present = ties[(ties["step"] == step) & ties[ENDS].isin(nodes.tolist()).all(axis=1)][ENDS]
+    pairs = pd.DataFrame(nodes.to_numpy()[np.column_stack(np.triu_indices(len(nodes), 1))], columns=ENDS)
+    absent = pairs[~pd.MultiIndex.from_frame(pairs).isin(pd.MultiIndex.from_frame(present))]
+    absent = absent.iloc[generator.permutation(len(absent))[: 20 * len(present)]]
+    cells = pd.concat([present, absent], ignore_index=True)
+    scores = {f"counts, {fading}": _decayed(past, cells, step, fading) for fading in (0.3, 0.5, 0.8)}
+    for how, settings in (("DynamicIRM", {}), ("without persistence", {"persistence_prior": None})):
+        result = fit(models.DynamicIRM(**settings), data, restarts=1, progress=False)
+        scores[how] = result.forecast(cells, level=None)["presence"]
+    return {how: analysis.average_precision(cells.index < len(present), each) for how, each in scores.items()}
+
+
+def forecasts() -> pd.DataFrame:
+    """Average precision for the next step's ties, among up to twenty times as many other pairs. One start."""
+    steps = {"collegemsg": (5, 8, 12, 20), "hospital": (2, 3)}
+    return pd.concat([means_of(forecast_trial, [name], own) for name, own in steps.items()])
 
 
 def in_time(name: str) -> Relation:
@@ -185,4 +230,4 @@ def growth() -> pd.DataFrame:
 
 
 if __name__ == "__main__":
-    main(school, linked, planted, hidden, growth)
+    main(school, linked, planted, lasting, forecasts, hidden, growth)

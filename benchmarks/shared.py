@@ -1,5 +1,6 @@
 """What the benchmarks share: the evaluation data, MovieLens's protocol, and the command line."""
 
+import itertools
 import os
 import sys
 from collections.abc import Callable
@@ -10,6 +11,16 @@ import pandas as pd
 
 from cobayes import analysis
 from cobayes.analysis.papers.irm import AXES
+from cobayes.analysis.workers import run_all
+
+sys.path.append(str(Path(__file__).parents[1] / "tests" / "support"))  # for the planted data that the tests have too
+
+
+def means_of(trial: Any, *levels: Any) -> pd.DataFrame:
+    """Over the last of the trials' arguments, which is the seed."""
+    trials = list(itertools.product(*levels))
+    table = pd.DataFrame(run_all(trial, trials), index=pd.MultiIndex.from_tuples(trials))
+    return table.groupby(level=list(range(len(levels) - 1)), sort=False).mean()
 
 
 def read(name: str) -> pd.DataFrame:

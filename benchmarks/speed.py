@@ -86,6 +86,15 @@ def swapped() -> pd.DataFrame:
     return pd.DataFrame({name: medians(large_blocks.starts, name, TEN_MILLION, 1) for name in names}).T
 
 
+def network() -> pd.DataFrame:
+    """Sparse networks of four groups, and graph-tool where it is installed."""
+    import communities
+
+    cases = [("default fit", 10_000), ("one start", 10_000), ("graph-tool", 10_000), ("one start", 1_000_000)]
+    rows = {case: medians(communities.timings, *case) for case in cases if communities.can_run(case[0])}
+    return pd.DataFrame(rows).T
+
+
 def reading() -> pd.DataFrame:
     """A CSV file of ten million entries, beside pandas."""
     import large_blocks
@@ -182,6 +191,7 @@ if __name__ == "__main__":
         sweep,
         sizes,
         swapped,
+        network,
         reading,
         ranks,
         pairs,

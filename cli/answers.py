@@ -9,6 +9,7 @@ import pandas as pd
 
 from cobayes.data import InputError
 from cobayes.data.core.areas.area_names import area_columns
+from cobayes.data.core.errors import require_choice
 from cobayes.data.core.labels import locate
 from cobayes.data.files.aggregate_files import read_costs
 from cobayes.data.files.margin_files import read_districts
@@ -18,7 +19,7 @@ from cobayes.inference.aggregates.results.tables import TableFit
 
 _ASKED_OF: dict[str, tuple[Any, str]] = {
     **dict.fromkeys(["table", "rates", "gaps"], (TableFit, "crosstab")),
-    **dict.fromkeys(["recommend", "forecast"], (BlockFit, "cocluster")),
+    **dict.fromkeys(["recommend", "forecast", "clusters", "blocks", "hierarchy", "effects"], (BlockFit, "cocluster")),
     "baselines": (AreaFit, "crosstab --by"),
 }
 _SETS = ("all_of", "any_of", "none_of")
@@ -56,6 +57,39 @@ def _of_a_table(fit: Any, args: Any) -> pd.DataFrame:
     return question(variable, given, among=_labels(args.among, levels), **options)
 
 
+def coarse_counts(texts: Sequence[str] | None, axes: Sequence[str]) -> dict[str, int]:
+    """From the values of --clusters."""
+    found = {}
+    for text in (part for each in texts or [] for part in each.split(",")):
+        axis, _, count = (each.strip() for each in text.rpartition("="))
+        if not axis or not count.isdecimal() or not int(count):
+            raise InputError(f"--clusters {text} must name an axis and a number, as in --clusters {axes[0]}=4.")
+        require_choice("The axis of --clusters", axis, axes)
+        found[axis] = int(count)
+    return found
+
+
+def _of_blocks(fit: Any, args: Any, size: int | None) -> pd.DataFrame:
+    data = fit.data
+    axes = data.moving or data.axes
+    match args.question:
+        case "forecast":
+            return fit.forecast(level=args.level, k=size or 100)
+        case "effects":
+            return fit.effects(args.level)
+        case "blocks":
+            return fit.blocks(args.level, k=coarse_counts(args.clusters, axes))
+        case "clusters":
+            return fit.clusters(args.axis or axes[0], size)
+        case "hierarchy":
+            merges = pd.DataFrame(fit.hierarchy(args.axis or axes[0]), columns=["first", "second", "fall", "size"])
+            merges.insert(0, "clusters", range(len(merges), 0, -1))
+            return merges.astype(dict.fromkeys(["first", "second", "size"], int))
+    known = pd.Index(pd.concat([each.to_series().astype(str) for each in data.labels.values()]).unique())
+    labels, among, exclude = (_labels(each, known) for each in (args.label and [args.label], args.among, args.exclude))
+    return fit.recommend(labels, size or 10, among=among, exclude=exclude, by=args.by, axis=args.axis, value=args.value)
+
+
 def answer(result: Fit, args: Any) -> pd.DataFrame:
     """As a table."""
     kind, command = _ASKED_OF.get(args.question, (PairFit, "cooccur"))
@@ -67,10 +101,8 @@ def answer(result: Fit, args: Any) -> pd.DataFrame:
     size = getattr(args, "size", None) or getattr(args, "top", None)
     if isinstance(result, TableFit):
         return _of_a_table(fit, args)
-    if args.question == "forecast":
-        return fit.forecast(level=args.level, k=size or 100)
-    if args.question == "recommend":
-        return fit.recommend(as_label(args.label), size or 10, by=args.by, axis=args.axis, value=args.value)
+    if isinstance(result, BlockFit):
+        return _of_blocks(fit, args, size)
 
     def items(*names: str) -> Any:
         return _labels([text for name in names for text in getattr(args, name) or []], fit.data.items)

@@ -212,12 +212,16 @@ def cocluster(
     axes: Annotated[str, typer.Option(help="The columns that name a cell.", metavar="A,B[,C]")],
     out: Out,
     values: Annotated[str | None, typer.Option(help="The columns that hold its value.", metavar="V[,W]")] = None,
+    covariates: Annotated[
+        str | None, typer.Option(help="Columns that bear on the values. Writes effects.csv.", metavar="X[,Y]")
+    ] = None,
     unknown: Annotated[Path | None, typer.Option(help="The cells that were not looked at.")] = None,
     model: Annotated[BlockChoice, typer.Option(help="With --time, the default is dynamic.")] = BlockChoice.corrected,
     likelihood: Annotated[LikelihoodChoice, typer.Option(help="How a block's values vary.")] = LikelihoodChoice.normal,
     axis_features: AxisFeatures = None,
     method: Annotated[str | None, typer.Option(help="vb, svi or map.")] = None,
-    max_clusters: Annotated[int | None, typer.Option(help="The truncation of each axis.", min=1)] = None,
+    max_clusters: Annotated[int | None, typer.Option(help="The most clusters that an axis may have.", min=1)] = None,
+    clusters: ask.Clusters = None,
     restarts: Annotated[int | None, typer.Option(help="How many starts to run.", min=1)] = None,
     shared: Annotated[str | None, typer.Option(help="Two axes over the same entities.", metavar="A,B")] = None,
     directed: Annotated[

@@ -25,6 +25,10 @@ By = Annotated[
     list[str] | None,
     typer.Option(help="The areas' columns, or a file of areas and their districts.", metavar="A[,B]|FILE"),
 ]
+Clusters = Annotated[
+    list[str] | None, typer.Option(help="Give an axis's clusters as so many coarser groups.", metavar="AXIS=K")
+]
+Axis = Annotated[str | None, typer.Argument(help="By default the first.", show_default=False)]
 Segment = Annotated[str | None, typer.Option(help="Ask of one segment, and not of everyone.")]
 Size = Annotated[int | None, typer.Argument(help="How many.", min=1, metavar="[K]", show_default=False)]
 Top = Annotated[int | None, typer.Option("-k", "--k", "--top", help="The same as K.", min=1)]
@@ -167,14 +171,40 @@ def baselines(
 @app.command()
 def recommend(
     context: typer.Context,
-    label: Annotated[str, typer.Argument(help="A row or a column.")],
+    label: Annotated[str | None, typer.Argument(help="Rows or columns; by default all.", metavar="[A,B]")] = None,
     size: Size = None,
     top: Top = None,
+    among: Annotated[list[str] | None, _items("The only labels to recommend.")] = None,
+    exclude: Annotated[list[str] | None, _items("Labels never to recommend.")] = None,
     by: Annotated[str | None, typer.Option(help="presence, value or both.")] = None,
     axis: Annotated[str | None, typer.Option(help="The label's axis, if several have it.")] = None,
     value: Annotated[str | None, typer.Option(help="The value to rank by.")] = None,
 ) -> None:
-    """A block model's K best cells, by default ten, that a label does not have."""
+    """A block model's K best cells, by default ten, that each label does not have."""
+    _run(context)
+
+
+@app.command()
+def clusters(context: typer.Context, axis: Axis = None, size: Size = None, top: Top = None) -> None:
+    """A block model's clusters of an axis, or K coarser groups of them."""
+    _run(context)
+
+
+@app.command()
+def blocks(context: typer.Context, clusters: Clusters = None, level: Level = 0.9) -> None:
+    """A block model's blocks."""
+    _run(context)
+
+
+@app.command()
+def hierarchy(context: typer.Context, axis: Axis = None) -> None:
+    """How an axis's clusters merge into fewer, and how far the bound falls."""
+    _run(context)
+
+
+@app.command()
+def effects(context: typer.Context, level: Level = 0.9) -> None:
+    """What a block model's covariates add to a value."""
     _run(context)
 
 

@@ -214,6 +214,13 @@ def cocluster(args: Any) -> None:
     shared = _names(args.shared) or [axis for axis in axes if axis != args.time][: 2 * (args.directed is not None)]
     if args.likelihood != "normal" and (args.model == "binary" or not args.values):
         raise InputError("--likelihood is that of the values. It needs --values, and a --model other than binary.")
+    coarse = {}
+    if args.clusters:
+        from cobayes.cli.answers import coarse_counts
+
+        coarse = coarse_counts(args.clusters, [axis for axis in axes if axis != args.time])
+        if count > 1 and not args.include_data:
+            raise InputError("--clusters needs all the entries in one process. Under torchrun, pass --include-data.")
     with ExitStack() as stack:
         if count > 1:
             from cobayes.inference.blocks.distributed import assembly, sharding
@@ -227,11 +234,12 @@ def cocluster(args: Any) -> None:
             "fit.nc",
             "report.html",
             *_FURTHER_TABLES.get(args.model, []),
+            *(["effects.csv"] if args.covariates else []),
         ]
         folder = stack.enter_context(_folder(args, *names)) if rank == 0 else None
         given = {name: getattr(args, name) for name in ("layout", "presence", "absences", "duplicates", "total_rows")}
         given |= {"features": _feature_files(args), "directed": args.directed, "time": args.time}
-        given |= {"every": args.every, "zeros": args.zeros}
+        given |= {"every": args.every, "zeros": args.zeros, "covariates": _names(args.covariates)}
         if args.steps:
             given["labels"] = {args.time: pd.CategoricalIndex(_names(args.steps), _names(args.steps), ordered=True)}
         source = args.file, axes, _names(args.values), args.unknown
@@ -242,7 +250,7 @@ def cocluster(args: Any) -> None:
         result = _fit(_BLOCK_MODELS[args.model], data, args, **_block_settings(args))
         result = assembly.assemble(result, args.include_data) if count > 1 else result
         if folder and result:
-            typer.echo(_writer(args, folder.staging).blocks(result))
+            typer.echo(_writer(args, folder.staging).blocks(result, coarse))
 
 
 def reproduce(args: Any) -> None:

@@ -1,6 +1,6 @@
 """Each kind of fit's tables, figures and report, and its printed summary."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, cast
@@ -96,20 +96,30 @@ class Writer:
         rates = (rates_to_read(result, name, level).to_string(index=False, max_rows=64) for name in outcomes)
         return "\n\n".join([str(whole), *rates, f"{diagnosis}\n"])
 
-    def blocks(self, result: BlockFit) -> str:
-        """A block model's fit."""
+    def blocks(self, result: BlockFit, coarse: Mapping[str, int] | None = None) -> str:
+        """A block model's fit. The tables have so many ``coarse`` groups in place of an axis's clusters."""
         data = cast(Relation, result.data)
+        owner_of = dict(zip(data.axes, data.owners, strict=True))
+        counts = {owner_of[axis]: count for axis, count in (coarse or {}).items()}
         axes = [axis for axis in data.roles if axis in (data.moving or data.axes)]
         owners = [axis for axis in axes if axis in data.clusterings]
-        clusters = {axis: result.clusters(axis).join(result.stability(axis)["stability"]) for axis in axes}
+        clusters = {
+            axis: result.clusters(axis, counts.get(owner_of[axis])).join(result.stability(axis)["stability"])
+            for axis in axes
+        }
         self._write("clusters.csv", pd.concat(clusters, names=["axis"]).reset_index("axis"))
-        profiles = pd.concat({axis: result.profiles(axis) for axis in owners}, names=["axis"]).reset_index("axis")
+        profiles = pd.concat(
+            {axis: result.profiles(axis, counts.get(axis)) for axis in owners}, names=["axis"]
+        ).reset_index("axis")
         self._write("profiles.csv", profiles)
         if isinstance(result.model, FactorIRM):
             factors = pd.concat({axis: result.factors(axis) for axis in axes}, names=["axis", "label"])
             self._write("factors.csv", factors.reset_index())
-        self._write("blocks.csv", result.blocks(self.level))
+        self._write("blocks.csv", result.blocks(self.level, k=counts))
         story = in_words(profiles)
+        if not data.covariates.empty:
+            self._write("effects.csv", effects := result.effects(self.level))
+            story += f"\n\n{effects.to_string(index=False, float_format=number)}"
         if data.moving:
             moves = pd.concat({axis: result.moves(axis) for axis in owners}, names=["axis"]).reset_index("axis")
             self._write("moves.csv", moves)

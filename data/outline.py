@@ -3,6 +3,7 @@
 from typing import Any, NoReturn
 
 import numpy as np
+import pandas as pd
 
 from cobayes.data.core.errors import InputError
 from cobayes.data.core.overviews import of_relation
@@ -20,7 +21,7 @@ class Outline(Relation):
     cells: tuple[int, int]
 
     def __init__(self, **known: Any) -> None:
-        vars(self).update(known, notes=("entries left out",), features={}, listed={})
+        vars(self).update(known, notes=("entries left out",), features={}, listed={}, covariates=pd.DataFrame())
 
     def pack(self) -> dict[str, Any]:
         """The arguments that make it again."""

@@ -11,6 +11,7 @@ import pandas as pd
 
 from cobayes.data.core import overviews
 from cobayes.data.core.cells import arrays, entries, label_features, ties, wide
+from cobayes.data.core.cells import covariates as cell_covariates
 from cobayes.data.core.cells.keys import cell_codes, cell_keys, contains
 from cobayes.data.core.cells.scales import Scales
 from cobayes.data.core.cells.steps import MOST_STEPS, in_time_order
@@ -40,6 +41,8 @@ class Relation(Scales):
         Positions of the cells that were not looked at, shape (axes, cells).
     features : dict of pandas.DataFrame
         By axis, and indexed by label. Rows for other labels are kept, to predict for those.
+    covariates : pandas.DataFrame
+        A row for each present cell, or no columns.
     """
 
     axes: tuple[str, ...]
@@ -61,6 +64,7 @@ class Relation(Scales):
     """Where an axis also has other relations' labels, which are its own. All cells of the others are unknown."""
     moving: tuple[str, ...] = ()
     """The axes whose labels have a cluster at each step. A model that follows time sets them."""
+    covariates: pd.DataFrame = field(default_factory=pd.DataFrame)
 
     @classmethod
     def from_frame(
@@ -80,6 +84,7 @@ class Relation(Scales):
         directed: bool | None = None,
         time: str | None = None,
         every: str | float | None = None,
+        covariates: Sequence[str] | str | None = None,
     ) -> Self:
         """Read a long pandas, polars or Arrow table with a row for each present cell.
 
@@ -113,6 +118,8 @@ class Relation(Scales):
             Any others need ordered categories, or to be listed in order in ``labels``.
         every : str or number, optional
             Bins the times into steps of this length: a frequency of pandas, such as ``"W"`` or ``"6h"``, or a number.
+        covariates : list of str, optional
+            Columns of numbers or text that bear on the values, and whose effects are fitted.
 
         Examples
         --------
@@ -124,9 +131,9 @@ class Relation(Scales):
         frame, unknown = as_frame(frame), as_frame(unknown)
         if isinstance(frame, pd.DataFrame) and (indexed := set(axes) & set(frame.index.names) - set(frame.columns)):
             frame = frame.reset_index(list(indexed))
-        entries.check_names(axes, names)
+        entries.check_names(axes, names, further := tuple(as_list(covariates)))
         require_choice("duplicates", duplicates, ["error", "mean", "last", "sum"])
-        require_columns(frame, axes + names, "The data")
+        require_columns(frame, axes + names + further, "The data")
         if unknown is not None:
             require_columns(unknown, axes, "unknown")
         if any(frame[axis].hasnans for axis in axes):
@@ -182,6 +189,10 @@ class Relation(Scales):
             places = np.unravel_index(key, shape)
             return "(" + ", ".join(str(known[axis][at]) for axis, at in zip(axes, places, strict=True)) + ")"
 
+        beside = pd.DataFrame()
+        if further:
+            of_rows = cell_keys(coded[0] if is_directed else ties.ordered(np.stack(coded[0]), ends), shape)
+            beside = cell_covariates.by_cell(frame, further, of_rows, duplicates)
         if is_directed:
             keys, matrix, notes = entries.combine(cell_keys(coded.pop(0), shape), matrix, duplicates, describe)
         else:
@@ -213,7 +224,7 @@ class Relation(Scales):
             notes.append(f"{blank.any(axis=1).sum():,} cell(s) with a blank value: present, that value left out")
         links = bool(self_links) or not pair
         relation = cls(axes, known, codes, matrix, names, hidden_codes, pair, links, absences, tuple(notes))
-        relation = replace(relation, directed=is_directed, time=time)
+        relation = replace(relation, directed=is_directed, time=time, covariates=beside)
         return relation if features is None else relation.with_features(features)
 
     def with_features(self, features: Mapping[str, Any]) -> Self:
@@ -247,6 +258,7 @@ class Relation(Scales):
         options: dict[str, Any] = {name: getattr(self, name) for name in names} | {
             "labels": labels,
             "total_rows": False,
+            "covariates": list(self.covariates),
         }
         return replace(
             Relation.from_frame(frame, self.axes, self.value_names, unknown, **options), features=self.features
@@ -383,6 +395,11 @@ class Relation(Scales):
         }
 
     @cached_property
+    def encoded_covariates(self) -> pd.DataFrame:
+        """The entries' covariates as numbers, with a column for each effect."""
+        return cell_covariates.encoded(self.covariates, self.covariates)
+
+    @cached_property
     def keys(self) -> np.ndarray:
         """The present cells' flat positions, sorted."""
         return cell_keys(self.codes, self.shape)
@@ -414,7 +431,8 @@ class Relation(Scales):
 
     def to_frame(self) -> pd.DataFrame:
         """The present cells as a long DataFrame."""
-        return self.cell_frame(self.codes).assign(**dict(zip(self.value_names, self.values.T, strict=True)))
+        values = dict(zip(self.value_names, self.values.T, strict=True))
+        return self.cell_frame(self.codes).assign(**values, **self.covariates)
 
     def _overview(self) -> list[Part]:
         return overviews.of_relation(self)
@@ -435,6 +453,8 @@ class Relation(Scales):
             parts.append("steps: " + " < ".join(steps if len(steps) <= 6 else [*steps[:3], "...", *steps[-2:]]))
         if self.value_names:
             parts.append("values: " + ", ".join(self.value_names))
+        if not self.covariates.empty:
+            parts.append("covariates: " + ", ".join(self.covariates))
         parts += [
             f"{self.features[axis].shape[1]} {axis} feature(s)" for axis in self.clusterings if axis in self.features
         ]

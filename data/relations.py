@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from functools import cached_property
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -200,4 +200,10 @@ def _widened(relation: Relation, labels: Mapping[str, pd.Index]) -> Relation:
         return codes[:, order], order
 
     (codes, order), unknown = moved(relation.codes), moved(relation.unknown)[0]
-    return replace(relation, labels=own, codes=codes, values=relation.values[order], unknown=unknown, listed=listed)
+    beside = relation.covariates if relation.covariates.empty else relation.covariates.iloc[order]
+    entries: dict[str, Any] = {
+        "codes": codes,
+        "values": relation.values[order],
+        "covariates": beside.reset_index(drop=True),
+    }
+    return replace(relation, labels=own, unknown=unknown, listed=listed, **entries)

@@ -226,6 +226,8 @@ def load(path: str | Path, model: Any = None) -> Any:
     with isolated(0):
         if "mean_weights" in state:
             model = older_blocks.with_saved_weights(model, state)
+        if state["kind"] == "blocks":
+            model = older_blocks.with_saved_sites(model, state)
         if state.get("has_sites_only"):
             return older_populations.opened(result_type, model.fresh(), state)
         return result_type._open(model.fresh(), state)

@@ -12,19 +12,21 @@ from torch.distributions import constraints
 from cobayes.data import Relation
 from cobayes.models.likelihoods import NormalWishart
 from cobayes.models.parts import (
+    AtFirst,
     BlockModel,
     Cell,
     CellParameters,
     Globals,
     Likelihood,
     block_plates,
-    default_offset_prior,
     number_or_site,
+    offset_prior_of,
     offset_unit,
     per_component,
     require_count,
     require_likelihood,
     require_prior,
+    sample_effects,
     stick_breaking,
     with_offset,
 )
@@ -45,24 +47,27 @@ class CorrectedIRM(BlockModel):
         Of a label's multiplier of that rate.
     offset_prior : Distribution, optional
         Of a label's offset to its values. The default is a normal, as wide as the axis's labels differ.
+    effect_prior : Distribution, optional
+        Of what one unit of a covariate adds to a value. The default is a normal, scaled to both.
     max_clusters : int or dict
-        The truncation to start with, for all axes or by axis.
+        The most clusters, for all axes or by axis. The default is only where `fit` begins.
     max_raises : int
-        How often `fit` may raise a truncation that is reached, by half each time. The fit's model has the last one.
+        How often `fit` may raise that default where it is reached, by half each time. The fit's model has the last one.
     network : torch.nn.Module or dict, optional
         For all axes or by axis: it maps a label's encoded features to any numbers, from which its priors are learned.
 
     Examples
     --------
-    >>> CorrectedIRM(activity_prior=dist.LogNormal(0.0, 1.0), max_raises=0).max_raises
-    0
+    >>> CorrectedIRM(activity_prior=dist.LogNormal(0.0, 1.0), max_clusters=8).max_clusters
+    8
     """
 
     likelihood: Likelihood = NormalWishart(mean_weight=dist.Uniform(0.0, 3.0), shared_precision=True)
     intensity_prior: Any = dist.Gamma(0.05, 0.3)
     activity_prior: Any = dist.Gamma(1.0, 1.0)
     offset_prior: Any = None
-    max_clusters: int | Mapping[str, int] = 40
+    effect_prior: Any = None
+    max_clusters: int | Mapping[str, int] = AtFirst(40)
     max_raises: int = 2
     default_restarts = 8
     predicts_unmerged = True
@@ -80,16 +85,19 @@ class CorrectedIRM(BlockModel):
             if relation.value_names:
                 drawn.blocks |= self.likelihood.sample_blocks(relation)
 
+        if relation.value_names:
+            any_value = self.likelihood.distribution(drawn.at(relation, [0] * len(relation.axes)))
+            if not relation.covariates.empty:
+                drawn.shared["effects"] = sample_effects(relation, any_value, self.effect_prior)
+
         for axis in relation.roles:
             if relation.absences:
                 activity = self.sample_labels("activity", relation, axis, self.activity_prior)
                 drawn.labels.setdefault("activity", {})[axis] = activity
-            if relation.value_names:
-                any_value = self.likelihood.distribution(drawn.at(relation, [0] * len(relation.axes)))
-                if prior := self.offset_prior or default_offset_prior(any_value, relation, axis):
-                    prior, unit = per_component(prior, len(relation.value_names)), offset_unit(any_value, relation)
-                    offset = self.sample_labels("offset", relation, axis, prior, unit)
-                    drawn.labels.setdefault("offset", {})[axis] = offset
+            if relation.value_names and (prior := offset_prior_of(self, any_value, relation, axis)):
+                prior, unit = per_component(prior, len(relation.value_names)), offset_unit(any_value, relation)
+                offset = self.sample_labels("offset", relation, axis, prior, unit)
+                drawn.labels.setdefault("offset", {})[axis] = offset
         return drawn
 
     def cell(self, at: CellParameters) -> Cell:
@@ -100,8 +108,8 @@ class CorrectedIRM(BlockModel):
             present = dist.Bernoulli(-torch.expm1(-rate))
         if at.relation.value_names:
             value = self.likelihood.distribution(at)
-            if offsets := at.each("offset"):
-                value = with_offset(value, sum(offsets[1:], offsets[0]))
+            if shifts := at.shifts():
+                value = with_offset(value, sum(shifts[1:], shifts[0]))
         return Cell(present, value)
 
     def validate(self) -> None:
@@ -110,5 +118,6 @@ class CorrectedIRM(BlockModel):
         require_count("max_raises", self.max_raises, 0)
         for name in ("intensity_prior", "activity_prior"):
             require_prior(name, getattr(self, name), constraints.positive)
-        if self.offset_prior is not None:
-            require_prior("offset_prior", self.offset_prior)
+        for name in ("offset_prior", "effect_prior"):
+            if getattr(self, name) is not None:
+                require_prior(name, getattr(self, name))

@@ -13,21 +13,23 @@ from torch.distributions import constraints
 from cobayes.data import Relation
 from cobayes.models.likelihoods import NormalWishart
 from cobayes.models.parts import (
+    AtFirst,
     BlockModel,
     Cell,
     CellParameters,
     Globals,
     Likelihood,
     block_plates,
-    default_offset_prior,
     feedback_of,
     moved,
     number_or_site,
+    offset_prior_of,
     offset_unit,
     per_component,
     require_count,
     require_likelihood,
     require_prior,
+    sample_effects,
     stick_breaking,
     with_offset,
 )
@@ -41,7 +43,8 @@ class FactorIRM(BlockModel):
 
     Parameters
     ----------
-    likelihood, concentration, intensity_prior, activity_prior, offset_prior, max_clusters, max_raises, network
+    likelihood, concentration, intensity_prior, activity_prior, offset_prior, effect_prior
+    max_clusters, max_raises, network
         As for `CorrectedIRM`.
     affinities, tastes : int
         How many factors a label has for presence, and for each component of the values. 0 leaves them out.
@@ -67,11 +70,12 @@ class FactorIRM(BlockModel):
     activity_prior: Any = dist.Gamma(1.0, 1.0)
     evenness: Any = dist.Pareto(0.5, 0.5)
     offset_prior: Any = None
+    effect_prior: Any = None
     taste_precision: Any = dist.Gamma(1.0, 1.0)
     taste_size: float = 0.06
     offset_size: float = 0.3
     link_prior: Any = dist.Normal(0.0, 0.4)
-    max_clusters: int | Mapping[str, int] = 40
+    max_clusters: int | Mapping[str, int] = AtFirst(40)
     max_raises: int = 2
     default_restarts = 4
 
@@ -88,6 +92,11 @@ class FactorIRM(BlockModel):
             if relation.value_names:
                 drawn.blocks |= self.likelihood.sample_blocks(relation)
 
+        if relation.value_names:
+            any_value = self.likelihood.distribution(drawn.at(relation, [0] * len(relation.axes)))
+            if not relation.covariates.empty:
+                drawn.shared["effects"] = sample_effects(relation, any_value, self.effect_prior)
+
         evenness = number_or_site("evenness", self.evenness) if relation.absences and self.affinities else None
         for axis in relation.roles:
             own, feedback = {}, None
@@ -98,7 +107,6 @@ class FactorIRM(BlockModel):
                     own["affinity"] = self.sample_labels("affinity", relation, axis, prior)
                 feedback = feedback_of(axis, lambda: self.feedback(**own))
             if relation.value_names:
-                any_value = self.likelihood.distribution(drawn.at(relation, [0] * len(relation.axes)))
                 own |= self.sample_tastes(relation, axis, any_value, feedback)
             for name, value in own.items():
                 drawn.labels.setdefault(name, {})[axis] = value
@@ -121,7 +129,7 @@ class FactorIRM(BlockModel):
                 prior = moved(prior, size * torch.inner(feedback, link.reshape(shape)))
             return self.sample_labels(name, relation, axis, prior, size)
 
-        prior = self.offset_prior or default_offset_prior(any_value, relation, axis)
+        prior = offset_prior_of(self, any_value, relation, axis)
         components = len(relation.value_names)
         if prior is None:
             return {}
@@ -146,8 +154,8 @@ class FactorIRM(BlockModel):
             present = dist.Bernoulli(-torch.expm1(-rate))
         if at.relation.value_names:
             value = self.likelihood.distribution(at)
-            if offsets := at.each("offset"):
-                shift = sum(offsets[1:], offsets[0])
+            if shifts := at.shifts():
+                shift = sum(shifts[1:], shifts[0])
                 if tastes := at.each("taste"):
                     shift = shift + offset_unit(value, at.relation) * math.prod(tastes[1:], start=tastes[0]).sum(-1)
                 value = with_offset(value, shift)
@@ -161,5 +169,6 @@ class FactorIRM(BlockModel):
         for name in ("intensity_prior", "activity_prior", "evenness", "taste_precision", "taste_size", "offset_size"):
             require_prior(name, getattr(self, name), constraints.positive, number="prior" not in name)
         require_prior("link_prior", self.link_prior)
-        if self.offset_prior is not None:
-            require_prior("offset_prior", self.offset_prior)
+        for name in ("offset_prior", "effect_prior"):
+            if getattr(self, name) is not None:
+                require_prior(name, getattr(self, name))

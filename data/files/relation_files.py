@@ -13,6 +13,7 @@ from cobayes.data.core import parsing
 from cobayes.data.core.cells import arrays, entries, wide
 from cobayes.data.core.errors import InputError, require_choice
 from cobayes.data.core.frames import are_row_numbers, is_index
+from cobayes.data.core.kinds import typed
 from cobayes.data.core.labels import as_list, as_text, distinct, fold
 from cobayes.data.core.totals import are_totals, set_aside, summary_rows
 from cobayes.data.files import roles
@@ -101,6 +102,13 @@ def _take_columns(
         raise InputError(f"{error}{advice}") from None
 
 
+def _covariates(table: Table, names: Sequence[str], like: pd.DataFrame | None = None) -> dict[str, pd.Series]:
+    return {
+        name: typed(table.column(name).astype(object), None if like is None else like[name], table.numbers)
+        for name in names
+    }
+
+
 def _cells(table: Table, axes: Sequence[str], values: Sequence[str], total_rows: bool | None = False) -> pd.DataFrame:
     """The part that is held: its labels as they stand, and its values. Rows of totals are set aside."""
     if total_rows or any((table.column(axis) == blank).any() for axis in axes for blank in ("", "NA", "NULL")):
@@ -117,15 +125,16 @@ def _cells(table: Table, axes: Sequence[str], values: Sequence[str], total_rows:
 
 
 def _long(table: Table, found: Collector, presence: Any, is_declared: bool, options: dict[str, Any]) -> None:
-    axes, values = found.axes, found.values
+    axes, covariates = found.axes, as_list(options.get("covariates"))
+    values = [name for name in found.values if name not in covariates]
     _take_columns(table, axes, [*values, *as_list(presence)], are_nodes=arrays.is_network(options))
     found.orders = {axis: table.order_of(table.column(axis)) for axis in axes}
     if not values and not presence and not is_declared:
         cells = table.cells.iloc[:, list(map(table.position, axes))]
         presence = roles.presence_column(table, table.others(axes), cells, "--layout")
-    table.ignore_others([*axes, *values, *as_list(presence)])
+    table.ignore_others([*axes, *values, *covariates, *as_list(presence)])
     for _ in table.parts():
-        cells = _cells(table, axes, values, options["total_rows"])
+        cells = _cells(table, axes, values, options["total_rows"]).assign(**_covariates(table, covariates))
         column = None if presence is None else table.column(presence)
         found.add(cells, np.ones(len(cells)) if column is None else parsing.answers(column, table.place(column)))
 
@@ -169,8 +178,9 @@ def read_cells(path: Source, like: Relation, form: FileFormat | None = None) -> 
     with blaming(path):
         _take_columns(table, like.axes, [], like)
         values = [name for name in like.value_names if table.has(name)]
-        table.ignore_others([*like.axes, *values])
+        table.ignore_others([*like.axes, *values, *like.covariates])
         frame = _cells(table, like.axes, values).assign(**{axis: table.labels(axis).astype(str) for axis in like.axes})
+        frame = frame.assign(**_covariates(table, list(like.covariates), like.covariates))
     table.report(f"{len(frame):,} cells")
     return frame.rename_axis(None)
 
@@ -223,18 +233,26 @@ def read_shard(
     require_choice("The layout", layout, [None, "long", "wide"])
     axes, values, features = as_list(axes), as_list(values), options.pop("features", None)
     options = {"total_rows": None} | {name: each for name, each in options.items() if each is not None and each != []}
-    found, table, given = Collector(axes, values, *shard), None, dict[str, Any](total_rows=False)
+    covariates = as_list(options.get("covariates"))
+    found, table, given = (
+        Collector(axes, values + covariates, *shard),
+        None,
+        dict[str, Any](total_rows=False, values=values),
+    )
     with blaming(path):
-        entries.check_names(tuple(axes), tuple(values))
+        entries.check_names(tuple(axes), tuple(values), tuple(covariates))
+        if covariates and layout == "wide":
+            raise InputError("Covariates are columns of a long file, with a row for each cell.")
+        layout = "long" if covariates else layout
         is_file = isinstance(path, str | PathLike) and Path(path).is_file()
-        if network := is_file and read_network(path, axes, values, form or FileFormat(), options):
+        if network := is_file and read_network(path, axes, values + covariates, form or FileFormat(), options):
             layout, listed = network
             options = {name: listed[name] for name in ("shared", "directed") if name in listed} | options
             _add(found, listed)
         elif layout == "wide" and isinstance(path, pd.DataFrame):
             _add(found, wide.from_wide(path, axes, values[0] if values else None, options))
         else:
-            table = Table(path, form, in_parts=True)
+            table = Table(path, form, in_parts=not covariates)
             square = None if layout == "long" or len(axes) > 2 else _square_kind(table, arrays.is_network(options))
             is_open = not layout and not presence and table.find_header(axes) is None
             if layout == "wide" or square or (is_open and _looks_wide(table, axes, values)):

@@ -16,14 +16,16 @@ from cobayes.inference.blocks.restart import Restart
 from cobayes.inference.blocks.sparse.observations import Observations
 from cobayes.inference.blocks.stages.order import begin, finish, run_stages
 from cobayes.inference.blocks.stages.start import Start
+from cobayes.inference.core.diagnosis import adjusted_rand_index
 from cobayes.inference.core.driver import Driver
 from cobayes.models.core.isolation import current_device, isolated
 from cobayes.models.core.tracing import require_fixed_supports
-from cobayes.models.families.block_model import BlockModel
+from cobayes.models.families.block_model import AtFirst, BlockModel
 from cobayes.models.families.relating import parts_of, truncations
 
 _MIDDLING = 2_000_000
 """Threads can share the operations on more cells than this."""
+_AGREEMENT = 0.98
 
 
 class Fitter:
@@ -40,7 +42,8 @@ class Fitter:
     def __init__(
         self, model: BlockModel, data: Relations, driver: Driver, init: Any = None, trusts: bool = True
     ) -> None:
-        self.driver, self.data, self._init, self._raises = driver, data, init, getattr(model, "max_raises", 0)
+        self.driver, self.data, self._init = driver, data, init
+        self._raises = getattr(model, "max_raises", 0) if isinstance(model.max_clusters, AtFirst) else 0
         if self._raises and init is not None:
             sizes = {axis: each.shape[1] for axis, each in init.restarts[0].responsibilities.items()}
             model.max_clusters = {axis: max(sizes[axis], size) for axis, size in truncations(model, data).items()}
@@ -83,17 +86,17 @@ class Fitter:
         return self.driver.restarts(
             self._start,
             default,
-            lambda each: each.run.objective,
+            lambda each: each.score,
             abreast=self._abreast(),
             settled=lambda: self.plans,
             agree=self._agree if self._init is None else None,
         )
 
     def _agree(self, restarts: Sequence[Restart]) -> bool:
-        """Whether they put every label with the same companions."""
+        """Whether they put all but a label in a hundred with the same companions."""
         first, *others = restarts
         return all(
-            torch.equal(first.assignments(axis), other.assignments(axis))
+            adjusted_rand_index(first.assignments(axis), other.assignments(axis)) > _AGREEMENT
             for other in others
             for axis in first.responsibilities
         )

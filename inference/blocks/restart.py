@@ -44,6 +44,7 @@ class Restart:
     few clusters, which is right for reading them, but an average of finer clusterings predicts better.
 
     Where clusters move, a row is a label at one step, and ``attending`` says which of them count as being there.
+    A restart ``is_rival`` if its bound is like the best one's.
     """
 
     responsibilities: dict[str, Tensor]
@@ -51,6 +52,8 @@ class Restart:
     run: Run
     unmerged: "Restart | None" = None
     attending: dict[str, Tensor] = field(default_factory=dict)
+    is_rival: bool = False
+    allowance: float = 0.0
 
     @classmethod
     def of(cls, state: State, run: Run, params: Mapping[str, Mapping[str, Tensor]]) -> Self:
@@ -69,6 +72,11 @@ class Restart:
         return cls(
             {axis: _in_grains(each) for axis, each in memberships.items()}, Posterior(factors, posterior.params), run
         )
+
+    @property
+    def score(self) -> float:
+        """By which restarts are ranked, while a fit runs; see `Start`."""
+        return self.run.objective + self.allowance
 
     @cached_property
     def occupied(self) -> dict[str, Tensor]:
@@ -106,6 +114,7 @@ class Restart:
             self.run,
             self.unmerged and self.unmerged.of_one(data, name),
             {axis: self.attending[owner] for axis, owner in owners.items() if owner in self.attending},
+            self.is_rival,
         )
 
     @property
@@ -120,10 +129,12 @@ class Restart:
             "posterior": self.posterior.pack(),
             "run": asdict(self.run),
             "unmerged": self.unmerged and self.unmerged.pack(),
+            "is_rival": self.is_rival,
         }
 
     @classmethod
     def unpack(cls, packed: dict[str, Any]) -> Self:
         """The inverse of `pack`."""
         unmerged = packed["unmerged"] and cls.unpack(packed["unmerged"])
-        return cls(packed["responsibilities"], Posterior.unpack(packed["posterior"]), Run(**packed["run"]), unmerged)
+        posterior, run = Posterior.unpack(packed["posterior"]), Run(**packed["run"])
+        return cls(packed["responsibilities"], posterior, run, unmerged, is_rival=packed.get("is_rival", False))

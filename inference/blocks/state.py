@@ -52,6 +52,11 @@ class Part(NamedTuple):
         """Those of each of its axes, in its own precision."""
         return [responsibilities[owner].to(self.seen.present.dtype) for owner in self.seen.owners]
 
+    def still_propagated(self, terms: Sequence[Term]) -> list[Term]:
+        """Other terms, but for any whose sites one of these already fits by belief propagation."""
+        own = {tuple(term.sites): term for term in self.terms if not term.is_bound}
+        return [own.get(tuple(term.sites), term) for term in terms]
+
     def axes_of(self, clustering: str) -> list[int]:
         """Its axes that use a clustering."""
         return [axis for axis, owner in enumerate(self.seen.owners) if owner == clustering]
@@ -72,6 +77,11 @@ class State:
         """Whether the efforts differ."""
         return any(term.can_hold for part in self.parts.values() for term in part.terms)
 
+    @property
+    def is_bound(self) -> bool:
+        """False once beliefs are propagated. ``bound`` is then an estimate, which a sweep may lower."""
+        return all(term.is_bound for part in self.parts.values() for term in part.terms)
+
     def terms_of(self, clustering: str) -> list[tuple[Term, int]]:
         """Each term that bears on a clustering, with each axis through which it does."""
         return [
@@ -80,7 +90,9 @@ class State:
 
     def with_terms(self, terms: Mapping[str, Sequence[Term]]) -> "State":
         """The same point, for other terms, which have yet to take a global step."""
-        parts = {name: part._replace(terms=terms.get(name, ())) for name, part in self.parts.items()}
+        parts = {
+            name: part._replace(terms=part.still_propagated(terms.get(name, ()))) for name, part in self.parts.items()
+        }
         return replace(self, parts=parts, bound=-math.inf)
 
     def completed(self, clustering: str, sums: Tensor) -> Tensor:
@@ -161,6 +173,8 @@ class State:
         The labels of a clustering that two axes share move at once and can overshoot, so their step is halved until
         the bound holds. Elsewhere only rounding can lower it, and then the state stays.
         """
+        if not self.is_bound:
+            return self.global_step(self.local_step())
         if effort == "expanded":
             new = self.global_step(self.local_step(), effort)
             return new if new.bound > self.bound else self.sweep()

@@ -41,6 +41,13 @@ class Factor(ABC):
         """Whether it has no spread."""
         return False
 
+    def widened(self, ratio: Tensor) -> Self:
+        """With about so many times the variance, by plate, if this kind of factor can be widened."""
+        return self
+
+    def _by_plate(self, ratio: Tensor, like: Tensor) -> Tensor:
+        return ratio.reshape(*ratio.shape, *[1] * (like.dim() - ratio.dim()))
+
     def tensors(self) -> dict[str, Tensor]:
         """The parameters by name."""
         return {f.name: getattr(self, f.name) for f in fields(self) if isinstance(getattr(self, f.name), Tensor)}
@@ -63,6 +70,9 @@ class BetaFactor(Factor):
     def sample(self, count: int, earlier: Mapping[str, Tensor], paired: bool) -> Tensor:
         return dist.Dirichlet(self.weights).sample((count,))[..., 0]
 
+    def widened(self, ratio: Tensor) -> Self:
+        return self.map(lambda each: each / self._by_plate(ratio, each))
+
 
 @dataclass(frozen=True, eq=False)
 class DirichletFactor(Factor):
@@ -76,6 +86,9 @@ class DirichletFactor(Factor):
 
     def sample(self, count: int, earlier: Mapping[str, Tensor], paired: bool) -> Tensor:
         return dist.Dirichlet(self.weights).sample((count,))
+
+    def widened(self, ratio: Tensor) -> Self:
+        return self.map(lambda each: each / self._by_plate(ratio, each))
 
 
 @dataclass(frozen=True, eq=False)
@@ -105,6 +118,9 @@ class GammaFactor(Factor):
 
     def sample(self, count: int, earlier: Mapping[str, Tensor], paired: bool) -> Tensor:
         return dist.Gamma(self.shape, self.rate).sample((count,))
+
+    def widened(self, ratio: Tensor) -> Self:
+        return self.map(lambda each: each / self._by_plate(ratio, each))
 
 
 @dataclass(frozen=True, eq=False)
@@ -148,6 +164,9 @@ class NormalFactor(Factor):
             return self.loc + torch.linalg.solve_triangular(root, noise.movedim(0, -1), upper=True).movedim(-1, 0)
         return self.loc + torch.linalg.solve_triangular(root, noise.unsqueeze(-1), upper=True).squeeze(-1)
 
+    def widened(self, ratio: Tensor) -> Self:
+        return replace(self, precision=self.precision / self._by_plate(ratio, self.precision))
+
 
 @dataclass(frozen=True, eq=False)
 class FreeFactor(Factor):
@@ -167,6 +186,9 @@ class FreeFactor(Factor):
 
     def sample(self, count: int, earlier: Mapping[str, Tensor], paired: bool) -> Tensor:
         return self.transform(self.loc + self.scale * _noise(count, self.loc, paired))
+
+    def widened(self, ratio: Tensor) -> Self:
+        return replace(self, scale=self.scale * self._by_plate(ratio, self.scale).sqrt())
 
 
 @dataclass(frozen=True, eq=False)

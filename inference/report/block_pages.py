@@ -1,6 +1,7 @@
 """What a report says and shows of a block model."""
 
 import textwrap
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from cobayes.data.outline import Outline
 from cobayes.inference.report.block_plots import plot_blocks, plot_matrix
 from cobayes.inference.report.drawing import Figure
 from cobayes.inference.report.flow import plot_moves
+from cobayes.inference.report.hierarchy import is_quick, level_in_words, plot_hierarchy
 
 SUBJECT = "What belongs together"
 _SHOWN_CLUSTERS, _SHOWN_FEATURES = 6, 3
@@ -57,22 +59,35 @@ def findings(result: Any, level: float) -> list[Part]:
         if not np.isnan(stability):
             text += f" Another start keeps, on average, {stability:.0%} of a label's companions"
             text += "." if stability >= 0.8 else ", so read these as one of several ways to divide them."
+        text += level_in_words(result, axis) if is_quick(result) else ""
         if data.moving:
             text += f" There are {len(result.moves(axis)):,} move(s); a label counts in each cluster that it was in."
         shown.loc[shown["size"] == 1, "such as"] = "(not named)"  # its blocks are one label's own entries
         parts += [text, table(shown if shown["set apart by"].any() else shown.iloc[:, :3], most=8)]
+    for name, relation in data.items():
+        if not relation.covariates.empty:
+            text = f"What one unit of each covariate adds{name and f' in {name}'}, with its {level:.0%} interval."
+            parts += [text, table(result.effects(level, relation=name or None), most=50)]
     return parts
 
 
 def figures(result: Any, level: float) -> dict[str, Figure]:
     """By the names of their files."""
+    data, found = Relations.of(result.data), {}
+    for name in data:
+        for kind, figure in _of_one(result[name] if name else result, level).items():
+            found[f"{name}-{kind}" if name else kind] = figure._replace(
+                caption=f"{name and name + '. '}{figure.caption}"
+            )
+    for number, axis in enumerate((data.moving or data.clusterings) if is_quick(result) else (), 1):
+        if len(result.hierarchy(axis)) > 1:
+            draw = partial(lambda axis, ax: plot_hierarchy(result, axis, ax=ax), axis)
+            found[f"hierarchy-{number}"] = Figure(f"How the clusters of {axis} merge into fewer.", draw, (8.0, 5.0))
+    return found
+
+
+def _of_one(result: Any, level: float) -> dict[str, Figure]:
     data, found = result.data, {}
-    if isinstance(data, Relations):
-        return {
-            f"{name}-{kind}": figure._replace(caption=f"{name}. {figure.caption}")
-            for name in data
-            for kind, figure in figures(result[name], level).items()
-        }
     if data.absences:
         caption = "How likely a cell is to be present, for each two clusters. Like clusters are adjacent."
         found["blocks"] = Figure(caption, lambda ax: plot_blocks(result, level=level, ax=ax))

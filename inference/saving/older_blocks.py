@@ -1,5 +1,6 @@
-"""Frozen: block models as formats 1 and 2 saved them, when the weight of the means' prior was always a number."""
+"""Frozen: block models as formats 1 and 2 saved them, with fewer sites than today's programs have."""
 
+import copy
 from collections.abc import Mapping
 from typing import Any
 
@@ -47,5 +48,23 @@ def with_saved_weights(model: Any, state: State) -> Any:
         ):
             own.mean_weight = state["mean_weights"].get(name, _USUAL_WEIGHT)
     if any(isinstance(each, NormalWishart) for each in found.values()):
+        model.likelihood = found.get("", found)
+    return model
+
+
+def with_saved_sites(model: Any, state: State) -> Any:
+    """A copy of the model without persistence, and without offsets for a likelihood, where the fit has none."""
+    model, sites = model.fresh(), state["restarts"][0]["posterior"]["factors"]
+    if getattr(model, "persistence_prior", None) and not any(site.endswith("persistence") for site in sites):
+        model.persistence_prior = None
+    given = getattr(model, "likelihood", None)
+    if not hasattr(model, "offset_prior") or given is None:
+        return model
+    names = [name for name, relation in state["data"].items() if relation["value_names"]]
+    lacking = [name for name in names if f"{name and name + '/'}{state['data'][name]['axes'][0]}_offset" not in sites]
+    if lacking:
+        found = dict(given) if isinstance(given, Mapping) else {name: copy.copy(given) for name in names}
+        for name in found.keys() & lacking:
+            found[name].has_offsets = False
         model.likelihood = found.get("", found)
     return model

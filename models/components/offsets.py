@@ -1,5 +1,6 @@
 """How a row's or a column's offset moves a value, for each kind of distribution."""
 
+from contextlib import suppress
 from typing import Any
 
 import pyro.distributions as dist
@@ -9,6 +10,7 @@ from torch.distributions import constraints
 
 from cobayes.data import InputError, Relation
 from cobayes.models.core.distributions import Shifted, base_of, broadcast_shapes, is_real, tensor
+from cobayes.models.core.settings import arguments
 from cobayes.models.distributions.values import Amounts, Counts, Graded, Levels
 
 _LOGIT_UNIT = 2.0
@@ -24,11 +26,14 @@ def offset_unit(value: Any, relation: Relation) -> Tensor:
     return tensor([_LOGIT_UNIT if isinstance(base, Graded) else 1.0] * len(relation.value_names))
 
 
-def default_offset_prior(value: Any, relation: Relation, axis: str) -> Any:
-    """For real values, a normal as wide as the axis's labels differ; for the other shipped ones, half a unit wide.
+def offset_prior_of(model: Any, value: Any, relation: Relation, axis: str) -> Any:
+    """A model's ``offset_prior``, or else the default, unless its likelihood says ``has_offsets = False``."""
+    has_default = getattr(model.likelihood, "has_offsets", True)
+    return model.offset_prior or (default_offset_prior(value, relation, axis) if has_default else None)
 
-    None for any other distribution, which then has no offsets.
-    """
+
+def default_offset_prior(value: Any, relation: Relation, axis: str) -> Any:
+    """For real values, a normal as wide as the axis's labels differ; for any others, half a unit wide."""
     zeros = torch.zeros(len(relation.value_names), dtype=torch.float64)
     if is_real(value.support):
         covariance = tensor(relation.label_covariance[axis])
@@ -37,9 +42,7 @@ def default_offset_prior(value: Any, relation: Relation, axis: str) -> Any:
             if len(zeros) > 1
             else dist.Normal(zeros, covariance[0].sqrt()).to_event(1)
         )
-    if isinstance(base_of(value), Levels | Amounts | Counts | dist.Poisson | dist.Multinomial):
-        return dist.Normal(zeros, offset_unit(value, relation) / 2).to_event(1)
-    return None
+    return dist.Normal(zeros, offset_unit(value, relation) / 2).to_event(1)
 
 
 def with_offset(value: Any, offset: Tensor) -> Any:
@@ -55,25 +58,55 @@ def with_offset(value: Any, offset: Tensor) -> Any:
     if isinstance(base, Graded):
         return Graded(base.levels, base.place + offset[..., 0], base.cuts)
     if isinstance(base, Levels):
-        steps = (base.levels - base.levels.mean()) / base.levels.std(correction=0).clamp(min=1e-300)
-        return Levels(base.levels, (base.probs.clamp(min=1e-300).log() + offset * steps).softmax(-1))
-    own = offset if value.event_shape else offset[..., 0]
-    if type(base) is dist.Poisson:
-        moved = dist.Poisson(base.rate * own.exp())
-    elif type(base) in (dist.GammaPoisson, dist.Gamma):
-        moved = type(base)(base.concentration, base.rate / own.exp())
-    elif type(base) in (Counts, dist.NegativeBinomial, dist.Binomial):
-        moved = type(base)(base.total_count, logits=base.logits + own)
-    elif type(base) is dist.Bernoulli:
-        moved = dist.Bernoulli(logits=base.logits + own)
-    elif type(base) in (Amounts, dist.LogNormal):
-        moved = type(base)(base.loc + own, base.scale)
-    elif base.support in (constraints.positive, constraints.nonnegative):
-        wide = base.expand(broadcast_shapes(base.batch_shape, own.shape))
-        moved = dist.TransformedDistribution(wide, [dist.transforms.AffineTransform(0.0, own.exp())])
-    else:
-        raise InputError(
-            f"An offset cannot be added to a {type(base).__name__}. Leave out offset_prior, or override `cell` to say "
-            'how at.each("offset") moves the value.'
+        logs = base.probs.clamp(min=1e-300).log() + offset * _standardised(base.levels)
+        return Levels(base.levels, logs.softmax(-1))
+    return _moved(base, offset if value.event_shape else offset[..., 0]).to_event(len(value.event_shape))
+
+
+def _moved(base: Any, offset: Tensor) -> Any:
+    """A distribution of one number. A class that is not known here is built again, with one argument moved."""
+    kind = type(base)
+    if kind in (dist.GammaPoisson, dist.Gamma):
+        return kind(base.concentration, base.rate / offset.exp())
+    if kind in (Counts, dist.NegativeBinomial, dist.Binomial):
+        return kind(base.total_count, logits=base.logits + offset)
+    if kind is dist.Bernoulli:
+        return kind(logits=base.logits + offset)
+    if kind is dist.Geometric:
+        return kind(logits=base.logits - offset)
+    if kind is dist.Categorical:
+        levels = torch.arange(base.logits.shape[-1]).double()
+        return kind(logits=base.logits + offset.unsqueeze(-1) * _standardised(levels))
+    if kind in (dist.Beta, dist.BetaBinomial):
+        yes, no = base.concentration1, base.concentration0
+        mean = ((yes / no).log() + offset).sigmoid()
+        return kind(
+            **arguments(base) | {"concentration1": (yes + no) * mean, "concentration0": (yes + no) * (1 - mean)}
         )
-    return moved.to_event(len(value.event_shape))
+    if kind is dist.ZeroInflatedNegativeBinomial:
+        return kind(base.base_dist.total_count, logits=base.base_dist.logits + offset, gate=base.gate)
+    if kind is dist.ZeroInflatedDistribution:
+        return kind(_moved(base.base_dist, offset), gate=base.gate)
+    if kind is dist.MixtureSameFamily:
+        parts = _moved(base.component_distribution, offset.unsqueeze(-1))
+        return kind(base.mixture_distribution.expand(parts.batch_shape[:-1]), parts)
+
+    given, is_count = arguments(base), base.support.is_discrete
+    is_positive = base.support in (constraints.positive, constraints.nonnegative)
+    with suppress(TypeError):  # it keeps other things than it is built from
+        if kind in (Amounts, dist.LogNormal) or not is_positive:
+            for name in sorted(given.keys() & {"loc", "logits", "predictor"}):
+                return kind(**given | {name: given[name] + offset})
+        for name in sorted(given.keys() & {"rate", "mean", "mu"}) if is_count else ():
+            return kind(**given | {name: given[name] * offset.exp()})
+    if is_positive:
+        wide = base.expand(broadcast_shapes(base.batch_shape, offset.shape))
+        return dist.TransformedDistribution(wide, [dist.transforms.AffineTransform(0.0, offset.exp())])
+    raise InputError(
+        f"An offset cannot be added to a {kind.__name__}. Give the likelihood `has_offsets = False` and leave out "
+        'offset_prior, or override `cell` to say how at.each("offset") moves the value.'
+    )
+
+
+def _standardised(levels: Tensor) -> Tensor:
+    return (levels - levels.mean()) / levels.std(correction=0).clamp(min=1e-300)

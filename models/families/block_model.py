@@ -40,6 +40,10 @@ from cobayes.models.families.linking import Data, scopes_of
 from cobayes.models.families.relating import cluster_counts, parts_of, sample_all_globals, taken
 
 
+class AtFirst(int):
+    """A truncation that `fit` may raise where it is reached. A plain number is a ceiling."""
+
+
 class BlockModel(Model):
     """A block model is stated in two methods, `sample_globals` and `cell`. All else follows from them."""
 

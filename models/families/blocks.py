@@ -1,8 +1,10 @@
 """The pieces from which a block model's program is written."""
 
+import copy
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import pyro
@@ -12,6 +14,8 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from cobayes.data import InputError, Relation
+from cobayes.models.components.covariates import covariates_at, effect_of
+from cobayes.models.components.history import FADING, history_at
 from cobayes.models.core.distributions import tensor
 
 
@@ -34,6 +38,8 @@ class Globals:
         In a dynamic model, those that a block has at each step, shape (K, L, ..., steps).
     transitions : dict
         In a dynamic model, for each clustering that moves: the chance of each cluster after each, shape (K, K).
+    shared : dict
+        Parameters of any shape that all cells share.
     """
 
     weights: dict[str, Tensor]
@@ -42,6 +48,7 @@ class Globals:
     steps: dict[str, dict[str, Tensor]] = field(default_factory=dict)
     block_steps: dict[str, Tensor] = field(default_factory=dict)
     transitions: dict[str, Tensor] = field(default_factory=dict)
+    shared: dict[str, Tensor] = field(default_factory=dict)
 
     def tensors(self) -> list[Tensor]:
         """Every tensor, in a fixed order."""
@@ -52,6 +59,7 @@ class Globals:
             *by_label,
             *self.block_steps.values(),
             *self.transitions.values(),
+            *self.shared.values(),
         ]
 
     def map(self, change: Callable[[Tensor], Tensor]) -> "Globals":
@@ -60,9 +68,7 @@ class Globals:
         def changed(part: Any) -> dict[str, Any]:
             return {name: changed(each) if isinstance(each, dict) else change(each) for name, each in part.items()}
 
-        return Globals(
-            *map(changed, (self.weights, self.blocks, self.labels, self.steps, self.block_steps, self.transitions))
-        )
+        return Globals(*(changed(getattr(self, each.name)) for each in fields(self)))
 
     def transitions_of(self, axis: str) -> Tensor:
         """A clustering's. Without any, each step draws afresh from its weights."""
@@ -85,9 +91,17 @@ class Globals:
         return replace(self, weights=weights, blocks={name: spread(value) for name, value in self.blocks.items()})
 
     def at(
-        self, relation: Relation, clusters: Sequence[Any], cells: Sequence[Any] = (), draw: Any = None
+        self,
+        relation: Relation,
+        clusters: Sequence[Any],
+        cells: Sequence[Any] = (),
+        draw: Any = None,
+        given: Mapping[str, Tensor] | None = None,
     ) -> "CellParameters":
-        """Look up cells by their cluster and position on each axis, and by ``draw`` in a stack of draws."""
+        """Look up cells by their cluster and position on each axis, and by ``draw`` in a stack of draws.
+
+        Their covariates and history are the relation's, unless any are ``given``.
+        """
         first, blocks = ((), self.by_block(relation).blocks) if draw is None else ((draw,), self.blocks)
         places, clusters = dict(zip(relation.axes, cells, strict=False)), block_of(relation, clusters)
 
@@ -101,11 +115,13 @@ class Globals:
             return values.flatten(0, 1).index_select(0, rows.flatten()).reshape(*rows.shape, *values.shape[2:])
 
         def of_block(name: str) -> Tensor:
+            if name in self.shared:
+                return self.shared[name] if draw is None else self.shared[name][draw]
             if name in self.block_steps:
                 return self.block_steps[name][(*first, *clusters, places[str(relation.time)])]
             return blocks[name][(*first, *clusters)]
 
-        return CellParameters(relation, self, of_block, of_label)
+        return CellParameters(relation, self, of_block, of_label, cells if given is None else (), given or {})
 
 
 class CellParameters(Mapping[str, Tensor]):
@@ -117,8 +133,10 @@ class CellParameters(Mapping[str, Tensor]):
         source: Globals,
         of_block: Callable[[str], Tensor],
         of_label: Callable[[str, str], Tensor],
+        cells: Sequence[Any] = (),
+        given: Mapping[str, Tensor] | None = None,
     ) -> None:
-        self.relation = relation
+        self.relation, self._cells, self._given = relation, cells, given or {}
         self._source, self._of_block, self._of_label = source, of_block, of_label
 
     def __getitem__(self, name: str) -> Tensor:
@@ -129,6 +147,33 @@ class CellParameters(Mapping[str, Tensor]):
 
     def __len__(self) -> int:
         return len(self._source.blocks)
+
+    @cached_property
+    def covariates(self) -> Tensor:
+        """The cell's covariates less their means, in a last dimension."""
+        if len(self._cells):
+            return covariates_at(self.relation, self._cells)
+        return self._given.get("covariates", tensor([0.0] * self.relation.encoded_covariates.shape[1]))
+
+    @cached_property
+    def history(self) -> Tensor:
+        """Whether the cell was present at the step before, and two moving averages of that, in a last dimension."""
+        if len(self._cells):
+            return history_at(self.relation, self._cells)
+        return self._given.get("history", tensor([0.0] * len(FADING)))
+
+    def with_blocks(self, values: Mapping[str, Tensor]) -> "CellParameters":
+        """The same cells, with these in place of some of their blocks' parameters."""
+        other = copy.copy(self)
+        other._of_block = lambda name: values[name] if name in values else self[name]
+        return other
+
+    def shifts(self) -> list[Tensor]:
+        """What moves the cell's value from its block's: its labels' offsets, and its covariates' effects."""
+        return self.each("offset") + ([effect_of(self["effects"], self.covariates)] if "effects" in self else [])
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._source.blocks or name in self._source.shared
 
     def each(self, name: str) -> list[Tensor]:
         """A per-label parameter for the cell's row, its column and so on; empty if the model has none."""

@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 from torch import Tensor
@@ -31,6 +31,9 @@ class Likelihood(Configurable):
     ...     def distribution(self, block):
     ...         return dist.Laplace(block["location"], block["scale"])
     """
+
+    has_offsets: ClassVar[bool] = True
+    """Whether a model that gives each label an offset does so by default."""
 
     @abstractmethod
     def sample_blocks(self, relation: Relation) -> dict[str, Tensor]:

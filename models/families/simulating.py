@@ -1,5 +1,6 @@
 """Running a block model's program forward, and reading its draw as data."""
 
+import copy
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
@@ -10,7 +11,9 @@ import pandas as pd
 from pyro import poutine
 
 from cobayes.data import Relation, Relations
+from cobayes.data.core.cells.keys import cell_keys
 from cobayes.data.core.errors import require_count
+from cobayes.models.components.history import remember
 from cobayes.models.core.isolation import isolated
 from cobayes.models.core.priors import hold, require_sites
 from cobayes.models.core.simulation import Simulation
@@ -35,11 +38,11 @@ def simulate(
     places = {f"{clustering}_cluster": (like[name], axis) for clustering, (name, axis) in like.leaders.items()}
     with isolated(seed):
         held = hold(given, places)
-        for site in held.keys() & places.keys():
-            part, axis = places[site]
-            shape = open_grid(part.shape)[part.axes.index(axis)].shape
-            held[site] = held[site].reshape(*shape, *[-1] * (axis in part.moving))
-        trace = poutine.trace(poutine.condition(poutine.uncondition(model), held)).get_trace(like.given)
+    for site in held.keys() & places.keys():
+        part, axis = places[site]
+        shape = open_grid(part.shape)[part.axes.index(axis)].shape
+        held[site] = held[site].reshape(*shape, *[-1] * (axis in part.moving))
+    trace = _run_forward(poutine.condition(poutine.uncondition(model), held), like, seed)
     require_sites(held, trace)
     drawn: dict[str, Any] = {name: site["value"].numpy() for name, site in latent_sites(trace)}
     drawn |= {name: value.numpy() for name, value in held.items()}
@@ -52,11 +55,33 @@ def simulate(
     return Simulation(Relations._of_parts(found).given, drawn)
 
 
+def _run_forward(model: Callable[[Any], None], like: Relations, seed: int) -> Any:
+    """A cell may depend on its own past. Under the same random numbers, each run gets one more step right."""
+    data = Relations._of_parts({name: copy.copy(part) for name, part in like.items()})
+    present = {name: part.codes[:, :0] for name, part in data.items() if part.moving and part.absences}
+    while True:
+        with isolated(seed):
+            for name, codes in present.items():
+                remember(data[name], codes)
+            trace = poutine.trace(model).get_trace(data.given)
+        drawn = {name: trace.nodes[f"{name}/present" if name else "present"]["value"] for name in present}
+        before, present = present, {name: np.array(np.nonzero(each.numpy())) for name, each in drawn.items()}
+        present = {name: codes[:, data[name].is_known(codes)] for name, codes in present.items()}
+        if all(np.array_equal(codes, before[name]) for name, codes in present.items()):
+            return trace
+
+
 def _with_cells(like: Relation, drawn: dict[str, Any], prefix: str) -> Relation:
     codes = np.array(np.nonzero(drawn.pop(f"{prefix}present")), dtype=np.int32) if like.absences else like.codes
     codes, values = codes[:, like.is_known(codes)], drawn.pop(f"{prefix}value", None)
     found = np.zeros((codes.shape[1], 0)) if values is None else values[tuple(codes)].astype(float)
-    return replace(like, codes=codes, values=found, value_names=like.value_names if found.shape[1] else (), notes=())
+    names, beside = like.value_names if found.shape[1] else (), pd.DataFrame()
+    if not like.covariates.empty:  # a cell without an entry had the average ones
+        table = like.encoded_covariates
+        beside = table.set_axis(like.keys).reindex(cell_keys(codes, like.shape)).fillna(table.mean())
+    return replace(
+        like, codes=codes, values=found, value_names=names, notes=(), covariates=beside.reset_index(drop=True)
+    )
 
 
 def corner_of(relation: Relation) -> Relation:
@@ -65,7 +90,7 @@ def corner_of(relation: Relation) -> Relation:
         return relation
     rows, known = np.arange(12) * relation.entries // 12, {axis: relation.labels[axis][:0] for axis in relation.axes}
     rows = np.unique(np.r_[rows, np.isnan(relation.values).argmin(axis=0)])
-    frame = relation.cell_frame(relation.codes[:, rows]).assign(
-        **dict(zip(relation.value_names, relation.values[rows].T, strict=True))
-    )
+    for _, column in relation.covariates.items():  # each must vary, and keep its levels
+        rows = np.union1d(rows, column.drop_duplicates().index[: 2 if column.dtype.kind == "f" else None])
+    frame = relation.to_frame().iloc[rows]
     return replace(relation, labels=known, listed={}).with_cells(frame, frame[:0])

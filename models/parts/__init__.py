@@ -1,8 +1,10 @@
 """Everything that a model or a likelihood is written with. The shipped ones take their parts from here too."""
 
 from cobayes.data.core.errors import require_choice, require_count
+from cobayes.models.components.covariates import sample_effects
 from cobayes.models.components.features import features_of, popularity_of
-from cobayes.models.components.offsets import default_offset_prior, offset_unit, with_offset
+from cobayes.models.components.history import FADING
+from cobayes.models.components.offsets import default_offset_prior, offset_prior_of, offset_unit, with_offset
 from cobayes.models.components.overlaps import observe_overlaps
 from cobayes.models.components.segments import apart, sample_segments, segments_of
 from cobayes.models.components.selection import crowding_beside, hidden_scores, sample_selection
@@ -19,7 +21,7 @@ from cobayes.models.distributions.levels import LevelClasses
 from cobayes.models.distributions.raking import margins_of
 from cobayes.models.distributions.values import Amounts, Counts, Graded, Levels
 from cobayes.models.families.area_model import AreaModel
-from cobayes.models.families.block_model import BlockModel
+from cobayes.models.families.block_model import AtFirst, BlockModel
 from cobayes.models.families.blocks import (
     Cell,
     CellParameters,
@@ -39,9 +41,11 @@ from cobayes.models.families.pairs import DirichletMultinomial, Pairs
 from cobayes.models.families.population_model import ItemModel, TableModel
 
 __all__ = [
+    "FADING",
     "Amounts",
     "AreaModel",
     "Areas",
+    "AtFirst",
     "BlockModel",
     "Cell",
     "CellParameters",
@@ -78,6 +82,7 @@ __all__ = [
     "normal",
     "number_or_site",
     "observe_overlaps",
+    "offset_prior_of",
     "offset_unit",
     "outside_block_plates",
     "per_component",
@@ -87,6 +92,7 @@ __all__ = [
     "require_likelihood",
     "require_prior",
     "sample_each",
+    "sample_effects",
     "sample_per_label",
     "sample_per_step",
     "sample_prevalence",

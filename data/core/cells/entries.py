@@ -13,12 +13,19 @@ from cobayes.data.core.labels import as_index, as_list, canonical, distinct, joi
 _RESERVED = ("presence", "new_label", "score", "entries", "chain", "draw")
 
 
-def check_names(axes: tuple[Any, ...], values: tuple[Any, ...]) -> None:
-    """Check the names of the axes and the values."""
+def check_names(axes: tuple[Any, ...], values: tuple[Any, ...], covariates: tuple[Any, ...] = ()) -> None:
+    """Check the names of the axes, the values and the covariates."""
     if len(axes) < 2:
         raise InputError(f"axes must name at least two columns, such as ['user', 'movie'], not {list(axes)}.")
+    if covariates and not values:
+        raise InputError(
+            "covariates= bear on the values, so values= must name a column: an absent cell has no row to give its "
+            "own. What is known of each label goes in features=."
+        )
     derived = [f"{value}_{suffix}" for value in values for suffix in ("mean", "low", "high")]
-    for name in distinct(axes + values, "axes and values"):
+    for name in distinct(
+        axes + values + covariates, "axes, values and covariates" if covariates else "axes and values"
+    ):
         if not isinstance(name, str):
             raise InputError(f"Axes and values need names that are text, not {name!r}. Rename the column.")
         if name in ([*_RESERVED, *derived] if name in axes else ["present", "presence"]):

@@ -89,7 +89,7 @@ def lasting(predictor: Predictor, best: Restart) -> list[Finding]:
     text = (
         f"{found:.0%} of the entries are there again at the next step, against {usual:.1%} of all cells. The model "
         "draws each step's cells afresh, so it counts a lasting tie as new evidence each time, and may make small, "
-        "sure clusters of single ties. Use longer steps, or list a tie only when it forms."
+        "sure clusters of single ties. Give the model persistence, as DynamicIRM has by default."
     )
     return [Finding("lasting ties", False, text, {"repeated": float(found)})]
 

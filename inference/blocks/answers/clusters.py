@@ -10,17 +10,22 @@ import torch
 from torch import Tensor
 
 from cobayes.data import Relation, Relations
+from cobayes.inference.blocks.answers.doubt import pooled_memberships
 from cobayes.inference.blocks.answers.profiles import profile_table
 from cobayes.inference.blocks.restart import Restart
 
 
 @dataclass(frozen=True)
 class Clustering:
-    """That of an ``axis``. Clusters come from the first of the ``restarts``, which has the best bound."""
+    """That of an ``axis``. Clusters come from the first of the ``restarts``, which has the best bound.
+
+    ``groups`` has the coarser cluster of each, if they are to be given in their place.
+    """
 
     data: Relations
     restarts: Sequence[Restart]
     axis: str
+    groups: np.ndarray | None = None
 
     @property
     def name(self) -> str:
@@ -45,14 +50,20 @@ class Clustering:
 
     def likeliest(self) -> pd.DataFrame:
         """The `members`, with their ``cluster`` and its ``probability``."""
-        table, best = self.members(), self.restarts[0]
-        chances = best.responsibilities[self.name].amax(1).numpy()[table.index]
-        return table.assign(cluster=best.assignments(self.name).numpy()[table.index], probability=chances)
+        table = self.members()
+        clusters = self.restarts[0].assignments(self.name).numpy()[table.index]
+        clusters = clusters if self.groups is None else self.groups[clusters]
+        return table.assign(cluster=clusters, probability=self._chances()[table.index, clusters].clip(max=1))
+
+    def _chances(self) -> np.ndarray:
+        """Of each occupied cluster, for every row of the responsibilities."""
+        chances = pooled_memberships(self.restarts, self.name)[:, self.restarts[0].occupied[self.name]].numpy()
+        return chances if self.groups is None else chances @ np.eye(self.groups.max() + 1)[self.groups]
 
     def with_stability(self) -> pd.DataFrame:
         """The same, with the mean Jaccard overlap of a member's cluster and its cluster in another restart."""
-        table = self.likeliest()
-        best, overlaps = table["cluster"].to_numpy(), []
+        table, overlaps = self.likeliest(), []
+        best = self.restarts[0].assignments(self.name).numpy()[table.index]
         for restart in self.restarts[1:]:
             other = restart.assignments(self.name).numpy()[table.index]
             pair = best * (other.max() + 1) + other
@@ -62,8 +73,8 @@ class Clustering:
 
     def memberships(self) -> pd.DataFrame:
         """Each member's probability of being in each occupied cluster."""
-        members, best = self.members().rename(columns={"label": self.axis}), self.restarts[0]
-        chances = best.responsibilities[self.name][:, best.occupied[self.name]].numpy()[members.index]
+        members = self.members().rename(columns={"label": self.axis})
+        chances = self._chances()[members.index]
         return pd.DataFrame(chances, members.set_index(list(members)).index).rename_axis(columns="cluster")
 
     def profiles(self) -> pd.DataFrame:

@@ -1,7 +1,7 @@
 """A block model's export to ArviZ."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,12 +13,15 @@ from torch.distributions import constraints
 from cobayes.data import InputError, Relation, Relations
 from cobayes.data.core.cells.keys import cell_codes, cell_keys, contains
 from cobayes.data.core.labels import require_columns, require_known
+from cobayes.inference.blocks.answers.doubt import with_doubtful_blocks
 from cobayes.inference.blocks.answers.moving import transitions_of
 from cobayes.inference.blocks.answers.predictive import Draws
+from cobayes.inference.blocks.answers.response import Response
 from cobayes.inference.blocks.program.program import Program, chance_of
 from cobayes.inference.blocks.restart import Restart
 from cobayes.inference.blocks.sparse import paths
 from cobayes.inference.core.export import Groups, Variables
+from cobayes.models.components.covariates import covariates_at
 from cobayes.models.core.distributions import PartlyObserved
 from cobayes.models.core.tracing import trace_of
 from cobayes.models.families.blocks import mirrored
@@ -66,8 +69,14 @@ class Export:
     """Of some cells. A ``numbered`` chain has its blocks and clusters; any other, only what is free of numbering."""
 
     def __init__(
-        self, program: Program, restarts: Sequence[Restart], cells: pd.DataFrame | None, numbered: bool
+        self,
+        program: Program,
+        restarts: Sequence[Restart],
+        responses: Callable[[int], Response | None],
+        cells: pd.DataFrame | None,
+        numbered: bool,
     ) -> None:
+        self._responses = responses
         relation, self._program, self._restarts, self._numbered = program.relation, program, restarts, numbered
         codes = default_cells(relation) if cells is None else chosen_cells(relation, cells)
         self._codes, keys = torch.as_tensor(codes).long(), cell_keys(codes, relation.shape)
@@ -81,6 +90,7 @@ class Export:
         self._filled = {name: ~np.isnan(self._values[:, at]) for at, name in enumerate(self.names)}
         self.coords: dict[str, Any] = {"cell": labels, "component": self.names, "component_2": self.names}
         self.coords |= {f"{name}_cell": labels[rows] for name, rows in self._filled.items()}
+        self.coords["covariate"] = relation.encoded_covariates.columns
         measure = " and ".join(["presence"] * relation.absences + [f"value of {name}" for name in self.names])
         if self.names:
             measure += ", as a probability" if _is_discrete(program) else ", as a density"
@@ -97,22 +107,34 @@ class Export:
             if rows.any()
         }
 
+    def _counts(self, draws: Draws) -> Variables:
+        """The number of clusters, from the best restart and from each of its rivals in turn."""
+        rivals, variables = [each for each in self._restarts if each.is_rival], Variables()
+        for axis, clusters in draws.clusters.items():
+            counts = _cluster_count(clusters)
+            for turn, rival in enumerate(rivals, 1):
+                counts[turn :: len(rivals) + 1] += len(rival.occupied[axis]) - len(draws.restart.occupied[axis])
+            variables[f"{axis}_cluster_count"] = [], counts
+        return variables
+
     def groups(self, number: int, count: int) -> Groups:
         """One restart's chain."""
         restart = self._restarts[number]
-        draws = Draws(self._program, restart, count, paired=False)
-        program, (chance, value) = draws.program, draws.cells(self._codes)
+        relation, doubtful = self._program.relation, with_doubtful_blocks(self._program, restart)
+        draws = Draws(self._program, doubtful, count, paired=False, response=self._responses(number))
+        covariates = None if relation.covariates.empty else covariates_at(relation, self._codes)
+        program, (chance, value) = draws.program, draws.cells(self._codes, covariates)
         traces = [
             trace_of(program.dense if program.is_dense else program.sample) for _ in range(min(count, _PRIOR_DRAWS))
         ]
         prior = {name: torch.stack([trace.nodes[name]["value"] for trace in traces]) for name in draws.sites}
         if self._numbered:
             chosen = _Selection(program, restart, self._codes.numpy())
-            self.coords |= chosen.coords
             groups = {
-                "posterior": chosen.variables(draws.sites, count) | chosen.assignments(draws),
+                "posterior": chosen.variables(draws.sites, count) | chosen.assignments(draws) | self._counts(draws),
                 "prior": chosen.variables(prior, len(traces)),
             }
+            self.coords |= chosen.coords
         else:
             groups = {
                 "posterior": _unnumbered(draws, chance, value),
@@ -171,11 +193,18 @@ class Joined:
         return joined | {"log_likelihood": {"observation": (["cell"], torch.cat(scores, 1))}}
 
 
+def _cluster_count(clusters: Tensor) -> Tensor:
+    """In each draw, from assignments of shape (labels, draws)."""
+    return (clusters.sort(0).values.diff(dim=0) != 0).sum(0) + 1
+
+
 def _unnumbered(draws: Draws, chance: Tensor, value: Any) -> Variables:
     relation = draws.program.relation
     variables: Variables = {name: ([], drawn) for name, drawn in draws.sites.items() if drawn.dim() == 1}
     for axis, clusters in draws.clusters.items():
-        variables[f"{axis}_cluster_count"] = ([], (clusters.sort(0).values.diff(dim=0) != 0).sum(0) + 1)
+        variables[f"{axis}_cluster_count"] = ([], _cluster_count(clusters))
+    if "effects" in draws.sites and not relation.covariates.empty:
+        variables["effects"] = (["component", "covariate"], draws.sites["effects"])
     if relation.absences:
         variables["cell_presence"] = (["cell"], chance.T)
     if value is not None:
@@ -199,7 +228,7 @@ class _Selection:
         self.labels = {
             axis: pd.unique(at)[:_LABELS].astype(np.int64) for axis, at in zip(relation.axes, codes, strict=True)
         }
-        taken = {"cell", "component", "component_2", *program.sites}
+        taken = {"cell", "component", "component_2", "covariate", *program.sites}
         taken |= {f"{axis}_{part}" for axis in relation.axes for part in ("cluster", "weights", "assignment")}
         taken |= {f"{name}_cell" for name in relation.value_names}
         self.dims = {axis: f"{axis}_label" if axis in taken else axis for axis in relation.axes}
@@ -228,7 +257,9 @@ class _Selection:
                 continue  # the weights say the same, in the users' numbering
             dims += [self.dims[str(relation.time)]] if "by_step" in program.all_sites[name].role else []
             rest = drawn.shape[1 + len(dims) :]
-            if rest and set(rest) == {len(relation.value_names)}:
+            if name == "effects" and not relation.covariates.empty:
+                dims = ["component", "covariate"]
+            elif rest and name != "persistence" and set(rest) == {len(relation.value_names)}:
                 dims += ["component", "component_2"][: len(rest)]
             variables[name] = (dims, drawn)
         return variables

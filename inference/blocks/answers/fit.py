@@ -11,12 +11,13 @@ import torch
 
 from cobayes.data import InputError, Relation, Relations
 from cobayes.data.core.errors import listing, require_choice, require_count, require_memory, warn
-from cobayes.data.core.labels import locate, require_known
+from cobayes.data.core.labels import as_list, locate, require_known
 from cobayes.data.core.parsing import is_number
 from cobayes.data.outline import Outline
-from cobayes.inference.blocks.answers import checks, export, fold_in
+from cobayes.inference.blocks.answers import checks, export, fold_in, hierarchy
 from cobayes.inference.blocks.answers.cells import CellAnswers, Features
 from cobayes.inference.blocks.answers.clusters import Clustering
+from cobayes.inference.blocks.answers.doubt import with_doubtful_blocks, with_rivals
 from cobayes.inference.blocks.answers.external import restart_of
 from cobayes.inference.blocks.answers.moving import move_table, transitions_of, with_attendance
 from cobayes.inference.blocks.answers.predictive import Draws
@@ -66,7 +67,7 @@ class BlockFit(Fit):
         if init is not None and not (isinstance(init, BlockFit) and init.data.clusterings == data.clusterings):
             raise InputError(f"init must be an earlier block-model fit of data with the axes {list(data.axes)}.")
         fitter, method = cls._fitter(model, relations, driver, init), "vb"
-        restarts = fitter.restarts()
+        restarts = with_rivals(fitter.restarts())
         if fitter.by_gradient:
             method = restarts[0].posterior.method("map" if options.method == "map" else "svi")
             if options.method == "vb":
@@ -140,9 +141,14 @@ class BlockFit(Fit):
         columns = set(getattr(cells, "columns", ()))
         return self._cells[self._name(relation, lambda each: cells is None or set(each.moving or each.axes) <= columns)]
 
-    def _clustering(self, axis: str) -> Clustering:
+    def _clustering(self, axis: str, k: int | None = None) -> Clustering:
         require_choice("axis", axis, self.data.axes)
-        return Clustering(self._relations, self.restarts, axis)
+        own = Clustering(self._relations, self.restarts, axis)
+        if k is None:
+            return own
+        return replace(
+            own, groups=hierarchy.cut(self.hierarchy(axis), np.bincount(own.likeliest()["cluster"]), k, axis)
+        )
 
     def _require_moving(self) -> None:
         if not self._relations.moving:
@@ -159,8 +165,8 @@ class BlockFit(Fit):
         return axis, int(require_known(data.labels[axis], [label], axis)[0])
 
     @question
-    def clusters(self, axis: str) -> pd.DataFrame:
-        """Each label's likeliest cluster. Clusters are numbered from 0, largest first.
+    def clusters(self, axis: str, k: int | None = None) -> pd.DataFrame:
+        """Each label's likeliest cluster, or its group where the `hierarchy` has ``k``. The largest is number 0.
 
         Returns
         -------
@@ -168,7 +174,27 @@ class BlockFit(Fit):
             ``label``, ``cluster``, and the ``probability`` of that cluster. In a dynamic fit, a label has a row for
             each step at which it is there.
         """
-        return self._clustering(axis).likeliest().reset_index(drop=True)
+        return self._clustering(axis, k).likeliest().reset_index(drop=True)
+
+    def hierarchy(self, axis: str) -> np.ndarray:
+        """A SciPy linkage of an axis's clusters. The height of a merge is how far the bound has fallen by then."""
+        return self._linkage(self._clustering(axis).name).copy()
+
+    @kept
+    @question
+    def _linkage(self, clustering: str) -> np.ndarray:
+        return hierarchy.linkage_of(self.model, self._relations, self.restarts[0], clustering)
+
+    @question
+    def effects(self, level: float = 0.9, *, relation: str | None = None) -> pd.DataFrame:
+        """What one unit of each covariate adds to a value, on the scale on which offsets move it.
+
+        Returns
+        -------
+        pandas.DataFrame
+            ``covariate``, ``effect``, ``effect_low`` and ``effect_high``; and the ``value``, if there are several.
+        """
+        return self._cells[self._name(relation, lambda each: not each.covariates.empty)].effects(self._ends(level))
 
     @question
     def stability(self, axis: str) -> pd.DataFrame:
@@ -180,9 +206,9 @@ class BlockFit(Fit):
         return self._clustering(axis).with_stability().drop(columns="probability").reset_index(drop=True)
 
     @question
-    def memberships(self, axis: str) -> pd.DataFrame:
-        """Each label's probability of being in each occupied cluster."""
-        return self._clustering(axis).memberships()
+    def memberships(self, axis: str, k: int | None = None) -> pd.DataFrame:
+        """Each label's probability of being in each occupied cluster, or in each of ``k`` groups of them."""
+        return self._clustering(axis, k).memberships()
 
     @question
     def moves(self, axis: str | None = None) -> pd.DataFrame:
@@ -204,8 +230,8 @@ class BlockFit(Fit):
         return move_table(self._clustering(axis).likeliest(), by_step, transitions)
 
     @question
-    def profiles(self, axis: str) -> pd.DataFrame:
-        """What sets each cluster apart: a row for each cluster and feature, the most telling first.
+    def profiles(self, axis: str, k: int | None = None) -> pd.DataFrame:
+        """What sets each cluster, or each of ``k`` groups, apart: a row for each feature, the most telling first.
 
         Returns
         -------
@@ -214,7 +240,7 @@ class BlockFit(Fit):
             their ``difference`` in standard deviations; and ``z``, the same in standard errors. Without features,
             a cluster has one row, which is blank after ``typical``. In time, its size counts all who were in it.
         """
-        return self._clustering(axis).profiles()
+        return self._clustering(axis, k).profiles()
 
     @question
     def coassignment(self, axis: str, labels: Iterable[Any] | None = None) -> pd.DataFrame:
@@ -247,16 +273,32 @@ class BlockFit(Fit):
         require_choice("axis", axis, own.relation.axes)
         return factor_table(own.program, own.restarts[0].posterior, axis)
 
-    def blocks(self, level: float = 0.9, *, relation: str | None = None) -> pd.DataFrame:
-        """A row for each block: its size, and a typical cell's presence and mean value, with credible intervals."""
-        return self._blocks(self._name(relation), self._ends(level)).copy()
+    def blocks(
+        self, level: float = 0.9, *, k: int | Mapping[str, int] | None = None, relation: str | None = None
+    ) -> pd.DataFrame:
+        """A row for each block: its size, and a typical cell's presence and mean value, with credible intervals.
+
+        With ``k``, for all axes or by axis, the blocks are those of so many groups in the `hierarchy`.
+        """
+        name = self._name(relation)
+        axes = self._relations[name].moving or self._relations[name].axes
+        counts = {self._clustering(axis).name: count for axis, count in hierarchy.counts_by_axis(k, axes).items()}
+        return self._blocks(name, self._ends(level), tuple(map(counts.get, self._relations.owners(name)))).copy()
 
     @kept
     @question
-    def _blocks(self, name: str, ends: tuple[float, float] | None) -> pd.DataFrame:
-        program, best = self._cells[name].program, self._cells[name].restarts[0]
+    def _blocks(self, name: str, ends: tuple[float, float] | None, counts: tuple[int | None, ...]) -> pd.DataFrame:
+        own, groups = self._cells[name], None
+        program, best = own.program, own.restarts[0]
+        if any(count is not None for count in counts):
+            axes = zip(own.relation.axes, own.relation.owners, counts, strict=True)
+            found = {owner: self._clustering(axis, count).groups for axis, owner, count in axes if axis == owner}
+            whole = {owner: np.arange(len(best.occupied[owner])) for owner in found}
+            groups = [whole[owner] if found[owner] is None else found[owner] for owner in own.relation.owners]
         count = int(np.clip(2e7 / max(1, best.posterior.size), 100, 200 if program.is_dense else 1000))
-        return block_table(Draws(program, best, count), ends, self._block_entries)
+        response = None if own.relation.covariates.empty else own.response()
+        draws = Draws(program, with_doubtful_blocks(program, best), count, response=response)
+        return block_table(draws, ends, self._block_entries, groups)
 
     @question
     def predict(
@@ -290,20 +332,27 @@ class BlockFit(Fit):
     @question
     def recommend(
         self,
-        label: Any,
+        label: Any = None,
         k: int = 10,
         *,
+        among: Any = None,
+        exclude: Any = None,
         by: str | None = None,
         axis: str | None = None,
         value: str | None = None,
         relation: str | None = None,
     ) -> pd.DataFrame:
-        """The ``k`` best of a label's cells that are not present, as rows of `predict` with their ``score``.
+        """The ``k`` best of each label's cells that are not present, as rows of `predict` with their ``score``.
 
         In a dynamic fit they are those of the last step.
 
         Parameters
         ----------
+        label
+            One label, a list of them, or None for all of the axis.
+        among, exclude : list or dict, optional
+            The only labels to recommend, and those never to; by axis, if there are several others. ``exclude`` may also
+            be a table of cells.
         by : {"presence", "value", "both"}, optional
             Both is presence x value: the expected value if an absent cell counts 0. The default is presence, or
             value if the data has no absences.
@@ -313,7 +362,17 @@ class BlockFit(Fit):
             The component to rank by; by default the first.
         """
         own = self._of(relation)
-        cells, scores = own.best_for(*self._find(label, axis, own.relation), k, by, value)
+        if label is None:
+            axis = axis or (own.relation.moving or own.relation.axes)[0]
+            require_choice("axis", axis, own.relation.axes)
+            labels = np.arange(len(own.relation.labels[axis]))
+        else:
+            listed = [label] if isinstance(label, tuple) else as_list(label)
+            if not listed:
+                raise InputError("Name at least one label, or pass None for all.")
+            axis = self._find(listed[0], axis, own.relation)[0]
+            labels = pd.unique(require_known(own.relation.labels[axis], listed, axis))
+        cells, scores = own.best_for(axis, labels, k, by, value, among, exclude)
         return self.predict(cells, relation=relation).drop(columns="new_label").assign(score=scores)
 
     @question
@@ -395,7 +454,10 @@ class BlockFit(Fit):
         """
         is_all = relation is None and cells is None
         chosen = self._cells if is_all else {"": self._of(relation, cells)}
-        parts = {name: export.Export(own.program, own.restarts, cells, not restarts) for name, own in chosen.items()}
+        parts = {
+            name: export.Export(own.program, own.restarts, own.response, cells, not restarts)
+            for name, own in chosen.items()
+        }
         joined = export.Joined(self._relations, parts)
         chains = range(len(self.restarts) if restarts else 1)
         return self._to_arviz(draws, joined.size, chains, joined.groups, joined.coords, joined.attrs)

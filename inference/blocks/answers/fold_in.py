@@ -27,9 +27,10 @@ _ROUNDS = 2
 
 def extended(old: Relation, frame: pd.DataFrame, unknown: pd.DataFrame | None, features: Any = None) -> Relation:
     """The relation with these further entries, each of which must have a new label."""
-    require_columns(frame, old.axes + old.value_names, "The new entries")
+    names = (*old.axes, *old.value_names, *old.covariates)
+    require_columns(frame, names, "The new entries")
     frames, hidden = [old.to_frame()], [old.cell_frame(old.unknown)]
-    for table, columns, into in ((frame, old.axes + old.value_names, frames), (unknown, old.axes, hidden)):
+    for table, columns, into in ((frame, names, frames), (unknown, old.axes, hidden)):
         if table is not None:
             require_columns(table, columns, "unknown")
             table = table[list(columns)].reset_index(drop=True)
@@ -148,6 +149,6 @@ def fold_in(program: Program, old: Relation, restarts: list[Restart], method: st
         found = Restart.of(state, restart.run, {"": restart.posterior.params})
         for axis, values in restart.responsibilities.items():  # the known labels' own, without any rounding
             found.responsibilities[axis][source[axis] >= 0] = values[source[axis][source[axis] >= 0]]
-        return replace(found, unmerged=restart.unmerged and folded(restart.unmerged))
+        return replace(found, is_rival=restart.is_rival, unmerged=restart.unmerged and folded(restart.unmerged))
 
     return [folded(restart) for restart in restarts]

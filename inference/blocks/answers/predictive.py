@@ -2,7 +2,7 @@
 
 import copy
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any
@@ -15,18 +15,22 @@ from torch import Tensor
 from cobayes.data import InputError, Relation
 from cobayes.data.core.cells.keys import cell_codes, cell_keys
 from cobayes.inference.blocks.answers.newcomers import Playing, members
+from cobayes.inference.blocks.answers.response import Response
 from cobayes.inference.blocks.answers.values import CellValues, GridValues
 from cobayes.inference.blocks.program.program import Program, chance_of
 from cobayes.inference.blocks.restart import Restart
 from cobayes.inference.blocks.sparse.cells import Cells
 from cobayes.inference.core.posterior import FreeFactor
+from cobayes.models.components.history import history_at, one_step_on
 from cobayes.models.core.distributions import PartlyObserved, unmasked
 from cobayes.models.core.tracing import trace_of
-from cobayes.models.families.blocks import Globals, mirrored
+from cobayes.models.families.blocks import Cell, Globals, mirrored
 
 _DRAWS = 400
 _CHUNK = 2**20
 _KEPT_NUMBERS, _MOST_NUMBERS = 6e7, 1.5e8
+_FORGOTTEN = 100
+"""The most steps that are drawn on the way to a far one."""
 _CERTAIN = 1 - 1e-6
 
 
@@ -41,9 +45,13 @@ class Draws:
     A label that the fit has not seen, at position -1, is played in each draw by a random one that it has.
     """
 
-    def __init__(self, program: Program, restart: Restart, count: int, paired: bool = True) -> None:
+    def __init__(
+        self, program: Program, restart: Restart, count: int, paired: bool = True, response: Response | None = None
+    ) -> None:
         self.program, self.restart, self.count = program.trained(restart.posterior.params), restart, count
         self.sites = restart.posterior.draw(count, paired=paired)
+        self.sites = response.applied(self.sites, paired) if response else self.sites
+        self._horizons = torch.zeros(1, dtype=torch.long)
         self.globals = self.program.stack(self.sites, count)
         self.globals.labels = Globals({}, {}, self.globals.labels).map(Tensor.contiguous).labels
         self.memberships = restart.responsibilities
@@ -117,7 +125,7 @@ class Draws:
             .long()
             .clamp(0, len(relation.labels[time]) - 1)
         )
-        stacked = self.program.stack_all(self.sites, self.count)
+        stacked, other._horizons = self.program.stack_all(self.sites, self.count), torch.tensor([0, *horizons])
         for axis, drawn in self.clusters.items():
             last = drawn[-1 if axis == time else -len(relation.labels[axis]) :].long()
             levels, later = stratified(len(last), self.count, torch.Generator().manual_seed(self._seed)), [drawn]
@@ -154,8 +162,11 @@ class Draws:
                 values.append(found if isinstance(found, PartlyObserved) else PartlyObserved(found))
         return torch.stack(chances, -1), values
 
-    def cells(self, codes: Tensor) -> tuple[Tensor, Any]:
-        """For cells (axes, n): the chance of presence, shape (n, draws), and the values' distributions."""
+    def cells(self, codes: Tensor, covariates: Tensor | None = None) -> tuple[Tensor, Any]:
+        """For cells (axes, n): the chance of presence, shape (n, draws), and the values' distributions.
+
+        ``covariates`` are less their means, and by default are the means.
+        """
         relation, draw = self.program.relation, torch.arange(self.count)
         positions = [
             torch.where(at[:, None] < 0, stand_in, at[:, None])
@@ -168,9 +179,25 @@ class Draws:
             self.clusters[owner][at, draw].long()
             for owner, at in zip(relation.owners, relation.members_at(positions), strict=True)
         ]
-        cell = self.program.cell_at(self.globals, clusters, positions, draw)
-        shape = positions[0].shape
+        given, shape = {} if covariates is None else {"covariates": covariates.unsqueeze(1)}, positions[0].shape
+
+        def cell_given(**more: Tensor) -> Cell:
+            return self.program.cell_at(self.globals, clusters, positions, draw, given | more)
+
+        cell = cell_given(history=self._history(codes, cell_given)) if self.program.reads_history else cell_given()
         return chance_of(cell.present).expand(shape), None if cell.value is None else CellValues(cell.value, shape)
+
+    def _history(self, codes: Tensor, cell_given: Callable[..., Cell]) -> Tensor:
+        """Shape (n, 1 or draws, averages). The steps between the last and a later one are drawn."""
+        relation, known = self.program.relation, codes.clone()
+        time = relation.axes.index(str(relation.time))
+        between = self._horizons[(codes[time] - relation.steps + 1).clamp(min=0)].unsqueeze(1) - 1
+        known[time].clamp_(max=relation.steps)
+        history = (history_at(relation, known.clamp(min=0)) * (codes >= 0).all(0).unsqueeze(1)).unsqueeze(1)
+        for step in range(min(int(between.max()), _FORGOTTEN)):
+            later = one_step_on(history, torch.bernoulli(chance_of(cell_given(history=history).present)))
+            history = torch.where((step < between).unsqueeze(-1), later, history)
+        return history
 
     def tables(self) -> tuple[Tensor, Tensor | None]:
         """Each block's mean chance of presence, and mean value, where cells of a block are alike."""
@@ -203,7 +230,9 @@ class Predictor:
         self.levels = (torch.randperm(count * len(restarts)).reshape(len(restarts), count) + 0.5) / (
             count * len(restarts)
         )
-        blockwise = not program.is_dense and not program.typical.labels and not self.relation.moving
+        self.covariates: Tensor | None = None
+        blockwise = not (program.is_dense or program.typical.labels or self.relation.moving)
+        blockwise = blockwise and self.relation.covariates.empty
         self._tables = [draws.tables() for draws in self.draws] if blockwise else None
 
     def with_newcomers(self, newcomers: Relation | None) -> "Predictor":
@@ -221,15 +250,20 @@ class Predictor:
         other.draws = [draws.ahead(horizons) for draws in self.draws]
         return other
 
+    def with_covariates(self, covariates: np.ndarray) -> "Predictor":
+        """For as many cells as these are, less their means."""
+        other = copy.copy(self)
+        other.covariates = torch.as_tensor(covariates) if covariates.size else None
+        return other
+
     def _chunks(self, codes: np.ndarray) -> Iterator[tuple[slice, list[tuple[Tensor, Any]]]]:
         width = self.levels.numel() * max(1, len(self.relation.value_names)) ** 2
         size = max(1, _CHUNK // (width * self._weight))
         for start in range(0, codes.shape[1], size):
             rows = slice(start, start + size)
-            yield (
-                rows,
-                [draws.cells(torch.as_tensor(self.relation.as_kept(codes[:, rows])).long()) for draws in self.draws],
-            )
+            cells = torch.as_tensor(self.relation.as_kept(codes[:, rows])).long()
+            covariates = None if self.covariates is None else self.covariates[rows]
+            yield rows, [draws.cells(cells, covariates) for draws in self.draws]
 
     def by_restart(self, codes: np.ndarray, values: bool = True) -> tuple[Tensor, Tensor]:
         """Each restart's chance of presence (restarts, n) and mean value given presence (restarts, n, components)."""

@@ -1,7 +1,7 @@
 """The table of blocks."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 import pandas as pd
@@ -15,6 +15,7 @@ from cobayes.inference.blocks.answers.values import CellValues
 from cobayes.inference.blocks.program.program import chance_of
 from cobayes.inference.blocks.restart import Restart
 from cobayes.inference.result import Fit
+from cobayes.models.core.distributions import tensor
 from cobayes.models.families.blocks import Globals
 
 
@@ -42,8 +43,8 @@ def _typical_cells(draws: Draws, numbers: Tensor) -> tuple[Tensor, Tensor | None
     )
     clusters = [restart.occupied[owner][at].unsqueeze(1) for owner, at in zip(relation.owners, numbers, strict=True)]
     block_steps = {name: each.mean(-1, keepdim=True) for name, each in draws.globals.block_steps.items()}
-    averaged = Globals({}, draws.globals.blocks, labels, steps, block_steps)
-    cell = program.cell_at(averaged, clusters, clusters, torch.arange(draws.count))
+    averaged = Globals({}, draws.globals.blocks, labels, steps, block_steps, shared=draws.globals.shared)
+    cell = program.cell_at(averaged, clusters, clusters, torch.arange(draws.count), given={})
     shape = numbers.shape[1], draws.count
     return chance_of(cell.present).expand(shape), None if cell.value is None else CellValues(cell.value, shape).mean
 
@@ -80,10 +81,13 @@ def entries_by_block(codes: np.ndarray, clusters: Sequence[np.ndarray], shape: S
     return counts.reshape(shape)
 
 
-def block_table(draws: Draws, tails: tuple[float, float] | None, entries: np.ndarray | None = None) -> pd.DataFrame:
+def block_table(
+    draws: Draws, tails: tuple[float, float] | None, entries: np.ndarray | None, groups: Sequence[np.ndarray] | None
+) -> pd.DataFrame:
     """A row for each block of occupied clusters. Without ``tails`` the intervals are left empty.
 
     ``entries`` has each block's count, in the restart's own numbering, if the relation's cells are not at hand.
+    ``groups`` has, for each axis, the coarser cluster of each cluster.
     """
     restart, relation = draws.restart, draws.program.relation
     assigned = [restart.assignments(owner).numpy() for owner in relation.owners]
@@ -100,8 +104,11 @@ def block_table(draws: Draws, tails: tuple[float, float] | None, entries: np.nda
         table["entries"] = entries[np.ix_(*(restart.occupied[owner].numpy() for owner in relation.owners))].ravel()
 
     parts = []
-    for chunk in torch.as_tensor(numbers).split(max(1, 2**20 // draws.count), dim=1):
-        chance, mean = _typical_cells(draws, chunk)
+    if groups is not None:
+        table, found = _coarser(table, draws, numbers, groups)
+    else:
+        found = (_typical_cells(draws, each) for each in torch.as_tensor(numbers).split(_chunk(draws), dim=1))
+    for chance, mean in found:
         columns = {}
         named = [("presence", "presence", chance)]
         if mean is not None:
@@ -112,3 +119,30 @@ def block_table(draws: Draws, tails: tuple[float, float] | None, entries: np.nda
             columns[f"{stem}_low"], columns[f"{stem}_high"] = Fit._interval(columns[centre], ends)
         parts.append(pd.DataFrame(columns))
     return table.join(pd.concat(parts, ignore_index=True))
+
+
+def _chunk(draws: Draws) -> int:
+    return max(1, 2**20 // draws.count)
+
+
+def _coarser(
+    table: pd.DataFrame, draws: Draws, numbers: np.ndarray, groups: Sequence[np.ndarray]
+) -> tuple[pd.DataFrame, Iterable[tuple[Tensor, Tensor | None]]]:
+    """The table for groups of clusters, and draws of their presence and mean value: averages over their cells."""
+    relation, shape = draws.program.relation, [int(each.max()) + 1 for each in groups]
+    coarse = np.stack([each[at] for each, at in zip(groups, numbers, strict=True)])
+    is_mirror = np.zeros(len(table), dtype=bool)
+    if not relation.directed:  # within a group, two clusters' ties are listed twice
+        is_mirror = np.equal(*coarse[relation.pair]) & np.greater(*numbers[relation.pair])
+    keys, counts = torch.as_tensor(cell_keys(coarse, shape)), table[["cells", "entries"]].mul(~is_mirror, axis=0)
+    sizes = tensor(counts["cells" if relation.absences else "entries"].to_numpy()).unsqueeze(1) + 1e-9
+    sums = torch.zeros(math.prod(shape), draws.count, 2 + len(relation.value_names))
+    for rows in torch.arange(len(table)).split(_chunk(draws)):
+        chance, mean = _typical_cells(draws, torch.as_tensor(numbers)[:, rows])
+        present = (sizes[rows] * chance.clamp(min=1e-30)).unsqueeze(-1)
+        sums[..., :2].index_add_(0, keys[rows], torch.cat([sizes[rows, None].expand_as(present), present], -1))
+        if mean is not None:
+            sums[..., 2:].index_add_(0, keys[rows], present * mean)
+    table = counts.groupby([pd.Series(each, name=name) for name, each in zip(table, coarse, strict=False)]).sum()
+    means = sums[..., 2:] / sums[..., 1:2] if draws.program.has_values else None
+    return table.reset_index(), [(sums[..., 1] / sums[..., 0], means)]

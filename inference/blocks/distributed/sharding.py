@@ -118,6 +118,8 @@ class Shard(Relation):
             raise InputError("Axes that share a clustering cannot be sharded by row. Fit them in one process.")
         if relation.features:
             raise InputError("A network learns from the features of all labels at once. Fit them in one process.")
+        if not relation.covariates.empty:
+            raise InputError("The effects of covariates are fitted to all entries at once. Fit them in one process.")
         own = {each.name: getattr(relation, each.name) for each in fields(relation)}
         return cls(**own, whole=Job(relation, all_rows))
 

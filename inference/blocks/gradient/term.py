@@ -9,14 +9,15 @@ import pyro
 import torch
 from pyro import poutine
 from torch import Tensor
-from torch.optim.rprop import rprop
 
 from cobayes.data import Relation
 from cobayes.inference.blocks.gradient.expectations import DRAWS, Piece, Weights
 from cobayes.inference.blocks.gradient.minibatches import Sampled
 from cobayes.inference.blocks.gradient.natural import NaturalStepper
+from cobayes.inference.blocks.gradient.rprop import Rprop
 from cobayes.inference.blocks.program.program import Program
 from cobayes.inference.blocks.sparse.observations import Memberships
+from cobayes.inference.blocks.terms import effects
 from cobayes.inference.blocks.terms.base import Term
 from cobayes.inference.core.driver import Options
 from cobayes.inference.core.learned import Learned
@@ -27,7 +28,6 @@ from cobayes.models.core.tracing import Coordinates, find_coordinates, typical_v
 
 STEPS_A_SWEEP = 20
 _PLACING_STEPS = 50
-_RPROP: dict[str, Any] = {"step_size_min": 1e-8, "step_size_max": 1e12, "etaminus": 0.5, "etaplus": 1.4}
 
 
 class GradientTerm(Term):
@@ -64,7 +64,8 @@ class GradientTerm(Term):
         sites = {name: self._in_data_units(sites[name]) for name in self.sites}
         for piece in self.pieces:
             piece.prepare(memberships)
-        sites |= self._place(sites, [name for name in sites if name not in earlier and name in program.block_sites])
+        placed = [*program.block_sites, effects.SITE]
+        sites |= self._place(sites, [name for name in sites if name not in earlier and name in placed])
         # A fit that is continued is already close, and first steps at full pace would throw it off.
         rate = 0.04 if scales.keys() & sites.keys() else 0.1
         is_plain = options.guide is None and options.optim is None and options.method != "map"
@@ -85,10 +86,7 @@ class GradientTerm(Term):
         if not free:
             return {}
         self._hold_batches()
-        # Rprop as a function, since its class takes seconds to import torch's compiler.
-        last, sizes = ([torch.full_like(each, first) for each in free.values()] for first in (0.0, 0.1))
-        steps = [torch.zeros(()) for _ in free]
-        limits = {name: 1e15 if is_real(sites[name].support) else 25.0 for name in names}
+        steps, limits = Rprop(list(free.values())), [1e15 if is_real(sites[name].support) else 25.0 for name in names]
         densities: list[float] = []
         while len(densities) < _PLACING_STEPS and not _is_flat(densities):
             points = {name: site.centre + site.unit * free.get(name, 0.0) for name, site in sites.items()}
@@ -99,10 +97,7 @@ class GradientTerm(Term):
             )
             density = trace.log_prob_sum() + jacobian
             densities.append(density.item())
-            gradients = torch.autograd.grad(-density, list(free.values()), materialize_grads=True)
-            rprop([each.data for each in free.values()], list(gradients), last, sizes, steps, **_RPROP)
-            for name, value in free.items():
-                value.data.clamp_(-limits[name], limits[name])
+            steps.ascend(density, limits)
         return {
             name: replace(sites[name], centre=(sites[name].centre + sites[name].unit * free[name]).detach())
             for name in names

@@ -15,11 +15,15 @@ from cobayes.data import InputError, Relation
 from cobayes.data.core.errors import listing
 from cobayes.inference.blocks.program.formulas import Formulas
 from cobayes.inference.blocks.program.program import Program
+from cobayes.models.components.covariates import covariates_at
+from cobayes.models.components.history import history_at
 from cobayes.models.core.distributions import PartlyObserved, base_of, is_real, tensor
 from cobayes.models.core.tracing import find_coordinates, trace_of, typical_values
 from cobayes.models.families.blocks import Globals, block_of
 
 _LABEL, _CLUSTER = "~label", "~cluster"
+COVARIATES, HISTORY = "~covariates", "~history"
+"""A statement looks these up as it does sites."""
 _FITTED_CELLS = 2**14
 Statement = Callable[[Callable[..., Tensor]], Any]
 """Builds what an output should be, given a function that looks up a site, and a label site by axis, at the cells."""
@@ -100,6 +104,8 @@ class Probe:
         return _LABEL in self._sources[output]
 
     def _at_cells(self, name: str, axis: int | None = None, whole: bool = False) -> Tensor:
+        if name in (COVARIATES, HISTORY):
+            return (covariates_at if name == COVARIATES else history_at)(self.program.relation, self._cells)
         program, value, relation = self.program, self.values[name], self.program.relation
         step = [self._cells[relation.axes.index(str(relation.time))]] if "by_step" in program.sites[name].role else []
         if axis is not None:

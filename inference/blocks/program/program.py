@@ -102,7 +102,13 @@ class Program:
             self.globals({name: formulas.named(name, value) for name, value in self._typical.items()})
             # A program that looks at its sites' values might do something else at other ones.
             self._is_opaque, formulas.touched = bool(formulas.escaped), set()
-            trace = trace_of(lambda: self.cell_at(self.typical, first, first))
+            at = self.typical.at(relation, first, first)
+            trace = trace_of(lambda: self.cell_of(at))
+        self.reads_history = "history" in vars(at)
+        if not relation.covariates.empty and "covariates" not in vars(at):
+            raise InputError(
+                f"{type(model).__name__} has no effects of covariates. Use CorrectedIRM, or leave out covariates=."
+            )
         if kept := formulas.touched & self.sites.keys():
             raise InputError(
                 f"A cell reads {listing(sorted(kept))} from somewhere other than its argument, such as `self`. Return "
@@ -252,9 +258,9 @@ class Program:
         columns = iter(zip(*each, strict=True))
         return self.typical.map(lambda _: torch.stack(next(columns)))
 
-    def cell_at(self, drawn: Globals, clusters: Any, cells: Any = (), draw: Any = None) -> Cell:
+    def cell_at(self, drawn: Globals, clusters: Any, cells: Any = (), draw: Any = None, given: Any = None) -> Cell:
         """The distribution of some cells; see `Globals.at`."""
-        return self._cell(drawn.at(self.relation, clusters, cells, draw))
+        return self.cell_of(drawn.at(self.relation, clusters, cells, draw, given))
 
     def every_block(self, drawn: Globals, stacked: bool = False) -> Cell:
         """The distribution of a cell of each block (and draw), for the first label of each axis."""
@@ -267,12 +273,17 @@ class Program:
             return (drawn.steps[name][role][..., 0] if name in drawn.steps else drawn.labels[name][role])[first]
 
         def of_block(name: str) -> Tensor:
+            if name in drawn.shared:
+                return (
+                    drawn.shared[name][(slice(None), *[None] * len(self.clusters))] if stacked else drawn.shared[name]
+                )
             table = drawn.block_steps[name][..., 0] if name in drawn.block_steps else drawn.blocks[name]
             return mirrored(relation, table, stacked)
 
-        return self._cell(CellParameters(relation, drawn, of_block, of_label))
+        return self.cell_of(CellParameters(relation, drawn, of_block, of_label))
 
-    def _cell(self, at: CellParameters) -> Cell:
+    def cell_of(self, at: CellParameters) -> Cell:
+        """The distribution of the cells that have these parameters."""
         cell = self._call(self.model.cell, at)
         return cell if self.relation.absences else Cell(None, cell.value)
 

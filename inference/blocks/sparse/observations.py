@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from cobayes.data import Relation
+from cobayes.inference.blocks.sparse import bethe_hessian
 from cobayes.inference.blocks.sparse.cells import Cells, Features
 from cobayes.inference.blocks.sparse.known import KnownCells
 from cobayes.inference.blocks.sparse.whole import whole_of
@@ -41,11 +42,18 @@ class Observations:
             [at for at, axis in enumerate(relation.axes) if relation.role_of(axis) == role] for role in relation.roles
         ]
         self._folds: dict[Any, Tensor] = {}
+        self._spectra: dict[int, bethe_hessian.Spectrum] = {}
 
     @cached_property
     def known(self) -> KnownCells:
         """The present and the absent cells."""
         return KnownCells(self.relation)
+
+    def spectrum(self, most: int) -> bethe_hessian.Spectrum:
+        """Of a matrix, for at most so many groups. All restarts share it."""
+        if most not in self._spectra:
+            self._spectra[most] = bethe_hessian.spectrum_of(self.relation, most)
+        return self._spectra[most]
 
     def subset(self, chosen: np.ndarray) -> Cells:
         """The present cells where ``chosen`` is true."""

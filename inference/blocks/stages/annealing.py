@@ -15,7 +15,7 @@ _SET = 0.99
 
 def anneal(start: Start) -> Start:
     """A few sweeps with tempered responsibilities. They stop early on clusters that are too plain to melt."""
-    if start.earlier is not None:
+    if start.is_placed:
         return start
     state, is_still = start.state, False
     floors, certainties = (dict.fromkeys(state.data.clusterings, 0.0) for _ in range(2))

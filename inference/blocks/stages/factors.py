@@ -67,7 +67,7 @@ def settle(start: Start, merges: bool = False) -> Start:
     def conclude(state: State, gain: float) -> State | None:
         if (next(turns) < _GROWING_SWEEPS and merges) or gain > least_gain:
             return state
-        return merged if merges and (merged := mover.merge(state, gain, 2)) is not state else None
+        return merged if merges and state.is_bound and (merged := mover.merge(state, gain, 2)) is not state else None
 
     terms = start.terms(lambda plan: [*plan.terms.values(), *plan.prior_logits])
     return replace(start, state=start.state.with_terms(terms).global_step()).swept(State.sweep, conclude)

@@ -29,7 +29,8 @@ def take_gradient_steps(start: Start) -> Start:
         if not plan.is_closed:
             stepped[name], earlier = plan.gradient(), (start.earlier or {}).get(name, {})
             stepped[name].begin(part.memberships(start.state.responsibilities), {**earlier, **known}, plan.options)
-        parts[name] = plan.part([*plan.kept, stepped[name]] if name in stepped else plan.kept, known)
+        kept = part.still_propagated(plan.kept)
+        parts[name] = plan.part([*kept, stepped[name]] if name in stepped else kept, known)
     pieces = [piece for term in stepped.values() for piece in term.pieces]
     if sum(piece.work for piece in pieces) > _LITTLE_WORK:
         for piece in pieces:

@@ -1,6 +1,6 @@
 """Moves that coordinate ascent cannot make: merge, realign and split. Each must raise the bound."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 
 import torch
 from scipy.optimize import linear_sum_assignment
@@ -108,19 +108,16 @@ class Mover:
             share = min(term.entropy_share(axis) for term, axis in terms)
             gains[:hopeful] -= share * state.completed(clustering, lost)
         pairs = sorted(zip(gains.tolist(), kept[best].tolist(), merged[best].tolist(), strict=True), reverse=True)
-        chosen: list[tuple[int, int]] = []
-        for gain, a, b in pairs:
-            if gain > 0 and not any(a in pair or b in pair for pair in chosen):
-                chosen.append((a, b))
-        if len(chosen) > 1 and (trial := self._attempt(state, clustering, _joined(current, chosen), 0)) is not state:
+        chosen = disjoint(pairs)
+        if len(chosen) > 1 and (trial := self._attempt(state, clustering, joined(current, chosen), 0)) is not state:
             return trial
         # The likeliest pair gets sweeps even if it loses at first: the other terms may yet adapt to it.
         if pairs[0][0] <= 0 and ("merge", clustering) in self._given_up:
             return state
-        trial = self._attempt(state, clustering, _joined(current, [pairs[0][1:]]), sweeps, effort="full")
+        trial = self._attempt(state, clustering, joined(current, [pairs[0][1:]]), sweeps, effort="full")
         if clustering in state.data.moving:  # whose gains are the hardest to foresee
             for _, a, b in pairs[1:_FURTHER_MERGES]:
-                trial = self._attempt(state, clustering, _joined(current, [(a, b)]), 0) if trial is state else trial
+                trial = self._attempt(state, clustering, joined(current, [(a, b)]), 0) if trial is state else trial
         elif trial is state:
             self._given_up.add(("merge", clustering))
         return trial
@@ -175,9 +172,19 @@ def _entropy_lost(responsibilities: Tensor, a: Tensor, b: Tensor) -> Tensor:
     return lost
 
 
-def _joined(responsibilities: Tensor, pairs: Collection[tuple[int, int]]) -> Tensor:
-    joined = responsibilities.clone()
+def disjoint(pairs: Iterable[tuple[float, int, int]]) -> list[tuple[int, int]]:
+    """Of pairs of clusters after their gains, the best that gain and share no cluster."""
+    chosen: list[tuple[int, int]] = []
+    for gain, a, b in sorted(pairs, reverse=True):
+        if gain > 0 and not any(a in pair or b in pair for pair in chosen):
+            chosen.append((a, b))
+    return chosen
+
+
+def joined(responsibilities: Tensor, pairs: Collection[tuple[int, int]]) -> Tensor:
+    """With the second cluster of each pair added to the first."""
+    found = responsibilities.clone()
     for a, b in pairs:
-        joined[:, a] += joined[:, b]
-        joined[:, b] = 0
-    return joined
+        found[:, a] += found[:, b]
+        found[:, b] = 0
+    return found

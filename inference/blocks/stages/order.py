@@ -15,7 +15,9 @@ from cobayes.inference.blocks.stages.dense import fit_densely
 from cobayes.inference.blocks.stages.factors import add_factors, refresh_feedback, search_by_presence
 from cobayes.inference.blocks.stages.features import learn_from_features
 from cobayes.inference.blocks.stages.gradient import take_gradient_steps
+from cobayes.inference.blocks.stages.reduction import merge_by_gradient
 from cobayes.inference.blocks.stages.search import finest_unmerged, search, search_from_few_clusters
+from cobayes.inference.blocks.stages.sparse import begin_at_spectrum, propagate_beliefs
 from cobayes.inference.blocks.stages.start import Start, searching
 from cobayes.inference.blocks.state import State
 from cobayes.inference.core.driver import Driver
@@ -23,13 +25,16 @@ from cobayes.inference.core.posterior import Factor
 from cobayes.models.families.linking import Names
 
 STAGES: list[Callable[[Start], Start]] = [
+    begin_at_spectrum,
     anneal,
     search,
     search_from_few_clusters,
+    propagate_beliefs,
     add_factors,
     search_by_presence,
     refresh_feedback,
     take_gradient_steps,
+    merge_by_gradient,
     fit_densely,
 ]
 """One that does not apply to a fit returns the start as it is."""
@@ -54,7 +59,7 @@ def begin(data: Relations, plans: Mapping[str, Plan], driver: Driver, earlier: R
         responsibilities = {name: each.to(points[name].dtype) for name, each in earlier.responsibilities.items()}
     parts = {name: plan.part(searching(plan), _carried(plan, posteriors[name])) for name, plan in plans.items()}
     state = State(data, responsibilities, parts).global_step()
-    start = Start(driver, plans, 0.0, points, state, posteriors if earlier else None)
+    start = Start(driver, plans, 0.0, points, state, posteriors if earlier else None, is_placed=bool(earlier))
 
     entries = sum(plan.seen.whole.cells(plan.seen.relation)[0] for plan in plans.values())
     usual = max(_LEAST_GAIN, _TOLERANCE * (1 + start.expands * min(1, entries / _PLENTY)) * entries)
@@ -81,7 +86,7 @@ def run_stages(start: Start) -> Start:
 
 def finish(start: Start, kept: Callable[[Start, dict[str, dict[str, Tensor]]], Restart]) -> Restart:
     """What is ``kept`` of the last state and of any finer one that predictions average, each with its features."""
-    restart = kept(*learn_from_features(start))
+    restart = replace(kept(*learn_from_features(start)), allowance=start.allowance)
     if finer := finest_unmerged(start):
         return replace(restart, unmerged=kept(*learn_from_features(replace(start, state=finer))))
     return restart

@@ -55,7 +55,7 @@ def search_from_few_clusters(start: Start) -> Start:
     counts = {name: each.shape[1] for name, each in state.responsibilities.items() if each.shape[1] > 1}
     labels = {name: round(float(state.sizes(name).sum())) for name in counts}
     labels = {name: size // next(iter(state.data.values())).steps for name, size in labels.items()}
-    if start.earlier is not None or all(labels[name] >= _FEW_LABELS * count for name, count in counts.items()):
+    if start.is_placed or all(labels[name] >= _FEW_LABELS * count for name, count in counts.items()):
         return start
     for count in _FEW_CLUSTERS:
         found = min(map(start.state.clusters_used, counts))

@@ -146,11 +146,11 @@ def k_means(plans: Mapping[str, Plan], points: Mapping[str, Tensor], most: float
     for axis, (name, size) in enumerate(_truncations(plans).items()):
         count = int(min(most, size))
         leading = points[name] if count == size else normalize(points[name][:, -count:])
-        found[name] = pad(_clustered(leading, count, axis, whole), (0, size - count))
+        found[name] = pad(clustered(leading, count, axis, whole), (0, size - count))
     return found
 
 
-def _clustered(points: Tensor, count: int, axis: int, whole: Whole) -> Tensor:
+def clustered(points: Tensor, count: int, axis: int, whole: Whole) -> Tensor:
     """Largest cluster first, from a few of Lloyd's steps on a sample of an axis's labels."""
     chosen = torch.randperm(whole.labels(axis, points))[:_SAMPLE]
     # Rounded, so that a label without entries, which is as far from every centre, falls the same way on any machine.

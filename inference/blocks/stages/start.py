@@ -32,6 +32,10 @@ class Start:
         Each search's state before its first move.
     run : Run
         How the last sweeps went.
+    allowance : float
+        What is added to its bound when it is compared with another start.
+    is_placed : bool
+        Whether it began at clusters that are about right, as an earlier fit's are.
     """
 
     driver: Driver
@@ -42,6 +46,8 @@ class Start:
     earlier: Mapping[str, Mapping[str, Factor]] | None = None
     unmerged: tuple[State, ...] = ()
     run: Run = field(default_factory=Run)
+    allowance: float = 0.0
+    is_placed: bool = False
 
     @property
     def is_closed(self) -> bool:

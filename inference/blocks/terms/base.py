@@ -24,6 +24,8 @@ class Term(ABC):
     sites: Sequence[str] = ()
     can_hold = False
     """Whether it has sites of the labels, which `update_blocks` can hold and `expand` can move."""
+    is_bound = True
+    """Whether its updates never lower what it returns."""
 
     def plain(self) -> "Term":
         """The term without its latent factors, with which clusters are searched for."""
@@ -49,6 +51,10 @@ class Term(ABC):
     def merge_gains(self, axis: int, kept: Tensor, merged: Tensor) -> Tensor:
         """How this term would change if each cluster in ``merged`` joined the one in ``kept``, roughly."""
         return torch.zeros(len(kept))
+
+    def coarsening_gains(self, axis: int, kept: Tensor, merged: Tensor) -> Tensor:
+        """As `merge_gains`, for clusters that differ, and once the labels' own sites have made up what they can."""
+        return self.merge_gains(axis, kept, merged)
 
     def entropy_share(self, axis: int) -> float:
         """How much of the entropy of an axis's responsibilities is left once this term has tied them together."""
@@ -78,9 +84,9 @@ class Conjugate(Term):
     def _prior_normaliser(self) -> Tensor:
         return self.log_normaliser(self.prior)
 
-    def evidence(self) -> float:
+    def evidence(self, fraction: float = 1.0) -> float:
         """The log marginal likelihood of the statistics: the term's bound once its posterior is optimal."""
-        return float((self.log_normaliser(self.prior + self.statistics) - self._prior_normaliser).sum())
+        return float((self.log_normaliser(self.prior + fraction * self.statistics) - self._prior_normaliser).sum())
 
     def merge_gains(self, axis: int, kept: Tensor, merged: Tensor) -> Tensor:
         # An estimate: it takes one block's prior for all. The bound itself decides.
@@ -94,6 +100,16 @@ class Conjugate(Term):
         pairs = zip(kept.split(chunk), merged.split(chunk), strict=True)
         together = torch.cat([self.log_normaliser(prior + rows[a] + rows[b]).sum(1) for a, b in pairs])
         return together + rows.shape[1] * self.log_normaliser(prior) - apart[kept] - apart[merged]
+
+
+class Presence(Conjugate):
+    """A term of presence. A ``surplus`` is added to the blocks' counts of entries when they are fitted."""
+
+    surplus: Tensor | None = None
+
+    @abstractmethod
+    def potentials(self, posterior: Any) -> Tensor:
+        """What one more entry adds to the expected log likelihood in each block."""
 
 
 def common_to_clusters(columns: Tensor, memberships: Tensor, axis: int, seen: Observations) -> tuple[Tensor, Tensor]:

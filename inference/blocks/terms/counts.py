@@ -13,13 +13,21 @@ from torch import Tensor
 from cobayes.inference.blocks.program.probe import Probe
 from cobayes.inference.blocks.sparse.cells import Features
 from cobayes.inference.blocks.sparse.observations import Memberships, Observations, PresenceCounts
-from cobayes.inference.blocks.terms.base import Conjugate, Match, beta_weights, gamma_normaliser, log_beta, mean_log
+from cobayes.inference.blocks.terms.base import (
+    Conjugate,
+    Match,
+    Presence,
+    beta_weights,
+    gamma_normaliser,
+    log_beta,
+    mean_log,
+)
 from cobayes.inference.core.posterior import BetaFactor, DirichletFactor, GammaFactor
 from cobayes.models.core.distributions import tensor
 from cobayes.models.distributions.values import Levels
 
 
-class BetaPresence(Conjugate):
+class BetaPresence(Presence):
     """Bernoulli presence with a Beta prior for each block: Suzuki et al. (2012), Eq. 25, 29 and 30."""
 
     def __init__(self, site: str, prior: Tensor, seen: Observations) -> None:
@@ -31,10 +39,17 @@ class BetaPresence(Conjugate):
     def add_scores(self, scores: Tensor, axis: int, memberships: Memberships, posterior: Any) -> None:
         self._counts.add_scores(scores, axis, memberships, mean_log(posterior[self.sites[0]].weights))
 
+    def potentials(self, posterior: Any) -> Tensor:
+        return -mean_log(posterior[self.sites[0]].weights).diff()[..., 0]
+
     def update(self, memberships: Memberships, posterior: Any) -> float:
-        self.statistics = self._counts.pool(memberships)
+        self.statistics = counts = self._counts.pool(memberships)
+        if self.surplus is not None:
+            self.statistics = (counts + self.seen.total(torch.stack([self.surplus, -self.surplus], -1))).clamp(min=0)
         posterior[self.sites[0]] = self.seen.mirrored(BetaFactor(self.prior + self.statistics))
-        return self.evidence()
+        if self.surplus is None:
+            return self.evidence()
+        return self.evidence() + float(((counts - self.statistics) * mean_log(self.prior + self.statistics)).sum())
 
 
 class _Counted(Conjugate):

@@ -8,21 +8,24 @@ from typing import Any, NamedTuple, Self
 
 import torch
 
-from cobayes.inference.blocks.program.probe import Probe
+from cobayes.inference.blocks.program.probe import COVARIATES, Probe
 from cobayes.inference.blocks.sparse.observations import Memberships, Observations
 from cobayes.inference.blocks.terms.base import Match
+from cobayes.inference.blocks.terms.effects import SITE, Effects
 from cobayes.inference.blocks.terms.latent_factors import FactorPrior, LatentFactors
 from cobayes.inference.blocks.terms.moments import Scale
 from cobayes.inference.blocks.terms.normal import BlockPrior, NormalBlocks
 from cobayes.inference.blocks.terms.offsets import Offsets
 from cobayes.inference.blocks.terms.residuals import Residuals
+from cobayes.models.components.covariates import effect_of
 
 
 class LabelParts(NamedTuple):
-    """The ``offsets`` of any roles, and either no latent ``factors`` or each axis's."""
+    """The ``offsets`` of any roles, and either no latent ``factors`` or each axis's; and any ``effects``."""
 
     offsets: Sequence[Offsets] = ()
     factors: Sequence[FactorPrior] = ()
+    effects: Effects | None = None
 
     @classmethod
     def of(cls, probe: Probe, seen: Observations) -> Self | None:
@@ -40,7 +43,8 @@ class LabelParts(NamedTuple):
                     factors |= dict.fromkeys(axes, FactorPrior.of(probe, seen, name))
         if None in (*offsets, *factors.values()) or len(factors) not in (0, len(seen.relation.axes)):
             return None
-        found = cls(list(filter(None, offsets)), list(filter(None, map(factors.get, sorted(factors)))))
+        effects = Effects.of(probe, seen) if SITE in used else None
+        found = cls(list(filter(None, offsets)), list(filter(None, map(factors.get, sorted(factors)))), effects)
         is_alike = len({each.link.base.shape[1:] for each in found.factors}) < 2
         # Two roles that shared a link or a precision would each update it without the other.
         return found if is_alike and len(set(found.sites)) == len(found.sites) else None
@@ -49,7 +53,7 @@ class LabelParts(NamedTuple):
     def sites(self) -> list[str]:
         """With those above them."""
         by_role = {each.site: each.sites for each in self.offsets} | {each.site: each.sites for each in self.factors}
-        return [name for own in by_role.values() for name in own]
+        return [name for own in by_role.values() for name in own] + ([self.effects.site] if self.effects else [])
 
 
 class GaussianSum(NormalBlocks):
@@ -62,25 +66,30 @@ class GaussianSum(NormalBlocks):
     def _take(self, parts: LabelParts) -> None:
         self.offsets, self.sites = parts.offsets, [*self.block_prior.sites, *parts.sites]
         self._factors = LatentFactors(parts.factors, self.seen) if parts.factors else None
-        self._is_plain = len(parts.sites) == len(parts.offsets)
+        self.effects = parts.effects
+        self._is_plain = len(parts.sites) == len(parts.offsets) + bool(parts.effects)
         self.can_hold = self._is_plain and bool(parts.offsets)
 
     def plain(self) -> Self:
         if self._is_plain:
             return self
         other = copy.copy(self)
-        other._take(LabelParts([replace(each, link=None) for each in self.offsets]))
+        other._take(LabelParts([replace(each, link=None) for each in self.offsets], (), self.effects))
         return other
 
     def update(self, memberships: Memberships, posterior: Any) -> float:
         self._divergence = 0.0
-        if self.offsets:
+        if self.offsets or self.effects:
             residuals = [Residuals(pattern, self.expectation(posterior), memberships) for pattern in self.patterns]
             for each in self.offsets:
                 each.subtract(residuals, self.scale, posterior)
+            if self.effects:
+                self.effects.subtract(residuals, self.scale, posterior)
             if self._factors:
                 self._factors = copy.copy(self._factors)
                 self._divergence += self._factors.update(residuals, posterior)
+            if self.effects:
+                self._divergence += self.effects.update(residuals, self.scale, posterior)
             self._divergence += sum(each.update(residuals, self.scale, self.seen, posterior) for each in self.offsets)
             self.patterns = [each.as_pattern() for each in residuals]
         return self.fit_blocks(memberships, posterior, learns_weight=True) - self._divergence
@@ -104,6 +113,8 @@ def match_sum(probe: Probe, seen: Observations) -> Match | None:
 
     def statement(at: Any) -> Any:
         shifts = [at(each.site, axis) for each in parts.offsets for axis in each.axes]
+        if parts.effects:
+            shifts.append(effect_of(at(parts.effects.site, whole=True), at(COVARIATES)))
         if parts.factors:
             products = reduce(torch.mul, (at(each.site, axis) for axis, each in enumerate(parts.factors)))
             shifts.append(scale.unit * products.sum(-1))

@@ -15,26 +15,28 @@ import pyro.distributions as dist
 import torch
 from torch import Tensor
 
-from cobayes.inference.blocks.program.probe import Probe
+from cobayes.inference.blocks.program.probe import HISTORY, Probe
 from cobayes.inference.blocks.sparse.cells import Features
 from cobayes.inference.blocks.sparse.observations import Memberships, Observations
 from cobayes.inference.blocks.sparse.tall import vector_for
 from cobayes.inference.blocks.terms.base import (
     STEADYING,
-    Conjugate,
     Match,
+    Presence,
     common_to_clusters,
     gamma_divergence,
     gamma_normaliser,
 )
+from cobayes.inference.blocks.terms.coarsening import degree_corrected_gains
 from cobayes.inference.blocks.terms.multipliers import KINDS, Multiplier, mean_log_product, mean_product
+from cobayes.inference.blocks.terms.persistence import Persistence
 from cobayes.inference.core.posterior import GammaFactor
 
 _FIRST_SPREAD = 0.3
 """Of the logs of the latent factors, which would never part if they began alike."""
 
 
-class GammaProduct(Conjugate):
+class GammaProduct(Presence):
     """``blocks`` are the blocks' multipliers, and ``labels`` has each axis's. The first of each is plain.
 
     Attributes
@@ -44,12 +46,18 @@ class GammaProduct(Conjugate):
     """
 
     def __init__(
-        self, blocks: Sequence[Multiplier], labels: Sequence[Sequence[Multiplier]], seen: Observations
+        self,
+        blocks: Sequence[Multiplier],
+        labels: Sequence[Sequence[Multiplier]],
+        seen: Observations,
+        persistence: Persistence | None = None,
     ) -> None:
+        self.persistence, self._cost = persistence, 0.0
         self.blocks, self.labels, self.seen, self.whole = blocks, labels, seen, seen.whole
         every = [*blocks, *(each for axes in seen.roles for each in labels[axes[0]])]
         self._points = list({each.evenness.site: each.evenness for each in every if each.evenness}.values())
         self.sites = [each.site for each in every] + [each.site for each in self._points]
+        self.sites += [persistence.site] if persistence else []
         self.can_hold = all(each.kind == "plain" for each in every)
         self.factors = [each for own in labels for each in own if each.kind == "by_factor"]
         self._unit = self.factors[0].width ** (-1 / len(labels)) if self.factors else 1  # each axis's part in the mean
@@ -77,6 +85,9 @@ class GammaProduct(Conjugate):
         if len(self.blocks) == 1:
             return posterior[self.sites[0]].mean_log, posterior[self.sites[0]].mean
         return mean_log_product(self.blocks, posterior), mean_product(self.blocks, posterior)
+
+    def potentials(self, posterior: Any) -> Tensor:
+        return self._tables(posterior)[0]
 
     def _load(self, axis: int, posterior: Any) -> Tensor:
         """What an axis's labels multiply a rate by: shape (members, factors)."""
@@ -134,6 +145,8 @@ class GammaProduct(Conjugate):
         else:
             steps = self.seen.relation.steps
             sums = self._features.pool_by_step(memberships, steps), known.pool_by_step(memberships, self._loads)
+        if self.surplus is not None:
+            sums = sums[0] + self.surplus.unsqueeze(-1), sums[1]
         counts, exposure = self.seen.total(torch.cat(sums, -1)).clamp_(min=0).chunk(2, -1)
         return counts, exposure
 
@@ -185,8 +198,12 @@ class GammaProduct(Conjugate):
         rates = torch.exp(logs, out=vector_for(len(logs), logs)).mul_(matches)
         if self.factors:
             self._matches, rates = matches.clamp_(min=1e-30), rates.div_(self.factors[0].width)
-        total = rates.clamp_(min=1e-30).sum().double()
-        chances = torch.neg(rates, out=vector_for(len(rates), rates) if self.factors else matches).expm1_().neg_()
+        every = rates.clamp_(min=1e-30)
+        if self.persistence:
+            lasting, self._cost = self.persistence.update(rates, posterior)
+            every = rates + lasting
+        total = every.sum().double() - self._cost
+        chances = torch.neg(every, out=vector_for(len(rates), rates) if self.factors else matches).expm1_().neg_()
         self._counts = rates.div_(chances) if self._kept is None else rates.div_(chances).mul_(self._kept)
         self._features = Features(cells, [self._counts])
         return torch.stack([total + chances.log_().sum(), logs.mul_(self._counts).sum()])
@@ -222,6 +239,9 @@ class GammaProduct(Conjugate):
             loads.append(load * (own @ (part * (wanted - found)).to(own.dtype)).exp().unsqueeze(1))
         self._loads = loads
 
+    def coarsening_gains(self, axis: int, kept: Tensor, merged: Tensor) -> Tensor:
+        return degree_corrected_gains(self.statistics[..., 0], self.seen.relation, axis, kept, merged)
+
     def rates(self, memberships: Memberships, posterior: Any) -> tuple[Tensor, Tensor]:
         """Each present cell's expected rate, and the sum of the absent cells'."""
         loads = [self._load(axis, posterior) for axis in range(len(memberships))]
@@ -253,13 +273,20 @@ def match_product(probe: Probe, seen: Observations) -> Match | None:
     elif len({*filter(None, above)}) < len([*filter(None, above)]):
         return None
 
+    others = [Persistence.of(probe, name, seen) for name in used - {each.site for each in every}]
+    if None in others or len(others) > 1:
+        return None
+    persistence = next(iter(others), None)
+
     def statement(at: Any) -> Any:
         rate: Any = math.prod(at(each.site) for each in blocks)
         for kind in KINDS:
             if own := [at(each.site, axis) for axis, group in enumerate(labels) for each in group if each.kind == kind]:
                 product = reduce(torch.mul, own)
                 rate = rate * (product.mean(-1) if kind == "by_factor" else product)
+        if persistence:
+            rate = rate + (at(persistence.site, whole=True) * at(HISTORY)).sum(-1)
         return dist.Bernoulli(-torch.expm1(-rate))
 
-    sites = [*(each.site for each in every), *filter(None, above)]
-    return Match(sites, statement, lambda: GammaProduct(blocks, labels, seen))
+    sites = [*(each.site for each in every), *filter(None, above), *(each.site for each in others if each)]
+    return Match(sites, statement, lambda: GammaProduct(blocks, labels, seen, persistence))

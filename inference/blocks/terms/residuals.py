@@ -21,6 +21,8 @@ class Residuals:
         Of each axis's offsets.
     products, variances : list of Tensor
         For each component, the mean and the variance of what latent factors add to each cell, if there are any.
+    explained, doubts : list of Tensor
+        The same for covariates.
     """
 
     def __init__(self, pattern: Pattern, full: Quadratic, memberships: Memberships) -> None:
@@ -38,6 +40,8 @@ class Residuals:
         self.covariances: dict[int, Tensor] = {}
         self.products: Sequence[Tensor] = ()
         self.variances: Sequence[Tensor] = ()
+        self.explained: Sequence[Tensor] = ()
+        self.doubts: Sequence[Tensor] = ()
 
     def set_offsets(self, axis: int, offsets: Tensor) -> None:
         self._offsets[axis] = offsets
@@ -46,7 +50,7 @@ class Residuals:
     def _less_offsets(self) -> list[Tensor]:
         for axis in self._offsets.keys() - self._taken.keys():
             self._taken[axis] = [self.cells.take(axis, self._offsets[axis][:, at]) for at in self.pattern.have]
-        parts = [*(self._taken[axis] for axis in sorted(self._taken)), *filter(len, [self.products])]
+        parts = [*(self._taken[axis] for axis in sorted(self._taken)), *filter(len, [self.products, self.explained])]
         return [
             reduce(Tensor.sub_, own[1:], torch.sub(values, own[0], out=vector_for(len(values), values)))
             if own
@@ -91,5 +95,6 @@ class Residuals:
         """The pattern with the residuals' expected moments as its features."""
         have = self.pattern.have
         own = {axis: each[:, have][..., have] if self.pattern.lack else each for axis, each in self.covariances.items()}
-        features, squares = moments(self.cells, self._less_offsets(), self._is_shared, own, self.variances)
+        variances = [reduce(torch.add, each) for each in zip(*filter(len, [self.variances, self.doubts]), strict=True)]
+        features, squares = moments(self.cells, self._less_offsets(), self._is_shared, own, variances)
         return replace(self.pattern, features=features, squares=squares)

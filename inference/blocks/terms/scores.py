@@ -24,9 +24,10 @@ def _normal_scores(values: np.ndarray, relation: Relation) -> np.ndarray:
     return np.interp(values, levels[knots], scores[knots]) + values * 0
 
 
-def quantile_scores(relation: Relation) -> np.ndarray:
-    """Shape (cells, at most 4), NaN where blank. Going by their order blunts outliers."""
-    values = np.column_stack([_normal_scores(column, relation) for column in relation.values.T])
+def quantile_scores(relation: Relation, values: np.ndarray | None = None) -> np.ndarray:
+    """Of its own values or others: shape (cells, at most 4), NaN where blank. Going by their order blunts outliers."""
+    columns = (relation.values if values is None else values).T
+    values = np.column_stack([_normal_scores(column, relation) for column in columns])
     if values.shape[1] <= _COMPONENTS:
         return values
     filled, whole = np.nan_to_num(values), whole_of(relation)

@@ -11,16 +11,21 @@ from cobayes.inference.blocks.sparse.observations import Observations
 from cobayes.inference.blocks.terms.base import Term
 from cobayes.inference.blocks.terms.chain import StickyChain
 from cobayes.inference.blocks.terms.counts import BetaPresence
+from cobayes.inference.blocks.terms.effects import Effects
+from cobayes.inference.blocks.terms.fisher import fisher_scores
 from cobayes.inference.blocks.terms.gaussian_sum import GaussianSum, LabelParts
 from cobayes.inference.blocks.terms.moments import Scale
 from cobayes.inference.blocks.terms.multipliers import Multiplier
 from cobayes.inference.blocks.terms.normal import BlockPrior
 from cobayes.inference.blocks.terms.offsets import Offsets
+from cobayes.inference.blocks.terms.persistence import Persistence
 from cobayes.inference.blocks.terms.product import GammaProduct
 from cobayes.inference.blocks.terms.scores import quantile_scores
 from cobayes.inference.blocks.terms.weights import Sticks
 from cobayes.inference.core.posterior import GammaFactor, NormalFactor, WishartFactor
 from cobayes.models.components.offsets import offset_unit
+from cobayes.models.core.distributions import base_of, is_real
+from cobayes.models.distributions.values import Levels
 
 BLOCK_SITES = ("~mean", "~precision")
 """Those that an update reads before it writes them, and that so must follow when clusters are renumbered."""
@@ -41,13 +46,23 @@ def stand_in(output: Any, probe: Probe, seen: Observations) -> Term:
         return BetaPresence("~presence", torch.full((*clusters, 2), 0.5), seen)
     vague = GammaFactor(torch.ones(1), torch.ones(1))
     activities = [[Multiplier(f"~{relation.role_of(axis)}_activity", vague)] for axis in relation.axes]
-    return GammaProduct([Multiplier("~intensity", vague)], activities, seen)
+    persistence = Persistence.under("~persistence", vague, seen) if probe.program.reads_history else None
+    return GammaProduct([Multiplier("~intensity", vague)], activities, seen, persistence)
 
 
 def _values(probe: Probe, seen: Observations) -> Term:
-    """A normal on the values' ranks. It also fits the program's latent factors, which gradients are slow to find."""
+    """A normal on the ranks of the values, or of their Fisher scores.
+
+    It also fits the program's latent factors, which gradients are slow to find.
+    """
     relation, clusters = seen.relation, probe.program.clusters
     scores, own = quantile_scores(relation), LabelParts.of(probe, seen)
+    numbers = sum(probe.values[name].numel() for name in probe.program.block_sites if name in probe.uses("value"))
+    has_shape = numbers > math.prod(clusters) * len(relation.value_names)  # its blocks have more than a location
+    value = probe.cell.value
+    is_ranked = is_real(value.support) or isinstance(base_of(value), Levels) or (own and own.factors)
+    if has_shape and not is_ranked and not probe.program.is_dense and (fisher := fisher_scores(probe)).size:
+        scores, has_shape = quantile_scores(relation, fisher), False
     size = scores.shape[1]
     mean, freedom = NormalFactor(torch.zeros(*clusters, size), torch.ones(clusters)), torch.tensor(size + 2.0)
     if own and own.factors and size == len(relation.value_names):
@@ -61,9 +76,9 @@ def _values(probe: Probe, seen: Observations) -> Term:
         count = relation.shape[axes[0]]
         narrow = NormalFactor(torch.zeros(count, size), 5 * torch.eye(size).expand(count, -1, -1))
         offsets.append(Offsets(f"~{relation.axes[axes[0]]}_offset", axes, narrow))
+    effects = None if relation.covariates.empty else Effects.standing_in(size, seen)
     sites = ["~mean", "~shared_precision"]
-    numbers = sum(probe.values[name].numel() for name in probe.program.block_sites if name in probe.uses("value"))
-    if numbers > math.prod(clusters) * len(relation.value_names):  # the program's blocks have more than a location
+    if has_shape:
         sites, freedom = list(BLOCK_SITES), freedom.expand(clusters)
     prior = BlockPrior(sites, mean, WishartFactor(freedom, torch.eye(size) / freedom[..., None, None]))
-    return GaussianSum(prior, LabelParts(offsets), Scale(scores, np.zeros(size), np.ones(size)), seen)
+    return GaussianSum(prior, LabelParts(offsets, (), effects), Scale(scores, np.zeros(size), np.ones(size)), seen)

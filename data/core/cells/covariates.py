@@ -1,0 +1,60 @@
+"""The covariates of a relation's entries: checking them, keeping a row for each cell, and encoding them as numbers."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from cobayes.data.core.errors import InputError, listing
+from cobayes.data.core.kinds import typed
+from cobayes.data.core.labels import canonical, locate, require_columns
+from cobayes.data.core.parsing import numbers
+
+_MOST_LEVELS = 50
+
+
+def by_cell(frame: pd.DataFrame, names: Sequence[str], keys: np.ndarray, rule: str) -> pd.DataFrame:
+    """Numbers and text, in the order of the rows' cells' ``keys``. A repeated cell has its mean, or its last."""
+    table = pd.DataFrame({name: _column(frame[name], name) for name in names})
+    how = {name: "mean" if rule != "last" and table[name].dtype.kind == "f" else "last" for name in names}
+    table = table.groupby(keys).agg(how).reset_index(drop=True)
+    for name, column in table.items():
+        if (count := column.nunique()) == 1:
+            raise InputError(f"The covariate {name!r} is the same in every row, so it has no effect. Leave it out.")
+        if column.dtype.kind != "f" and count > _MOST_LEVELS:
+            raise InputError(
+                f"The covariate {name!r} is text with {count:,} levels, over the limit of {_MOST_LEVELS}. Pool them, "
+                "or make it an axis."
+            )
+    return table
+
+
+def _column(given: pd.Series, name: str) -> np.ndarray:
+    is_plain = given.dtype.kind in "biuf" or isinstance(given.dtype, pd.CategoricalDtype)
+    column = given if is_plain else typed(given)
+    if column.hasnans:
+        raise InputError(f"Row {given.index[column.isna().argmax()]} has no {name!r}. Fill it in or drop the row.")
+    if column.dtype.kind in "mM":
+        raise InputError(f"The covariate {name!r} holds times. Give it as a number, such as the days since the first.")
+    if column.dtype.kind in "biuf":
+        return numbers(column, lambda row: f"Row {given.index[row]}, column {name!r}")
+    return column.astype(str).to_numpy(object)
+
+
+def encoded(table: pd.DataFrame, like: pd.DataFrame) -> pd.DataFrame:
+    """Numbers as they are, and 0 or 1 for each level of a text after its first in ``like``. Blanks stay."""
+    require_columns(table, like.columns, "The covariates of this fit are needed, and a blank is their average. cells")
+    columns: dict[str, Any] = {}
+    for name, known in like.items():
+        given = table[name]
+        if known.dtype.kind == "f":
+            columns[name] = numbers(given, lambda row: f"Row {table.index[row]}, column {name!r}")
+            continue
+        levels, is_blank = canonical(pd.Index(known.unique()), name), (given.isna() | given.eq("")).to_numpy(bool)
+        places = locate(levels, given.astype(str))
+        if (is_new := (places < 0) & ~is_blank).any():
+            raise InputError(f"The covariate {name!r} has no level {listing(given[is_new].unique())} in the fit.")
+        for at, level in enumerate(levels[1:], 1):
+            columns[f"{name}: {level} against {levels[0]}"] = np.where(is_blank, np.nan, places == at)
+    return pd.DataFrame(columns)
