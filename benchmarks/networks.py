@@ -145,9 +145,9 @@ def _decayed(past: pd.DataFrame, cells: pd.DataFrame, step: int, fading: float) 
 
 def forecast_trial(name: str, step: int) -> dict[str, float]:
     events = read(f"networks/{name}/events.csv.gz")
-    length = 86_400 * (7 if name == "collegemsg" else 1)
+    seconds, length = events.iloc[:, 2], 86_400 * (7 if name == "collegemsg" else 1)
     ties = pd.DataFrame(np.sort(events[ENDS], axis=1), columns=ENDS).query("source != target")
-    ties = ties.assign(step=(events["time"] - events["time"].min()) // length).drop_duplicates()
+    ties = ties.assign(step=(seconds - seconds.min()) // length).drop_duplicates()
     past, generator = ties[ties["step"] < step], np.random.default_rng(0)
     data = Relation.from_frame(past, [*ENDS, "step"], directed=False, time="step", labels={"step": range(step)})
     nodes = data.labels["source"]

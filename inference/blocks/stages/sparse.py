@@ -28,10 +28,14 @@ def begin_at_spectrum(start: Start) -> Start:
         return start
     if _labels(start, "") < _MANY_LABELS:
         return start
-    most = min(plan.program.clusters)
-    if not 1 < (groups := plan.seen.spectrum(most).groups) < most / 2:
+    groups, directions = plan.seen.spectrum(most := min(plan.program.clusters))
+    if not 1 < groups < most / 2:
         return start
-    return replace(start.begun_at(_from_spectrum(start, "", groups), searching), is_placed=True)
+    points = {
+        owner: normalize(torch.as_tensor(own).flatten(1).to(start.points[owner].dtype))
+        for owner, own in zip(plan.seen.owners, directions, strict=True)
+    }
+    return replace(start.begun_at(_from_spectrum(start, "", groups), searching), points=points, is_placed=True)
 
 
 def propagate_beliefs(start: Start) -> Start:
