@@ -146,8 +146,9 @@ def _decayed(past: pd.DataFrame, cells: pd.DataFrame, step: int, fading: float) 
 def forecast_trial(name: str, step: int) -> dict[str, float]:
     events = read(f"networks/{name}/events.csv.gz")
     seconds, length = events.iloc[:, 2], 86_400 * (7 if name == "collegemsg" else 1)
+    midnight = seconds.min() if name == "collegemsg" else -13 * 3600  # the hospital's clock starts at 1 pm
     ties = pd.DataFrame(np.sort(events[ENDS], axis=1), columns=ENDS).query("source != target")
-    ties = ties.assign(step=(seconds - seconds.min()) // length).drop_duplicates()
+    ties = ties.assign(step=(seconds - midnight) // length).drop_duplicates()
     past, generator = ties[ties["step"] < step], np.random.default_rng(0)
     data = Relation.from_frame(past, [*ENDS, "step"], directed=False, time="step", labels={"step": range(step)})
     nodes = data.labels["source"]
@@ -165,7 +166,7 @@ def forecast_trial(name: str, step: int) -> dict[str, float]:
 
 def forecasts() -> pd.DataFrame:
     """Average precision for the next step's ties, among up to twenty times as many other pairs. One start."""
-    steps = {"collegemsg": (5, 8, 12, 20), "hospital": (2, 3)}
+    steps = {"collegemsg": (5, 8, 12, 20), "hospital": (2, 3, 4)}
     return pd.concat([means_of(forecast_trial, [name], own) for name, own in steps.items()])
 
 

@@ -143,12 +143,12 @@ class BlockFit(Fit):
 
     def _clustering(self, axis: str, k: int | None = None) -> Clustering:
         require_choice("axis", axis, self.data.axes)
-        own = Clustering(self._relations, self.restarts, axis)
-        if k is None:
-            return own
-        return replace(
-            own, groups=hierarchy.cut(self.hierarchy(axis), np.bincount(own.likeliest()["cluster"]), k, axis)
-        )
+        return Clustering(self._relations, self.restarts, axis, None if k is None else self._groups(axis, k))
+
+    def _groups(self, axis: str, k: int | None) -> np.ndarray:
+        """The group of each cluster."""
+        sizes = np.bincount(self._clustering(axis).likeliest()["cluster"])
+        return np.arange(len(sizes)) if k is None else hierarchy.cut(self.hierarchy(axis), sizes, k, axis)
 
     def _require_moving(self) -> None:
         if not self._relations.moving:
@@ -291,10 +291,7 @@ class BlockFit(Fit):
         own, groups = self._cells[name], None
         program, best = own.program, own.restarts[0]
         if any(count is not None for count in counts):
-            axes = zip(own.relation.axes, own.relation.owners, counts, strict=True)
-            found = {owner: self._clustering(axis, count).groups for axis, owner, count in axes if axis == owner}
-            whole = {owner: np.arange(len(best.occupied[owner])) for owner in found}
-            groups = [whole[owner] if found[owner] is None else found[owner] for owner in own.relation.owners]
+            groups = [self._groups(axis, count) for axis, count in zip(own.relation.axes, counts, strict=True)]
         count = int(np.clip(2e7 / max(1, best.posterior.size), 100, 200 if program.is_dense else 1000))
         response = None if own.relation.covariates.empty else own.response()
         draws = Draws(program, with_doubtful_blocks(program, best), count, response=response)
