@@ -39,6 +39,24 @@ def low_rank_blocks() -> Relation:
     return Relation.from_array(np.where(is_present, values, np.nan), ["a", "b"])
 
 
+def sparse(nodes: int) -> Relation:
+    from planted_ties import sparse_groups
+
+    return sparse_groups(nodes, 2)[0]
+
+
+def surplus_zeros() -> Relation:
+    from planted_effects import AXES, inflated_counts
+
+    return Relation.from_frame(inflated_counts(shape=(200, 100), zeros=0.4), AXES, ["value"])
+
+
+def with_surplus_zeros() -> models.CorrectedIRM:
+    from planted_effects import ZeroInflated
+
+    return models.CorrectedIRM(likelihood=ZeroInflated())
+
+
 def tensor(name: str) -> Relation:
     frame = read(f"{name}/{name}.csv")
     return Relation.from_frame(frame, list(frame.columns[:3]))
@@ -54,10 +72,19 @@ CASES: dict[str, tuple[Any, Callable[[], Relation], int]] = {
     "MovieLens": (models.CorrectedIRM, lambda: movielens_fold(1)[0], 3),
     "the same, ContinuousIRM": (models.ContinuousIRM, lambda: movielens_fold(1, centred=True)[0], 3),
     "in time": (functools.partial(models.DynamicIRM, max_raises=0), lambda: drifting(60, 100, 0.1, 2)[0], 1),
+    "sparse": (models.CorrectedIRM, lambda: sparse(10_000), 2),
+    "surplus zeros": (with_surplus_zeros, surplus_zeros, 3),
     "factors": (models.FactorIRM, low_rank_blocks, 1),
 }
 """A model, its data, and how many single starts are averaged."""
-ONLY_FOR = {"search_by_presence": "factors", "refresh_feedback": "factors", "realign": "in time"}
+ONLY_FOR = {
+    "search_by_presence": "factors",
+    "refresh_feedback": "factors",
+    "realign": "in time",
+    "begin_at_spectrum": "sparse",
+    "propagate_beliefs": "sparse",
+    "merge_by_gradient": "surplus zeros",
+}
 
 
 @functools.cache

@@ -44,7 +44,8 @@ class Restart:
     few clusters, which is right for reading them, but an average of finer clusterings predicts better.
 
     Where clusters move, a row is a label at one step, and ``attending`` says which of them count as being there.
-    A restart ``is_rival`` if its bound is like the best one's.
+    A restart ``is_rival`` if its bound is like the best one's. Where not even the best is, as in the user's own run or
+    an earlier release's fit, the answers add no doubt to what the posterior has.
     """
 
     responsibilities: dict[str, Tensor]

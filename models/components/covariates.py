@@ -1,6 +1,5 @@
 """The effects of the entries' covariates on their values."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import pyro
@@ -35,7 +34,7 @@ def centred_covariates(relation: Relation) -> Tensor:
     return tensor((table - table.mean()).to_numpy(float))
 
 
-def covariates_at(relation: Relation, cells: Sequence[Any]) -> Tensor:
+def covariates_at(relation: Relation, cells: Any) -> Tensor:
     """Those of some cells, less their means, in a last dimension. A cell without an entry has 0."""
     tables = vars(relation).setdefault("_covariate_tables", {})
     if (device := str(current_device())) not in tables:

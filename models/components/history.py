@@ -1,6 +1,5 @@
 """How present a cell has been at the steps before."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -21,7 +20,7 @@ def one_step_on(history: Tensor, present: Tensor) -> Tensor:
     return tensor(FADING) * history + (1 - tensor(FADING)) * present.unsqueeze(-1)
 
 
-def history_at(relation: Relation, cells: Sequence[Any]) -> Tensor:
+def history_at(relation: Relation, cells: Any) -> Tensor:
     """That of some cells, up to the step after the last, in a last dimension. An unknown cell counts as absent."""
     tables = vars(relation).setdefault("_history_tables", {})
     if (device := str(current_device())) not in tables:
@@ -45,7 +44,7 @@ def total_history(relation: Relation) -> Tensor:
     return ((1 - tensor(FADING) ** later.unsqueeze(1)).sum(0) - unknown.sum(0)).clamp(min=0)
 
 
-def _keys(relation: Relation, cells: Sequence[Any]) -> Tensor:
+def _keys(relation: Relation, cells: Any) -> Tensor:
     """Flat positions in which one cell's steps follow one another."""
     keys, time = torch.zeros((), dtype=torch.long), relation.axes.index(str(relation.time))
     for axis, (size, at) in enumerate(zip(relation.shape, cells, strict=True)):

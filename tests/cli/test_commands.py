@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from planted import blocks, census, drifting, knowledge, shoppers, voters
+from planted_effects import trips
 from typer.testing import CliRunner
 
 from cobayes.cli.app import app
@@ -193,6 +194,35 @@ def test_cocluster_with_features_and_a_likelihood(run, tmp_path):
     (tmp_path / "cells.csv").write_text("a,b\nfirst,0\nsecond,0\nthird,0\n")
     predicted = pd.read_csv(io.StringIO(run("predict out cells.csv --features a=new.csv").stdout))
     assert predicted["presence"].tolist() == pytest.approx(truth["presence"][:, truth["b"][0]].tolist(), abs=0.12)
+
+
+def test_cocluster_with_covariates_and_coarser_groups(run):
+    trips(1).to_csv("trips.csv", index=False)
+    line = "cocluster trips.csv --axes row,column --values value --covariates age,distance --restarts 1 --out out"
+    assert "must name an axis" in run(f"{line} --clusters 2").output
+    done = run(f"{line} --clusters row=1")
+    assert done.exit_code == 0, done.output
+    result = load("out/fit.nc")
+    assert pd.read_csv("out/clusters.csv").groupby("axis")["cluster"].nunique().to_dict() == {"row": 1, "column": 2}
+    assert len(pd.read_csv("out/blocks.csv")) == 2
+    assert "distance" in Path("out/report.html").read_text(encoding="utf-8")
+
+    def asked(question):
+        return pd.read_csv(io.StringIO(run(question).stdout))
+
+    pd.testing.assert_frame_equal(pd.read_csv("out/effects.csv"), result.effects())
+    pd.testing.assert_frame_equal(asked("ask out effects"), result.effects())
+    assert asked("ask out hierarchy row")["fall"].tolist() == pytest.approx(result.hierarchy("row")[:, 2])
+    assert (asked("ask out clusters column 1")["cluster"].max(), len(asked("ask out blocks --clusters row=1"))) == (
+        0,
+        2,
+    )
+    expected = result.recommend(["3", "4"], 2, among=list("012345"), exclude=["0"])
+    assert asked("ask out recommend 3,4 2 --among 0,1,2,3,4,5 --exclude 0")["score"].tolist() == pytest.approx(
+        expected["score"]
+    )
+    expected = result.predict(trips(1).drop(columns="value"))["value_mean"]
+    assert asked("predict out trips.csv")["value_mean"].tolist() == pytest.approx(expected)
 
 
 def test_cocluster_in_time(run, tmp_path):

@@ -100,8 +100,8 @@ class CellAnswers:
         """One restart's; see `linear_response`."""
         if number not in self._responses:
             with isolated(self.seed):
-                has_entries = not isinstance(self.relation, Outline)
-                self._responses[number] = linear_response(self.program, self.restarts[number]) if has_entries else None
+                applies = self.restarts[0].is_rival and not isinstance(self.relation, Outline)
+                self._responses[number] = linear_response(self.program, self.restarts[number]) if applies else None
         return self._responses[number]
 
     def effects(self, ends: Ends) -> pd.DataFrame:

@@ -30,7 +30,7 @@ def findings(data: Relations, restarts: Sequence[Restart], method: str, spreads:
     """Given the `spread` of the predictions."""
     point = (
         "It is not reported for the whole posterior: with many assignments the importance weights always degenerate. "
-        "az.loo(result.to_arviz()) gives one for each cell. Variational intervals for blocks tend to be narrow."
+        "az.loo(result.to_arviz()) gives one for each cell."
     )
     if method == "map":
         point = "A MAP fit has no posterior to check."

@@ -14,11 +14,11 @@ _MOST_WIDENING = 10.0
 
 
 def with_rivals(restarts: Sequence[Restart]) -> list[Restart]:
-    """Marks those whose bound is like the first's: nearer than a sum over the labels varies by chance."""
-    best, *others = restarts
+    """Marks the first, and those whose bound is like its own: nearer than a sum over the labels varies by chance."""
+    best = restarts[0]
     labels = sum(len(each) for each in best.responsibilities.values() if each.shape[1] > 1)
     least = best.score - math.sqrt(labels)
-    return [best, *(replace(each, is_rival=each.run.converged and each.score >= least) for each in others)]
+    return [replace(each, is_rival=each is best or (each.run.converged and each.score >= least)) for each in restarts]
 
 
 def pooled_memberships(restarts: Sequence[Restart], clustering: str) -> Tensor:

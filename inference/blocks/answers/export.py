@@ -109,7 +109,7 @@ class Export:
 
     def _counts(self, draws: Draws) -> Variables:
         """The number of clusters, from the best restart and from each of its rivals in turn."""
-        rivals, variables = [each for each in self._restarts if each.is_rival], Variables()
+        rivals, variables = [each for each in self._restarts[1:] if each.is_rival], Variables()
         for axis, clusters in draws.clusters.items():
             counts = _cluster_count(clusters)
             for turn, rival in enumerate(rivals, 1):
@@ -120,7 +120,8 @@ class Export:
     def groups(self, number: int, count: int) -> Groups:
         """One restart's chain."""
         restart = self._restarts[number]
-        relation, doubtful = self._program.relation, with_doubtful_blocks(self._program, restart)
+        relation = self._program.relation
+        doubtful = with_doubtful_blocks(self._program, restart) if self._restarts[0].is_rival else restart
         draws = Draws(self._program, doubtful, count, paired=False, response=self._responses(number))
         covariates = None if relation.covariates.empty else covariates_at(relation, self._codes)
         program, (chance, value) = draws.program, draws.cells(self._codes, covariates)

@@ -14,14 +14,14 @@ from cobayes.data import Relation
 from cobayes.inference.blocks.gradient.expectations import DRAWS, Piece, Weights
 from cobayes.inference.blocks.gradient.minibatches import Sampled
 from cobayes.inference.blocks.gradient.natural import NaturalStepper
-from cobayes.inference.blocks.gradient.rprop import Rprop
 from cobayes.inference.blocks.program.program import Program
 from cobayes.inference.blocks.sparse.observations import Memberships
-from cobayes.inference.blocks.terms import effects
 from cobayes.inference.blocks.terms.base import Term
+from cobayes.inference.blocks.terms.effects import SITE
 from cobayes.inference.core.driver import Options
 from cobayes.inference.core.learned import Learned
 from cobayes.inference.core.posterior import Factor, Posterior
+from cobayes.inference.core.rprop import Rprop
 from cobayes.inference.core.svi import Stepper, continued
 from cobayes.models.core.distributions import is_real
 from cobayes.models.core.tracing import Coordinates, find_coordinates, typical_values
@@ -64,7 +64,7 @@ class GradientTerm(Term):
         sites = {name: self._in_data_units(sites[name]) for name in self.sites}
         for piece in self.pieces:
             piece.prepare(memberships)
-        placed = [*program.block_sites, effects.SITE]
+        placed = [*program.block_sites, SITE]
         sites |= self._place(sites, [name for name in sites if name not in earlier and name in placed])
         # A fit that is continued is already close, and first steps at full pace would throw it off.
         rate = 0.04 if scales.keys() & sites.keys() else 0.1

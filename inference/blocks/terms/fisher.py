@@ -8,9 +8,9 @@ import torch
 from pyro import poutine
 from torch import Tensor
 
-from cobayes.inference.blocks.gradient.rprop import Rprop
 from cobayes.inference.blocks.program.probe import Probe
 from cobayes.inference.blocks.program.program import Program
+from cobayes.inference.core.rprop import Rprop
 from cobayes.models.core.distributions import LOWEST, PartlyObserved, tensor
 from cobayes.models.families.blocks import Globals
 
@@ -55,7 +55,7 @@ def _scores(program: Program, drawn: Globals, codes: Tensor, values: Tensor) -> 
         name: each[(*first,)].expand(len(values), *each.shape[len(first) :]).clone().requires_grad_()
         for name, each in drawn.blocks.items()
     }
-    at = drawn.at(program.relation, first, codes)
+    at = drawn.at(program.relation, first, list(codes))
     value = program.cell_of(at.with_blocks(own)).value
     total = PartlyObserved(value).log_prob(values).clamp(min=LOWEST).sum()
     gradients = torch.autograd.grad(total, list(own.values()), allow_unused=True)

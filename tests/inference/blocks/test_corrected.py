@@ -77,7 +77,7 @@ def test_counts_and_levels_get_offsets_too(likelihood, values):
 
 def test_a_reached_truncation_is_raised_at_most_twice():
     relation, truth = blocks((120, 80), (6, 4))
-    assert recovery(fit(CorrectedIRM(max_clusters=4), relation, restarts=2), truth) == 1
+    assert recovery(fit(CorrectedIRM(max_clusters=AtFirst(4)), relation, restarts=2), truth) == 1
     assert fit(CorrectedIRM(max_clusters=1), relation, restarts=1).model.max_clusters["a"] == 3
 
 

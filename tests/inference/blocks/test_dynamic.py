@@ -104,9 +104,10 @@ def test_the_forecast_follows_the_last_step_and_fades(result):
             result.predict(cells.assign(t=step))
 
 
-def test_lasting_ties_draw_a_warning(result):
+def test_lasting_ties_draw_a_warning_without_persistence(result):
     ties = drifting(40, 1, 1, 0.1)[0]
-    found = fit(DynamicIRM(max_raises=0), in_time(pd.concat([ties.assign(t=t) for t in range(5)])), restarts=1)
+    model = DynamicIRM(max_raises=0, persistence_prior=None)
+    found = fit(model, in_time(pd.concat([ties.assign(t=t) for t in range(5)])), restarts=1)
     assert ["lasting ties" in str(each.diagnose()) for each in (found, result)] == [True, False]
 
 

@@ -119,7 +119,7 @@ def test_a_block_report_names_members_as_text_and_leaves_the_entries_out(tmp_pat
     result = fit(models.ContinuousIRM(**SMALL), named_blocks(), restarts=1)
     report = report_of(result, tmp_path)
     assert NASTY in report.text and "script" not in report.tags
-    assert len(report.sources) == 2 and "matrix" in block_pages.figures(result, 0.9)
+    assert len(report.sources) == 3 and "matrix" in block_pages.figures(result, 0.9)
 
 
 @pytest.mark.parametrize("kind", ["pairs", "tables"])
