@@ -399,6 +399,9 @@ class Relation(Scales):
         """The entries' covariates as numbers, with a column for each effect."""
         return cell_covariates.encoded(self.covariates, self.covariates)
 
+    def _less_covariates(self, values: np.ndarray) -> np.ndarray:
+        return values if self.covariates.empty else cell_covariates.adjusted(values, self.encoded_covariates)
+
     @cached_property
     def keys(self) -> np.ndarray:
         """The present cells' flat positions, sorted."""

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import numpy as np
 import pyro
 import pyro.distributions as dist
 import torch
@@ -9,7 +10,7 @@ from torch import Tensor
 
 from cobayes.data import Relation
 from cobayes.models.components.offsets import offset_unit
-from cobayes.models.core.distributions import tensor
+from cobayes.models.core.distributions import base_of, is_real, tensor
 from cobayes.models.core.isolation import current_device
 
 
@@ -19,7 +20,12 @@ def sample_effects(relation: Relation, any_value: Any, prior: Any) -> Tensor:
     By default, a covariate's standard deviation moves a value by about the values' own.
     """
     spreads = tensor(relation.encoded_covariates.std(ddof=0).to_numpy())
-    sizes = offset_unit(any_value, relation).unsqueeze(1) / spreads
+    unit = offset_unit(any_value, relation)
+    if is_real(any_value.support):
+        unit = unit.maximum(tensor(np.nanstd(relation.values, axis=0)))
+    elif isinstance(base_of(any_value), dist.LogNormal):
+        unit = unit.clamp(min=1)
+    sizes = unit.unsqueeze(1) / spreads
     return pyro.sample("effects", (prior or dist.Normal(0.0, sizes)).expand(sizes.shape).to_event(2))
 
 

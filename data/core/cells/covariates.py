@@ -12,6 +12,8 @@ from cobayes.data.core.labels import canonical, locate, require_columns
 from cobayes.data.core.parsing import numbers
 
 _MOST_LEVELS = 50
+_TAKEN = 0.999
+"""So that values which the covariates explain wholly keep a spread."""
 
 
 def by_cell(frame: pd.DataFrame, names: Sequence[str], keys: np.ndarray, rule: str) -> pd.DataFrame:
@@ -58,3 +60,14 @@ def encoded(table: pd.DataFrame, like: pd.DataFrame) -> pd.DataFrame:
         for at, level in enumerate(levels[1:], 1):
             columns[f"{name}: {level} against {levels[0]}"] = np.where(is_blank, np.nan, places == at)
     return pd.DataFrame(columns)
+
+
+def adjusted(values: np.ndarray, covariates: pd.DataFrame) -> np.ndarray:
+    """Each column of values at the average covariates, by least squares. A little of what they explain is left."""
+    found = values.copy()
+    for column in found.T:
+        if (is_filled := ~np.isnan(column)).sum() > 2 * (1 + covariates.shape[1]):
+            design = covariates.to_numpy(float)[is_filled]
+            design = (design - design.mean(axis=0)) / covariates.std().to_numpy()
+            column[is_filled] -= _TAKEN * design @ np.linalg.lstsq(design, column[is_filled], rcond=None)[0]
+    return found

@@ -31,11 +31,20 @@ class Scales:
         """A summary of these entries, stacked with those of any other parts of the same data."""
         return np.asarray(part)[None]
 
-    def _mean(self, change: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
-        """Of a function of the values, but for NaN."""
+    def _less_covariates(self, values: np.ndarray) -> np.ndarray:
+        """Values, or their logs, without what any covariates explain."""
+        return values
+
+    @cached_property
+    def net_values(self) -> np.ndarray:
+        """The values as they would be at the average covariates, by least squares. Spreads are of these."""
+        return self._less_covariates(self.values)
+
+    def _mean(self, change: Callable[[np.ndarray], np.ndarray], values: np.ndarray) -> np.ndarray:
+        """Of a function of some values, but for NaN."""
         totals = np.zeros((2, self.values.shape[1]))
         for part in parts_of(self.entries):
-            own = change(self.values[part])
+            own = change(values[part])
             sums = own.sum(axis=0)
             has_blanks = np.isnan(sums).any()
             totals[0] += np.nansum(own, axis=0) if has_blanks else sums
@@ -46,19 +55,19 @@ class Scales:
     @cached_property
     def centre(self) -> np.ndarray:
         """The mean of each value component."""
-        return self._mean(lambda values: values)
+        return self._mean(lambda values: values, self.values)
 
     @cached_property
     def spread(self) -> np.ndarray:
         """The standard deviation of each value component; where all are equal, their size or 1."""
         varies = np.ptp(self._by_part([np.nanmin(self.values, axis=0), np.nanmax(self.values, axis=0)]), (0, 1)) > 0
-        deviation = np.sqrt(self._mean(lambda values: (values - self.centre) ** 2))
+        deviation = np.sqrt(self._mean(lambda values: (values - self.centre) ** 2, self.net_values))
         return np.where(varies, deviation, np.where(self.centre == 0, 1.0, abs(self.centre)))
 
     @cached_property
     def robust_moments(self) -> tuple[np.ndarray, np.ndarray]:
         """The median of each component, and a standard deviation from its 10% and 90% quantiles."""
-        low, median, high = self._by_part(np.nanquantile(self.values, [0.1, 0.5, 0.9], axis=0)).mean(axis=0)
+        low, median, high = self._by_part(np.nanquantile(self.net_values, [0.1, 0.5, 0.9], axis=0)).mean(axis=0)
         return median, np.where(high > low, (high - low) / 2.563, self.spread)
 
     @cached_property
@@ -67,7 +76,7 @@ class Scales:
         size = self.values.shape[1]
         products, by_axis = np.zeros((size, size)), [np.zeros((1 + size, count)) for count in self.shape]
         for part in parts_of(self.entries, max(self.shape)):
-            standard = (self.values[part] - self.centre) / self.spread
+            standard = (self.net_values[part] - self.centre) / self.spread
             standard[np.isnan(standard)] = 0
             # Not a matrix product: NumPy's BLAS threads would go on spinning beside torch's.
             products += np.einsum("na,nb->ab", standard, standard)
@@ -99,6 +108,7 @@ class Scales:
             return np.log(np.where(values > 0, values, np.nan))
 
         with np.errstate(invalid="ignore"):
-            mean = self._mean(logs)
-            deviation = np.sqrt(self._mean(lambda values: (logs(values) - mean) ** 2))
+            net = self._less_covariates(logs(self.values))
+            mean = self._mean(lambda values: values, net)
+            deviation = np.sqrt(self._mean(lambda values: (values - mean) ** 2, net))
         return np.nan_to_num(mean), np.where(deviation > 1e-9, deviation, 1.0)

@@ -253,7 +253,7 @@ class Predictor:
     def with_covariates(self, covariates: np.ndarray) -> "Predictor":
         """For as many cells as these are, less their means."""
         other = copy.copy(self)
-        other.covariates = torch.as_tensor(covariates) if covariates.size else None
+        other.covariates = torch.tensor(covariates) if covariates.size else None
         return other
 
     def _chunks(self, codes: np.ndarray) -> Iterator[tuple[slice, list[tuple[Tensor, Any]]]]:

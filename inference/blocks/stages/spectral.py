@@ -20,6 +20,7 @@ from cobayes.inference.blocks.sparse.whole import Whole
 from cobayes.inference.blocks.terms.gaussian_sum import GaussianSum
 from cobayes.inference.blocks.terms.product import GammaProduct
 from cobayes.inference.blocks.terms.scores import quantile_scores
+from cobayes.models.components.covariates import centred_covariates
 from cobayes.models.core.distributions import tensor
 from cobayes.models.core.isolation import generator
 
@@ -109,12 +110,17 @@ def _truncations(plans: Mapping[str, Plan]) -> dict[str, int]:
 
 
 def _values_of(plan: Plan) -> Tensor:
-    """Standardised, and less the labels' means if those have offsets."""
+    """Standardised, less what covariates explain, and less the labels' means if those have offsets."""
     term, relation, cells = plan.search.get("value"), plan.seen.relation, plan.seen.present
     if not isinstance(term, GaussianSum):
         summary = quantile_scores(relation) if term else relation.values[:, :0]
         return torch.as_tensor(summary).T.to(cells.dtype).contiguous().nan_to_num_()
     values = term.all_values().clone() if term.offsets else term.all_values()
+    if term.effects:
+        design = centred_covariates(relation)
+        design = design / design.std(0)
+        values = values - (values.double() @ design @ torch.linalg.pinv(design.T @ design) @ design.T).to(values.dtype)
+        values = values / values.std(1, keepdim=True).clamp(min=1e-6)
     for component, axis in itertools.product(values, range(len(relation.axes) if term.offsets else 0)):
         sums = torch.stack([cells.sum_by(axis, component), cells.degrees(axis)])
         total, count = plan.seen.whole.over_cells(axis, sums)

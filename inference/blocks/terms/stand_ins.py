@@ -56,10 +56,12 @@ def _values(probe: Probe, seen: Observations) -> Term:
     It also fits the program's latent factors, which gradients are slow to find.
     """
     relation, clusters = seen.relation, probe.program.clusters
-    scores, own = quantile_scores(relation), LabelParts.of(probe, seen)
+    value, own = probe.cell.value, LabelParts.of(probe, seen)
+    # Ranks would bend a strong covariate's line. Beside latent factors, the program's own effects are fitted.
+    is_net = is_real(value.support) and not (own and own.factors)
+    scores = quantile_scores(relation, relation.net_values if is_net else None)
     numbers = sum(probe.values[name].numel() for name in probe.program.block_sites if name in probe.uses("value"))
     has_shape = numbers > math.prod(clusters) * len(relation.value_names)  # its blocks have more than a location
-    value = probe.cell.value
     is_ranked = is_real(value.support) or isinstance(base_of(value), Levels) or (own and own.factors)
     if has_shape and not is_ranked and not probe.program.is_dense and (fisher := fisher_scores(probe)).size:
         scores, has_shape = quantile_scores(relation, fisher), False

@@ -7,6 +7,7 @@ from planted import blocks, fit, network, recovery
 from cobayes import analysis
 from cobayes.data import InputError, Relation
 from cobayes.models import IRM, Categorical, ContinuousIRM, CorrectedIRM, NormalWishart, Poisson, StudentT
+from cobayes.models.parts import AtFirst
 
 RNG = np.random.default_rng(0)
 TRUTH = {"a": np.arange(120) % 2, "b": np.arange(90) % 3}
@@ -78,7 +79,7 @@ def test_counts_and_levels_get_offsets_too(likelihood, values):
 def test_a_reached_truncation_is_raised_at_most_twice():
     relation, truth = blocks((120, 80), (6, 4))
     assert recovery(fit(CorrectedIRM(max_clusters=AtFirst(4)), relation, restarts=2), truth) == 1
-    assert fit(CorrectedIRM(max_clusters=1), relation, restarts=1).model.max_clusters["a"] == 3
+    assert fit(CorrectedIRM(max_clusters=AtFirst(1)), relation, restarts=1).model.max_clusters["a"] == 3
 
 
 @pytest.mark.parametrize("model", [IRM(), CorrectedIRM()])

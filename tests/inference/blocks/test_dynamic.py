@@ -214,15 +214,24 @@ def test_forward_backward_and_the_matching_of_steps_equal_the_table_of_all_paths
 
 
 @pytest.mark.parametrize(
-    ("absences", "directed", "cost"), [(False, False, 0), (False, True, 0), (True, False, 0.12), (True, True, 0.12)]
+    ("absences", "directed", "persistence", "cost"),
+    [
+        (False, False, None, 0),
+        (False, True, None, 0),
+        (True, False, None, 0.12),
+        (True, True, None, 0.12),
+        (True, True, dist.Gamma(3.0, 10.0), 0.12),
+    ],
 )
-def test_the_bound_equals_the_sum_over_all_paths(absences, directed, cost):
+def test_the_bound_equals_the_sum_over_all_paths(absences, directed, persistence, cost):
     frame, truth = drifting(8, 2, 3, 0.9 - 0.5 * absences, 0.9 - 0.8 * absences, 0.3)
     frame["y"] = (truth[frame["t"], frame["a"]] == truth[frame["t"], frame["b"]]) + np.sin(frame.index) / 2
     data = in_time(
         frame[1:], [] if absences else ["y"], frame[:1], absences=absences, directed=directed, shared=["a", "b"]
     )
-    found = fit(DynamicIRM(max_clusters=2, max_raises=0, steadiness=3.0), data, restarts=1, tolerance=1e-7)
+    found = fit(
+        DynamicIRM(max_clusters=2, steadiness=3.0, persistence_prior=persistence), data, restarts=1, tolerance=1e-7
+    )
     posterior, shares = found.restarts[0].posterior, found.restarts[0].responsibilities["a"].view(3, -1, 2).numpy()
     cells, error = on_average(found, 200, without=["a_cluster", "a_sticks", "a_stickiness"])
     weights = [posterior[name].weights.flatten() for name in ("a_sticks", "a_stickiness")]

@@ -28,7 +28,7 @@ def with_covariates(frame=FRAME, names=tuple(SLOPES), **options):
 
 @pytest.fixture(scope="module")
 def result():
-    return fit(CorrectedIRM(max_clusters=6), with_covariates(), restarts=1)
+    return fit(CorrectedIRM(), with_covariates(), restarts=1)
 
 
 def test_effects_are_those_of_the_mixed_model_that_knows_the_blocks(result):
@@ -72,23 +72,29 @@ def test_the_effect_prior_and_the_covariates_units_matter(result):
     sure = fit(CorrectedIRM(effect_prior=dist.Normal(2.0, 1e-4), max_clusters=2), with_covariates(), restarts=1)
     assert sure.effects()["effect"].tolist() == pytest.approx([2, 2], abs=0.01)
     metres = with_covariates(FRAME.assign(distance=1e9 + 1000 * FRAME["distance"]))
-    found = fit(CorrectedIRM(max_clusters=6), metres, restarts=1).effects()["effect"] * [1, 1000]
+    found = fit(CorrectedIRM(), metres, restarts=1).effects()["effect"] * [1, 1000]
     assert found.tolist() == pytest.approx(result.effects()["effect"].tolist(), abs=0.01)
+
+
+def test_covariates_that_explain_nearly_everything_do_not_hide_the_blocks(result):
+    strong = with_covariates(FRAME.assign(value=FRAME["value"] + 30 * FRAME["age"] + 20 * FRAME["distance"]))
+    found = fit(CorrectedIRM(), strong, restarts=1).effects()["effect"] - [30, 20]
+    assert found.tolist() == pytest.approx(result.effects()["effect"].tolist(), abs=0.03)
 
 
 @pytest.mark.parametrize("kind", ["factors", "time", "counts", "linked"])
 def test_other_models_have_effects_too(kind):
-    model, data = FactorIRM(max_clusters=4, tastes=2, affinities=2), with_covariates()
+    model, data = FactorIRM(tastes=2, affinities=2), with_covariates()
     if kind == "time":
-        frame = FRAME.assign(step=np.arange(len(FRAME)) % 2)
+        frame = pd.concat([FRAME.assign(step=0), FRAME.assign(step=1, value=2 * FRAME["mean"] - FRAME["value"])])
         data = Relation.from_frame(frame, [*AXES, "step"], ["value"], time="step", covariates=list(SLOPES))
-        model = DynamicIRM(max_clusters=4)
+        model = DynamicIRM(max_clusters=10)
     elif kind == "counts":
         counts = np.random.default_rng(0).poisson(np.exp(FRAME["mean"]))
-        model, data = CorrectedIRM(likelihood=Poisson(), max_clusters=4), with_covariates(FRAME.assign(value=counts))
+        model, data = CorrectedIRM(likelihood=Poisson(), max_clusters=10), with_covariates(FRAME.assign(value=counts))
     elif kind == "linked":
         other = Relation.from_frame(pd.DataFrame({"row": [-1, 0, 1], "tag": ["x", "y", "x"]}), ["row", "tag"])
-        model, data = CorrectedIRM(max_clusters=4), Relations({"tags": other, "trips": data})
+        model, data = CorrectedIRM(), Relations({"tags": other, "trips": data})
     table = fit(model, data, restarts=1).effects(0.999)
     assert ((table["effect_low"] < list(SLOPES.values())) & (table["effect_high"] > list(SLOPES.values()))).all()
     assert (table["effect_high"] - table["effect_low"]).lt([1.5, 0.35]).all()
@@ -207,6 +213,7 @@ def test_a_likelihood_that_cannot_be_moved_is_refused_unless_it_has_no_offsets(t
     Shares.has_offsets = False
     found = fit(CorrectedIRM(likelihood=Shares(), max_clusters=1), data, restarts=1)
     found.save(tmp_path / "fit.nc")
+    expected = found.blocks()
     del Shares.has_offsets  # as an earlier release's fit is opened
     opened = load(tmp_path / "fit.nc", CorrectedIRM(likelihood=Shares(), max_clusters=1))
-    pd.testing.assert_frame_equal(opened.blocks(), found.blocks())
+    pd.testing.assert_frame_equal(opened.blocks(), expected)

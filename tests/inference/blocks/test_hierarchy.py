@@ -22,7 +22,7 @@ def nested(values=False):
     """Two camps of three groups. Label n is in group n % 6, and in camp n % 2."""
     generator, (a, b) = np.random.default_rng(0), np.triu_indices(120, 1)
     chances = np.select([a % 6 == b % 6, a % 2 == b % 2], [0.8, 0.3], 0.02)
-    frame = pd.DataFrame({"a": a, "b": b, "y": 5 * chances + generator.normal(0, 0.3, len(a))})
+    frame = pd.DataFrame({"a": a, "b": b, "y": 2 * (a % 2 == b % 2) + generator.normal(0, 0.3, len(a))})
     return Relation.from_frame(frame[generator.random(len(a)) < chances], ENDS, ["y"] * values, directed=False)
 
 

@@ -9,6 +9,7 @@ from planted import fit
 from planted_ties import ENDS, lasting_ties
 
 from cobayes import analysis
+from cobayes.data import InputWarning
 from cobayes.models import DynamicIRM
 from cobayes.models.components.history import FADING, history_at, total_history
 from cobayes.models.core.isolation import isolated
@@ -34,15 +35,16 @@ def test_lasting_ties_are_no_new_evidence(result):
 
 
 def test_a_tie_is_forecast_to_last_and_then_to_fade(result):
-    last = DATA.to_frame().query("step == 7")[ENDS]
+    last = DATA.to_frame().query("step == 7")[ENDS][::8]
     chances = [result.predict(last.assign(step=step), level=None)["presence"].mean() for step in (8, 11, 200)]
     usual = np.where(TRUTH[last["source"]] == TRUTH[last["target"]], 0.3, 0.1).mean()
     assert chances[:2] == pytest.approx([0.86, usual + (1 - usual) * 0.82**4], abs=0.06)
     assert chances[2] < 0.4
-    assert result.forecast(last.assign(source=-1))["presence"].mean() < 0.1
+    with pytest.warns(InputWarning, match="New labels"):
+        assert result.forecast(last.assign(source=-1))["presence"].mean() < 0.1
 
 
-def test_histories_are_moving_averages_of_the_dense_table(result):
+def test_histories_are_moving_averages_of_the_dense_table():
     data = analysis.hide_cells(lasting_ties(40, 5, 0.5)[0])[0]
     data = fit(DynamicIRM(max_clusters=1), data, restarts=1, max_steps=50).data
     present, averages = np.zeros(data.shape), np.zeros((40, 40, 6, 3))

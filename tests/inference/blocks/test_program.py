@@ -126,8 +126,8 @@ def test_an_offset_multiplies_a_negative_binomials_mean():
 
 
 def test_an_offset_that_has_no_meaning_is_refused():
-    own = likelihood(lambda block: dist.Beta(block["weight"], 2.0), weight=dist.LogNormal(0.0, 1.0))
-    with pytest.raises(InputError, match="offset cannot be added to a Beta"):
+    own = likelihood(lambda block: dist.Kumaraswamy(block["weight"], 2.0), weight=dist.LogNormal(0.0, 1.0))
+    with pytest.raises(InputError, match="offset cannot be added to a Kumaraswamy"):
         fit(CorrectedIRM(likelihood=own, offset_prior=dist.Normal(0.0, 1.0)), one_block(np.full(20, 0.5)))
 
 

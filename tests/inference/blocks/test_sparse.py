@@ -123,7 +123,7 @@ def test_rival_restarts_that_disagree_show_in_memberships_and_in_the_export(tmp_
 
 
 def test_a_max_clusters_that_is_given_is_a_ceiling():
-    relation, _ = blocks()
+    relation, _ = blocks((60, 40), (3, 3))
     counts = [
         fit(model, relation, restarts=1).clusters("a")["cluster"].nunique()
         for model in (CorrectedIRM(max_clusters=2), FactorIRM(max_clusters=2), CorrectedIRM(max_clusters=AtFirst(2)))
