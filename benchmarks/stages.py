@@ -72,6 +72,7 @@ CASES: dict[str, tuple[Any, Callable[[], Relation], int]] = {
     "MovieLens": (models.CorrectedIRM, lambda: movielens_fold(1)[0], 3),
     "the same, ContinuousIRM": (models.ContinuousIRM, lambda: movielens_fold(1, centred=True)[0], 3),
     "in time": (functools.partial(models.DynamicIRM, max_raises=0), lambda: drifting(60, 100, 0.1, 2)[0], 1),
+    "a low ceiling": (functools.partial(models.CorrectedIRM, max_clusters=2), lambda: planted(60, 40, 4, 0.7, 0.1), 3),
     "sparse": (models.CorrectedIRM, lambda: sparse(10_000), 2),
     "surplus zeros": (with_surplus_zeros, surplus_zeros, 3),
     "factors": (models.FactorIRM, low_rank_blocks, 1),
@@ -83,6 +84,7 @@ ONLY_FOR = {
     "realign": "in time",
     "begin_at_spectrum": "sparse",
     "propagate_beliefs": "sparse",
+    "search_from_extremes": "a low ceiling",
     "merge_by_gradient": "surplus zeros",
 }
 

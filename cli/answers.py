@@ -79,6 +79,8 @@ def _of_blocks(fit: Any, args: Any, size: int | None) -> pd.DataFrame:
             return fit.effects(args.level)
         case "blocks":
             return fit.blocks(args.level, k=coarse_counts(args.clusters, axes))
+        case "clusters" if not size and args.axis not in axes and (args.axis or "").isdecimal():
+            return fit.clusters(axes[0], int(args.axis))
         case "clusters":
             return fit.clusters(args.axis or axes[0], size)
         case "hierarchy":

@@ -65,6 +65,8 @@ class Relation(Scales):
     moving: tuple[str, ...] = ()
     """The axes whose labels have a cluster at each step. A model that follows time sets them."""
     covariates: pd.DataFrame = field(default_factory=pd.DataFrame)
+    _centred_on: np.ndarray | None = None
+    """The covariates' means in a fit, where entries have been added since."""
 
     @classmethod
     def from_frame(
@@ -398,6 +400,18 @@ class Relation(Scales):
     def encoded_covariates(self) -> pd.DataFrame:
         """The entries' covariates as numbers, with a column for each effect."""
         return cell_covariates.encoded(self.covariates, self.covariates)
+
+    @cached_property
+    def covariate_means(self) -> np.ndarray:
+        """Of the `encoded_covariates`."""
+        return self.encoded_covariates.mean().to_numpy() if self._centred_on is None else self._centred_on
+
+    @cached_property
+    def covariate_spreads(self) -> np.ndarray:
+        """The standard deviation of the part of each that the others do not explain, or a hundredth of its own."""
+        table = self.encoded_covariates
+        precision = np.linalg.inv(table.corr().to_numpy() + 1e-4 * np.eye(table.shape[1]))
+        return table.std(ddof=0).to_numpy() / np.sqrt(precision.diagonal())
 
     def _less_covariates(self, values: np.ndarray) -> np.ndarray:
         return values if self.covariates.empty else cell_covariates.adjusted(values, self.encoded_covariates)

@@ -104,7 +104,11 @@ def _take_columns(
 
 def _covariates(table: Table, names: Sequence[str], like: pd.DataFrame | None = None) -> dict[str, pd.Series]:
     return {
-        name: typed(table.column(name).astype(object), None if like is None else like[name], table.numbers)
+        name: typed(
+            table.column(name).astype(object),
+            None if like is None else like[name].astype(object).infer_objects(),
+            table.numbers,
+        )
         for name in names
     }
 

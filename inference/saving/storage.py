@@ -59,6 +59,8 @@ class _Encoder:
             name = f"{re.sub(r'[^A-Za-z0-9_.]', '_', place)[:200]}.{len(self.arrays)}"
             self.arrays[name] = _narrowed(value)
             return "array", [name, value.dtype.name]
+        if isinstance(value, pd.CategoricalIndex):
+            return "categories", self.encode([value.codes, value.categories, value.ordered, value.name], place)
         if isinstance(value, pd.Index):
             plain = isinstance(value.dtype, np.dtype) and value.dtype.kind in "biuf"
             return "index", [
@@ -105,6 +107,8 @@ def _decode(value: Any, file: Any) -> Any:
             return np.asarray(file.variables[content[0]][...]).astype(content[1], copy=False)
         case "index":
             return pd.Index(content[0], dtype=content[1], name=content[2], tupleize_cols=False)
+        case "categories":
+            return pd.CategoricalIndex(pd.Categorical.from_codes(*content[:3]), name=content[3])
         case "series":
             return pd.Series(content[0], index=content[1])
         case "frame":

@@ -1,5 +1,6 @@
 """The effects of the entries' covariates on their values."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -17,15 +18,14 @@ from cobayes.models.core.isolation import current_device
 def sample_effects(relation: Relation, any_value: Any, prior: Any) -> Tensor:
     """The site ``effects``, shape (components, covariates).
 
-    By default, a covariate's standard deviation moves a value by about the values' own.
+    By default, the part of a covariate that the others do not share moves a value by about the values' own spread.
     """
-    spreads = tensor(relation.encoded_covariates.std(ddof=0).to_numpy())
     unit = offset_unit(any_value, relation)
     if is_real(any_value.support):
         unit = unit.maximum(tensor(np.nanstd(relation.values, axis=0)))
     elif isinstance(base_of(any_value), dist.LogNormal):
         unit = unit.clamp(min=1)
-    sizes = unit.unsqueeze(1) / spreads
+    sizes = unit.unsqueeze(1) / tensor(relation.covariate_spreads)
     return pyro.sample("effects", (prior or dist.Normal(0.0, sizes)).expand(sizes.shape).to_event(2))
 
 
@@ -36,8 +36,16 @@ def effect_of(effects: Tensor, covariates: Tensor) -> Tensor:
 
 def centred_covariates(relation: Relation) -> Tensor:
     """Shape (entries, covariates)."""
-    table = relation.encoded_covariates
-    return tensor((table - table.mean()).to_numpy(float))
+    return tensor((relation.encoded_covariates - relation.covariate_means).to_numpy(float))
+
+
+def lend_covariates(relation: Relation) -> np.ndarray:
+    """Give every cell without an entry the covariates of a random entry. Returns each cell's entry, in flat order."""
+    rows = torch.randint(relation.entries, (math.prod(relation.shape),))
+    rows[torch.as_tensor(relation.keys)] = torch.arange(relation.entries)
+    tables = torch.arange(len(rows)), centred_covariates(relation)[rows]
+    vars(relation)["_covariate_tables"] = {str(current_device()): tables}
+    return rows.cpu().numpy()
 
 
 def covariates_at(relation: Relation, cells: Any) -> Tensor:

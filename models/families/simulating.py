@@ -13,6 +13,7 @@ from pyro import poutine
 from cobayes.data import Relation, Relations
 from cobayes.data.core.cells.keys import cell_keys
 from cobayes.data.core.errors import require_count
+from cobayes.models.components.covariates import lend_covariates
 from cobayes.models.components.history import remember
 from cobayes.models.core.isolation import isolated
 from cobayes.models.core.priors import hold, require_sites
@@ -37,7 +38,8 @@ def simulate(
     """New cells for the labels of some data. A label's clusters in time have the shape (labels, steps)."""
     places = {f"{clustering}_cluster": (like[name], axis) for clustering, (name, axis) in like.leaders.items()}
     with isolated(seed):
-        held = hold(given, places)
+        held, like = hold(given, places), Relations._of_parts({name: copy.copy(part) for name, part in like.items()})
+        lent = {name: lend_covariates(part) for name, part in like.items() if not part.covariates.empty}
     for site in held.keys() & places.keys():
         part, axis = places[site]
         shape = open_grid(part.shape)[part.axes.index(axis)].shape
@@ -51,13 +53,12 @@ def simulate(
         if axis in part.moving:
             index = pd.MultiIndex.from_product([index, part.labels[str(part.time)]], names=["label", part.time])
         drawn[site] = pd.Series(drawn[site].ravel(), index=index)
-    found = {name: _with_cells(part, drawn, name and f"{name}/") for name, part in like.items()}
+    found = {name: _with_cells(part, drawn, name and f"{name}/", lent.get(name)) for name, part in like.items()}
     return Simulation(Relations._of_parts(found).given, drawn)
 
 
-def _run_forward(model: Callable[[Any], None], like: Relations, seed: int) -> Any:
+def _run_forward(model: Callable[[Any], None], data: Relations, seed: int) -> Any:
     """A cell may depend on its own past. Under the same random numbers, each run gets one more step right."""
-    data = Relations._of_parts({name: copy.copy(part) for name, part in like.items()})
     present = {name: part.codes[:, :0] for name, part in data.items() if part.moving and part.absences}
     while True:
         with isolated(seed):
@@ -71,16 +72,21 @@ def _run_forward(model: Callable[[Any], None], like: Relations, seed: int) -> An
             return trace
 
 
-def _with_cells(like: Relation, drawn: dict[str, Any], prefix: str) -> Relation:
+def _with_cells(like: Relation, drawn: dict[str, Any], prefix: str, lent: np.ndarray | None) -> Relation:
     codes = np.array(np.nonzero(drawn.pop(f"{prefix}present")), dtype=np.int32) if like.absences else like.codes
     codes, values = codes[:, like.is_known(codes)], drawn.pop(f"{prefix}value", None)
     found = np.zeros((codes.shape[1], 0)) if values is None else values[tuple(codes)].astype(float)
     names, beside = like.value_names if found.shape[1] else (), pd.DataFrame()
-    if not like.covariates.empty:  # a cell without an entry had the average ones
-        table = like.encoded_covariates
-        beside = table.set_axis(like.keys).reindex(cell_keys(codes, like.shape)).fillna(table.mean())
+    if lent is not None:
+        beside = like.covariates.iloc[lent[cell_keys(codes, like.shape)]]
     return replace(
-        like, codes=codes, values=found, value_names=names, notes=(), covariates=beside.reset_index(drop=True)
+        like,
+        codes=codes,
+        values=found,
+        value_names=names,
+        notes=(),
+        covariates=beside.reset_index(drop=True),
+        _centred_on=None,
     )
 
 

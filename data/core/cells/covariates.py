@@ -17,10 +17,16 @@ _TAKEN = 0.999
 
 
 def by_cell(frame: pd.DataFrame, names: Sequence[str], keys: np.ndarray, rule: str) -> pd.DataFrame:
-    """Numbers and text, in the order of the rows' cells' ``keys``. A repeated cell has its mean, or its last."""
-    table = pd.DataFrame({name: _column(frame[name], name) for name in names})
-    how = {name: "mean" if rule != "last" and table[name].dtype.kind == "f" else "last" for name in names}
-    table = table.groupby(keys).agg(how).reset_index(drop=True)
+    """Numbers and categories, in the order of the rows' cells' ``keys``. A repeated cell has its mean, or its last."""
+    groups = pd.DataFrame({name: _column(frame[name], name) for name in names}).groupby(keys)
+    how = {name: "mean" if rule != "last" and own.kind == "f" else "last" for name, own in groups.obj.dtypes.items()}
+    for name in (name for name in names if rule != "last" and (rule == "error" or how[name] == "last")):
+        if (differs := groups[name].transform("nunique").to_numpy() > 1).any():
+            raise InputError(
+                f"Row {frame.index[differs.argmax()]} has a cell that another row lists with another {name!r}. Make "
+                "them agree, or choose one with duplicates= (--duplicates): last or, for numbers, mean."
+            )
+    table = groups.agg(how).reset_index(drop=True)
     for name, column in table.items():
         if (count := column.nunique()) == 1:
             raise InputError(f"The covariate {name!r} is the same in every row, so it has no effect. Leave it out.")
@@ -32,16 +38,19 @@ def by_cell(frame: pd.DataFrame, names: Sequence[str], keys: np.ndarray, rule: s
     return table
 
 
-def _column(given: pd.Series, name: str) -> np.ndarray:
-    is_plain = given.dtype.kind in "biuf" or isinstance(given.dtype, pd.CategoricalDtype)
+def _column(given: pd.Series, name: str) -> Any:
+    is_plain = given.dtype.kind in "biufm" or isinstance(given.dtype, pd.CategoricalDtype)
     column = given if is_plain else typed(given)
     if column.hasnans:
         raise InputError(f"Row {given.index[column.isna().argmax()]} has no {name!r}. Fill it in or drop the row.")
     if column.dtype.kind in "mM":
-        raise InputError(f"The covariate {name!r} holds times. Give it as a number, such as the days since the first.")
+        raise InputError(f"The covariate {name!r} holds times. Give it as a number, such as of days.")
     if column.dtype.kind in "biuf":
         return numbers(column, lambda row: f"Row {given.index[row]}, column {name!r}")
-    return column.astype(str).to_numpy(object)
+    levels = (
+        column.cat.remove_unused_categories().cat.categories if is_plain else canonical(pd.Index(column.unique()), name)
+    )
+    return pd.Categorical(column.astype(str), levels.astype(str))
 
 
 def encoded(table: pd.DataFrame, like: pd.DataFrame) -> pd.DataFrame:
@@ -53,7 +62,7 @@ def encoded(table: pd.DataFrame, like: pd.DataFrame) -> pd.DataFrame:
         if known.dtype.kind == "f":
             columns[name] = numbers(given, lambda row: f"Row {table.index[row]}, column {name!r}")
             continue
-        levels, is_blank = canonical(pd.Index(known.unique()), name), (given.isna() | given.eq("")).to_numpy(bool)
+        levels, is_blank = known.cat.categories, (given.isna() | given.astype(object).eq("")).to_numpy(bool)
         places = locate(levels, given.astype(str))
         if (is_new := (places < 0) & ~is_blank).any():
             raise InputError(f"The covariate {name!r} has no level {listing(given[is_new].unique())} in the fit.")

@@ -19,8 +19,8 @@ def check_names(axes: tuple[Any, ...], values: tuple[Any, ...], covariates: tupl
         raise InputError(f"axes must name at least two columns, such as ['user', 'movie'], not {list(axes)}.")
     if covariates and not values:
         raise InputError(
-            "covariates= bear on the values, so values= must name a column: an absent cell has no row to give its "
-            "own. What is known of each label goes in features=."
+            "Covariates bear on the values, so values= (--values) must name a column: an absent cell has no row to "
+            "give its own. What is known of each label goes in features= (--features)."
         )
     derived = [f"{value}_{suffix}" for value in values for suffix in ("mean", "low", "high")]
     for name in distinct(

@@ -90,7 +90,7 @@ class CellAnswers:
         relation = self.relation
         if relation.covariates.empty:
             return np.zeros((len(cells), 0))
-        return (encoded(cells, relation.covariates) - relation.encoded_covariates.mean()).fillna(0).to_numpy(float)
+        return (encoded(cells, relation.covariates) - relation.covariate_means).fillna(0).to_numpy(float)
 
     def at_average(self, cells: pd.DataFrame) -> pd.DataFrame:
         """With blank covariates."""

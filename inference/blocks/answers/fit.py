@@ -282,7 +282,10 @@ class BlockFit(Fit):
         """
         name = self._name(relation)
         axes = self._relations[name].moving or self._relations[name].axes
-        counts = {self._clustering(axis).name: count for axis, count in hierarchy.counts_by_axis(k, axes).items()}
+        counts: dict[str, int] = {}
+        for axis, count in hierarchy.counts_by_axis(k, axes).items():
+            if counts.setdefault(self._clustering(axis).name, count) != count:
+                raise InputError(f"{axis!r} shares its clusters with another axis, so the two need the same k.")
         return self._blocks(name, self._ends(level), tuple(map(counts.get, self._relations.owners(name)))).copy()
 
     @kept

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from cobayes.data import InputError, Relation, Relations
+from cobayes.data.core.cells.covariates import encoded
 from cobayes.data.core.labels import locate, require_columns
 from cobayes.inference.blocks.answers.newcomers import further_features
 from cobayes.inference.blocks.plan import Plan
@@ -48,7 +49,13 @@ def extended(old: Relation, frame: pd.DataFrame, unknown: pd.DataFrame | None, f
             into.append(table)
     if frame.empty:
         raise InputError("The new entries have no rows.")
-    return replace(old.with_cells(pd.concat(frames), pd.concat(hidden)), **further_features(old, features))
+    entries = pd.concat(frames)
+    if not old.covariates.empty:  # they keep the fit's levels and means
+        encoded(frame, old.covariates)
+        texts = old.covariates.select_dtypes("category").dtypes.to_dict()
+        entries = entries.astype(dict.fromkeys(texts, str)).astype(texts)
+    relation = replace(old.with_cells(entries, pd.concat(hidden)), **further_features(old, features))
+    return relation if old.covariates.empty else replace(relation, _centred_on=old.covariate_means)
 
 
 class _Held(dict[str, Factor]):

@@ -64,11 +64,12 @@ def _cells_by_block(relation: Relation, restart: Restart, shape: Sequence[int]) 
         return np.einsum(*(each for at in axes for each in (sizes[at], [len(shape), at])), list(axes))
 
     cells = product(range(len(shape)))
-    if not relation.directed:
+    if relation.shared:
         first, second = relation.pair
         loops = np.expand_dims(product([at for at in range(len(shape)) if at != second]), second)
         grid = np.indices(shape)
-        cells = np.where(grid[first] == grid[second], (cells - loops) // 2 + loops * relation.self_links, cells)
+        within = (cells - loops) // (1 if relation.directed else 2) + loops * relation.self_links
+        cells = np.where(grid[first] == grid[second], within, cells)
     return cells
 
 

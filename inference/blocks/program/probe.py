@@ -180,6 +180,10 @@ def _check_values(value: Any, relation: Relation, formulas: Formulas) -> None:
     # The ends and a sample of the rest: a support is an interval, the whole numbers in one, or a short list.
     levels = torch.cat([levels[:: 1 + len(levels) // 2000], levels[-1:], levels[levels % 1 != 0][:1]])
     allowed = support.check(levels.reshape(-1, *[1] * len(value.shape()))).flatten(1).any(1)
+    if not support.is_discrete and allowed.all():  # a range may list an end that has no density
+        levels = torch.stack(levels.aminmax())
+        ends = levels.view(2, 1, 1).expand(2, 1, len(relation.value_names))
+        allowed = PartlyObserved(value).log_prob(ends).isfinite().any(1)
     if not allowed.all():
         raise InputError(
             f"The value {float(levels[~allowed][0]):g} is impossible under the likelihood's {kind}. "

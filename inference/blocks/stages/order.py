@@ -16,7 +16,12 @@ from cobayes.inference.blocks.stages.factors import add_factors, refresh_feedbac
 from cobayes.inference.blocks.stages.features import learn_from_features
 from cobayes.inference.blocks.stages.gradient import take_gradient_steps
 from cobayes.inference.blocks.stages.reduction import merge_by_gradient
-from cobayes.inference.blocks.stages.search import finest_unmerged, search, search_from_few_clusters
+from cobayes.inference.blocks.stages.search import (
+    finest_unmerged,
+    search,
+    search_from_extremes,
+    search_from_few_clusters,
+)
 from cobayes.inference.blocks.stages.sparse import begin_at_spectrum, propagate_beliefs
 from cobayes.inference.blocks.stages.start import Start, searching
 from cobayes.inference.blocks.state import State
@@ -28,6 +33,7 @@ STAGES: list[Callable[[Start], Start]] = [
     begin_at_spectrum,
     anneal,
     search,
+    search_from_extremes,
     search_from_few_clusters,
     propagate_beliefs,
     add_factors,

@@ -7,12 +7,13 @@ from dataclasses import replace
 from cobayes.inference.blocks.stages import spectral
 from cobayes.inference.blocks.stages.moves import Mover
 from cobayes.inference.blocks.stages.start import Start, searching
-from cobayes.inference.blocks.state import State
+from cobayes.inference.blocks.state import State, normalise
 
 _EARLY = 10.0
 """Moves are first tried at this multiple of the least gain, since sweeps take long to undo what one merge undoes."""
 _FEW_LABELS = 10
 _FEW_CLUSTERS = (3, 7, 15)
+_TINY, _LOW_CEILING, _LED_SWEEPS = 3, 8, 10
 
 
 def search(start: Start) -> Start:
@@ -71,6 +72,36 @@ def search_from_few_clusters(start: Start) -> Start:
             if found > 1 and abs(gain) < _EARLY * start.least_gain:  # two ways have led to one place
                 break
     return start
+
+
+def search_from_extremes(start: Start) -> Start:
+    """Two starts for searches that have ended at an extreme.
+
+    If clusters have hardly a few labels each, no one merge may gain where all together would. And if a low ceiling has
+    left one cluster, the axes' starts may have joined different groups, so the others are fitted to the first's.
+    """
+    state = start.state
+    counts = {name: each.shape[1] for name, each in state.responsibilities.items() if each.shape[1] > 1}
+    found = {name: state.clusters_used(name) for name in counts}
+    if start.is_placed or not counts or start.driver.interrupted or not start.run.converged:
+        return start
+    with start.driver.interruptible():
+        if any(_TINY * count > float(state.sizes(name).sum()) for name, count in found.items()):
+            other = search(start.begun_at(spectral.k_means(start.plans, start.points, 1), searching))
+        elif len(counts) > 1 and min(found.values()) == 1 and min(counts.values()) <= _LOW_CEILING:
+            other = search(_led_by(start, next(iter(counts))))
+        else:
+            return start
+        return other if other.run.converged and other.state.bound > state.bound + start.least_gain else start
+    return start
+
+
+def _led_by(start: Start, leader: str) -> Start:
+    start = start.begun_at(spectral.k_means(start.plans, start.points), searching)
+    state, held = start.state, start.state.responsibilities[leader]
+    for _ in range(_LED_SWEEPS):
+        state = state.global_step(state.local_step(lambda name, scores: held if name == leader else normalise(scores)))
+    return replace(start, state=state)
 
 
 def finest_unmerged(start: Start) -> State | None:

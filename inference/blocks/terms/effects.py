@@ -39,7 +39,7 @@ class Effects:
     @classmethod
     def standing_in(cls, components: int, seen: Observations) -> Self:
         """On values whose spread is 1."""
-        precision = tensor(seen.relation.encoded_covariates.var(ddof=0).to_numpy()).expand(components, -1)
+        precision = tensor(seen.relation.covariate_spreads**2).expand(components, -1)
         return cls(f"~{SITE}", NormalFactor(torch.zeros_like(precision), torch.diag_embed(precision)), seen)
 
     def _design(self, own: Residuals) -> Tensor:

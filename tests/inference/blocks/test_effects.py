@@ -111,12 +111,36 @@ def test_covariates_stay_with_their_cells(tmp_path):
     assert read.covariates.to_numpy().tolist() == [[8.5, "w"], [6.5, "v"], [5.5, "u"]]
 
 
+def test_nearly_collinear_covariates_have_a_regressions_effects():
+    small = np.random.default_rng(0).normal(0, 0.05, len(FRAME))
+    frame = FRAME.assign(age=FRAME["distance"] + small, value=20 * small + FRAME["value"] - FRAME["mean"])
+    table = fit(CorrectedIRM(max_clusters=1), with_covariates(frame), restarts=1).effects(0.99)
+    assert ((table["effect_low"] < [20, -20]) & (table["effect_high"] > [20, -20])).all()
+    assert (table["effect_high"] - table["effect_low"]).lt(4).all()
+
+
+def test_a_category_keeps_its_first_level_when_saved_extended_and_simulated(tmp_path):
+    modes = pd.Categorical.from_codes(np.arange(len(FRAME)) % 3, ["car", "bus", "air"])
+    frame = FRAME.assign(mode=modes, value=FRAME["value"] + 2 * modes.codes)
+    fit(CorrectedIRM(max_clusters=2), with_covariates(frame, ["mode"]), restarts=1).save(tmp_path / "fit.nc")
+    found = load(tmp_path / "fit.nc")
+    assert found.effects()["covariate"].tolist() == ["mode: bus against car", "mode: air against car"]
+    wider = found.extend(frame.assign(row=frame["row"] + 100, mode="air"))
+    assert wider.predict(frame[:9])["value_mean"].tolist() == pytest.approx(
+        found.predict(frame[:9])["value_mean"], abs=0.1
+    )
+    drawn = found.model.simulate(found.data, given={"effects": [[50.0, 100.0]], "intensity": 1.0}).data.to_frame()
+    assert drawn.groupby("mode", observed=True)["value"].mean().diff()[1:].tolist() == pytest.approx([50, 50], abs=3)
+
+
 @pytest.mark.parametrize(
     ("build", "message"),
     [
-        (lambda: Relation.from_frame(FRAME, AXES, covariates=["age"]), "values= must name"),
+        (lambda: Relation.from_frame(FRAME, AXES, covariates=["age"]), "must name a column"),
         (lambda: with_covariates(FRAME.assign(age=1)), "same in every row"),
         (lambda: with_covariates(FRAME.assign(age=FRAME["age"].mask(FRAME.index == 3))), "Row 3 has no 'age'"),
+        (lambda: with_covariates(FRAME.assign(age=pd.to_timedelta(FRAME["row"]))), "holds times"),
+        (lambda: with_covariates(pd.concat([FRAME, FRAME.assign(age=0)])), "with another 'age'"),
         (lambda: with_covariates(names=["value"]), "value"),
         (lambda: fit(ContinuousIRM(), with_covariates()), "no effects of covariates"),
     ],
@@ -175,6 +199,18 @@ def test_clusters_that_only_the_stand_in_parts_are_merged(monkeypatch):
     order.STAGES.insert(2, lambda start: steps.append(start.state.clusters_used("row")) or start)
     assert clusters_of(fit(CorrectedIRM(likelihood=ZeroInflated(), max_clusters=5), data, restarts=1)) == ([3, 3], 1)
     assert steps == [4]
+
+
+def test_a_value_at_an_end_without_density_is_named():
+    class Amount(Likelihood):
+        def sample_blocks(self, relation):
+            return {"rate": pyro.sample("rate", dist.LogNormal(0.0, 1.0))}
+
+        def distribution(self, block):
+            return dist.Gamma(2.0, block["rate"])
+
+    with pytest.raises(InputError, match="value 0 is impossible"):
+        fit(CorrectedIRM(likelihood=Amount()), Relation.from_frame(FRAME.assign(value=FRAME["row"]), AXES, "value"))
 
 
 class OwnCount(dist.Poisson):

@@ -130,3 +130,19 @@ def test_a_max_clusters_that_is_given_is_a_ceiling():
     ]
     assert (max(counts[:2]), counts[2]) == (2, 3)
     assert all(isinstance(model().max_clusters, AtFirst) for model in (CorrectedIRM, FactorIRM, DynamicIRM))
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_low_ceiling_still_gives_groups(seed):
+    chances = np.where(np.arange(60)[:, None] % 4 == np.arange(40) % 4, 0.7, 0.1)
+    data = Relation.from_array(np.random.default_rng(seed).random((60, 40)) < chances, ["a", "b"])
+    found = fit(CorrectedIRM(max_clusters=2), data, restarts=2).clusters("a")
+    assert share_right(found["label"] % 4, found["cluster"].to_numpy()) > 0.95
+    assert found["cluster"].nunique() == 2
+
+
+@pytest.mark.parametrize("nodes", [16, 20, 24])
+def test_a_small_network_of_noise_is_not_a_cluster_for_each_node(nodes):
+    ties = np.argwhere((np.random.default_rng(1).random((nodes, nodes)) < 0.5) & ~np.eye(nodes, dtype=bool))
+    found = fit(IRM(), Relation.from_frame(pd.DataFrame(ties, columns=ENDS), ENDS, shared=ENDS), restarts=2)
+    assert found.blocks()[["cells", "entries"]].to_numpy().tolist() == [[nodes * (nodes - 1), len(ties)]]
