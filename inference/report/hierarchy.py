@@ -57,8 +57,8 @@ def plot_hierarchy(result: Any, axis: str | None = None, *, k: int | None = None
     label_ticks(ax.xaxis, [f"{leaf} ({sizes[leaf]:,})" for leaf in tree["leaves"]])
     if (first := max(1.0, linkage[0, 2])) < linkage[-1, 2] / 30:
         ax.set_yscale("symlog", linthresh=10 ** np.ceil(np.log10(first)), linscale=0.5)
-    ax.set_ylim(0, 1.15 * max(1.0, linkage[-1, 2]))
+    ax.set_ylim(-0.2, 1.15 * max(1.0, linkage[-1, 2]))
     if count and 1 < count <= len(sizes):
         ax.axhline(np.r_[0, linkage[:, 2]][-count:][:2].mean(), color=ACCENT, linestyle="--", linewidth=1)
-        note(ax, f"Dashed: {count} groups" + ("." if k else ", below which the bound falls fastest."))
+        note(ax, f"Dashed: {count} groups" + ("." if k else ". The next merge costs far more than the one before."))
     return ax

@@ -18,6 +18,8 @@ _DENSITY, _DEGREE = 0.05, 40
 _MANY_LABELS, _FEW_ENTRIES = 5000, 20_000
 _FURTHER_GROUPS, _FEW_GROUPS = 2, 6
 _K_MEANS_TRIES = 5
+_MOST_MESSAGES = 2.5e8
+"""Numbers, which take a gigabyte."""
 _CALM_SWEEPS, _MOST_SWEEPS = 2, 40
 
 
@@ -134,7 +136,7 @@ def _propagated(start: Start, names: list[str]) -> Start | None:
     terms = {name: list(part.terms) for name, part in state.parts.items()}
     for name in names:
         own = [used[owner] for owner in state.data.owners(name)]
-        if min(map(len, own)) > 1:
+        if min(map(len, own)) > 1 and state.data[name].entries * sum(map(len, own)) <= _MOST_MESSAGES:
             terms[name] = [Propagated(term, own) if isinstance(term, Presence) else term for term in terms[name]]
     if (state := state.with_terms(terms)).is_bound:
         return None
