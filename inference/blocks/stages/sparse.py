@@ -30,7 +30,8 @@ def begin_at_spectrum(start: Start) -> Start:
         return start
     if _labels(start, "") < _MANY_LABELS:
         return start
-    groups, directions = plan.seen.spectrum(most := min(plan.program.clusters))
+    most = min(plan.program.clusters)
+    groups, directions = plan.seen.spectrum(most)
     if not 1 < groups < most / 2:
         return start
     points = {
