@@ -97,8 +97,7 @@ class DynamicIRM(DynamicModel):
 
         if relation.value_names:
             any_value = self.likelihood.distribution(drawn.at(relation, [0] * len(relation.axes)))
-            if not relation.covariates.empty:
-                drawn.shared["effects"] = sample_effects(relation, any_value, self.effect_prior)
+            drawn.shared |= sample_effects(relation, any_value, self.effect_prior)
 
         for axis in relation.roles:
             if relation.absences:

@@ -94,8 +94,7 @@ class FactorIRM(BlockModel):
 
         if relation.value_names:
             any_value = self.likelihood.distribution(drawn.at(relation, [0] * len(relation.axes)))
-            if not relation.covariates.empty:
-                drawn.shared["effects"] = sample_effects(relation, any_value, self.effect_prior)
+            drawn.shared |= sample_effects(relation, any_value, self.effect_prior)
 
         evenness = number_or_site("evenness", self.evenness) if relation.absences and self.affinities else None
         for axis in relation.roles:

@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Callable, Collection, Mapping
+from dataclasses import replace
 from functools import cached_property
 from typing import Self
 
@@ -63,6 +64,7 @@ class Plan:
             output: match.build() if match else stand_ins.stand_in(output, self.probe, seen)
             for output, match in matches.items()
         }
+        self.has_stand_in = not all(matches.values())
         self.search = {output: term.plain() for output, term in self.terms.items()}
 
         self._kept = {output: match for output, match in matches.items() if match and self._trusted(match.sites)}
@@ -81,6 +83,12 @@ class Plan:
         """A copy with a param store of its own, from these values."""
         other, program = copy.copy(self), self.program
         other.learned = Learned(program.model, program.trace_all if self.learned.tensors else lambda: None, params)
+        return other
+
+    def by_method(self, method: str) -> Self:
+        """A copy whose gradient steps are of another method."""
+        other = copy.copy(self)
+        other.options = replace(self.options, method=method)
         return other
 
     def at(self, posterior: Mapping[str, Factor], shifts: Mapping[str, Tensor] | None = None) -> Self:

@@ -107,10 +107,14 @@ class State:
         """The expected number of labels in each cluster."""
         return self.completed(clustering, column_sums(self.responsibilities[clustering]))
 
-    def clusters_used(self, clustering: str) -> int:
-        """How many are some label's likeliest."""
+    def used(self, clustering: str) -> Tensor:
+        """The clusters that are some label's likeliest."""
         own = self.responsibilities[clustering]
-        return int(self.completed(clustering, own.argmax(1).bincount(minlength=own.shape[1])).count_nonzero())
+        return self.completed(clustering, own.argmax(1).bincount(minlength=own.shape[1])).nonzero()[:, 0]
+
+    def clusters_used(self, clustering: str) -> int:
+        """How many those are."""
+        return len(self.used(clustering))
 
     @property
     def blocks_used(self) -> int:
@@ -193,13 +197,17 @@ class State:
 
         return choose
 
-    def renumbered(self, clustering: str, order: Tensor) -> "State":
-        """With the blocks' posterior for clusters in this order. The responsibilities are left to the next step."""
-        parts = {}
+    def regrouped(self, clustering: str, proposed: Tensor) -> tuple["State", Tensor]:
+        """With these responsibilities, largest cluster first as stick-breaking favours; and that order.
+
+        The blocks' posterior follows its clusters. The terms have yet to take a global step.
+        """
+        order, parts = self.completed(clustering, column_sums(proposed)).argsort(descending=True, stable=True), {}
         for name, part in self.parts.items():
             posterior = dict(part.posterior)
             for axis in part.axes_of(clustering):
                 for site in posterior.keys() & part.block_sites:
                     posterior[site] = posterior[site].map(lambda value: value.index_select(axis, order))
             parts[name] = part._replace(posterior=posterior)
-        return replace(self, parts=parts)
+        responsibilities = {**self.responsibilities, clustering: proposed.gather(1, order.expand_as(proposed))}
+        return replace(self, responsibilities=responsibilities, parts=parts), order

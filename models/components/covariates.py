@@ -14,19 +14,24 @@ from cobayes.models.components.offsets import offset_unit
 from cobayes.models.core.distributions import base_of, is_real, tensor
 from cobayes.models.core.isolation import current_device
 
+_LEAST_LOG_UNIT = 1.0
+"""The logs' spread is net of the covariates, and is tiny where those explain nearly everything."""
 
-def sample_effects(relation: Relation, any_value: Any, prior: Any) -> Tensor:
-    """The site ``effects``, shape (components, covariates).
+
+def sample_effects(relation: Relation, any_value: Any, prior: Any) -> dict[str, Tensor]:
+    """The site ``effects``, shape (components, covariates), if there are any.
 
     By default, the part of a covariate that the others do not share moves a value by about the values' own spread.
     """
+    if relation.covariates.empty:
+        return {}
     unit = offset_unit(any_value, relation)
     if is_real(any_value.support):
         unit = unit.maximum(tensor(np.nanstd(relation.values, axis=0)))
     elif isinstance(base_of(any_value), dist.LogNormal):
-        unit = unit.clamp(min=1)
+        unit = unit.clamp(min=_LEAST_LOG_UNIT)
     sizes = unit.unsqueeze(1) / tensor(relation.covariate_spreads)
-    return pyro.sample("effects", (prior or dist.Normal(0.0, sizes)).expand(sizes.shape).to_event(2))
+    return {"effects": pyro.sample("effects", (prior or dist.Normal(0.0, sizes)).expand(sizes.shape).to_event(2))}
 
 
 def effect_of(effects: Tensor, covariates: Tensor) -> Tensor:

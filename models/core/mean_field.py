@@ -49,7 +49,7 @@ class MeanField:
             self._scales[name] = torch.where(given > 0, given, spread * site.unit).expand(site.centre.shape)
         # The other sites share two flat parameters: the cost of a small step is in the number of tensors.
         self._shared = {name: site for name, site in sites.items() if name not in self._by_row}
-        self._centre, self._unit, self._spread, self._varies, self._is_real = (
+        self._centre, self._unit, self._spread, self._varies, self.is_real = (
             torch.cat([tensor([]), *(part(name).expand(sites[name].centre.shape).flatten() for name in self._shared)])
             for part in (
                 lambda name: sites[name].centre,
@@ -65,7 +65,7 @@ class MeanField:
             pyro.param(f"guide.{name}", lambda: torch.zeros_like(self._centre)) for name in ("loc", "log_scale")
         )
         if self.holds_scales:
-            loc = loc.where(self._is_real > 0, loc.detach())
+            loc = loc.where(self.is_real > 0, loc.detach())
         return self._centre.addcmul(self._unit, loc), self._spread * log_scale.exp()
 
     @property

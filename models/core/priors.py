@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import torch
+from pyro.poutine.messenger import Messenger
 from torch import Tensor
 
 from cobayes.data import InputError
@@ -28,6 +29,22 @@ def hold(given: Mapping[str, Any] | None, assignments: Collection[str] = ()) -> 
         name: torch.tensor(np.asarray(value), dtype=torch.long if name in assignments else torch.float64)
         for name, value in (given or {}).items()
     }
+
+
+class ShapeCheck(Messenger):
+    """Refuses a held value that does not broadcast to its site's shape. It goes outside ``poutine.condition``."""
+
+    def __init__(self, held: Collection[str]) -> None:
+        super().__init__()
+        self._held = held
+
+    def _pyro_sample(self, site: Any) -> None:
+        if site["name"] not in self._held:
+            return
+        given, wanted = tuple(site["value"].shape), tuple(site["fn"].shape())
+        if len(given) > len(wanted) or any(a not in (1, b) for a, b in zip(given[::-1], wanted[::-1], strict=False)):
+            raise InputError(f"given= has the shape {given} for {site['name']!r}, whose shape is {wanted}.")
+        site["value"] = site["value"].expand(wanted)
 
 
 def require_sites(given: Mapping[str, Any], trace: Any) -> None:

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from typing import Any, ClassVar, Self
 
 import pandas as pd
+from pyro import poutine
 from torch import Tensor
 
 from cobayes.data.core.errors import InputError, listing
@@ -13,7 +14,7 @@ from cobayes.models.core.distributions import base_of, unmasked
 from cobayes.models.core.isolation import isolated
 from cobayes.models.core.mean_field import MeanField
 from cobayes.models.core.model import Model
-from cobayes.models.core.priors import hold, prior_table, require_sites
+from cobayes.models.core.priors import ShapeCheck, hold, prior_table, require_sites
 from cobayes.models.core.tracing import find_coordinates, latent_sites, read_site, trace_of
 from cobayes.models.core.view import with_blank_records
 
@@ -81,7 +82,7 @@ class RecordModel(Model):
     def _prior_draw(self, data: Any, given: Mapping[str, Any] | None) -> tuple[dict[str, Tensor], dict[str, Any]]:
         """The sites that all people share; and those with the globals, as `simulate` reports them."""
         held, blank = hold(given), with_blank_records(data, 2)
-        trace = trace_of(lambda: self.model(blank), held)
+        trace = trace_of(ShapeCheck(held)(poutine.condition(lambda: self.model(blank), held)))
         require_sites(held, trace)
         sites = {name: site["value"] for name, site in latent_sites(trace) if not is_personal(site)} | held
         drawn = globals_at(self, data, sites)

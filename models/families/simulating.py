@@ -10,13 +10,13 @@ import numpy as np
 import pandas as pd
 from pyro import poutine
 
-from cobayes.data import Relation, Relations
+from cobayes.data import InputError, Relation, Relations
 from cobayes.data.core.cells.keys import cell_keys
 from cobayes.data.core.errors import require_count
 from cobayes.models.components.covariates import lend_covariates
 from cobayes.models.components.history import remember
 from cobayes.models.core.isolation import isolated
-from cobayes.models.core.priors import hold, require_sites
+from cobayes.models.core.priors import ShapeCheck, hold, require_sites
 from cobayes.models.core.simulation import Simulation
 from cobayes.models.core.tracing import latent_sites
 from cobayes.models.families.blocks import open_grid
@@ -43,8 +43,10 @@ def simulate(
     for site in held.keys() & places.keys():
         part, axis = places[site]
         shape = open_grid(part.shape)[part.axes.index(axis)].shape
+        if held[site].numel() != (count := part.members[part.axes.index(axis)]):
+            raise InputError(f"given= has {held[site].numel()} numbers for {site!r}, which has {count}.")
         held[site] = held[site].reshape(*shape, *[-1] * (axis in part.moving))
-    trace = _run_forward(poutine.condition(poutine.uncondition(model), held), like, seed)
+    trace = _run_forward(ShapeCheck(held)(poutine.condition(poutine.uncondition(model), held)), like, seed)
     require_sites(held, trace)
     drawn: dict[str, Any] = {name: site["value"].numpy() for name, site in latent_sites(trace)}
     drawn |= {name: value.numpy() for name, value in held.items()}

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 from planted import blocks, fit
+from planted_ties import sparse_groups
 
 from cobayes.data import InputError, Relation
 from cobayes.models import IRM, Categorical, ContinuousIRM, CorrectedIRM, FactorIRM, NormalWishart, Poisson, StudentT
@@ -41,6 +42,7 @@ CASES = {
         blocks(draw=lambda rng, mean: rng.poisson(mean + 3))[0],
     ),
     "levels": lambda: (ContinuousIRM(likelihood=Categorical(), max_clusters=5), with_rare_level()),
+    "sparse": lambda: (CorrectedIRM(max_clusters=12), sparse_groups(2000, 2, columns=800, degree=5)[0]),
     "single precision": lambda: (ContinuousIRM(max_clusters=8), blocks((300, 150), (4, 3))[0]),
 }
 

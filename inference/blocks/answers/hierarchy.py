@@ -64,11 +64,10 @@ def _refitted(model: BlockModel, data: Relations, restart: Restart) -> State:
 
 
 def _merged(state: State, clustering: str, kept: Tensor, merged: Tensor) -> tuple[State, Tensor]:
-    """With its clusters in order of size, as stick-breaking favours; and each cluster's new place."""
+    """With two clusters joined, and each cluster's new place."""
     joined = moves.joined(state.responsibilities[clustering], [(int(kept), int(merged))])
-    order = joined.sum(0).argsort(descending=True, stable=True)
-    state = state.renumbered(clustering, order).global_step({**state.responsibilities, clustering: joined[:, order]})
-    for _ in range(_STEPS - 1):
+    state, order = state.regrouped(clustering, joined)
+    for _ in range(_STEPS):
         state = state.global_step()
     return state, order.argsort()
 

@@ -18,6 +18,9 @@ _MEAN_RATE, _MOMENTUM, _PRECISION_RATE = 0.25, 0.5, 0.5
 _PRECISION_FACTORS = (0.4, 16.0)
 _LONGEST_STEP = 0.5
 """In a prior's own unit, unless the guide is wider."""
+_WIDEST_LOG = 2.0
+"""The largest standard deviation of a log or a logit. An empty block under a vague prior would go far beyond it, and
+its rare, huge draws would then drown the bound."""
 
 
 class Antithetic(MeanField):
@@ -67,3 +70,4 @@ class NaturalStepper(Stepper):
         self._velocity = _MOMENTUM * self._velocity - self._share * _MEAN_RATE * newton
         loc += self._velocity.clamp(-longest, longest)
         log_scale -= factor.clamp(max=1 + self._share * _PRECISION_FACTORS[1]).log() / 2
+        log_scale.clamp_(max=(_WIDEST_LOG / guide.first_scales).log().masked_fill(guide.is_real > 0, torch.inf))

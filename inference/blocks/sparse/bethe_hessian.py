@@ -5,6 +5,7 @@ graph's branching ratio. Those are the eigenvalues beyond 1 / r of A, once it is
 D + r^2 - 1. Lanczos' method finds them much sooner in that form.
 """
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -26,10 +27,12 @@ class Spectrum(NamedTuple):
     directions: list[np.ndarray]
 
 
-def spectrum_of(relation: Relation, most: int) -> Spectrum:
-    """A directed network is read with its directions and without, and the reading that shows more groups is taken."""
-    rows, columns = relation.codes[:, np.not_equal(*relation.codes)] if relation.shared else relation.codes
-    ties = sparse.csr_array((np.ones(len(rows), np.float32), (rows, columns)), relation.shape)
+def spectrum_of(relation: Relation, ends: np.ndarray, shape: Sequence[int], most: int) -> Spectrum:
+    """Of some distinct ties of a relation, whose ``ends`` have the shape (2, ties).
+
+    A directed network is read with its directions and without, and the reading that shows more groups is taken.
+    """
+    ties = sparse.csr_array((np.ones(ends.shape[1], np.float32), tuple(ends)), tuple(shape))
     readings = []
     if relation.shared:
         either = ties.maximum(ties.T)
@@ -39,7 +42,7 @@ def spectrum_of(relation: Relation, most: int) -> Spectrum:
         both = sparse.block_array([[None, ties], [ties.T, None]], format="csr")
         branching = np.sqrt(_branching(ties) * _branching(ties.T))  # a path branches by each side in turn
         groups, vectors = _beyond_noise(both, branching, most, "LA")
-        sides = np.split(vectors, [relation.shape[0]])
+        sides = np.split(vectors, [shape[0]])
         readings.append(Spectrum(groups, [np.concatenate(sides, -1)] * 2 if relation.shared else sides))
     return max(readings, key=lambda each: each.groups)
 

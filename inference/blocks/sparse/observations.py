@@ -5,6 +5,7 @@ from functools import cached_property, partial
 from typing import Any, TypeVar
 
 import numpy as np
+import pandas as pd
 import torch
 from torch import Tensor
 
@@ -49,10 +50,34 @@ class Observations:
         """The present and the absent cells."""
         return KnownCells(self.relation)
 
+    @cached_property
+    def shape(self) -> list[int]:
+        """Of all the data, of which the relation may be a part."""
+        return [self.whole.labels(axis, torch.empty(size, 0)) for axis, size in enumerate(self.relation.shape)]
+
+    @cached_property
+    def plane(self) -> list[int]:
+        """The two axes between which ties run: those of a network, or else the longest that are not of time."""
+        axes = [at for at, axis in enumerate(self.relation.axes) if axis != self.relation.time]
+        axes = axes if len(axes) > 1 else [0, 1]
+        return self.relation.pair or sorted(sorted(axes, key=lambda at: -self.shape[at])[:2])
+
+    @cached_property
+    def is_tie(self) -> np.ndarray:
+        """Whether each entry is the first between two labels of those axes."""
+        first, second = self.relation.codes[self.plane]
+        is_tie = first != second if self.relation.shared else np.ones(len(first), dtype=bool)
+        if len(self.shape) > 2:
+            is_tie &= ~pd.DataFrame({0: first, 1: second}).duplicated().to_numpy()
+        return is_tie
+
     def spectrum(self, most: int) -> bethe_hessian.Spectrum:
-        """Of a matrix, for at most so many groups. All restarts share it."""
+        """Of all the data's ties, for at most so many groups. All restarts share it."""
         if most not in self._spectra:
-            self._spectra[most] = bethe_hessian.spectrum_of(self.relation, most)
+            places = [self.whole.own(axis, torch.arange(self.shape[axis])).cpu().numpy() for axis in self.plane]
+            own = [each[self.relation.codes[axis, self.is_tie]] for each, axis in zip(places, self.plane, strict=True)]
+            ends, shape = np.hstack(self.whole.gathered(np.array(own, np.int32))), [self.shape[at] for at in self.plane]
+            self._spectra[most] = self.whole.gathered(bethe_hessian.spectrum_of(self.relation, ends, shape, most))[0]
         return self._spectra[most]
 
     def subset(self, chosen: np.ndarray) -> Cells:

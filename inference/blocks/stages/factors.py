@@ -14,6 +14,7 @@ from cobayes.inference.blocks.stages.start import Start, searching
 from cobayes.inference.blocks.state import State
 from cobayes.inference.blocks.terms.base import Term
 from cobayes.inference.blocks.terms.product import GammaProduct
+from cobayes.inference.blocks.terms.propagation import Propagated
 from cobayes.inference.core.posterior import DrawsFactor, FreeFactor
 
 _LOOSER = 6
@@ -23,7 +24,10 @@ _GROWING_SWEEPS = 10
 
 
 def add_factors(start: Start) -> Start:
-    """Clusters that only stood in for the factors are then merged. The search's state is left in ``unmerged``."""
+    """Clusters that only stood in for the factors are then merged, unless beliefs are propagated.
+
+    The search's state is left in ``unmerged``.
+    """
     if not start.has_factors:
         return start
     searched, parts = start.state.with_terms({}), {}
@@ -39,7 +43,10 @@ def add_factors(start: Start) -> Start:
         posterior = known | part.posterior
         for term in _with_affinities(plan):
             posterior = with_evenness(term, part.memberships(start.state.responsibilities), posterior, start.driver)
-        parts[name] = plan.part(_with_affinities(plan), posterior)
+        terms: list[Term] = list(_with_affinities(plan))
+        for term in (each for each in part.terms if isinstance(each, Propagated)):
+            terms = [term.around(each) for each in _with_affinities(plan)] or [term]
+        parts[name] = plan.part(terms, posterior)
     start = replace(start, state=replace(searched, parts=parts))
     if any(part.terms for part in parts.values()):
         enough = 2 * _LOOSER * start.least_gain

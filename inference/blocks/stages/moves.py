@@ -7,7 +7,7 @@ from scipy.optimize import linear_sum_assignment
 from torch import Tensor
 from torch.nn.functional import pad
 
-from cobayes.inference.blocks.sparse.tall import CACHED_ROWS, column_sums, cross
+from cobayes.inference.blocks.sparse.tall import CACHED_ROWS, cross
 from cobayes.inference.blocks.state import Effort, State, entropy_terms
 
 MOVES = ["realign", "split"]
@@ -77,12 +77,8 @@ class Mover:
         margin: float = 1e-6,
         effort: Effort = "brief",
     ) -> State:
-        """Put the proposed clusters in order of size, as stick-breaking favours, and give them some sweeps to win."""
-        order = state.completed(clustering, column_sums(proposed)).argsort(descending=True, stable=True)
-        proposed = proposed.gather(1, order.expand_as(proposed))
-        trial = state.renumbered(clustering, order).global_step(
-            {**state.responsibilities, clustering: proposed}, "brief"
-        )
+        """Give the proposed responsibilities some sweeps to win."""
+        trial = state.regrouped(clustering, proposed)[0].global_step(effort="brief")
         goal = state.bound + self._paces["brief"] + margin
         for left in range(sweeps, 0, -1):
             if trial.bound > goal:

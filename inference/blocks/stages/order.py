@@ -15,7 +15,7 @@ from cobayes.inference.blocks.stages.dense import fit_densely
 from cobayes.inference.blocks.stages.factors import add_factors, refresh_feedback, search_by_presence
 from cobayes.inference.blocks.stages.features import learn_from_features
 from cobayes.inference.blocks.stages.gradient import take_gradient_steps
-from cobayes.inference.blocks.stages.reduction import merge_by_gradient
+from cobayes.inference.blocks.stages.reduction import merge_before_map, merge_by_gradient
 from cobayes.inference.blocks.stages.search import (
     finest_unmerged,
     search,
@@ -39,6 +39,7 @@ STAGES: list[Callable[[Start], Start]] = [
     add_factors,
     search_by_presence,
     refresh_feedback,
+    merge_before_map,
     take_gradient_steps,
     merge_by_gradient,
     fit_densely,

@@ -8,10 +8,23 @@ from torch import Tensor
 from cobayes.inference.blocks.plan import Plan
 from cobayes.inference.blocks.stages import moves
 from cobayes.inference.blocks.stages.gradient import take_gradient_steps
-from cobayes.inference.blocks.stages.start import Start
+from cobayes.inference.blocks.stages.start import Start, searching
 from cobayes.inference.blocks.state import Part, State
 from cobayes.inference.core.posterior import FreeFactor
 from cobayes.models.families.blocks import mirrored
+
+
+def merge_before_map(start: Start) -> Start:
+    """A point cannot say which clusters are alike, so those of a variational fit are taken."""
+    if (
+        start.driver.options.method != "map"
+        or start.has_factors
+        or not any(p.has_stand_in for p in start.plans.values())
+    ):
+        return start
+    plans = {name: plan.by_method("svi") for name, plan in start.plans.items()}
+    found = merge_by_gradient(take_gradient_steps(replace(start, plans=plans)))
+    return start if found.state is start.state else start.begun_at(found.state.responsibilities, searching)
 
 
 def merge_by_gradient(start: Start) -> Start:
@@ -31,15 +44,12 @@ def _merged(start: Start) -> State:
     state = start.state
     for clustering in state.data.clusterings:
         current = state.responsibilities[clustering]
-        used = current.argmax(1).unique()
+        used = state.used(clustering)
         kept, merged = used[torch.triu_indices(len(used), len(used), 1)]
         if len(used) == 1 or (gains := _gains(start, clustering, kept, merged)) is None:
             continue
         if pairs := moves.disjoint(zip(gains.tolist(), kept.tolist(), merged.tolist(), strict=True)):
-            joined = moves.joined(current, pairs)
-            order = joined.sum(0).argsort(descending=True, stable=True)
-            responsibilities = {**state.responsibilities, clustering: joined[:, order]}
-            state = replace(state.renumbered(clustering, order), responsibilities=responsibilities)
+            state = state.regrouped(clustering, moves.joined(current, pairs))[0]
     return state
 
 

@@ -1,11 +1,15 @@
-"""Sparse matrices: starts from the Bethe Hessian, for groups that the search misses; and belief propagation."""
+"""Sparse relations: starts from the Bethe Hessian, for groups that the search misses; and belief propagation."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import normalize, pad
 
+from cobayes.inference.blocks.plan import Plan
+from cobayes.inference.blocks.sparse.bethe_hessian import Spectrum
 from cobayes.inference.blocks.sparse.tall import column_sums, cross
 from cobayes.inference.blocks.sparse.whole import Whole
 from cobayes.inference.blocks.stages import moves, spectral
@@ -15,8 +19,12 @@ from cobayes.inference.blocks.terms.base import Presence
 from cobayes.inference.blocks.terms.propagation import Propagated
 
 _DENSITY, _DEGREE = 0.05, 40
-_MANY_LABELS, _FEW_ENTRIES = 5000, 20_000
-_FURTHER_GROUPS, _FEW_GROUPS = 2, 6
+"""Below this share of its cells, and with fewer entries than this for each label, a relation is sparse."""
+_MANY_LABELS = 5000
+_FURTHER_GROUPS, _FEW_GROUPS, _FEW_ENTRIES = 2, 6, 20_000
+"""Among few entries noise swallows the weaker groups' eigenvalues, so a few more groups are tried than are shown."""
+_SURE_GROUPS, _WORTH = 3, 20.0
+"""Noise shows two groups one time in ten, and three hardly ever. From there on, each is worth so many nats."""
 _K_MEANS_TRIES = 5
 _MOST_MESSAGES = 2.5e8
 """Numbers, which take a gigabyte."""
@@ -26,39 +34,36 @@ _CALM_SWEEPS, _MOST_SWEEPS = 2, 40
 def begin_at_spectrum(start: Start) -> Start:
     """Among very many labels, merging a truncation's worth of clusters down to a few would take most of the time."""
     plan = start.plans.get("")
-    if not plan or start.is_placed or plan.program.has_values or not _is_sparse(start, ""):
+    if not plan or start.is_placed or plan.program.has_values or len(plan.seen.shape) > 2 or not _sparse(start):
         return start
-    if _labels(start, "") < _MANY_LABELS:
-        return start
-    most = min(plan.program.clusters)
-    groups, directions = plan.seen.spectrum(most)
-    if not 1 < groups < most / 2:
+    if _labels(plan) < _MANY_LABELS or not 1 < (spectrum := _spectrum(plan)).groups < _room(plan) / 2:
         return start
     points = {
-        owner: normalize(torch.as_tensor(own).flatten(1).to(start.points[owner].dtype))
-        for owner, own in zip(plan.seen.owners, directions, strict=True)
+        owner: plan.seen.whole.own(axis, _points(start, owner, own))
+        for (owner, axis), own in zip(_ends(plan).items(), spectrum.directions, strict=False)
     }
-    return replace(start.begun_at(_from_spectrum(start, "", groups), searching), points=points, is_placed=True)
+    return replace(
+        start.begun_at(_from_spectrum(start, plan, spectrum.groups), searching), points=points, is_placed=True
+    )
 
 
 def propagate_beliefs(start: Start) -> Start:
     """From the search's clusters, and from the spectrum's. The highest evidence wins."""
-    names = [name for name in start.plans if _is_sparse(start, name)]
-    if not names or start.driver.interrupted or not start.run.converged:
+    if not (names := _sparse(start)) or start.driver.interrupted or not start.run.converged:
         return start
     best = start
     with start.driver.interruptible():
         best = _with_allowance(_propagated(start, names) or start, names)
-        for name in names:
-            for count in _counts_to_try(best, name):
-                best = _better(best, _from_spectrum(best, name, count), names)
+        for plan in (start.plans[name] for name in names):
+            for count in _counts_to_try(best, plan):
+                best = _better(best, _from_spectrum(best, plan, count), names)
         for clustering in start.state.data.clusterings:
             while (merged := _merged(best.state, clustering)) and (other := _better(best, merged, names)) is not best:
                 best = other
     return best
 
 
-def _better(start: Start, proposed: dict[str, Tensor], names: list[str]) -> Start:
+def _better(start: Start, proposed: Mapping[str, Tensor], names: list[str]) -> Start:
     """The start, or what some clusterings' other responsibilities lead to. A tie goes to the fewer clusters."""
     other = _propagated(start.begun_at({**start.state.responsibilities, **proposed}, searching), names)
     if other is None:
@@ -69,76 +74,92 @@ def _better(start: Start, proposed: dict[str, Tensor], names: list[str]) -> Star
     return other if gain > (-start.least_gain if is_simpler else start.least_gain) else start
 
 
-def _merged(state: State, clustering: str) -> dict[str, Tensor]:
+def _merged(state: State, clustering: str) -> Mapping[str, Tensor]:
     """With two of a few clusters joined, if they are far the most alike. Propagation can keep one group as two."""
-    current = state.responsibilities[clustering]
-    used = current.argmax(1).unique()
+    used = state.used(clustering)
     if state.is_bound or not 2 < len(used) <= 2 * _FEW_GROUPS:
         return {}
     kept, merged = used[torch.triu_indices(len(used), len(used), 1)]
     gains = torch.stack([term.coarsening_gains(axis, kept, merged) for term, axis in state.terms_of(clustering)]).sum(0)
+    gains = state.agreed(gains)
     if gains[pair := gains.argmax()] < gains.median() / 2:
         return {}
-    joined = moves.joined(current, [(int(kept[pair]), int(merged[pair]))])
-    return {clustering: joined[:, column_sums(joined).argsort(descending=True, stable=True)]}
+    joined = moves.joined(state.responsibilities[clustering], [(int(kept[pair]), int(merged[pair]))])
+    return state.regrouped(clustering, joined)[0].responsibilities
 
 
-def _labels(start: Start, name: str) -> int:
-    relation = start.state.data[name]
-    return sum(len(relation.labels[axis]) for axis in relation.clusterings)
+def _ends(plan: Plan) -> dict[str, int]:
+    """The clusterings between which its ties run, each with an axis."""
+    return {plan.seen.owners[axis]: axis for axis in plan.seen.plane}
 
 
-def _fewest_clusters(start: Start, name: str) -> int:
-    return min(map(start.state.clusters_used, start.state.data.owners(name)))
+def _labels(plan: Plan) -> int:
+    return sum(plan.seen.shape[axis] for axis in _ends(plan).values())
 
 
-def _is_sparse(start: Start, name: str) -> bool:
-    """Whether a matrix of one process has so few entries that mean field errs, or may have for finding nothing."""
-    relation = start.state.data[name]
-    if len(relation.axes) > 2 or not relation.absences or type(start.plans[name].seen.whole) is not Whole:
-        return False
-    if relation.entries >= _DENSITY * relation.known_cells:
-        return False
-    return 2 * relation.entries < _DEGREE * _labels(start, name) or _fewest_clusters(start, name) == 1
+def _entries(plan: Plan) -> int:
+    return plan.seen.whole.cells(plan.seen.relation)[0]
 
 
-def _counts_to_try(start: Start, name: str) -> range:
-    """As many groups as the spectrum shows, unless the search has found clearly more.
+def _room(plan: Plan) -> int:
+    return min(plan.program.clusters[axis] for axis in plan.seen.plane)
 
-    Among few labels noise swallows the weaker groups' eigenvalues, so a few more are tried too.
-    """
-    plan, found = start.plans[name], _fewest_clusters(start, name)
-    if found == (most := min(plan.program.clusters)):
+
+def _found(start: Start, plan: Plan) -> int:
+    return min(map(start.state.clusters_used, _ends(plan)))
+
+
+def _spectrum(plan: Plan) -> Spectrum:
+    return plan.seen.spectrum(_room(plan))
+
+
+def _sparse(start: Start) -> list[str]:
+    """The relations with so few entries that mean field errs, or may have for finding nothing."""
+    names = []
+    for name, plan in start.plans.items():
+        relation, entries = plan.seen.relation, _entries(plan)
+        cells = sum(plan.seen.whole.gathered(relation.known_cells))
+        is_thin = 2 * entries < _DEGREE * _labels(plan) or (_found(start, plan) == 1 and 4 * entries < _MOST_MESSAGES)
+        names += [name] if relation.absences and entries < _DENSITY * cells and is_thin and _room(plan) > 1 else []
+    return names
+
+
+def _counts_to_try(start: Start, plan: Plan) -> range:
+    """As many groups as the spectrum shows, unless the search has found clearly more."""
+    if (found := _found(start, plan)) == _room(plan):
         return range(0)
-    groups, directions = plan.seen.spectrum(most)
+    groups, directions = _spectrum(plan)
     if groups < max(2, found - _FURTHER_GROUPS) or (start.is_placed and groups <= found):
         return range(0)
-    further = _FURTHER_GROUPS if groups <= _FEW_GROUPS and plan.seen.relation.entries < _FEW_ENTRIES else 0
+    further = _FURTHER_GROUPS if groups <= _FEW_GROUPS and _entries(plan) < _FEW_ENTRIES else 0
     return range(groups, 1 + min(groups + further, directions[0].shape[1]))
 
 
-def _from_spectrum(start: Start, name: str, count: int) -> dict[str, Tensor]:
-    """Hard responsibilities for a relation's clusterings, by the tightest of a few runs of k-means."""
-    plan, found = start.plans[name], {}
-    directions = plan.seen.spectrum(min(plan.program.clusters)).directions
-    for owner, own in dict(zip(plan.seen.owners, directions, strict=True)).items():
-        like = start.state.responsibilities[owner]
-        points = normalize(torch.as_tensor(own[:, :count]).flatten(1).to(like.dtype))
+def _points(start: Start, clustering: str, directions: np.ndarray) -> Tensor:
+    return normalize(torch.as_tensor(directions).flatten(1).to(start.state.responsibilities[clustering].dtype))
+
+
+def _from_spectrum(start: Start, plan: Plan, count: int) -> dict[str, Tensor]:
+    """Hard responsibilities, the same at any step, by the tightest of a few runs of k-means."""
+    found, whole = {}, plan.seen.whole
+    for (owner, axis), own in zip(_ends(plan).items(), _spectrum(plan).directions, strict=False):
+        like, points = start.state.responsibilities[owner], _points(start, owner, own[:, :count])
         tries = (spectral.clustered(points, count, 0, Whole()) for _ in range(_K_MEANS_TRIES))
         best = max(tries, key=lambda each: float((cross(points, each).square() / column_sums(each)).nansum()))
-        found[owner] = pad(best, (0, like.shape[1] - count))
+        best = whole.own(axis, whole.agreed(best))
+        found[owner] = pad(best, (0, like.shape[1] - count)).repeat(len(like) // len(best), 1)
     return found
 
 
 def _propagated(start: Start, names: list[str]) -> Start | None:
     """None if there is nothing to propagate; or if the beliefs do not settle, for their evidence then means nothing."""
     state, gains = start.state, list[float]()
-    used = {clustering: each.argmax(1).unique() for clustering, each in state.responsibilities.items()}
     terms = {name: list(part.terms) for name, part in state.parts.items()}
     for name in names:
-        own = [used[owner] for owner in state.data.owners(name)]
-        if min(map(len, own)) > 1 and state.data[name].entries * sum(map(len, own)) <= _MOST_MESSAGES:
-            terms[name] = [Propagated(term, own) if isinstance(term, Presence) else term for term in terms[name]]
+        plan = start.plans[name]
+        used = [state.used(plan.seen.owners[axis]) for axis in plan.seen.plane]
+        if min(map(len, used)) > 1 and _entries(plan) * sum(map(len, used)) <= _MOST_MESSAGES:
+            terms[name] = [Propagated(term, used) if isinstance(term, Presence) else term for term in terms[name]]
     if (state := state.with_terms(terms)).is_bound:
         return None
 
@@ -154,14 +175,17 @@ def _propagated(start: Start, names: list[str]) -> Start | None:
 
 
 def _with_allowance(start: Start, names: list[str]) -> Start:
-    """What the fractional Bayes factor of O'Hagan (1995) adds to the evidence.
+    """A vague prior charges each block for all the rates that it might have had, which among few labels hides groups.
 
-    A vague prior charges each block for all the rates that it might have had, which on a few hundred labels hides
-    groups that the spectrum shows. The first few entries pay that charge, and so are left out: the root of them all.
+    In the fractional Bayes factor of O'Hagan (1995) the first few entries pay that charge: the root of them all. And
+    the spectrum's count is a test of its own, which rests on no prior.
     """
     allowance = 0.0
-    for term in (term for name in names for term in start.state.parts[name].terms):
-        if isinstance(own := getattr(term, "inner", term), Presence):
-            fraction = own.seen.relation.entries**-0.5
-            allowance += fraction * own.evidence() - own.evidence(fraction)
-    return replace(start, allowance=allowance)
+    for name in names:
+        plan, fraction = start.plans[name], _entries(start.plans[name]) ** -0.5
+        for term in start.state.parts[name].terms:
+            if isinstance(own := getattr(term, "inner", term), Presence):
+                allowance += fraction * own.evidence() - own.evidence(fraction)
+        if _entries(plan) < _FEW_ENTRIES and _SURE_GROUPS <= (shown := _spectrum(plan).groups) < _room(plan) / 2:
+            allowance += _WORTH * min(_found(start, plan), shown)
+    return replace(start, allowance=float(start.state.agreed(torch.tensor(allowance))))

@@ -20,7 +20,6 @@ from cobayes.inference.blocks.sparse.whole import Whole
 from cobayes.inference.blocks.terms.gaussian_sum import GaussianSum
 from cobayes.inference.blocks.terms.product import GammaProduct
 from cobayes.inference.blocks.terms.scores import quantile_scores
-from cobayes.models.components.covariates import centred_covariates
 from cobayes.models.core.distributions import tensor
 from cobayes.models.core.isolation import generator
 
@@ -117,10 +116,12 @@ def _values_of(plan: Plan) -> Tensor:
         return torch.as_tensor(summary).T.to(cells.dtype).contiguous().nan_to_num_()
     values = term.all_values().clone() if term.offsets else term.all_values()
     if term.effects:
-        design = centred_covariates(relation)
-        design = design / design.std(0)
-        values = values - (values.double() @ design @ torch.linalg.pinv(design.T @ design) @ design.T).to(values.dtype)
-        values = values / values.std(1, keepdim=True).clamp(min=1e-6)
+        values = (
+            tensor((relation.net_values - relation.centre) / relation.spread)
+            .T.nan_to_num()
+            .to(values.dtype)
+            .contiguous()
+        )
     for component, axis in itertools.product(values, range(len(relation.axes) if term.offsets else 0)):
         sums = torch.stack([cells.sum_by(axis, component), cells.degrees(axis)])
         total, count = plan.seen.whole.over_cells(axis, sums)

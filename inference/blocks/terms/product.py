@@ -87,7 +87,7 @@ class GammaProduct(Presence):
         return mean_log_product(self.blocks, posterior), mean_product(self.blocks, posterior)
 
     def potentials(self, posterior: Any) -> Tensor:
-        return self._tables(posterior)[0]
+        return mean_log_product(self.blocks, posterior).mean(-1)
 
     def _load(self, axis: int, posterior: Any) -> Tensor:
         """What an axis's labels multiply a rate by: shape (members, factors)."""
@@ -146,7 +146,8 @@ class GammaProduct(Presence):
             steps = self.seen.relation.steps
             sums = self._features.pool_by_step(memberships, steps), known.pool_by_step(memberships, self._loads)
         if self.surplus is not None:
-            sums = sums[0] + self.surplus.unsqueeze(-1), sums[1]
+            by_step = (sums[0] + 1e-12) / (sums[0] + 1e-12).sum(-1, keepdim=True)
+            sums = sums[0] + self.surplus.unsqueeze(-1) * by_step, sums[1]
         counts, exposure = self.seen.total(torch.cat(sums, -1)).clamp_(min=0).chunk(2, -1)
         return counts, exposure
 

@@ -7,7 +7,7 @@ each entry have a joint belief. The objective is then Bethe's estimate of the ev
 
 import copy
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Self
 
 import torch
 from torch import Tensor
@@ -25,8 +25,9 @@ _WIDEST = 30.0
 
 
 class Propagated(Term):
-    """A term of presence with two axes, corrected on the ``used`` clusters of each. The others are ruled out.
+    """A term of presence, corrected on the ``used`` clusters of the two axes of its ties. The others are ruled out.
 
+    Messages carry what two clusters give on average. What a step or a third axis adds to that is left to mean field.
     Unlike other terms it changes its messages in place, since they may take gigabytes. No move can be tried on it.
     """
 
@@ -34,36 +35,57 @@ class Propagated(Term):
 
     def __init__(self, inner: Presence, used: Sequence[Tensor]) -> None:
         self.inner, self.used, self.sites, seen = inner, used, inner.sites, inner.seen
-        self._cells = (
-            seen.subset(seen.relation.codes[0] != seen.relation.codes[1]) if seen.relation.shared else seen.present
-        )
-        self._features, self._block = Features(self._cells), (used[0].unsqueeze(1), used[1])
-        self._messages = [torch.ones(len(self._cells), len(own), dtype=self._cells.dtype) for own in used]
-        self._heard = [torch.zeros(size, len(own)) for size, own in zip(seen.relation.shape, used, strict=True)]
+        cells, self._plane = seen.subset(seen.is_tie), seen.plane
+        self._features, self._block = Features(cells), (used[0].unsqueeze(1), used[1])
+        self._ends = [cells.by_member.codes[axis] for axis in self._plane]
+        self._messages = [torch.ones(len(cells), len(own), dtype=cells.dtype) for own in used]
+        self._heard = [
+            torch.zeros(seen.relation.members[at], len(own)) for at, own in zip(self._plane, used, strict=True)
+        ]
         self._pairs: Tensor | None = None
+        self._logs = torch.zeros(())
 
-    def _logs(self, posterior: Any) -> Tensor:
-        logs = self.inner.potentials(posterior)
-        return (logs - logs[self._block].max()).clamp(-_WIDEST, 0)
+    def around(self, inner: Presence) -> Self:
+        """With the same messages, for a fuller term."""
+        other = copy.copy(self)
+        other.inner, other.sites = inner, inner.sites
+        return other
+
+    def _in_plane(self, table: Tensor) -> Tensor:
+        """Summed over any other axes."""
+        return table.movedim(self._plane, [0, 1]).unsqueeze(-1).flatten(2).sum(2)
+
+    def _widened(self, matrix: Tensor, like: Tensor) -> Tensor:
+        return matrix.reshape([size if axis in self._plane else 1 for axis, size in enumerate(like.shape)]).expand_as(
+            like
+        )
 
     def add_scores(self, scores: Tensor, axis: int, memberships: Memberships, posterior: Any) -> None:
         self.inner.add_scores(scores, axis, memberships, posterior)
-        self._features.add_scores_of_one(scores, axis, memberships, -self._logs(posterior))
-        scores.index_add_(1, self.used[axis], self._heard[axis].to(scores.dtype))
-        scores += scores.new_full(scores.shape[1:], LOWEST).index_fill_(0, self.used[axis], 0)
+        if axis in self._plane:
+            used, heard = self.used[self._plane.index(axis)], self._heard[self._plane.index(axis)]
+            self._features.add_scores_of_one(scores, axis, memberships, -self._logs)
+            scores.index_add_(1, used, heard.to(scores.dtype))
+            scores += scores.new_full(scores.shape[1:], LOWEST).index_fill_(0, used, 0)
 
     def update(self, memberships: Memberships, posterior: Any) -> float:
-        independent, self.inner = self._features.pool(memberships)[..., 0], copy.copy(self.inner)
+        by_block, self.inner = self._features.pool(memberships)[..., 0], copy.copy(self.inner)
+        independent, whole = self._in_plane(by_block), self.inner.seen.whole
         if self._pairs is not None:
             pairs = torch.zeros_like(independent).index_put_(self._block, self._pairs)
             for side in (0, 1) * _RAKING_TURNS:  # they are a sweep old, and the clusters' sizes would overshoot
                 pairs *= independent.sum(side, keepdim=True) / pairs.sum(side, keepdim=True).clamp(min=1e-12)
-            self.inner.surplus = pairs - independent
-        bound, logs = self.inner.update(memberships, posterior), self._logs(posterior)
-        beliefs = [own.index_select(1, used) for own, used in zip(memberships, self.used, strict=True)]
+            self.inner.surplus = by_block * self._widened((pairs - independent) / (independent + 1e-12), by_block)
+        bound = self.inner.update(memberships, posterior)
+
+        shares = whole.total(by_block.sum(self._plane, keepdim=True))
+        logs = self._in_plane(self.inner.potentials(posterior) * shares / shares.sum().clamp(min=1e-12))
+        logs = (logs - logs[self._block].max()).clamp(-_WIDEST, 0)
+        self._logs = self._widened(logs, by_block)
+        beliefs = [memberships[axis].index_select(1, used) for axis, used in zip(self._plane, self.used, strict=True)]
         of_messages = sum(float((own.double() * heard).sum()) for own, heard in zip(beliefs, self._heard, strict=True))
-        of_pairs = self._pass_messages(beliefs, logs[self._block].exp().to(self._cells.dtype))
-        return bound + of_pairs + of_messages - float((independent * logs).sum())
+        of_pairs = self._pass_messages(beliefs, logs[self._block].exp().to(self._messages[0].dtype))
+        return bound + float(whole.total(of_pairs + of_messages - (independent * logs).sum()))
 
     def coarsening_gains(self, axis: int, kept: Tensor, merged: Tensor) -> Tensor:
         return self.inner.coarsening_gains(axis, kept, merged)
@@ -71,9 +93,9 @@ class Propagated(Term):
     def _pass_messages(self, beliefs: Sequence[Tensor], potentials: Tensor) -> float:
         """Along every entry, both ways at once. Returns the sum of the logs of the joint beliefs' normalisers."""
         heard, pairs, total = [torch.zeros_like(each) for each in beliefs], torch.zeros(potentials.shape), 0.0
-        for start in range(0, len(self._cells), _CHUNK):
+        for start in range(0, len(self._ends[0]), _CHUNK):
             run = slice(start, start + _CHUNK)
-            ends, messages = self._cells.codes[:, run].long(), [each[run] for each in self._messages]
+            ends, messages = [each[run].long() for each in self._ends], [each[run] for each in self._messages]
             # What each end believes without the other.
             cavities = [own.index_select(0, at).div_(old) for own, at, old in zip(beliefs, ends, messages, strict=True)]
             sizes = [each.sum(1, keepdim=True).clamp_(min=1e-30) for each in cavities]

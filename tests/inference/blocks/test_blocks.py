@@ -152,3 +152,11 @@ def test_plain_groups_in_a_small_matrix_and_none_in_noise(name, shape, groups, w
     matrix = rng.random(shape) < np.where(truth["a"][:, None] == truth["b"], within, between)
     result = fit(getattr(models, name)(), Relation.from_array(1.0 * matrix, ["a", "b"], value=None), restarts=2)
     assert recovery(result, truth) > 0.8
+
+
+@pytest.mark.parametrize(
+    ("given", "message"), [({"presence": [0.1, 0.2, 0.3]}, r"shape \(3,\)"), ({"a_cluster": [0, 1]}, "2 numbers")]
+)
+def test_a_given_value_of_the_wrong_shape_is_named(given, message):
+    with pytest.raises(InputError, match=message):
+        IRM(max_clusters=2).simulate({"a": 5, "b": 4}, given=given)

@@ -14,7 +14,7 @@ from cobayes import analysis
 from cobayes.data import InputError, Relation, Relations, read_relation
 from cobayes.inference import load
 from cobayes.inference.blocks.stages import order
-from cobayes.inference.blocks.stages.reduction import merge_by_gradient
+from cobayes.inference.blocks.stages.reduction import merge_before_map, merge_by_gradient
 from cobayes.models import ContinuousIRM, CorrectedIRM, DynamicIRM, FactorIRM, Poisson
 from cobayes.models.core.isolation import isolated
 from cobayes.models.parts import Likelihood, sample_per_label, with_offset
@@ -188,17 +188,33 @@ def test_surplus_zeros_do_not_hide_the_blocks():
     assert found.factors("row")["offset"].std() == pytest.approx(0.8, abs=0.2)
 
 
-def test_clusters_that_only_the_stand_in_parts_are_merged(monkeypatch):
-    def halved(start):
-        rows, columns = torch.arange(90), torch.arange(60)
-        clusters = {"row": rows % 3 + 3 * (rows % 6 == 0), "column": columns % 3}
-        return start.begun_at({axis: torch.eye(5)[each] for axis, each in clusters.items()}, order.searching)
+def halved(start):
+    rows, columns = torch.arange(90), torch.arange(60)
+    clusters = {"row": rows % 3 + 3 * (rows % 6 == 0), "column": columns % 3}
+    return start.begun_at({axis: torch.eye(5)[each] for axis, each in clusters.items()}, order.searching)
 
+
+def test_clusters_that_only_the_stand_in_parts_are_merged(monkeypatch):
     monkeypatch.setattr(order, "STAGES", [halved, *order.STAGES[order.STAGES.index(merge_by_gradient) - 1 :]])
     data, steps = Relation.from_frame(inflated_counts(1), AXES, ["value"]), []
     order.STAGES.insert(2, lambda start: steps.append(start.state.clusters_used("row")) or start)
     assert clusters_of(fit(CorrectedIRM(likelihood=ZeroInflated(), max_clusters=5), data, restarts=1)) == ([3, 3], 1)
     assert steps == [4]
+
+
+def test_a_map_fit_has_those_merges_too(monkeypatch):
+    monkeypatch.setattr(order, "STAGES", [halved, *order.STAGES[order.STAGES.index(merge_before_map) :]])
+    data, model = (
+        Relation.from_frame(inflated_counts(1), AXES, ["value"]),
+        CorrectedIRM(likelihood=ZeroInflated(), max_clusters=5),
+    )
+    assert clusters_of(fit(model, data, method="map", restarts=1)) == ([3, 3], 1)
+
+
+def test_empty_blocks_do_not_drown_the_bound_of_svi():
+    data = Relation.from_frame(trips(), AXES, ["value"])
+    closed, stepped = (fit(CorrectedIRM(), data, method=each, restarts=1).history[-1] for each in (None, "svi"))
+    assert 0 < closed - stepped < 1.5 * 40**2  # a log-normal guide costs each block about a nat
 
 
 def test_a_value_at_an_end_without_density_is_named():

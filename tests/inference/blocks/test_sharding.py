@@ -7,6 +7,7 @@ import sharded_fits
 from launching import torchrun
 from planted import fit
 
+from cobayes.analysis import adjusted_rand_index
 from cobayes.data import InputError
 from cobayes.inference import load
 
@@ -23,6 +24,12 @@ def test_two_ranks_match_one_process(tmp_path):
         if name == "factors":  # they start at random on each rank
             assert sharded.history[-1] == pytest.approx(alone.history[-1], rel=2e-3)
             assert (sharded.predict(cells)["y0_mean"] - alone.predict(cells)["y0_mean"]).abs().mean() < 0.2
+            continue
+        if name == "sparse":  # each rank evens out its own messages
+            found = [each.clusters("source") for each in (sharded, alone)]
+            assert found[0]["cluster"].nunique() == 4
+            assert adjusted_rand_index(*(each["cluster"].to_numpy() for each in found)) > 0.9
+            assert found[0]["probability"].mean() == pytest.approx(found[1]["probability"].mean(), abs=0.01)
             continue
         assert sharded.history[-1] == pytest.approx(alone.history[-1], rel=1e-6), name
         if name != "single precision":

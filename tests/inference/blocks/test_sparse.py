@@ -36,6 +36,7 @@ def require_found(result, data, truth):
     [
         (CorrectedIRM(), 2000, {}),
         (IRM(), 2000, {}),
+        (FactorIRM(), 2000, {}),
         (CorrectedIRM(), 6000, {}),
         (CorrectedIRM(), 3000, {"tail": 2.5}),
         (CorrectedIRM(), 2000, {"columns": 800, "degree": 5}),
@@ -53,6 +54,26 @@ def test_directed_ties_and_values_without_a_closed_form_keep_the_groups():
     frame["grade"] = generator.integers(3, size=len(frame))
     directed = Relation.from_frame(frame, ENDS, ["grade"], shared=ENDS, directed=True, labels=data.labels)
     require_found(fit(CorrectedIRM(likelihood=Ordinal(), max_clusters=8), directed, restarts=1), data, truth)
+
+
+@pytest.mark.parametrize(("model", "time"), [(DynamicIRM(max_clusters=12), "step"), (IRM(max_clusters=12), None)])
+def test_groups_are_found_where_the_ties_are_spread_over_steps_or_layers(model, time):
+    data, (truth, _) = sparse_groups(1200, 3)
+    frame = data.to_frame().assign(step=np.arange(data.entries) % 3)
+    spread = Relation.from_frame(frame, [*ENDS, "step"], directed=False, time=time, labels=data.labels)
+    found = fit(model, spread, restarts=1).clusters("source")
+    assert found["cluster"].nunique() == 4
+    right = share_right(found["cluster"], truth[found["label"]])
+    assert right > share_right(bethe_hessian(data, 4), truth)
+    assert found["probability"].mean() == pytest.approx(right, abs=0.04)
+
+
+@pytest.mark.parametrize("model", [CorrectedIRM(), FactorIRM()])
+def test_few_nodes_get_the_three_groups_that_the_spectrum_shows(model):
+    data, (truth, _) = sparse_groups(600, 1.5, seed=3)
+    found, plain = fit(model, data, restarts=1).clusters("source")["cluster"].to_numpy(), bethe_hessian(data)
+    assert len(set(found)) == len(set(plain)) == 3
+    assert adjusted_rand_index(found, truth) > adjusted_rand_index(plain, truth) - 0.02
 
 
 def test_two_sides_that_shun_their_own_are_found():
