@@ -18,8 +18,8 @@ from cobayes.data import Relation
 from cobayes.inference import fit
 from cobayes.inference.blocks.stages import moves, order
 
-NEEDED = ("search", "add_factors", "take_gradient_steps", "fit_densely")
-"""Without these, a part of the model would not be fitted."""
+NEEDED = ("search", "add_factors", "merge_before_map", "take_gradient_steps", "fit_densely")
+"""Without these, a part of the model would not be fitted, or the default fit would be the same."""
 
 
 def network(name: str) -> Relation:

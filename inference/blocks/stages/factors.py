@@ -44,8 +44,8 @@ def add_factors(start: Start) -> Start:
         for term in _with_affinities(plan):
             posterior = with_evenness(term, part.memberships(start.state.responsibilities), posterior, start.driver)
         terms: list[Term] = list(_with_affinities(plan))
-        for term in (each for each in part.terms if isinstance(each, Propagated)):
-            terms = [term.around(each) for each in _with_affinities(plan)] or [term]
+        for propagated in (each for each in part.terms if isinstance(each, Propagated)):
+            terms = [propagated.around(each) for each in _with_affinities(plan)] or [propagated]
         parts[name] = plan.part(terms, posterior)
     start = replace(start, state=replace(searched, parts=parts))
     if any(part.terms for part in parts.values()):
