@@ -1,5 +1,7 @@
 """What one asks of a fit: plots, metrics, baselines and the papers' protocols."""
 
+from typing import TYPE_CHECKING, Any
+
 from cobayes.analysis.baselines import (
     absent_cells,
     count_product,
@@ -30,8 +32,12 @@ from cobayes.inference.report.block_plots import plot_blocks, plot_cluster_sizes
 from cobayes.inference.report.hierarchy import plot_hierarchy
 from cobayes.inference.report.pair_plots import plot_crosstab, plot_lift, plot_pairs
 
+if TYPE_CHECKING:
+    from cobayes.analysis.coclustering import Coclustering
+
 __all__ = [
     "PAIR_METHODS",
+    "Coclustering",
     "absent_cells",
     "adjusted_rand_index",
     "auc",
@@ -71,3 +77,12 @@ __all__ = [
     "rmse",
     "true_tables",
 ]
+
+
+def __getattr__(name: str) -> Any:
+    """scikit-learn takes a second to import, so its estimator waits until it is asked for."""
+    if name != "Coclustering":
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    from cobayes.analysis.coclustering import Coclustering
+
+    return Coclustering

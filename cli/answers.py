@@ -12,14 +12,16 @@ from cobayes.data.core.areas.area_names import area_columns
 from cobayes.data.core.errors import require_choice
 from cobayes.data.core.labels import locate
 from cobayes.data.files.aggregate_files import read_costs
+from cobayes.data.files.case_files import frame_of, with_row_names
 from cobayes.data.files.margin_files import read_districts
 from cobayes.data.files.writing import as_label
-from cobayes.inference import AreaFit, BlockFit, Fit, PairFit
+from cobayes.inference import AreaFit, BlockFit, CaseFit, Fit, PairFit
 from cobayes.inference.aggregates.results.tables import TableFit
 
 _ASKED_OF: dict[str, tuple[Any, str]] = {
     **dict.fromkeys(["table", "rates", "gaps"], (TableFit, "crosstab")),
     **dict.fromkeys(["recommend", "forecast", "clusters", "blocks", "hierarchy", "effects"], (BlockFit, "cocluster")),
+    **dict.fromkeys(["impute", "outliers"], (CaseFit, "cocluster without --axes")),
     "baselines": (AreaFit, "crosstab --by"),
 }
 _SETS = ("all_of", "any_of", "none_of")
@@ -69,12 +71,24 @@ def coarse_counts(texts: Sequence[str] | None, axes: Sequence[str]) -> dict[str,
     return found
 
 
+def _imputed(fit: Any, args: Any) -> pd.DataFrame:
+    rows = args.rows and frame_of(args.rows, None, fit.data.types)
+    found = fit.impute(rows, level=args.level, draws=args.draws)
+    if not args.draws:
+        return with_row_names(found)
+    return pd.concat(map(with_row_names, found), keys=range(1, args.draws + 1), names=["draw"]).reset_index("draw")
+
+
 def _of_blocks(fit: Any, args: Any, size: int | None) -> pd.DataFrame:
     data = fit.data
     axes = data.moving or data.axes
     match args.question:
         case "forecast":
             return fit.forecast(level=args.level, k=size or 100)
+        case "impute":
+            return _imputed(fit, args)
+        case "outliers":
+            return fit.outliers(size or 20)
         case "effects":
             return fit.effects(args.level)
         case "blocks":

@@ -65,6 +65,7 @@ class BlockChoice(StrEnum):
 
 class LikelihoodChoice(StrEnum):
     normal = "normal"
+    measured = "measured"
     student = "student"
     lognormal = "lognormal"
     poisson = "poisson"
@@ -208,9 +209,17 @@ def crosstab(
 @app.command()
 def cocluster(
     context: typer.Context,
-    file: Annotated[Path, typer.Argument(help="The present cells: long, wide, or in a format for networks.")],
-    axes: Annotated[str, typer.Option(help="The columns that name a cell.", metavar="A,B[,C]")],
+    file: Annotated[
+        Path, typer.Argument(help="The present cells: long, wide, or in a format for networks; or a table.")
+    ],
     out: Out,
+    axes: Annotated[
+        str | None, typer.Option(help="The columns that name a cell. Without it, a row is a case.", metavar="A,B[,C]")
+    ] = None,
+    types: Annotated[
+        str | None,
+        typer.Option(help="Without --axes, some columns' types, such as age=count.", metavar="A=TYPE,B=TYPE"),
+    ] = None,
     values: Annotated[str | None, typer.Option(help="The columns that hold its value.", metavar="V[,W]")] = None,
     covariates: Annotated[
         str | None, typer.Option(help="Columns that bear on the values. Writes effects.csv.", metavar="X[,Y]")
@@ -260,11 +269,16 @@ def cocluster(
 ) -> None:
     """Cluster every axis of an incomplete matrix or tensor. Writes clusters.csv, profiles.csv and blocks.csv.
 
+    Without --axes, FILE is an ordinary table. Also writes filled.csv, outliers.csv and columns.csv.
+
     With --time, clusters may change from step to step, and moves.csv says who moved and when.
 
     Under torchrun, the ranks share out the labels of the first axis.
     """
-    if time and getattr(context.get_parameter_source("model"), "name", None) == "DEFAULT":
+    given = [name for name in context.params if getattr(context.get_parameter_source(name), "name", "") != "DEFAULT"]
+    if axes is None:
+        context.params["given"] = given
+    if time and "model" not in given:
         context.params["model"] = BlockChoice.dynamic
     _run("cocluster", context)
 

@@ -212,3 +212,20 @@ def effects(context: typer.Context, level: Level = 0.9) -> None:
 def forecast(context: typer.Context, size: Size = None, top: Top = None, level: Level = 0.9) -> None:
     """A dynamic block model's K likeliest cells at the next step, by default a hundred."""
     _run(context)
+
+
+@app.command()
+def impute(
+    context: typer.Context,
+    rows: Annotated[Path | None, typer.Option(help="A file of new rows to fill, in place of the table's own.")] = None,
+    level: Annotated[float | None, typer.Option(help="Adds intervals of this level.")] = None,
+    draws: Annotated[int | None, typer.Option(help="So many tables of draws, one below the other.", min=1)] = None,
+) -> None:
+    """An ordinary table with its holes filled."""
+    _run(context)
+
+
+@app.command()
+def outliers(context: typer.Context, top: Top = None) -> None:
+    """An ordinary table's most surprising cells, by default twenty."""
+    _run(context)

@@ -15,7 +15,16 @@ import typer
 
 from cobayes.cli import launch
 from cobayes.cli.folder import ResultFolder
-from cobayes.data import FileFormat, InputError, InputWarning, Relations, read_aggregates, read_cells, read_margins
+from cobayes.data import (
+    FileFormat,
+    InputError,
+    InputWarning,
+    Relation,
+    Relations,
+    read_aggregates,
+    read_cells,
+    read_margins,
+)
 from cobayes.data.core.errors import tails
 from cobayes.data.files.feature_files import read_features
 from cobayes.data.files.relation_files import read_shard
@@ -32,6 +41,23 @@ _FURTHER_TABLES = {"factor": ["factors.csv"], "dynamic": ["moves.csv"]}
 _LIKELIHOODS = {"student": "StudentT", "lognormal": "LogNormal"}
 _PAIR_MODELS = {"copula": "CopulaCooccurrence", "dirichlet": "DirichletCooccurrence"}
 _AREA_TABLES = ["rates.csv", "gaps.csv", "areas.csv", "area_rates.csv"]
+_OF_CELLS = [
+    "values",
+    "covariates",
+    "unknown",
+    "axis_features",
+    "shared",
+    "directed",
+    "time",
+    "every",
+    "steps",
+    "zeros",
+    "duplicates",
+    "presence",
+    "layout",
+    "total_rows",
+]
+"""The options of cocluster that mean nothing for an ordinary table."""
 _FLIGHTS = "The bundled flights from New York, 2013."
 _INPUTS = ("totals", "margins", "file", "records", "features", "validation", "impossible", "unknown", "known", "sizes")
 
@@ -61,7 +87,7 @@ def run(command: str, arguments: dict[str, Any], typed: str = "") -> None:
     try:
         with warnings.catch_warnings():
             warnings.showwarning = show
-            tails(arguments.get("level", 0.9))
+            tails(0.9 if arguments.get("level") is None else arguments["level"])
             if command != "cocluster" and launch.place()[1] > 1:
                 raise InputError(f"Only cocluster runs as several ranks. Run {command} without torchrun.")
             globals()[command](SimpleNamespace(**arguments, typed=typed, said=said))
@@ -199,8 +225,33 @@ def _block_settings(args: Any) -> dict[str, Any]:
     return settings
 
 
+def _cocluster_table(args: Any) -> None:
+    from cobayes.cli.answers import coarse_counts
+
+    if unused := [name for name in _OF_CELLS if name in args.given]:
+        flag = {"axis_features": "features"}.get(unused[0], unused[0]).replace("_", "-")
+        raise InputError(f"--{flag} needs --axes, the columns that name a cell. Without them, each row is a case.")
+    if launch.place()[1] > 1 or args.model in ("binary", "dynamic"):
+        raise InputError("An ordinary table is fitted in one process, by the model corrected, factor or continuous.")
+    types = {name.strip(): kind.strip() for name, _, kind in (each.rpartition("=") for each in _names(args.types))}
+    if "" in types:
+        raise InputError("--types names columns and their types, as in --types age=count,zip=categorical.")
+    if "column" in (coarse := coarse_counts(args.clusters, ["row", "column"])):
+        raise InputError("A table's clusters can be coarser only by row here, as in --clusters row=3.")
+    names = ["filled.csv", "outliers.csv", "columns.csv", "clusters.csv", "profiles.csv", "blocks.csv"]
+    with _folder(args, *names, "fit.nc", "report.html") as folder:
+        absences = "absences" in args.given and args.absences
+        data = Relation.from_table(args.file, types=types, absences=absences, form=_form(args))
+        result = _fit(_BLOCK_MODELS[args.model], data, args, **_block_settings(args))
+        typer.echo(_writer(args, folder.staging).cases(result, coarse))
+
+
 def cocluster(args: Any) -> None:
     """Clusters and blocks of a relation, in one process or as a rank of a job."""
+    if args.axes is None:
+        return _cocluster_table(args)
+    if args.types:
+        raise InputError("--types is for an ordinary table, which has no --axes.")
     (rank, count), axes = launch.place(), _names(args.axes)
     if args.steps and len(set(_names(args.steps))) < len(_names(args.steps)):
         raise InputError("--steps lists a step twice.")
@@ -287,6 +338,10 @@ def _print(table: Any) -> None:
 def predict(args: Any) -> None:
     """Predictions from a saved block model."""
     result: Any = _saved(args)
+    if result.kind == "cases":
+        raise InputError(
+            f"{args.folder} holds a fit of a table. Fill new rows with: cobayes ask DIR impute --rows FILE."
+        )
     if result.kind != "blocks":
         raise InputError(
             f"{args.folder} holds a fit of {type(result.model).__name__}; predict needs one from cocluster."

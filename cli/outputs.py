@@ -10,8 +10,9 @@ import pandas as pd
 from cobayes.data import Relation
 from cobayes.data.core.areas.area_names import area_names
 from cobayes.data.core.pages import Part, number
+from cobayes.data.files.case_files import with_row_names
 from cobayes.data.files.writing import write_csv
-from cobayes.inference import AreaFit, BlockFit, CrosstabFit, PairFit
+from cobayes.inference import AreaFit, BlockFit, CaseFit, CrosstabFit, PairFit
 from cobayes.inference.core.diagnosis import Diagnosis
 from cobayes.inference.report import departures
 from cobayes.inference.report.area_pages import rates_to_read
@@ -96,6 +97,16 @@ class Writer:
         rates = (rates_to_read(result, name, level).to_string(index=False, max_rows=64) for name in outcomes)
         return "\n\n".join([str(whole), *rates, f"{diagnosis}\n"])
 
+    def cases(self, result: CaseFit, coarse: Mapping[str, int]) -> str:
+        """A fit of an ordinary table."""
+        self._write("columns.csv", described := result.data.described())
+        self._write("filled.csv", with_row_names(result.impute()))
+        self._write("outliers.csv", odd := result.outliers(100))
+        read, most = (each.to_string(index=False, float_format=number) for each in (described, odd[:5]))
+        return "{}\n\n{}\nThe most surprising cells:\n{}\n".format(
+            next(shown), self.blocks(result, coarse), next(shown)
+        )
+
     def blocks(self, result: BlockFit, coarse: Mapping[str, int] | None = None) -> str:
         """A block model's fit. The tables have so many ``coarse`` groups in place of an axis's clusters."""
         data = cast(Relation, result.data)
@@ -112,7 +123,7 @@ class Writer:
             {axis: result.profiles(axis, counts.get(axis)) for axis in owners}, names=["axis"]
         ).reset_index("axis")
         self._write("profiles.csv", profiles)
-        if isinstance(result.model, FactorIRM):
+        if isinstance(result.model, FactorIRM) and not isinstance(result, CaseFit):
             factors = pd.concat({axis: result.factors(axis) for axis in axes}, names=["axis", "label"])
             self._write("factors.csv", factors.reset_index())
         self._write("blocks.csv", result.blocks(self.level, k=counts))

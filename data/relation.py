@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from cobayes.data.core import overviews
-from cobayes.data.core.cells import arrays, entries, label_features, ties, wide
+from cobayes.data.core.cells import arrays, entries, label_features, ties, units, wide
 from cobayes.data.core.cells import covariates as cell_covariates
 from cobayes.data.core.cells.keys import cell_codes, cell_keys, contains
 from cobayes.data.core.cells.scales import Scales
@@ -67,6 +67,8 @@ class Relation(Scales):
     covariates: pd.DataFrame = field(default_factory=pd.DataFrame)
     _centred_on: np.ndarray | None = None
     """The covariates' means in a fit, where entries have been added since."""
+    _units: pd.DataFrame | None = None
+    """The `units`, once a fit has settled them."""
 
     @classmethod
     def from_frame(
@@ -308,6 +310,33 @@ class Relation(Scales):
         """
         return cls._from_listed(arrays.from_array(array, axes, value, labels or {}, options), options)
 
+    @staticmethod
+    def from_table(
+        table: Any, *, types: Mapping[Any, str] | None = None, absences: bool = False, form: Any = None
+    ) -> "Relation":
+        """Read an ordinary table, with a row for each case. The axes are ``row`` and ``column``.
+
+        Parameters
+        ----------
+        table : DataFrame, array or path
+        types : dict, optional
+            By column: "real", "positive", "count", "ordinal", "binary", "categorical" or "ignored". The others' are
+            told from their cells. Ids, dates and free text are ignored, with a warning.
+        absences : bool
+            True says that a hole tells something of its row. By default it tells nothing.
+        form : FileFormat, optional
+            Of a file.
+
+        Examples
+        --------
+        >>> Relation.from_table(pd.DataFrame({"kg": [61.5, None, 80.2, 74.9], "smokes": ["no", "yes", None, "no"]}))
+        Relation(4 rows, columns: 1 positive, 1 binary; 2 holes)
+        """
+        from cobayes.data.case_table import CaseTable  # these build on this class
+        from cobayes.data.files.case_files import frame_of
+
+        return CaseTable.of(frame_of(table, form, types or {}), types or {}, absences)
+
     @classmethod
     def _from_listed(cls, listed: dict[str, Any], options: dict[str, Any]) -> Self:
         used = {"zeros", "total_rows"} if "total_rows" in listed else {"zeros"}
@@ -412,6 +441,36 @@ class Relation(Scales):
         table = self.encoded_covariates
         precision = np.linalg.inv(table.corr().to_numpy() + 1e-4 * np.eye(table.shape[1]))
         return table.std(ddof=0).to_numpy() / np.sqrt(precision.diagonal())
+
+    @cached_property
+    def units(self) -> pd.DataFrame:
+        """The values' kind, range and step: one row, or one for each label of an axis whose labels differ in scale."""
+        if self._units is not None:
+            return self._units
+        if len(self.value_names) != 1:
+            raise InputError(f"Measured takes one value column, not {len(self.value_names)}. Use NormalWishart.")
+        values, axes = self.values[:, 0], [axis for axis in self.axes if axis not in (*self.shared, self.time)]
+        unlike = {axis: units.differ_in_scale(values, self.codes[self.axes.index(axis)]) for axis in axes}
+        if not any(unlike.values()):
+            return units.common_units(values)
+        axis = max(unlike, key=unlike.__getitem__)
+        return units.units_by_label(values, self.codes[self.axes.index(axis)], self.labels[axis].rename(axis))
+
+    def units_for(self, wider: "Relation") -> pd.DataFrame:
+        """Its `units`, with those of any new labels of a relation that extends it."""
+        if (axis := self.units.index.name) is None:
+            return self.units
+        labels, places = wider.labels[axis].rename(axis), locate(self.labels[axis], wider.labels[axis])
+        own = units.units_by_label(wider.values[:, 0], wider.codes[self.axes.index(axis)], labels)
+        rows = np.where(places < 0, len(self.units) + np.arange(len(labels)), places)
+        return pd.concat([self.units, own]).iloc[rows].set_axis(labels)
+
+    @cached_property
+    def latent(self) -> "Relation":
+        """The same cells, with the values on the scale on which their `units` make them normal."""
+        axis = self.units.index.name
+        labels = self.codes[self.axes.index(axis)] if axis else np.zeros(self.entries, dtype=np.int8)
+        return replace(self, values=units.standard_values(self.values[:, 0], self.units, labels)[:, None])
 
     def _less_covariates(self, values: np.ndarray) -> np.ndarray:
         return values if self.covariates.empty else cell_covariates.adjusted(values, self.encoded_covariates)

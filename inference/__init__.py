@@ -6,6 +6,7 @@ from cobayes.inference.aggregates.results.crosstab import CrosstabFit
 from cobayes.inference.aggregates.results.dirichlet import DirichletFit
 from cobayes.inference.aggregates.results.pairs import PairFit
 from cobayes.inference.api import fit, from_guide, from_samples, load
+from cobayes.inference.blocks.answers.case_fit import CaseFit
 from cobayes.inference.blocks.answers.fit import BlockFit
 from cobayes.inference.core.diagnosis import Diagnosis
 from cobayes.inference.core.driver import ConvergenceWarning, DivergenceError
@@ -14,6 +15,7 @@ from cobayes.inference.result import Fit
 __all__ = [
     "AreaFit",
     "BlockFit",
+    "CaseFit",
     "ConvergenceWarning",
     "CopulaFit",
     "CrosstabFit",

@@ -8,12 +8,14 @@ import pyro
 import torch
 
 from cobayes.data import Aggregates, InputError, Margins, Relation, Relations
+from cobayes.data.case_table import CaseTable
 from cobayes.data.core.errors import require_choice, require_count
 from cobayes.inference.aggregates.results.areas import AreaFit
 from cobayes.inference.aggregates.results.copula import CopulaFit
 from cobayes.inference.aggregates.results.crosstab import CrosstabFit
 from cobayes.inference.aggregates.results.dirichlet import DirichletFit
 from cobayes.inference.aggregates.results.drawn import DrawnFit
+from cobayes.inference.blocks.answers.case_fit import CaseFit
 from cobayes.inference.blocks.answers.fit import BlockFit
 from cobayes.inference.blocks.distributed.assembly import ShardFit
 from cobayes.inference.blocks.distributed.sharding import Shard
@@ -53,6 +55,8 @@ def _result_type(model: Any, *data: Any) -> type[Fit]:
                     f"{type(model).__name__} is fitted to a cobayes.data.{data_type.__name__}, not a {given}."
                 )
             model.validate()
+            if data and isinstance(data[0], CaseTable):
+                return CaseFit
             return ShardFit if data and isinstance(data[0], Shard) else result_type
     raise InputError(f"model must be an instance of a cobayes model, such as IRM(), not {model!r}.")
 
@@ -221,6 +225,8 @@ def load(path: str | Path, model: Any = None) -> Any:
             f"and pass it: load(path, model=...). It was:\n{saved['printed']}"
         )
     result_type = _result_type(model)
+    if result_type is BlockFit and state["kind"] == CaseFit.kind:
+        result_type = CaseFit
     if result_type.kind != state["kind"]:
         raise InputError(f"{path} holds a fit of {saved['name']}, not of {type(model).__name__}.")
     with isolated(0):

@@ -8,7 +8,7 @@ import pyro.distributions as dist
 from torch.distributions import constraints
 
 from cobayes.data import InputError, Relation
-from cobayes.models.likelihoods import NormalWishart
+from cobayes.models.likelihoods import Measured, Nominal, NormalWishart
 from cobayes.models.parts import (
     BlockModel,
     Cell,
@@ -16,6 +16,7 @@ from cobayes.models.parts import (
     Globals,
     Likelihood,
     block_plates,
+    labels_of,
     number_or_site,
     require_likelihood,
     require_prior,
@@ -48,6 +49,7 @@ class ContinuousIRM(BlockModel):
     likelihood: Likelihood = NormalWishart()  # f(y | theta)
     concentration: Any = 10.0  # alpha
     presence_prior: Any = dist.Beta(0.1, 0.1)  # b_1, b_2
+    of_numbers, of_levels = Measured(), Nominal()  # the likelihoods of an ordinary table's columns
 
     def sample_globals(self, relation: Relation) -> Globals:
         weights = {}
@@ -61,7 +63,7 @@ class ContinuousIRM(BlockModel):
                 blocks["presence"] = pyro.sample("presence", self.presence_prior)  # eta, Eq. 14
             if relation.value_names:
                 blocks |= self.likelihood.sample_blocks(relation)  # Lambda and mu, Eq. 15-16
-        return Globals(weights, blocks)
+        return Globals(weights, blocks, labels_of(self.likelihood, relation))
 
     def cell(self, at: CellParameters) -> Cell:
         return Cell(

@@ -10,7 +10,7 @@ import torch
 from torch.distributions import constraints
 
 from cobayes.data import Relation
-from cobayes.models.likelihoods import NormalWishart
+from cobayes.models.likelihoods import Measured, Nominal, NormalWishart
 from cobayes.models.parts import (
     AtFirst,
     BlockModel,
@@ -19,6 +19,7 @@ from cobayes.models.parts import (
     Globals,
     Likelihood,
     block_plates,
+    labels_of,
     number_or_site,
     offset_prior_of,
     offset_unit,
@@ -70,6 +71,7 @@ class CorrectedIRM(BlockModel):
     max_clusters: int | Mapping[str, int] = AtFirst(40)
     max_raises: int = 2
     default_restarts = 8
+    of_numbers, of_levels = Measured(), Nominal()  # the likelihoods of an ordinary table's columns
     predicts_unmerged = True
 
     def sample_globals(self, relation: Relation) -> Globals:
@@ -86,6 +88,7 @@ class CorrectedIRM(BlockModel):
                 drawn.blocks |= self.likelihood.sample_blocks(relation)
 
         if relation.value_names:
+            drawn.labels |= labels_of(self.likelihood, relation)
             any_value = self.likelihood.distribution(drawn.at(relation, [0] * len(relation.axes)))
             drawn.shared |= sample_effects(relation, any_value, self.effect_prior)
 

@@ -20,6 +20,7 @@ from cobayes.models.parts import (
     Globals,
     Likelihood,
     block_plates,
+    labels_of,
     number_or_site,
     offset_prior_of,
     per_component,
@@ -96,6 +97,7 @@ class DynamicIRM(DynamicModel):
                 drawn.blocks |= self.likelihood.sample_blocks(relation)
 
         if relation.value_names:
+            drawn.labels |= labels_of(self.likelihood, relation)
             any_value = self.likelihood.distribution(drawn.at(relation, [0] * len(relation.axes)))
             drawn.shared |= sample_effects(relation, any_value, self.effect_prior)
 

@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.distributions import constraints
 
 from cobayes.data import Relation
-from cobayes.models.likelihoods import NormalWishart
+from cobayes.models.likelihoods import Measured, Nominal, NormalWishart
 from cobayes.models.parts import (
     AtFirst,
     BlockModel,
@@ -21,6 +21,7 @@ from cobayes.models.parts import (
     Likelihood,
     block_plates,
     feedback_of,
+    labels_of,
     moved,
     number_or_site,
     offset_prior_of,
@@ -78,6 +79,7 @@ class FactorIRM(BlockModel):
     max_clusters: int | Mapping[str, int] = AtFirst(40)
     max_raises: int = 2
     default_restarts = 4
+    of_numbers, of_levels = Measured(), Nominal()  # the likelihoods of an ordinary table's columns
 
     def sample_globals(self, relation: Relation) -> Globals:
         weights = {}
@@ -93,6 +95,7 @@ class FactorIRM(BlockModel):
                 drawn.blocks |= self.likelihood.sample_blocks(relation)
 
         if relation.value_names:
+            drawn.labels |= labels_of(self.likelihood, relation)
             any_value = self.likelihood.distribution(drawn.at(relation, [0] * len(relation.axes)))
             drawn.shared |= sample_effects(relation, any_value, self.effect_prior)
 

@@ -153,14 +153,15 @@ class Fitter:
         restart, device, matched = self._init.restarts[number], current_device(), {}
 
         def places(axis: str) -> Tensor:
-            return torch.as_tensor(locate(self._init.data.labels[axis], self.data.labels[axis]), device="cpu")
+            return torch.as_tensor(locate(self._init._relations.labels[axis], self.data.labels[axis]), device="cpu")
 
-        for clustering, old in restart.responsibilities.items():
+        for clustering in self.data.clusterings:
+            old = restart.responsibilities[clustering]
             name, axis = self.data.leaders[clustering]
             spare = self.plans[name].program.clusters[self.data[name].axes.index(axis)] - old.shape[1]
             if spare < 0:
                 raise InputError(f"init has {old.shape[1]} clusters for {axis!r}; max_clusters must be at least that.")
-            by_step = old.view(-1, len(self._init.data.labels[clustering]), old.shape[1])
+            by_step = old.view(-1, len(self._init._relations.labels[clustering]), old.shape[1])
             rows = torch.cat([by_step, by_step.mean(1, keepdim=True)], 1)[:, places(clustering)]
             if clustering in self.data.moving:  # a new step starts as the one before it
                 rows = rows[places(str(self.data[name].time)).cummax(0).values.clamp(0, len(rows) - 1)].flatten(0, 1)

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from cobayes.data import Relation, Relations
+from cobayes.data.case_table import CaseTable
 from cobayes.data.core.errors import InputError, require_choice
 from cobayes.data.outline import Outline
 from cobayes.inference.report.drawing import (
@@ -40,7 +41,7 @@ def _cluster_order(result: Any, axis: str) -> np.ndarray:
     columns = [
         table[f"{name}_mean"].where(table["entries"] > 0) for name in result.data.value_names if f"{name}_mean" in table
     ]
-    for column in [*[np.sqrt(table["presence"])] * result.data.absences, *columns]:
+    for column in [*([np.sqrt(table["presence"])] if result.data.absences else []), *columns]:
         weighted = ((column - column.mean()) / (column.std() or 1)).fillna(0).clip(-3, 3)
         for own in (each for each in result.data.axes if owners[each] == owners[axis]):
             keys = [table[f"{each}_cluster"] for each in result.data.axes if f"{each}_cluster" in table]
@@ -92,6 +93,8 @@ def plot_matrix(result: Any, value: str | None = None, *, axes: Sequence[str] | 
     shape = [min(len(table), _PIXELS) for table in tables]
     pixels = [np.argsort(table.index) * size // len(table) for table, size in zip(tables, shape, strict=True)]
     codes, values = data.both_ways()
+    if isinstance(data, CaseTable):
+        values = data.standard_values()
     place = pixels[0][codes[data.axes.index(names[0])]] * shape[1] + pixels[1][codes[data.axes.index(names[1])]]
 
     def pooled(weights: Any) -> np.ndarray:
@@ -116,7 +119,8 @@ def plot_matrix(result: Any, value: str | None = None, *, axes: Sequence[str] | 
         counts = pooled(~np.isnan(values))
         image = pooled(np.nan_to_num(values)) / np.where(counts > 0, counts, np.nan)
         low, high = np.nanquantile(image, [0.02, 0.98])
-        heat_map(ax, image, plain(value), "viridis", vmin=low, vmax=high, extent=extent)
+        title = "standard deviations from the column's mean" if isinstance(data, CaseTable) else plain(value)
+        heat_map(ax, image, title, "viridis", vmin=low, vmax=high, extent=extent)
     _mark_clusters(ax, "y", tables[0], names[0])
     _mark_clusters(ax, "x", tables[1], names[1])
     ax.set_title("The data, sorted into its blocks" + ": all steps, by usual cluster" * bool(data.moving))
@@ -128,6 +132,7 @@ def plot_blocks(
 ) -> Any:
     """Each block's presence or, with ``value``, its mean, with like clusters adjacent. A tensor is averaged."""
     names, table = _two_axes(result, axes), result.blocks(level)
+    value = value or (None if "presence" in table else result.data.value_names[0])
     require_choice("value", value, [None, *(name for name in result.data.value_names if f"{name}_mean" in table)])
     columns = ["presence", "presence_low", "presence_high"]
     columns = columns if value is None else [f"{value}_{part}" for part in ("mean", "low", "high")]
@@ -135,7 +140,10 @@ def plot_blocks(
     pooled = table[columns].mul(weights, axis=0).groupby(keys).sum(min_count=1).div(weights.groupby(keys).sum(), axis=0)
     rows, across = (_cluster_order(result, axis) for axis in names)
     image, low, high = (pooled[name].unstack().to_numpy(float)[np.ix_(rows, across)] for name in columns)
-    overall, ax = (table[columns[0]] * weights).sum() / weights.sum(), axes_for(ax, (6.4, 5.2))
+    overall, ax = (
+        (table[columns[0]] * weights).sum() / weights[table[columns[0]].notna()].sum(),
+        axes_for(ax, (6.4, 5.2)),
+    )
     unsure = (low <= overall) & (overall <= high) & (image.size > 1)
     if value is None:
         heat_map(ax, image, "chance that a cell is present", "Blues", unsure, vmin=0)

@@ -9,12 +9,13 @@ from typing import Any
 from cobayes.data.core.atomic import replacing
 from cobayes.data.core.pages import Part, Sections, code, page
 from cobayes.inference.core.diagnosis import Diagnosis
-from cobayes.inference.report import area_pages, block_pages, pair_pages, table_pages
+from cobayes.inference.report import area_pages, block_pages, case_pages, pair_pages, table_pages
 from cobayes.inference.report.drawing import Figure
 from cobayes.models.core.settings import describe
 
 _PAGES: dict[str, Any] = {
     "blocks": block_pages,
+    "cases": case_pages,
     "dirichlet": pair_pages,
     "copula": pair_pages,
     "crosstab": table_pages,

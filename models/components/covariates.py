@@ -10,8 +10,8 @@ import torch
 from torch import Tensor
 
 from cobayes.data import Relation
-from cobayes.models.components.offsets import offset_unit
-from cobayes.models.core.distributions import base_of, is_real, tensor
+from cobayes.models.components.offsets import normal_side, offset_unit
+from cobayes.models.core.distributions import base_of, tensor
 from cobayes.models.core.isolation import current_device
 
 _LEAST_LOG_UNIT = 1.0
@@ -26,8 +26,8 @@ def sample_effects(relation: Relation, any_value: Any, prior: Any) -> dict[str, 
     if relation.covariates.empty:
         return {}
     unit = offset_unit(any_value, relation)
-    if is_real(any_value.support):
-        unit = unit.maximum(tensor(np.nanstd(relation.values, axis=0)))
+    if shifted := normal_side(any_value, relation):
+        unit = unit.maximum(tensor(np.nanstd(shifted.values, axis=0)))
     elif isinstance(base_of(any_value), dist.LogNormal):
         unit = unit.clamp(min=_LEAST_LOG_UNIT)
     sizes = unit.unsqueeze(1) / tensor(relation.covariate_spreads)

@@ -11,16 +11,22 @@ from torch.distributions import constraints
 from cobayes.data import InputError, Relation
 from cobayes.models.core.distributions import Shifted, base_of, broadcast_shapes, is_real, tensor
 from cobayes.models.core.settings import arguments
+from cobayes.models.distributions.readings import Readings
 from cobayes.models.distributions.values import Amounts, Counts, Graded, Levels
 
 _LOGIT_UNIT = 2.0
 
 
+def normal_side(value: Any, relation: Relation) -> Relation | None:
+    """The relation whose values an offset simply shifts, if there is one."""
+    return relation.latent if isinstance(value, Readings) else relation if is_real(value.support) else None
+
+
 def offset_unit(value: Any, relation: Relation) -> Tensor:
     """How widely each component varies, on the scale on which offsets move it."""
     base = base_of(value)
-    if is_real(value.support):
-        return tensor(relation.spread)
+    if shifted := normal_side(value, relation):
+        return tensor(shifted.spread)
     if isinstance(base, Amounts):
         return tensor(relation.log_moments[1])
     return tensor([_LOGIT_UNIT if isinstance(base, Graded) else 1.0] * len(relation.value_names))
@@ -35,8 +41,8 @@ def offset_prior_of(model: Any, value: Any, relation: Relation, axis: str) -> An
 def default_offset_prior(value: Any, relation: Relation, axis: str) -> Any:
     """For real values, a normal as wide as the axis's labels differ; for any others, half a unit wide."""
     zeros = torch.zeros(len(relation.value_names), dtype=torch.float64)
-    if is_real(value.support):
-        covariance = tensor(relation.label_covariance[axis])
+    if shifted := normal_side(value, relation):
+        covariance = tensor(shifted.label_covariance[axis])
         return (
             dist.MultivariateNormal(zeros, covariance)
             if len(zeros) > 1
@@ -53,6 +59,8 @@ def with_offset(value: Any, offset: Tensor) -> Any:
     base = base_of(value)
     if is_real(value.support):
         return Shifted(value, offset)
+    if isinstance(value, Readings):
+        return value.moved(offset[..., 0])
     if isinstance(base, dist.Multinomial):
         return dist.Multinomial(base.total_count, logits=base.logits + offset, validate_args=False)
     if isinstance(base, Graded):

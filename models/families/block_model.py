@@ -54,6 +54,9 @@ class BlockModel(Model):
     follows_time: ClassVar[bool] = False
     predicts_unmerged: ClassVar[bool] = False
     """Whether predictions also average each restart's finer clusters, from before any were merged."""
+    of_numbers: ClassVar[Any] = None
+    of_levels: ClassVar[Any] = None
+    """The likelihoods of an ordinary table's columns, but for those that ``likelihood`` names."""
 
     @abstractmethod
     def sample_globals(self, relation: Relation) -> Globals:

@@ -97,10 +97,12 @@ class Globals:
         cells: Sequence[Any] = (),
         draw: Any = None,
         given: Mapping[str, Tensor] | None = None,
+        is_typical: bool = False,
     ) -> "CellParameters":
         """Look up cells by their cluster and position on each axis, and by ``draw`` in a stack of draws.
 
-        Their covariates and history are the relation's, unless any are ``given``.
+        Their covariates and history are the relation's, unless any are ``given``. A cell that ``is_typical`` is none of
+        the relation's: its positions are only among these globals' labels.
         """
         first, blocks = ((), self.by_block(relation).blocks) if draw is None else ((draw,), self.blocks)
         places, clusters = dict(zip(relation.axes, cells, strict=False)), block_of(relation, clusters)
@@ -121,11 +123,14 @@ class Globals:
                 return self.block_steps[name][(*first, *clusters, places[str(relation.time)])]
             return blocks[name][(*first, *clusters)]
 
-        return CellParameters(relation, self, of_block, of_label, cells if given is None else (), given or {})
+        return CellParameters(relation, self, of_block, of_label, () if is_typical else cells, given)
 
 
 class CellParameters(Mapping[str, Tensor]):
-    """The parameters that govern some cells: ``at["presence"]`` is the presence of each cell's block."""
+    """The parameters that govern some cells: ``at["presence"]`` is the presence of each cell's block.
+
+    ``positions`` has the cells' on each axis, and is empty for a block's typical cell.
+    """
 
     def __init__(
         self,
@@ -136,7 +141,8 @@ class CellParameters(Mapping[str, Tensor]):
         cells: Sequence[Any] = (),
         given: Mapping[str, Tensor] | None = None,
     ) -> None:
-        self.relation, self._cells, self._given = relation, cells, given or {}
+        self.relation, self.positions, self._given = relation, cells, given or {}
+        self._cells = cells if given is None else ()
         self._source, self._of_block, self._of_label = source, of_block, of_label
 
     def __getitem__(self, name: str) -> Tensor:

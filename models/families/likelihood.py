@@ -43,6 +43,15 @@ class Likelihood(Configurable):
     def distribution(self, block: CellParameters) -> Any:
         """The distribution of a value given those parameters: scalar, or with a component for each value column."""
 
+    def sample_labels(self, relation: Relation) -> dict[str, dict[str, Tensor]]:
+        """Sample any parameters of its own for each label, by name and then by axis."""
+        return {}
+
+
+def labels_of(likelihood: Any, relation: Relation) -> dict[str, dict[str, Tensor]]:
+    """A likelihood's parameters for each label, if the relation has values."""
+    return likelihood.sample_labels(relation) if relation.value_names and isinstance(likelihood, Likelihood) else {}
+
 
 def require_likelihood(likelihood: Any) -> None:
     """Check that a setting is a likelihood, or a dict of them by relation."""

@@ -5,15 +5,21 @@ from collections.abc import Mapping
 from typing import Any
 
 from cobayes.data import InputError, Relation, Relations
+from cobayes.data.case_table import CaseTable, Columns
 from cobayes.data.core.errors import require_choice
 from cobayes.models.core.tracing import find_coordinates, trace_of, typical_values
 from cobayes.models.families.linking import Data, scopes_of
+from cobayes.models.families.tabulating import columns_of, settings_for
 
 
 def taken(model: Any, given: Data) -> Relations:
     """The data as this model reads it, which is with or without clusters that move."""
+    if isinstance(given, CaseTable):
+        given = columns_of(model, given)
     data = Relations.of(given)
     model.require_fit_for(list(data.values()))
+    if isinstance(data, Columns):
+        return data
     if isinstance(named := getattr(model, "likelihood", None), Mapping):
         if data.is_alone:
             raise InputError("A dict of likelihoods is for Relations. For one relation, give the likelihood itself.")
@@ -35,6 +41,9 @@ def parts_of(model: Any, data: Relations) -> dict[str, tuple[Any, Relation]]:
 def _for_one(model: Any, data: Relations, name: str) -> Any:
     own, relation = copy.copy(model), data[name]
     vars(own)["_networks"] = vars(model).setdefault("_networks", {}).setdefault(name, {})
+    if isinstance(data, Columns):
+        vars(own).update(settings_for(model, data, name))
+        return own
     if isinstance(named := getattr(model, "likelihood", None), Mapping):
         default = type(model).likelihood
         if name not in named and relation.value_names and isinstance(default, Mapping):

@@ -11,6 +11,7 @@ import pandas as pd
 from pyro import poutine
 
 from cobayes.data import InputError, Relation, Relations
+from cobayes.data.case_table import Columns
 from cobayes.data.core.cells.keys import cell_keys
 from cobayes.data.core.errors import require_count
 from cobayes.models.components.covariates import lend_covariates
@@ -38,7 +39,8 @@ def simulate(
     """New cells for the labels of some data. A label's clusters in time have the shape (labels, steps)."""
     places = {f"{clustering}_cluster": (like[name], axis) for clustering, (name, axis) in like.leaders.items()}
     with isolated(seed):
-        held, like = hold(given, places), Relations._of_parts({name: copy.copy(part) for name, part in like.items()})
+        held, like = hold(given, places), copy.copy(like)
+        like._parts = {name: copy.copy(part) for name, part in like.items()}
         lent = {name: lend_covariates(part) for name, part in like.items() if not part.covariates.empty}
     for site in held.keys() & places.keys():
         part, axis = places[site]
@@ -56,7 +58,7 @@ def simulate(
             index = pd.MultiIndex.from_product([index, part.labels[str(part.time)]], names=["label", part.time])
         drawn[site] = pd.Series(drawn[site].ravel(), index=index)
     found = {name: _with_cells(part, drawn, name and f"{name}/", lent.get(name)) for name, part in like.items()}
-    return Simulation(Relations._of_parts(found).given, drawn)
+    return Simulation(like.joined(found) if isinstance(like, Columns) else Relations._of_parts(found).given, drawn)
 
 
 def _run_forward(model: Callable[[Any], None], data: Relations, seed: int) -> Any:

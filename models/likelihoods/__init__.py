@@ -3,8 +3,10 @@
 from cobayes.models.families.likelihood import Likelihood
 from cobayes.models.likelihoods.categorical import Categorical
 from cobayes.models.likelihoods.log_normal import LogNormal
+from cobayes.models.likelihoods.measured import Measured
 from cobayes.models.likelihoods.multinomial import Multinomial
 from cobayes.models.likelihoods.negative_binomial import NegativeBinomial
+from cobayes.models.likelihoods.nominal import Nominal
 from cobayes.models.likelihoods.normal_wishart import NormalWishart
 from cobayes.models.likelihoods.ordinal import Ordinal
 from cobayes.models.likelihoods.poisson import Poisson
@@ -14,8 +16,10 @@ __all__ = [
     "Categorical",
     "Likelihood",
     "LogNormal",
+    "Measured",
     "Multinomial",
     "NegativeBinomial",
+    "Nominal",
     "NormalWishart",
     "Ordinal",
     "Poisson",

@@ -19,6 +19,7 @@ from cobayes.models.distributions.classes import Records
 from cobayes.models.distributions.items import ItemClasses
 from cobayes.models.distributions.levels import LevelClasses
 from cobayes.models.distributions.raking import margins_of
+from cobayes.models.distributions.readings import Readings, Units
 from cobayes.models.distributions.values import Amounts, Counts, Graded, Levels
 from cobayes.models.families.area_model import AreaModel
 from cobayes.models.families.block_model import AtFirst, BlockModel
@@ -34,7 +35,7 @@ from cobayes.models.families.blocks import (
 )
 from cobayes.models.families.dynamic_model import DynamicModel
 from cobayes.models.families.informing import feedback_of, moved
-from cobayes.models.families.likelihood import Likelihood, levels_for, require_likelihood
+from cobayes.models.families.likelihood import Likelihood, labels_of, levels_for, require_likelihood
 from cobayes.models.families.networks import PairNetworks
 from cobayes.models.families.pair_model import PairModel
 from cobayes.models.families.pairs import DirichletMultinomial, Pairs
@@ -62,10 +63,12 @@ __all__ = [
     "PairModel",
     "PairNetworks",
     "Pairs",
+    "Readings",
     "Records",
     "SumOfMultinomials",
     "Surveyed",
     "TableModel",
+    "Units",
     "Wishart",
     "apart",
     "as_wishart",
@@ -76,6 +79,7 @@ __all__ = [
     "feedback_of",
     "heavy_tailed_normals",
     "hidden_scores",
+    "labels_of",
     "levels_for",
     "margins_of",
     "moved",

@@ -14,6 +14,8 @@ from cobayes.models.core.tracing import trace_of
 
 
 def as_distribution(factor, values):
+    if isinstance(factor, FreeFactor) and not factor.is_point:
+        return dist.TransformedDistribution(dist.Normal(factor.loc, factor.scale), [factor.transform])
     if isinstance(factor, FreeFactor):  # a point, in unconstrained coordinates
         return dist.Delta(factor.mean, -factor.transform.log_abs_det_jacobian(factor.loc, factor.mean))
     if isinstance(factor, BetaFactor):

@@ -13,6 +13,7 @@ from cobayes.inference.blocks.answers.predictive import Predictor
 from cobayes.inference.blocks.program.program import Program
 from cobayes.inference.blocks.restart import Restart
 from cobayes.inference.core.diagnosis import Finding, adjusted_rand_index
+from cobayes.models.distributions.readings import Readings
 
 _FEW_LEVELS = 11
 _SOME_CELLS = 2000
@@ -44,7 +45,8 @@ def scale(program: Program) -> list[Finding]:
         return []
     levels = relation.levels
     is_graded = 1 < len(levels) <= min(_FEW_LEVELS, relation.entries / 5)
-    if not is_graded or program.every_block(program.typical).value.support.is_discrete:
+    value = program.every_block(program.typical).value
+    if not is_graded or isinstance(value, Readings) or value.support.is_discrete:
         return []
     text = (
         f"The values have only {len(levels)} levels, from {levels[0]:g} to {levels[-1]:g}, and this likelihood's means "

@@ -55,11 +55,14 @@ class BlockFit(Fit):
     _fitter: ClassVar[type[Fitter]] = Fitter
 
     def __post_init__(self) -> None:
-        self._relations = Relations.of(self.data)
+        self._relations = self._parts()
         if self._relations.moving:
             self.restarts = [
                 each if each.attending else with_attendance(self._relations, each) for each in self.restarts
             ]
+
+    def _parts(self) -> Relations:
+        return Relations.of(self.data)
 
     @classmethod
     def fit(cls, model: BlockModel, data: Data, driver: Driver) -> Self:
@@ -142,7 +145,7 @@ class BlockFit(Fit):
         return self._cells[self._name(relation, lambda each: cells is None or set(each.moving or each.axes) <= columns)]
 
     def _clustering(self, axis: str, k: int | None = None) -> Clustering:
-        require_choice("axis", axis, self.data.axes)
+        require_choice("axis", axis, self._relations.axes)
         return Clustering(self._relations, self.restarts, axis, None if k is None else self._groups(axis, k))
 
     def _groups(self, axis: str, k: int | None) -> np.ndarray:
@@ -400,7 +403,7 @@ class BlockFit(Fit):
             raise InputError("This fit cannot take further entries as it stands. Add them, and refit with init=result.")
         relation = fold_in.extended(self.data, entries, unknown, features)
         with torch.enable_grad():
-            restarts = fold_in.fold_in(Program(self.model, relation), self.data, self.restarts, self.method)
+            restarts = fold_in.fold_in(self.model, Relations.of(relation), self._relations, self.restarts, self.method)
         return BlockFit(self.model, relation, self.method, self.seed, restarts)
 
     @question
@@ -428,6 +431,14 @@ class BlockFit(Fit):
             tables[name] = pd.DataFrame(columns)
         filled = {name: table for name, table in tables.items() if len(table)} or tables
         return pd.concat(filled, names=["axis"]).reset_index("axis").reset_index(drop=True)
+
+    def impute(self, *arguments: Any, **options: Any) -> Any:
+        """Only a `CaseFit` fills holes and finds odd cells."""
+        raise InputError("That is asked of a table. Read it with Relation.from_table, or use predict for these cells.")
+
+    def outliers(self, top: int | None = 20) -> pd.DataFrame:
+        """See `impute`."""
+        return self.impute()
 
     @question
     def to_arviz(
@@ -476,7 +487,7 @@ class BlockFit(Fit):
         data = {
             name: each.pack()
             if isinstance(each, Outline)
-            else {own.name: getattr(each, own.name) for own in fields(each)}
+            else {own.name: getattr(each, own.name) for own in fields(each)} | {"_units": vars(each).get("units")}
             for name, each in self._relations.items()
         }
         restarts = [each.pack() for each in self.restarts]

@@ -17,10 +17,14 @@ from cobayes.inference.blocks.plan import Plan
 from cobayes.inference.blocks.program.program import Program
 from cobayes.inference.blocks.restart import Restart
 from cobayes.inference.blocks.sparse.observations import Observations
-from cobayes.inference.blocks.state import State, normalise
+from cobayes.inference.blocks.state import Part, State, normalise
+from cobayes.inference.blocks.terms.base import Term
 from cobayes.inference.core.driver import Options
 from cobayes.inference.core.learned import Learned
 from cobayes.inference.core.posterior import DrawsFactor, Factor, FreeFactor, Posterior
+from cobayes.models.families.block_model import BlockModel
+from cobayes.models.families.linking import Names
+from cobayes.models.families.relating import parts_of
 
 _SWEEPS = 12
 _ROUNDS = 2
@@ -55,6 +59,8 @@ def extended(old: Relation, frame: pd.DataFrame, unknown: pd.DataFrame | None, f
         texts = old.covariates.select_dtypes("category").dtypes.to_dict()
         entries = entries.astype(dict.fromkeys(texts, str)).astype(texts)
     relation = replace(old.with_cells(entries, pd.concat(hidden)), **further_features(old, features))
+    if "units" in vars(old):
+        relation = replace(relation, _units=old.units_for(relation))
     return relation if old.covariates.empty else replace(relation, _centred_on=old.covariate_means)
 
 
@@ -96,66 +102,92 @@ def _scores_with_own_sites(start: State, axis: str, is_new: Tensor, clusters: Te
     return found
 
 
-def fold_in(program: Program, old: Relation, restarts: list[Restart], method: str) -> list[Restart]:
-    """The restarts, extended to the labels of the program's relation."""
-    relation = program.relation
-    source = {axis: torch.as_tensor(locate(old.labels[axis], relation.labels[axis])) for axis in relation.axes}
-    seen = Observations(relation)
+def fold_in(model: BlockModel, data: Relations, old: Relations, restarts: list[Restart], method: str) -> list[Restart]:
+    """The restarts of a fit to the ``old`` data, extended to the labels of this."""
+    source = {axis: torch.as_tensor(locate(old.labels[axis], labels)) for axis, labels in data.labels.items()}
+    programs = {name: Program(*each, data.borrowed(name)) for name, each in parts_of(model, data).items()}
+    seen = {name: Observations(relation, data.owners(name)) for name, relation in data.items()}
+    for name, program in programs.items():
+        _require_sampled(program, source, Names(data, name).own(restarts[0].posterior.params))
 
-    def plan_for(posterior: Posterior) -> Plan:
-        def is_closed(sites: Collection[str]) -> bool:
-            return not (sites and all(isinstance(posterior[name], FreeFactor | DrawsFactor) for name in sites))
+    def plans_for(restart: Restart) -> dict[str, Plan]:
+        return {name: _plan(own, seen[name], restart.of_one(data, name).posterior) for name, own in programs.items()}
 
-        return Plan(program.trained(posterior.params), seen, Options(), trusted=is_closed)
-
-    lengths = [(len(each), axis) for axes in program.typical.labels.values() for axis, each in axes.items()]
-    shapes = {name: each.shape for name, each in Learned(program.model, program.sample, {}).tensors.items()}
-    if any(length != len(source[axis]) for length, axis in lengths) or any(
-        shapes.get(name, each.shape) != each.shape for name, each in restarts[0].posterior.params.items()
-    ):
-        raise InputError("A `pyro.param` has no value for a new label. Sample it with `sample_per_label`, or refit.")
-    shared_plan = None if restarts[0].posterior.params else plan_for(restarts[0].posterior)
-
-    def widened(values: Tensor, axis: str) -> Tensor:
-        return torch.cat([values, values.mean(0, keepdim=True)])[source[axis]]
+    shared_plans = None if restarts[0].posterior.params else plans_for(restarts[0])
 
     def folded(restart: Restart) -> Restart:
-        plan, posterior = shared_plan or plan_for(restart.posterior), dict(restart.posterior)
-        for name, axis in program.label_sites.items():
-            posterior[name] = posterior[name].map(lambda values: widened(values, axis))
-        if any(posterior[name].mean.shape != site.typical.shape for name, site in program.sites.items()):
-            raise InputError(
-                "The new entries have values that the fit has no parameters for, such as a new level. Refit."
-            )
-        memberships = {
-            axis: widened(values, axis).to(plan.seen.present.dtype) for axis, values in restart.responsibilities.items()
-        }
-        held = _Held(posterior, {name: source[axis] < 0 for name, axis in program.label_sites.items()})
-
-        def choose(axis: str, scores: Tensor) -> Tensor:
-            return normalise(scores).where(source[axis].unsqueeze(1) < 0, memberships[axis])
-
-        # A new label's feedback is known only once its presence has been fitted.
-        state = State(Relations.of(relation), memberships, {"": plan.part([], held)})
-        for _ in range(_ROUNDS if plan.program.feedback else 1):
-            part = state.parts[""]
-            plan = plan.at(part.posterior) if plan.program.feedback or relation.features else plan
-            terms = plan.kept
-            if not plan.is_closed:
-                gradient = plan.gradient(only=program.label_sites)
-                options = Options(method if method == "map" else None)
-                gradient.begin(part.memberships(state.responsibilities), part.posterior, options)
-                terms.append(gradient)
-            state = state.with_terms({"": terms}).global_step()
-            for axis in memberships if plan.is_closed and not plan.has_factors and program.label_sites else ():
-                if (is_new := source[axis].unsqueeze(1) < 0).any():
-                    scores = _scores_with_own_sites(state, axis, is_new, restart.occupied[axis])
-                    state = state.global_step({**state.responsibilities, axis: choose(axis, scores)})
-            for _ in range(_SWEEPS):
-                state = state.global_step(state.local_step(choose))
-        found = Restart.of(state, restart.run, {"": restart.posterior.params})
-        for axis, values in restart.responsibilities.items():  # the known labels' own, without any rounding
-            found.responsibilities[axis][source[axis] >= 0] = values[source[axis][source[axis] >= 0]]
+        found = _folded(restart, data, shared_plans or plans_for(restart), source, method)
         return replace(found, is_rival=restart.is_rival, unmerged=restart.unmerged and folded(restart.unmerged))
 
     return [folded(restart) for restart in restarts]
+
+
+def _require_sampled(program: Program, source: Mapping[str, Tensor], params: Mapping[str, Tensor]) -> None:
+    lengths = [(len(each), axis) for axes in program.typical.labels.values() for axis, each in axes.items()]
+    shapes = {name: each.shape for name, each in Learned(program.model, program.sample, {}).tensors.items()}
+    if any(length != len(source[axis]) for length, axis in lengths) or any(
+        shapes.get(name, each.shape) != each.shape for name, each in params.items()
+    ):
+        raise InputError("A `pyro.param` has no value for a new label. Sample it with `sample_per_label`, or refit.")
+
+
+def _plan(program: Program, seen: Observations, posterior: Posterior) -> Plan:
+    def is_closed(sites: Collection[str]) -> bool:
+        return not (sites and all(isinstance(posterior[name], FreeFactor | DrawsFactor) for name in sites))
+
+    return Plan(program.trained(posterior.params), seen, Options(), trusted=is_closed)
+
+
+def _widened(values: Tensor, source: Tensor) -> Tensor:
+    return torch.cat([values, values.mean(0, keepdim=True)])[source]
+
+
+def _held(program: Program, fitted: Posterior, source: Mapping[str, Tensor]) -> _Held:
+    posterior = dict(fitted)
+    for name, axis in program.label_sites.items():
+        posterior[name] = posterior[name].map(lambda values: _widened(values, source[axis]))
+    if any(posterior[name].mean.shape != site.typical.shape for name, site in program.sites.items()):
+        raise InputError("The new entries have values that the fit has no parameters for, such as a new level. Refit.")
+    return _Held(posterior, {name: source[axis] < 0 for name, axis in program.label_sites.items()})
+
+
+def _terms(plan: Plan, part: Part, state: State, method: str) -> list[Term]:
+    if plan.is_closed:
+        return plan.kept
+    gradient, options = plan.gradient(only=plan.program.label_sites), Options(method if method == "map" else None)
+    gradient.begin(part.memberships(state.responsibilities), part.posterior, options)
+    return [*plan.kept, gradient]
+
+
+def _folded(
+    restart: Restart, data: Relations, plans: Mapping[str, Plan], source: Mapping[str, Tensor], method: str
+) -> Restart:
+    fitted = {name: restart.of_one(data, name).posterior for name in data}
+    dtype = min((plan.seen.present.dtype for plan in plans.values()), key=lambda each: each.itemsize)
+    memberships = {axis: _widened(values, source[axis]).to(dtype) for axis, values in restart.responsibilities.items()}
+    parts = {name: plan.part([], _held(plan.program, fitted[name], source)) for name, plan in plans.items()}
+    state, programs = State(data, memberships, parts), [plan.program for plan in plans.values()]
+    has_own_sites = any(each.label_sites for each in programs)
+    is_quadratic = has_own_sites and all(plan.is_closed and not plan.has_factors for plan in plans.values())
+
+    def choose(axis: str, scores: Tensor) -> Tensor:
+        return normalise(scores).where(source[axis].unsqueeze(1) < 0, memberships[axis])
+
+    # A new label's feedback is known only once its presence has been fitted.
+    for _ in range(_ROUNDS if any(each.feedback for each in programs) else 1):
+        plans = {
+            name: plan.at(state.parts[name].posterior) if plan.program.feedback or data[name].features else plan
+            for name, plan in plans.items()
+        }
+        terms = {name: _terms(plan, state.parts[name], state, method) for name, plan in plans.items()}
+        state = state.with_terms(terms).global_step()
+        for axis in memberships if is_quadratic else ():
+            if (is_new := source[axis].unsqueeze(1) < 0).any():
+                scores = _scores_with_own_sites(state, axis, is_new, restart.occupied[axis])
+                state = state.global_step({**state.responsibilities, axis: choose(axis, scores)})
+        for _ in range(_SWEEPS):
+            state = state.global_step(state.local_step(choose))
+    found = Restart.of(state, restart.run, {name: each.params for name, each in fitted.items()})
+    for axis, values in restart.responsibilities.items():  # the known labels' own, without any rounding
+        found.responsibilities[axis][source[axis] >= 0] = values[source[axis][source[axis] >= 0]]
+    return found

@@ -219,13 +219,13 @@ class Draws:
 class Predictor:
     """Predictions averaged over restarts. Build and use it inside `isolated`."""
 
-    def __init__(self, program: Program, restarts: Sequence[Restart]) -> None:
+    def __init__(self, program: Program, restarts: Sequence[Restart], draws: float = _DRAWS) -> None:
         self.program, self.relation = program, program.relation
         numbers = restarts[0].posterior.size + sum(self.relation.members)
         factors = sum(each[0].numel() for axes in program.typical.labels.values() for each in axes.values())
         self._weight = max(1, factors // 24)  # how much dearer a draw of a cell is for its labels' latent factors
         fewest = np.clip(_MOST_NUMBERS / numbers / len(restarts), 4, 16)
-        count = int(max(fewest, min(_DRAWS / min(2, self._weight), _KEPT_NUMBERS / numbers) / len(restarts))) // 2 * 2
+        count = int(max(fewest, min(draws / min(2, self._weight), _KEPT_NUMBERS / numbers) / len(restarts))) // 2 * 2
         self.draws = [Draws(program, restart, count) for restart in restarts]
         self.levels = (torch.randperm(count * len(restarts)).reshape(len(restarts), count) + 0.5) / (
             count * len(restarts)
@@ -316,6 +316,15 @@ class Predictor:
             ends[:, rows] = samples.gather(-1, places.clamp(max=samples.shape[-1] - 1)).movedim(-1, 0)
         known = ~given.isnan()
         return torch.where(known, given, mean), torch.where(known, given, ends)
+
+    def chances(self, codes: np.ndarray, levels: int) -> Tensor:
+        """Of the values 0, 1 and so on, in data without absences: shape (n, levels)."""
+        result = torch.empty(codes.shape[1], levels)
+        for rows, parts in self._chunks(codes):
+            for level in range(levels):
+                logs = [value.log_prob(torch.full((1, 1, 1), float(level))) for _, value in parts]
+                result[rows, level] = torch.cat(logs, 1).exp().mean(1)
+        return result / result.sum(1, keepdim=True)
 
     def log_density(self, codes: np.ndarray, values: Tensor) -> Tensor:
         """Of each cell's value, given that it is present."""

@@ -44,7 +44,7 @@ def _typical_cells(draws: Draws, numbers: Tensor) -> tuple[Tensor, Tensor | None
     clusters = [restart.occupied[owner][at].unsqueeze(1) for owner, at in zip(relation.owners, numbers, strict=True)]
     block_steps = {name: each.mean(-1, keepdim=True) for name, each in draws.globals.block_steps.items()}
     averaged = Globals({}, draws.globals.blocks, labels, steps, block_steps, shared=draws.globals.shared)
-    cell = program.cell_at(averaged, clusters, clusters, torch.arange(draws.count), given={})
+    cell = program.cell_of(averaged.at(relation, clusters, clusters, torch.arange(draws.count), is_typical=True))
     shape = numbers.shape[1], draws.count
     return chance_of(cell.present).expand(shape), None if cell.value is None else CellValues(cell.value, shape).mean
 

@@ -123,6 +123,10 @@ class Shard(Relation):
         own = {each.name: getattr(relation, each.name) for each in fields(relation)}
         return cls(**own, whole=Job(relation, all_rows))
 
+    @cached_property
+    def units(self) -> pd.DataFrame:
+        raise InputError("Measured tells the values' kind from all of them at once. Fit it in one process.")
+
     def _by_part(self, part: Any) -> np.ndarray:
         return np.stack(self.whole.gathered(np.asarray(part)))
 

@@ -22,7 +22,7 @@ from cobayes.models.core.tracing import find_coordinates, trace_of, typical_valu
 from cobayes.models.families.blocks import Globals, block_of
 
 _LABEL, _CLUSTER = "~label", "~cluster"
-COVARIATES, HISTORY = "~covariates", "~history"
+COVARIATES, HISTORY, POSITIONS = "~covariates", "~history", "~positions"
 """A statement looks these up as it does sites."""
 _FITTED_CELLS = 2**14
 Statement = Callable[[Callable[..., Tensor]], Any]
@@ -103,7 +103,9 @@ class Probe:
         """Whether an output can differ between the cells of one block."""
         return _LABEL in self._sources[output]
 
-    def _at_cells(self, name: str, axis: int | None = None, whole: bool = False) -> Tensor:
+    def _at_cells(self, name: str, axis: int | None = None, whole: bool = False) -> Any:
+        if name == POSITIONS:
+            return self._cells
         if name in (COVARIATES, HISTORY):
             return (covariates_at if name == COVARIATES else history_at)(self.program.relation, self._cells)
         program, value, relation = self.program, self.values[name], self.program.relation

@@ -17,9 +17,12 @@ from cobayes.inference.blocks.sparse.cells import Cells, Features
 from cobayes.inference.blocks.sparse.observations import Observations
 from cobayes.inference.blocks.sparse.tall import column_sums, cross
 from cobayes.inference.blocks.sparse.whole import Whole
+from cobayes.inference.blocks.terms.counts import DirichletValues
 from cobayes.inference.blocks.terms.gaussian_sum import GaussianSum
 from cobayes.inference.blocks.terms.product import GammaProduct
 from cobayes.inference.blocks.terms.scores import quantile_scores
+from cobayes.models import Nominal
+from cobayes.models.components.offsets import normal_side
 from cobayes.models.core.distributions import tensor
 from cobayes.models.core.isolation import generator
 
@@ -111,11 +114,15 @@ def _truncations(plans: Mapping[str, Plan]) -> dict[str, int]:
 def _values_of(plan: Plan) -> Tensor:
     """Standardised, less what covariates explain, and less the labels' means if those have offsets."""
     term, relation, cells = plan.search.get("value"), plan.seen.relation, plan.seen.present
+    if isinstance(term, DirichletValues) and isinstance(getattr(plan.program.model, "likelihood", None), Nominal):
+        levels = torch.as_tensor(relation.values[:, 0] == relation.levels[:, None]).to(cells.dtype)
+        return (levels - levels.mean(1, keepdim=True)) * math.sqrt(2 * len(levels))
     if not isinstance(term, GaussianSum):
         summary = quantile_scores(relation) if term else relation.values[:, :0]
         return torch.as_tensor(summary).T.to(cells.dtype).contiguous().nan_to_num_()
     values = term.all_values().clone() if term.offsets else term.all_values()
     if term.effects:
+        relation = normal_side(plan.probe.cell.value, relation) or relation
         values = (
             tensor((relation.net_values - relation.centre) / relation.spread)
             .T.nan_to_num()

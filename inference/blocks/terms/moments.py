@@ -23,6 +23,7 @@ from cobayes.inference.blocks.sparse.observations import Memberships, Observatio
 from cobayes.inference.blocks.sparse.tall import vector_for
 from cobayes.models.core.distributions import Shifted, base_of, tensor
 from cobayes.models.core.wishart import inverse, log_determinant, normal
+from cobayes.models.distributions.readings import Readings
 
 LOG_TAU = math.log(2 * math.pi)
 
@@ -182,8 +183,10 @@ class Scale:
 
     @classmethod
     def of(cls, probe: Probe) -> Self:
-        """The values themselves or, under a log-normal of one component, their logs."""
+        """The values on their normal scale or, under a log-normal of one component, their logs."""
         relation = probe.program.relation
+        if isinstance(probe.cell.value, Readings):
+            relation = relation.latent
         if isinstance(base_of(probe.cell.value), dist.LogNormal) and len(relation.value_names) == 1:
             return cls(np.log(relation.values), *relation.log_moments, True)
         return cls(relation.values, relation.centre, relation.spread)

@@ -23,8 +23,8 @@ from cobayes.inference.blocks.terms.product import GammaProduct
 from cobayes.inference.blocks.terms.scores import quantile_scores
 from cobayes.inference.blocks.terms.weights import Sticks
 from cobayes.inference.core.posterior import GammaFactor, NormalFactor, WishartFactor
-from cobayes.models.components.offsets import offset_unit
-from cobayes.models.core.distributions import base_of, is_real
+from cobayes.models.components.offsets import normal_side, offset_unit
+from cobayes.models.core.distributions import base_of
 from cobayes.models.distributions.values import Levels
 
 BLOCK_SITES = ("~mean", "~precision")
@@ -57,12 +57,13 @@ def _values(probe: Probe, seen: Observations) -> Term:
     """
     relation, clusters = seen.relation, probe.program.clusters
     value, own = probe.cell.value, LabelParts.of(probe, seen)
+    own = own and own._replace(hidden=None)
     # Ranks would bend a strong covariate's line. Beside latent factors, the program's own effects are fitted.
-    is_net = is_real(value.support) and not (own and own.factors)
-    scores = quantile_scores(relation, relation.net_values if is_net else None)
+    shifted = normal_side(value, relation)
+    scores = quantile_scores(relation, shifted and (shifted.values if own and own.factors else shifted.net_values))
     numbers = sum(probe.values[name].numel() for name in probe.program.block_sites if name in probe.uses("value"))
     has_shape = numbers > math.prod(clusters) * len(relation.value_names)  # its blocks have more than a location
-    is_ranked = is_real(value.support) or isinstance(base_of(value), Levels) or (own and own.factors)
+    is_ranked = shifted or isinstance(base_of(value), Levels) or (own and own.factors)
     if has_shape and not is_ranked and not probe.program.is_dense and (fisher := fisher_scores(probe)).size:
         scores, has_shape = quantile_scores(relation, fisher), False
     size = scores.shape[1]
