@@ -103,9 +103,7 @@ class Writer:
         self._write("filled.csv", with_row_names(result.impute()))
         self._write("outliers.csv", odd := result.outliers(100))
         read, most = (each.to_string(index=False, float_format=number) for each in (described, odd[:5]))
-        return "{}\n\n{}\nThe most surprising cells:\n{}\n".format(
-            next(shown), self.blocks(result, coarse), next(shown)
-        )
+        return f"{read}\n\n{self.blocks(result, coarse)}\nThe most surprising cells:\n{most}\n"
 
     def blocks(self, result: BlockFit, coarse: Mapping[str, int] | None = None) -> str:
         """A block model's fit. The tables have so many ``coarse`` groups in place of an axis's clusters."""

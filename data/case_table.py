@@ -205,6 +205,10 @@ class Columns(Relations):
     def given(self) -> CaseTable:
         return self.table
 
+    @property
+    def unlike(self) -> list[str]:
+        return [axis for axis in self.clusterings if axis != ROW]
+
     def joined(self, parts: Mapping[str, Relation]) -> CaseTable:
         """The table with the values that these relations have in the same cells, and no column that is not modelled."""
         table, matrix, cells = self.table, self.table.matrix.copy(), {}

@@ -116,6 +116,11 @@ class Relations(Mapping[str, Relation]):
         """The inverse of `of`."""
         return self._parts[""] if self.is_alone else self
 
+    @property
+    def unlike(self) -> list[str]:
+        """The clusterings whose labels are measurements of different things, and so may well each have a cluster."""
+        return []
+
     def owners(self, name: str) -> tuple[str, ...]:
         """The clustering of each axis of one relation."""
         return tuple(self.clustering_of[axis] for axis in self[name].axes)

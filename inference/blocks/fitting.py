@@ -25,6 +25,8 @@ from cobayes.models.families.relating import parts_of, truncations
 
 _MIDDLING = 2_000_000
 """Threads can share the operations on more cells than this."""
+_TABLE_WORK = 2_000_000
+"""A large table gets fewer starts by default, so that all have about so many cells; and one start is not run twice."""
 _AGREEMENT = 0.98
 
 
@@ -44,6 +46,8 @@ class Fitter:
     ) -> None:
         self.driver, self.data, self._init = driver, data, init
         self._raises = getattr(model, "max_raises", 0) if isinstance(model.max_clusters, AtFirst) else 0
+        if data.unlike and sum(each.entries for each in data.values()) > _TABLE_WORK / 2:
+            self._raises = 0
         if self._raises and init is not None:
             sizes = {axis: each.shape[1] for axis, each in init.restarts[0].responsibilities.items()}
             model.max_clusters = {axis: max(sizes[axis], size) for axis, size in truncations(model, data).items()}
@@ -83,6 +87,8 @@ class Fitter:
     def restarts(self) -> list[Restart]:
         """Best first."""
         default = self.model.default_restarts if self._init is None else len(self._init.restarts)
+        if self.data.unlike and self._init is None:
+            default = max(1, min(default, _TABLE_WORK // sum(each.entries for each in self.data.values())))
         return self.driver.restarts(
             self._start,
             default,

@@ -19,7 +19,7 @@ _SUMMED_STEPS = 11
 
 
 class Units(NamedTuple):
-    """Of some cells; see `Relation.units`. ``steps`` is the most that any has, as far as means sum over them."""
+    """Of some cells; see `Relation.units`."""
 
     low: Tensor
     high: Tensor
@@ -28,7 +28,6 @@ class Units(NamedTuple):
     shift: Tensor
     centre: Tensor
     spread: Tensor
-    steps: int = 0
 
     @classmethod
     def of(cls, relation: Relation, cells: Any) -> Self:
@@ -37,10 +36,8 @@ class Units(NamedTuple):
         if units.index.name is not None and not len(cells):
             return cls(*map(tensor, (-_FAR, _FAR, 0, 0, 0, 0, 1)))
         rows = 0 if units.index.name is None else cells[relation.axes.index(str(units.index.name))]
-        found = tensor(units[list(cls._fields[:-1])].to_numpy(float).T)
-        graded = units[units["step"] > 0]
-        steps = ((graded["high"] - graded["low"]) / graded["step"]).to_numpy().max(initial=0)
-        return cls(*(each[rows] for each in found), min(round(steps), _SUMMED_STEPS))
+        found = tensor(units[list(cls._fields)].to_numpy(float).T)
+        return cls(*(each[rows] for each in found))
 
     def to_normal(self, value: Tensor) -> Tensor:
         """The inverse of `from_normal`, before any rounding."""
@@ -125,9 +122,11 @@ class Readings(dist.TorchDistribution):
     @property
     def mean(self) -> Tensor:
         units = self.units
-        reached = (units.low + units.steps * units.step).minimum(units.high)
+        most = ((units.high - units.low) / units.step).nan_to_num(0, 0).max()
+        steps = min(round(float(most)), _SUMMED_STEPS)
+        reached = (units.low + steps * units.step).minimum(units.high)
         total = units.low + self._beyond(reached) - self._beyond(units.high)
-        for turn in range(units.steps):
+        for turn in range(steps):
             cut = units.low + (turn + 0.5) * units.step
             total = total + units.step * (cut < units.high) * torch.special.ndtr(-self._standard(units.to_normal(cut)))
         return total.clamp(units.low, units.high)

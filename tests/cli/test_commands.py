@@ -9,6 +9,7 @@ import pandas as pd
 import pytest
 from planted import blocks, census, drifting, knowledge, shoppers, voters
 from planted_effects import trips
+from planted_tables import mixed_table
 from typer.testing import CliRunner
 
 from cobayes.cli.app import app
@@ -339,3 +340,20 @@ def test_help_imports_nothing_heavy():
     )
     assert "cocluster" in shown.stdout
     assert not {"torch", "pandas"} & set(shown.stderr.split())
+
+
+def test_cocluster_without_axes_fills_a_table(run, tmp_path):
+    frame = mixed_table(80)[0].round(4)
+    frame = frame.assign(job=frame["job"].replace("cook", "=1+1"), code=[f"{at:03}" for at in range(80)])
+    frame.astype(object).mask(np.eye(80, 11, dtype=bool)).to_csv("table.csv", index=False)
+    done = run("cocluster table.csv --types code=ignored,stars=categorical --restarts 1 --max-clusters 5 --out out")
+    assert done.exit_code == 0, done.output
+    given, filled = (pd.read_csv(name, dtype={"code": str}) for name in ("table.csv", "out/filled.csv"))
+    assert filled.drop(columns="code").notna().all().all()
+    assert set(filled["job"]) == {"'=1+1", "clerk", "nurse", "pilot"}
+    pd.testing.assert_frame_equal(filled.mask(given.isna()).drop(columns="job"), given.drop(columns="job"), False)
+    assert pd.read_csv("out/columns.csv").set_index("column")["type"]["stars"] == "categorical"
+    assert list(pd.read_csv("out/outliers.csv")) == ["row", "column", "value", "expected", "surprise"]
+    drawn = pd.read_csv(io.StringIO(run("ask out impute --draws 2 --rows table.csv").stdout))
+    assert (len(drawn), drawn["height"].hasnans) == (160, False)
+    assert "--values needs --axes" in run("cocluster table.csv --values height --out other").output

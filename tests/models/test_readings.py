@@ -9,19 +9,18 @@ from cobayes.models.core.isolation import isolated
 from cobayes.models.parts import Readings, Units, tensor
 
 UNITS = {
-    "stars": (1, 5, 1, 0, 0, 3, 1.2, 4),
-    "halves": (0.5, 5, 0.5, 0, 0, 4, 0.2, 9),
-    "counts": (1, 1e6, 1, 1, 0, 1, 0.7, 11),
-    "counts from 0": (0, 1e6, 1, 1, 1, 0, 0.5, 11),
-    "amounts with zeros": (0, 1e6, 0, 1, 2, 1, 0.5, 0),
-    "shares": (0.05, 1, 0, 0, 0, 0.6, 0.3, 0),
-    "real": (-1e6, 1e6, 0, 0, 0, 40, 3, 0),
+    "stars": (1, 5, 1, 0, 0, 3, 1.2),
+    "halves": (0.5, 5, 0.5, 0, 0, 4, 0.2),
+    "counts": (1, 1e6, 1, 1, 0, 1, 0.7),
+    "counts from 0": (0, 1e6, 1, 1, 1, 0, 0.5),
+    "amounts with zeros": (0, 1e6, 0, 1, 2, 1, 0.5),
+    "shares": (0.05, 1, 0, 0, 0, 0.6, 0.3),
+    "real": (-1e6, 1e6, 0, 0, 0, 40, 3),
 }
 
 
 def readings(name):
-    *numbers, steps = UNITS[name]
-    return Readings(tensor(0.3), tensor(0.8), tensor(1.25), Units(*map(tensor, numbers), steps))
+    return Readings(tensor(0.3), tensor(0.8), tensor(1.25), Units(*map(tensor, UNITS[name])))
 
 
 @pytest.mark.parametrize("name", UNITS)

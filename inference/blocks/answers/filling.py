@@ -13,7 +13,7 @@ from cobayes.inference.blocks.answers.predictive import Draws, Predictor
 from cobayes.inference.blocks.restart import Restart
 from cobayes.inference.result import Fit
 
-_MOST_DRAWS, _WORK = 400, 2e7
+_MOST_DRAWS, _WORK = 400, 5e6
 """Many cells get fewer draws each, so that all have about so many."""
 
 
@@ -42,12 +42,14 @@ class Filling:
         """
         table = self.data.table
         found = pd.DataFrame(np.nan, range(cells.shape[1]), ["value", "low", "high", "probability", "surprise"])
-        sizes = np.array([len(table.column_levels.get(name, ())) for name in table.labels[COLUMN]])[cells[1]]
         for name, own, codes in self._by_part(cells):
             predictor = self._predictor(name, cells.shape[1])
-            for size in np.unique(sizes[own]):
-                rows, at = own[sizes[own] == size], codes[:, sizes[own] == size]
-                told = None if observed is None else observed[rows]
+            for column, chosen in pd.Series(own).groupby(cells[1, own]).indices.items():
+                rows, at = own[chosen], codes[:, chosen]
+                told, size = (
+                    None if observed is None else observed[rows],
+                    len(table.column_levels.get(table.labels[COLUMN][column], ())),
+                )
                 parts = _of_levels(predictor, at, size, ends, told) if size else _of_numbers(predictor, at, ends, told)
                 found.loc[rows, list(parts)] = np.column_stack(list(parts.values()))
         return found

@@ -46,6 +46,12 @@ def search(start: Start) -> Start:
     return replace(found, unmerged=(*start.unmerged, *unmerged) if predicts_unmerged else ())
 
 
+def _truncations(state: State) -> dict[str, int]:
+    """Of the clusterings that a further search might mend."""
+    counts = {name: each.shape[1] for name, each in state.responsibilities.items() if name not in state.data.unlike}
+    return {name: count for name, count in counts.items() if count > 1}
+
+
 def search_from_few_clusters(start: Start) -> Start:
     """On short axes, the best of further searches from a few coarse clusters.
 
@@ -53,7 +59,7 @@ def search_from_few_clusters(start: Start) -> Start:
     axis then gains, if the groups show only against those of another.
     """
     state = start.state
-    counts = {name: each.shape[1] for name, each in state.responsibilities.items() if each.shape[1] > 1}
+    counts = _truncations(state)
     labels = {name: round(float(state.sizes(name).sum())) for name in counts}
     labels = {name: size // next(iter(state.data.values())).steps for name, size in labels.items()}
     if start.is_placed or all(labels[name] >= _FEW_LABELS * count for name, count in counts.items()):
@@ -65,7 +71,9 @@ def search_from_few_clusters(start: Start) -> Start:
         if start.driver.interrupted or not start.run.converged:
             break
         with start.driver.interruptible():
-            other = search(start.begun_at(spectral.k_means(start.plans, start.points, count), searching))
+            other = search(
+                start.begun_at(spectral.k_means(start.plans, start.points, dict.fromkeys(counts, count)), searching)
+            )
             gain = other.state.bound - start.state.bound
             is_better = other.run.converged and gain > start.least_gain
             start = other if is_better else replace(start, unmerged=other.unmerged)
@@ -81,13 +89,15 @@ def search_from_extremes(start: Start) -> Start:
     left one cluster, the axes' starts may have joined different groups, so the others are fitted to the first's.
     """
     state = start.state
-    counts = {name: each.shape[1] for name, each in state.responsibilities.items() if each.shape[1] > 1}
+    counts = _truncations(state)
     found = {name: state.clusters_used(name) for name in counts}
     if start.is_placed or not counts or start.driver.interrupted or not start.run.converged:
         return start
     with start.driver.interruptible():
         if any(_TINY * count > float(state.sizes(name).sum()) for name, count in found.items()):
-            other = search(start.begun_at(spectral.k_means(start.plans, start.points, 1), searching))
+            other = search(
+                start.begun_at(spectral.k_means(start.plans, start.points, dict.fromkeys(counts, 1)), searching)
+            )
         elif len(counts) > 1 and min(found.values()) == 1 and min(counts.values()) <= _LOW_CEILING:
             other = search(_led_by(start, next(iter(counts))))
         else:

@@ -154,11 +154,13 @@ def _signed(vectors: Tensor) -> Tensor:
     return vectors * vectors.gather(0, vectors.abs().argmax(0, keepdim=True)).sign()
 
 
-def k_means(plans: Mapping[str, Plan], points: Mapping[str, Tensor], most: float = math.inf) -> dict[str, Tensor]:
+def k_means(
+    plans: Mapping[str, Plan], points: Mapping[str, Tensor], most: Mapping[str, int] | None = None
+) -> dict[str, Tensor]:
     """Hard responsibilities for at most so many clusters, from as many of the embedding's leading directions."""
     found, whole = {}, next(iter(plans.values())).seen.whole
     for axis, (name, size) in enumerate(_truncations(plans).items()):
-        count = int(min(most, size))
+        count = min((most or {}).get(name, size), size)
         leading = points[name] if count == size else normalize(points[name][:, -count:])
         found[name] = pad(clustered(leading, count, axis, whole), (0, size - count))
     return found

@@ -184,12 +184,13 @@ def test_the_bound_of_grades_lies_just_below_pyros():
 def test_measured_makes_a_wide_matrix_in_raw_units_do_as_well_as_a_standardised_one():
     wine = load_wine(as_frame=True).data
     is_hidden = np.random.default_rng(0).random(wine.shape) < 0.15
+    known = wine.mask(is_hidden)
     cells, errors = pd.DataFrame(np.argwhere(is_hidden), columns=["a", "b"]), []
-    for frame, settings in ((wine, {"likelihood": Measured()}), ((wine - wine.mean()) / wine.std(), {})):
+    for frame, settings in ((wine, {"likelihood": Measured()}), ((wine - known.mean()) / known.std(), {})):
         data = Relation.from_array(frame.mask(is_hidden).to_numpy(), ["a", "b"], absences=False)
         means = fit(CorrectedIRM(**settings), data, restarts=2).predict(cells, None)["value_mean"]
         errors.append(((means - frame.to_numpy()[is_hidden]) / frame.std().to_numpy()[cells["b"]]).pow(2).mean() ** 0.5)
-    assert errors[0] < 1.03 * errors[1] < 0.9
+    assert errors[0] < 1.05 * errors[1] < 0.85
 
 
 def test_the_estimator_is_cloned_and_fills_new_rows_in_a_pipeline():
