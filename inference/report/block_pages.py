@@ -62,10 +62,11 @@ def findings(result: Any, level: float) -> list[Part]:
         text += level_in_words(result, axis) if is_quick(result) else ""
         if data.moving:
             text += f" There are {len(result.moves(axis)):,} move(s); a label counts in each cluster that it was in."
-        shown.loc[shown["size"] == 1, ["such as", "set apart by"]] = (
-            "(not named)",
-            "",
-        )  # its blocks are one label's own entries
+        if result.kind == "blocks" or axis == "row":
+            shown.loc[shown["size"] == 1, ["such as", "set apart by"]] = (
+                "(not named)",
+                "",
+            )  # its blocks are one label's own entries
         parts += [text, table(shown if shown["set apart by"].any() else shown.iloc[:, :3], most=8)]
     for name, relation in data.items():
         if not relation.covariates.empty:

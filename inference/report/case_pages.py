@@ -2,9 +2,17 @@
 
 from typing import Any
 
-from cobayes.inference.report.block_pages import SUBJECT, figures, findings
+from cobayes.inference.report import block_pages
+from cobayes.inference.report.drawing import Figure
 
-__all__ = ["SUBJECT", "calls", "figures", "findings"]
+SUBJECT, findings = block_pages.SUBJECT, block_pages.findings
+
+
+def figures(result: Any, level: float) -> dict[str, Figure]:
+    """The sorted table, and how its rows' clusters merge."""
+    return {
+        name: each for name, each in block_pages.figures(result, level).items() if name in ("matrix", "hierarchy-1")
+    }
 
 
 def calls(_: Any) -> list[str]:

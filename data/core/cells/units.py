@@ -105,5 +105,6 @@ def in_words(unit: pd.Series) -> str:
     """One row of the units."""
     if unit["kind"] == "ordinal":
         return f"from {unit['low']:g} to {unit['high']:g}, in steps of {unit['step']:g}"
-    ends = "" if unit["kind"] == "real" else f"from {unit['low']:.3g}" + " to 1" * bool(unit["high"] == 1)
-    return (ends or "any number") + ", on the log scale" * bool(unit["is_log"])
+    words = {"real": "any number", "count": f"whole, from {unit['low']:g}"}
+    words["positive"] = "between 0 and 1" if unit["high"] == 1 else "above 0" if unit["low"] else "from 0"
+    return words[unit["kind"]] + ", on the log scale" * bool(unit["is_log"])

@@ -16,11 +16,12 @@ from cobayes.data.case_table import AXES, COLUMN, ROW, CaseTable, Columns
 from cobayes.data.core.cells import columns
 from cobayes.data.core.errors import require_choice, require_count
 from cobayes.data.core.labels import require_columns, require_known
-from cobayes.inference.blocks.answers import fold_in, hierarchy
+from cobayes.inference.blocks.answers import checks, fold_in, hierarchy
 from cobayes.inference.blocks.answers.clusters import Clustering
 from cobayes.inference.blocks.answers.filling import Filling
 from cobayes.inference.blocks.answers.fit import BlockFit
 from cobayes.inference.blocks.restart import Restart
+from cobayes.inference.core.diagnosis import Finding
 from cobayes.inference.core.driver import Driver, Options
 from cobayes.inference.core.keeping import kept
 from cobayes.inference.result import question
@@ -261,6 +262,9 @@ class CaseFit(BlockFit):
             answers = other._filling.expected(table.codes[:, entries], observed=table.values[entries, 0])
             found.append(answers.set_axis(entries))
         return pd.concat(found).sort_index()
+
+    def _findings(self) -> list[Finding]:
+        return checks.findings(*self._whole, self.method, {})
 
     def _pack(self, include_data: bool) -> dict[str, Any]:
         """The columns that were not modelled, such as names, are left out unless ``include_data`` is true."""

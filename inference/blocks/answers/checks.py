@@ -110,12 +110,10 @@ def _agreement(data: Relations, restarts: Sequence[Restart], spread: dict[str, f
         )
         for axis in data.moving or data.clusterings
     }
-    text = (
-        "The adjusted Rand index between restarts is "
-        f"{', '.join(f'{value:.2f} for {axis}' for axis, value in indices.items())}"
-        "; their predictions have a standard deviation of "
-        f"{', '.join(f'{value:.2g} for {name}' for name, value in spread.items())}."
-    )
+    of_axes = ", ".join(f"{value:.2f} for {axis}" for axis, value in indices.items())
+    text = f"The adjusted Rand index between restarts is {of_axes}"
+    of_predictions = ", ".join(f"{value:.2g} for {name}" for name, value in spread.items())
+    text += f"; their predictions have a standard deviation of {of_predictions}." if spread else "."
     agree = min(indices.values()) >= 0.8
     if not agree:
         text += (
