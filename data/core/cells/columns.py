@@ -26,7 +26,7 @@ class Column(NamedTuple):
 
 def holes_of(cells: pd.Series) -> np.ndarray:
     """Where a column is blank, or has a word for that. Among words, "none" is an answer."""
-    if cells.dtype.kind != "O":
+    if cells.dtype.kind not in "OU":
         return cells.isna().to_numpy()
     codes, uniques = parsing.distinct_cells(cells)
     has_words = any(parsing.to_number(cell) is None for cell in uniques)
@@ -62,7 +62,7 @@ def _guessed(known: pd.Series, has_holes: bool) -> Column:
         return Column("binary")
     if order_of(known) is not None:
         return Column("ordinal")
-    is_text = known.dtype.kind == "O"
+    is_text = known.dtype.kind in "OU"
     is_coded = isinstance(known.dtype, pd.CategoricalDtype)
     if is_coded or (is_text and np.mean([parsing.is_number(cell) for cell in uniques]) < MOSTLY_NUMBERS):
         is_free = len(uniques) > MOST_LEVELS or len(uniques) > max(5, len(known) / 2)
@@ -79,7 +79,9 @@ def column_of(cells: pd.Series, kind: str | None) -> Column:
     """Of the type that is given, or else of the one that its cells show."""
     holes = holes_of(cells)
     known = cells[~holes]
-    guessed = _guessed(known, holes.any()) if kind is None or known.nunique() < 2 else Column(kind, why="as asked")
+    guessed = (
+        _guessed(known, bool(holes.any())) if kind is None or known.nunique() < 2 else Column(kind, why="as asked")
+    )
     kind = guessed.kind
     if kind == "ordinal" and order_of(known) is None:
         if not all(map(parsing.is_number, parsing.distinct_cells(known)[1])):
@@ -115,7 +117,7 @@ def encoded(cells: pd.Series, kind: str, levels: pd.Index | None) -> np.ndarray:
 def filled(cells: pd.Series, rows: np.ndarray, values: Any) -> pd.Series:
     """A copy with values in some rows. It keeps its dtype, but numbers that were text become numbers."""
     values = pd.Series(values)
-    if cells.dtype.kind == "O" and values.dtype.kind == "f" and not isinstance(cells.dtype, pd.CategoricalDtype):
+    if cells.dtype.kind in "OU" and values.dtype.kind == "f" and not isinstance(cells.dtype, pd.CategoricalDtype):
         cells = cells if cells.dtype == object and not cells.map(type).eq(str).any() else _as_numbers(cells)
     found = cells.copy()
     if len(rows):

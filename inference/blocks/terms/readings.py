@@ -135,8 +135,8 @@ class Hidden:
 
         if self.scales:
             axis = self.scales.axis
-            sums = (cells.sum_by(axis, precision * each) for each in (second, means * first))
-            cost += self.scales.update(cells.degrees(axis).double(), *sums, posterior)
+            squares, products = (cells.sum_by(axis, precision * each) for each in (second, means * first))
+            cost += self.scales.update(cells.degrees(axis).double(), squares, products, posterior)
         inverse, squared = self._by_cell(pattern, posterior)
         values = inverse * first
         doubt = ((squared * second - values.square()) / scale.unit.square()).to(cells.dtype)

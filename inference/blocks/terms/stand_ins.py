@@ -60,7 +60,9 @@ def _values(probe: Probe, seen: Observations) -> Term:
     own = own and own._replace(hidden=None)
     # Ranks would bend a strong covariate's line. Beside latent factors, the program's own effects are fitted.
     shifted = normal_side(value, relation)
-    scores = quantile_scores(relation, shifted and (shifted.values if own and own.factors else shifted.net_values))
+    scores = quantile_scores(
+        relation, (shifted.values if own and own.factors else shifted.net_values) if shifted else None
+    )
     numbers = sum(probe.values[name].numel() for name in probe.program.block_sites if name in probe.uses("value"))
     has_shape = numbers > math.prod(clusters) * len(relation.value_names)  # its blocks have more than a location
     is_ranked = shifted or isinstance(base_of(value), Levels) or (own and own.factors)
