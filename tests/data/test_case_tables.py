@@ -75,3 +75,17 @@ def test_a_file_gives_the_frames_cells(options, tmp_path):
     read, given = Relation.from_table(tmp_path / "table.csv"), Relation.from_table(frame)
     assert read.types == given.types
     np.testing.assert_allclose(read.matrix, given.matrix)
+
+
+def test_a_files_empty_rows_and_its_total_are_no_cases(tmp_path):
+    (tmp_path / "table.csv").write_text("job,kg\ncook,61.5\n,\nclerk,70\ncook,\nclerk,80\nTotal,211.5\n")
+    with pytest.warns(InputWarning, match="1 row of totals"):
+        data = Relation.from_table(tmp_path / "table.csv")
+    assert (data.shape, data.types["job"]) == ((4, 2), "binary")
+    with pytest.raises(InputError, match="total of the others"):
+        Relation.from_table(pd.read_csv(tmp_path / "table.csv"))
+
+
+def test_arrows_dtypes_read_as_numpys():
+    frame = FRAME.drop(columns="health")
+    assert Relation.from_table(frame.convert_dtypes(dtype_backend="pyarrow")).types == Relation.from_table(frame).types
