@@ -226,7 +226,7 @@ def cocluster(
     ] = None,
     unknown: Annotated[Path | None, typer.Option(help="The cells that were not looked at.")] = None,
     model: Annotated[BlockChoice, typer.Option(help="With --time, the default is dynamic.")] = BlockChoice.corrected,
-    likelihood: Annotated[LikelihoodChoice, typer.Option(help="How a block's values vary.")] = LikelihoodChoice.normal,
+    likelihood: Annotated[LikelihoodChoice | None, typer.Option(help="How a block's values vary.")] = None,
     axis_features: AxisFeatures = None,
     method: Annotated[str | None, typer.Option(help="vb, svi or map.")] = None,
     max_clusters: Annotated[int | None, typer.Option(help="The most clusters that an axis may have.", min=1)] = None,

@@ -219,7 +219,9 @@ def _block_settings(args: Any) -> dict[str, Any]:
     from cobayes import models
 
     settings = {"max_clusters": args.max_clusters} if args.max_clusters else {}
-    if args.likelihood != "normal":  # which is each model's default
+    if args.likelihood == "normal" and args.model != "continuous":
+        settings["likelihood"] = models.NormalWishart(mean_weight=models.Measured.mean_weight, shared_precision=True)
+    elif args.likelihood not in (None, "normal"):
         name = _LIKELIHOODS.get(args.likelihood) or args.likelihood.title().replace("-", "")
         settings["likelihood"] = getattr(models, name)()
     return settings
@@ -263,7 +265,7 @@ def cocluster(args: Any) -> None:
         raise InputError("Axes that share a clustering cannot be sharded by row. Run it without torchrun.")
     axes += [args.time] if args.time and args.time not in axes else []
     shared = _names(args.shared) or [axis for axis in axes if axis != args.time][: 2 * (args.directed is not None)]
-    if args.likelihood != "normal" and (args.model == "binary" or not args.values):
+    if args.likelihood not in (None, "normal") and (args.model == "binary" or not args.values):
         raise InputError("--likelihood is that of the values. It needs --values, and a --model other than binary.")
     coarse = {}
     if args.clusters:

@@ -1,5 +1,6 @@
 """A relation without its cells."""
 
+from functools import cached_property
 from typing import Any, NoReturn
 
 import numpy as np
@@ -15,17 +16,33 @@ SCALES = ("centre", "spread", "robust_moments", "label_covariance", "levels", "l
 """The summaries of the values to which priors may be scaled."""
 
 
+def summaries_of(relation: Relation) -> dict[str, Any]:
+    """Those `SCALES` that have been used, with any units and the scales of the values in them."""
+    used = vars(relation)
+    found = {name: used[name] for name in SCALES if name in used}
+    if "units" in used:
+        latent = vars(relation.latent)
+        found |= {"_units": relation.units, "of_latent": {name: latent[name] for name in SCALES if name in latent}}
+    return found
+
+
 class Outline(Relation):
     """A relation's labels, its numbers of present and unknown ``cells``, and those `SCALES` that its model used."""
 
     cells: tuple[int, int]
+    of_latent: dict[str, Any]
 
     def __init__(self, **known: Any) -> None:
         vars(self).update(known, notes=("entries left out",), features={}, listed={}, covariates=pd.DataFrame())
 
     def pack(self) -> dict[str, Any]:
         """The arguments that make it again."""
-        return {name: value for name, value in vars(self).items() if name in (*KEPT_FIELDS, *SCALES, "cells")}
+        kept = (*KEPT_FIELDS, *SCALES, "cells", "_units", "of_latent")
+        return {name: value for name, value in vars(self).items() if name in kept}
+
+    @cached_property
+    def _transformed(self) -> "Outline":
+        return Outline(**self.pack() | self.of_latent)
 
     def _overview(self) -> list[Part]:
         return of_relation(self, has_values=False)

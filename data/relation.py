@@ -448,13 +448,16 @@ class Relation(Scales):
         if self._units is not None:
             return self._units
         if len(self.value_names) != 1:
-            raise InputError(f"Measured takes one value column, not {len(self.value_names)}. Use NormalWishart.")
-        values, axes = self.values[:, 0], [axis for axis in self.axes if axis not in (*self.shared, self.time)]
-        unlike = {axis: units.differ_in_scale(values, self.codes[self.axes.index(axis)]) for axis in axes}
-        if not any(unlike.values()):
-            return units.common_units(values)
-        axis = max(unlike, key=unlike.__getitem__)
-        return units.units_by_label(values, self.codes[self.axes.index(axis)], self.labels[axis].rename(axis))
+            return units.common_units(np.zeros(0))
+        if not self.covariates.empty:  # so that their effects are in the values' own units
+            return units.common_units(self.values[:, 0], takes_logs=False)
+        axes = {axis: (codes, self.labels[axis]) for axis, codes in zip(self.axes, self.codes, strict=True)}
+        return units.units_of(self.values[:, 0], {a: axes[a] for a in axes if a not in (*self.shared, self.time)})
+
+    @cached_property
+    def is_plainly_real(self) -> bool:
+        """Whether its `units` say nothing: the values are vectors, or any real numbers on one scale."""
+        return self.units.index.name is None and self.units["kind"].item() == "real"
 
     def units_for(self, wider: "Relation") -> pd.DataFrame:
         """Its `units`, with those of any new labels of a relation that extends it."""
@@ -465,11 +468,17 @@ class Relation(Scales):
         rows = np.where(places < 0, len(self.units) + np.arange(len(labels)), places)
         return pd.concat([self.units, own]).iloc[rows].set_axis(labels)
 
-    @cached_property
+    @property
     def latent(self) -> "Relation":
         """The same cells, with the values on the scale on which their `units` make them normal."""
+        return self if self._transformed is None else self._transformed
+
+    @cached_property
+    def _transformed(self) -> "Relation | None":
         axis = self.units.index.name
-        labels = self.codes[self.axes.index(axis)] if axis else np.zeros(self.entries, dtype=np.int8)
+        if axis is None and not self.units["is_log"].item():
+            return None
+        labels = self.codes[self.axes.index(axis)] if axis else 0
         return replace(self, values=units.standard_values(self.values[:, 0], self.units, labels)[:, None])
 
     def _less_covariates(self, values: np.ndarray) -> np.ndarray:

@@ -10,7 +10,7 @@ import torch
 from torch.distributions import constraints
 
 from cobayes.data import Relation
-from cobayes.models.likelihoods import NormalWishart
+from cobayes.models.likelihoods import Measured
 from cobayes.models.parts import (
     FADING,
     AtFirst,
@@ -63,7 +63,7 @@ class DynamicIRM(DynamicModel):
     stickiness: Any = dist.Beta(1.0, 1.0)
     steadiness: Any = dist.LogNormal(2.0, 3.0)
     persistence_prior: Any = dist.Gamma(0.5, 2.0)
-    likelihood: Likelihood = NormalWishart(mean_weight=dist.Uniform(0.0, 3.0), shared_precision=True)
+    likelihood: Likelihood = Measured()
     intensity_prior: Any = dist.Gamma(0.05, 0.3)
     activity_prior: Any = dist.Gamma(1.0, 1.0)
     offset_prior: Any = None

@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.distributions import constraints
 
 from cobayes.data import Relation
-from cobayes.models.likelihoods import Measured, Nominal, NormalWishart
+from cobayes.models.likelihoods import Measured, Nominal
 from cobayes.models.parts import (
     AtFirst,
     BlockModel,
@@ -64,7 +64,7 @@ class FactorIRM(BlockModel):
     5
     """
 
-    likelihood: Likelihood = NormalWishart(mean_weight=dist.Uniform(0.0, 3.0), shared_precision=True)
+    likelihood: Likelihood = Measured()
     affinities: int = 20
     tastes: int = 10
     intensity_prior: Any = dist.Gamma(0.05, 0.3)

@@ -36,8 +36,7 @@ class Units(NamedTuple):
         if units.index.name is not None and not len(cells):
             return cls(*map(tensor, (-_FAR, _FAR, 0, 0, 0, 0, 1)))
         rows = 0 if units.index.name is None else cells[relation.axes.index(str(units.index.name))]
-        found = tensor(units[list(cls._fields)].to_numpy(float).T)
-        return cls(*(each[rows] for each in found))
+        return cls(*(tensor(units[name].to_numpy(float))[rows] for name in cls._fields))
 
     def to_normal(self, value: Tensor) -> Tensor:
         """The inverse of `from_normal`, before any rounding."""
@@ -125,8 +124,12 @@ class Readings(dist.TorchDistribution):
         most = ((units.high - units.low) / units.step).nan_to_num(0, 0).max()
         steps = min(round(float(most)), _SUMMED_STEPS)
         reached = (units.low + steps * units.step).minimum(units.high)
-        total = units.low + self._beyond(reached) - self._beyond(units.high)
+        total = units.low.expand(self.batch_shape)
+        if (reached < units.high).any():
+            total = total + self._beyond(reached) - self._beyond(units.high)
+        slope, start = 0.5**0.5 / (self.multiple * self.scale), -(0.5**0.5) * self.loc / self.scale
         for turn in range(steps):
             cut = units.low + (turn + 0.5) * units.step
-            total = total + units.step * (cut < units.high) * torch.special.ndtr(-self._standard(units.to_normal(cut)))
+            twice_above = torch.addcmul(start, slope, units.to_normal(cut)).erfc()
+            total = total.addcmul(units.step * (cut < units.high) / 2, twice_above)
         return total.clamp(units.low, units.high)

@@ -17,6 +17,7 @@ class Measured(NormalWishart):
 
     Grades and counts are rounded, skewed amounts are exponentials, and whatever lies beyond an end of the range is
     recorded at that end. Where the labels of an axis differ in scale, each has its own kind, centre and scale.
+    Vectors, and real numbers on one scale, are simply normal.
 
     Parameters
     ----------
@@ -43,6 +44,8 @@ class Measured(NormalWishart):
         return {"scale": {axis: sample_per_label("scale", relation, axis, self.scale_prior)}} if axis else {}
 
     def distribution(self, block: CellParameters) -> Any:
+        if block.relation.is_plainly_real:
+            return super().distribution(block)
         scales = block.each("scale") if len(block.positions) else []
         noise = block["precision"][..., 0, 0].rsqrt()
         units = Units.of(block.relation, block.positions)

@@ -1,6 +1,6 @@
 """What kind of number some values are: their range, their steps, and the scale on which they are most nearly normal."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,6 +10,8 @@ NUMBERS = ("real", "positive", "count", "ordinal")
 _MOST_GRADES = 12
 _FEW_VALUES = 10
 """Fewer say nothing of their kind."""
+_OWN_KIND = 30, 1e-3
+"""A label with fewer values, or with a smaller share of all, has the kind and the range of the whole."""
 _SMALL_COUNT = 20
 """Whole numbers that are never so small are taken as continuous."""
 _RARE = 0.03
@@ -18,8 +20,11 @@ _LOG_GAIN = 0.03
 """In nats a value: how much better a normal must fit the logs for them to be taken."""
 _FAR = 1e6
 """In standard deviations: where a range ends that has no end."""
-_UNLIKE = 0.3
-"""Labels differ in scale if the logs of their standard deviations vary by this much, beyond chance."""
+_UNLIKE, _APART = 0.3, 10
+"""Labels differ in scale if the logs of their standard deviations vary by this much beyond chance, or if their means
+vary by so many standard deviations.
+"""
+_MOST = 0.9
 
 
 def step_of(levels: np.ndarray) -> float:
@@ -32,17 +37,18 @@ def step_of(levels: np.ndarray) -> float:
 
 def kind_of(values: np.ndarray) -> str:
     """One of `NUMBERS`, for values without blanks."""
-    levels = np.unique(values)
-    if not len(levels):
+    if not len(values) or (least := values.min()) == (most := values.max()):
         return "real"
-    is_count = 0 <= levels[0] < _SMALL_COUNT and not (levels % 1).any()
-    tails_off = is_count and (values == levels[-1]).mean() < _RARE and values.mean() < (2 * levels[0] + levels[-1]) / 3
+    levels = np.unique(values[:1000])
+    levels = levels if len(levels) > _MOST_GRADES else np.unique(values)
+    is_count = 0 <= least < _SMALL_COUNT and not (levels % 1).any() and not (values % 1).any()
+    tails_off = is_count and (values == most).mean() < _RARE and values.mean() < (2 * least + most) / 3
     if len(values) >= max(_FEW_VALUES, 3 * len(levels)) and step_of(levels) and not tails_off:
         return "ordinal"
-    return "count" if is_count else "real" if levels[0] < 0 else "positive"
+    return "count" if is_count else "real" if least < 0 else "positive"
 
 
-def _unit(values: np.ndarray, kind: str) -> dict[str, Any]:
+def _unit(values: np.ndarray, kind: str, takes_logs: bool = True) -> dict[str, Any]:
     least, most = (values.min(), values.max()) if len(values) else (0.0, 0.0)
     far = _FAR * ((values.std() if len(values) else 0) or abs(most) or 1)
     unit = {"kind": kind, "low": least - far, "high": most + far, "step": 0.0, "is_log": False, "shift": 0.0}
@@ -53,7 +59,7 @@ def _unit(values: np.ndarray, kind: str) -> dict[str, Any]:
     elif kind == "positive":
         shift = np.quantile(values[values > 0], 0.1) if least == 0 < most else 0.0
         unit |= {"low": least / 2, "high": 1.0 if most <= 1 and least > 0.01 else most + far, "shift": shift}
-    if kind in ("count", "positive") and len(values) >= _FEW_VALUES and least < most:
+    if takes_logs and kind in ("count", "positive") and len(values) >= _FEW_VALUES and least < most:
         logs = np.log(values + unit["shift"])
         unit["is_log"] = bool(np.log(values.std() / logs.std()) - logs.mean() > _LOG_GAIN)
     return unit
@@ -70,35 +76,69 @@ def standard_values(values: np.ndarray, units: pd.DataFrame, labels: Any) -> np.
     return (_normal(values.clip(low, high), units, labels) - centre) / spread
 
 
-def common_units(values: np.ndarray) -> pd.DataFrame:
+def common_units(values: np.ndarray, takes_logs: bool = True) -> pd.DataFrame:
     """One row, for all the values. They are not standardised."""
     known = values[~np.isnan(values)]
-    return pd.DataFrame([_unit(known, kind_of(known)) | {"centre": 0.0, "spread": 1.0}])
+    kind = kind_of(known) if len(known) >= _FEW_VALUES else "real"
+    return pd.DataFrame([_unit(known, kind, takes_logs) | {"centre": 0.0, "spread": 1.0}])
+
+
+def units_of(values: np.ndarray, axes: Mapping[str, tuple[np.ndarray, pd.Index]]) -> pd.DataFrame:
+    """One row, or one for each label of the axis that differs most in scale. ``axes`` has their codes and labels."""
+    common = common_units(values)
+    if common["kind"].item() == "ordinal":
+        return common
+    normal = _normal(values, common, 0)
+    unlike = {axis: _differ_in_scale(normal, codes) for axis, (codes, _) in axes.items()}
+    if not any(unlike.values()):
+        return common
+    axis = max(unlike, key=unlike.__getitem__)
+    return units_by_label(values, axes[axis][0], axes[axis][1].rename(axis))
 
 
 def units_by_label(values: np.ndarray, labels: np.ndarray, index: pd.Index, kinds: Sequence[str] = ()) -> pd.DataFrame:
-    """A row for each label. Unless its kind is given, one with few values is real, and borrows the others' spread."""
+    """A row for each label, of the kind that is given or that its values show. One with few borrows the others'."""
     is_known = ~np.isnan(values)
     values, labels = values[is_known], labels[is_known]
     counts = np.bincount(labels, minlength=len(index))
-    groups = np.split(values[labels.argsort(kind="stable")], counts.cumsum()[:-1])
-    guessed = kinds or [kind_of(own) if len(own) >= _FEW_VALUES else "real" for own in groups]
-    units = pd.DataFrame(list(map(_unit, groups, guessed)), index)
-    normal = pd.Series(_normal(values, units, labels)).groupby(labels)
-    centre, spread = (each.reindex(range(len(index))).to_numpy() for each in (normal.mean(), normal.std()))
-    usual = np.median(spread[spread > 0]) if (spread > 0).any() else 1.0
-    return units.assign(centre=np.nan_to_num(centre, nan=values.mean()), spread=np.where(spread > 0, spread, usual))
+    ordered, ends = values[labels.argsort(kind="stable")], counts.cumsum()
+    common = common_units(values)
+    centre, spread = _moments(_normal(values, common, 0), labels, len(index))
+    spread = np.exp(_shrunk(np.log(spread), 0.5 / (counts - 1).clip(min=1)))
+    centre = _shrunk(centre, spread**2 / counts.clip(min=1))
+    rows = common.iloc[[0] * len(index)].assign(centre=centre, spread=spread).to_dict("records")
+    for at in np.flatnonzero(counts >= (1 if kinds else max(_OWN_KIND[0], _OWN_KIND[1] * len(values)))):
+        own = ordered[ends[at] - counts[at] : ends[at]]
+        rows[at] = unit = _unit(own, kinds[at] if kinds else kind_of(own))
+        own = np.log(own + unit["shift"]) if unit["is_log"] else own
+        unit |= {"centre": own.mean(), "spread": own.std(ddof=1) if np.ptp(own) else 1e-6 * (abs(own[0]) or 1)}
+    return pd.DataFrame(rows, index)
 
 
-def differ_in_scale(values: np.ndarray, labels: np.ndarray) -> float:
-    """How far the logs of the labels' standard deviations vary beyond chance, if that is much; and else 0."""
-    found = pd.Series(values).groupby(labels).agg(["std", "count"])
-    found = found[(found["count"] >= _FEW_VALUES) & (found["std"] > 0)]
-    if len(found) < 2:
+def _moments(values: np.ndarray, labels: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
+    """Each label's mean and standard deviation, or NaN."""
+    found = pd.Series(values).groupby(labels).agg(["mean", "std"]).reindex(range(count))
+    return found["mean"].to_numpy(), found["std"].where(found["std"] > 0).to_numpy()
+
+
+def _shrunk(estimates: np.ndarray, variances: np.ndarray) -> np.ndarray:
+    """Their posterior means, under a normal prior that is as wide as they lie apart."""
+    known = estimates[~np.isnan(estimates)]
+    usual = known.mean() if len(known) else 0.0
+    apart = known.var() if len(known) else 0.0
+    return usual + np.nan_to_num(estimates - usual) * apart / (apart + variances)
+
+
+def _differ_in_scale(values: np.ndarray, labels: np.ndarray) -> float:
+    """By how many times what is needed, if most values are of labels that have enough to tell; and else 0."""
+    found = pd.Series(values).groupby(labels).agg(["mean", "std", "count"])
+    told = found[(found["count"] >= _FEW_VALUES) & (found["std"] > 0)]
+    if len(told) < 2 or found["count"][found["count"] >= _FEW_VALUES].sum() < _MOST * found["count"].sum():
         return 0.0
     # Twice what chance gives a normal sample, for heavier tails.
-    excess = np.log(found["std"]).var() - (1 / (found["count"] - 1)).mean()
-    return float(excess**0.5) if excess > _UNLIKE**2 else 0.0
+    excess = max(0.0, np.log(told["std"]).var() - (1 / (told["count"] - 1)).mean())
+    times = max(excess**0.5 / _UNLIKE, np.log(told["mean"].std() / told["std"].median() + 1) / np.log(_APART))
+    return float(times) if times > 1 else 0.0
 
 
 def in_words(unit: pd.Series) -> str:

@@ -8,8 +8,10 @@ import numpy as np
 from cobayes.data import Relation, Relations
 from cobayes.data.core.cells.keys import cell_keys, contains
 from cobayes.data.core.cells.ties import returned_share
+from cobayes.data.core.cells.units import in_words
 from cobayes.data.outline import Outline
 from cobayes.inference.blocks.answers.predictive import Predictor
+from cobayes.inference.blocks.program.probe import Probe
 from cobayes.inference.blocks.program.program import Program
 from cobayes.inference.blocks.restart import Restart
 from cobayes.inference.core.diagnosis import Finding, adjusted_rand_index
@@ -39,20 +41,33 @@ def findings(data: Relations, restarts: Sequence[Restart], method: str, spreads:
 
 
 def scale(program: Program) -> list[Finding]:
-    """A suggestion, if the values have few levels and the likelihood takes them for continuous."""
+    """How `Measured` took the values; or a suggestion, if they have few levels and are taken for continuous."""
     relation = program.relation
+    if program.has_values and isinstance(Probe.scattered(program).cell.value, Readings):
+        return [_taken(relation)]
     if not program.has_values or len(relation.value_names) > 1 or isinstance(relation, Outline):
         return []
     levels = relation.levels
     is_graded = 1 < len(levels) <= min(_FEW_LEVELS, relation.entries / 5)
     value = program.every_block(program.typical).value
-    if not is_graded or isinstance(value, Readings) or value.support.is_discrete:
+    if not is_graded or value.support.is_discrete:
         return []
     text = (
         f"The values have only {len(levels)} levels, from {levels[0]:g} to {levels[-1]:g}, and this likelihood's means "
-        "and intervals can leave that scale. To keep them on it, use likelihood=Ordinal() (--likelihood ordinal)."
+        "and intervals can leave that scale. To keep them on it, use likelihood=Measured() (--likelihood measured)."
     )
     return [Finding("likelihood", None, text, {"levels": len(levels)})]
+
+
+def _taken(relation: Relation) -> Finding:
+    units, name = relation.units, relation.value_names[0]
+    if axis := units.index.name:
+        text = f"The labels of {axis} differ in scale, so each has its own kind, range and scale"
+    else:
+        text = f"Each {name} is taken to be {in_words(units.iloc[0])}"
+    return Finding(
+        "likelihood", True, f"{text}. likelihood=NormalWishart(shared_precision=True) takes the values as they are."
+    )
 
 
 def direction(relation: Relation) -> list[Finding]:

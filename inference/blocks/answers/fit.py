@@ -301,7 +301,7 @@ class BlockFit(Fit):
         count = int(np.clip(2e7 / max(1, best.posterior.size), 100, 200 if program.is_dense else 1000))
         response = None if own.relation.covariates.empty else own.response()
         draws = Draws(program, with_doubtful_blocks(program, best) if best.is_rival else best, count, response=response)
-        return block_table(draws, ends, self._block_entries, groups)
+        return block_table(draws, ends, self._block_entries, groups, is_standard=bool(self._relations.unlike))
 
     @question
     def predict(

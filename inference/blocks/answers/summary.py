@@ -1,7 +1,9 @@
 """The table of blocks."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -16,10 +18,13 @@ from cobayes.inference.blocks.program.program import chance_of
 from cobayes.inference.blocks.restart import Restart
 from cobayes.inference.result import Fit
 from cobayes.models.core.distributions import tensor
+from cobayes.models.distributions.readings import Readings, Units
 from cobayes.models.families.blocks import Globals
 
+_MEMBERS = 12
 
-def _typical_cells(draws: Draws, numbers: Tensor) -> tuple[Tensor, Tensor | None]:
+
+def _typical_cells(draws: Draws, numbers: Tensor, is_standard: bool) -> tuple[Tensor, Tensor | None]:
     """Draws (blocks, draws) of the chance and the mean value of a cell whose labels are their clusters' average."""
     program, restart, relation = draws.program, draws.restart, draws.program.relation
     owners = dict(zip(relation.axes, relation.owners, strict=True))
@@ -46,7 +51,24 @@ def _typical_cells(draws: Draws, numbers: Tensor) -> tuple[Tensor, Tensor | None
     averaged = Globals({}, draws.globals.blocks, labels, steps, block_steps, shared=draws.globals.shared)
     cell = program.cell_of(averaged.at(relation, clusters, clusters, torch.arange(draws.count), is_typical=True))
     shape = numbers.shape[1], draws.count
+    if isinstance(cell.value, Readings) and relation.units.index.name and not is_standard:
+        return chance_of(cell.present).expand(shape), _in_own_units(cell.value, draws, numbers).unsqueeze(-1)
     return chance_of(cell.present).expand(shape), None if cell.value is None else CellValues(cell.value, shape).mean
+
+
+def _in_own_units(value: Readings, draws: Draws, numbers: Tensor) -> Tensor:
+    """The mean over some members of each cluster, of the axis whose labels have their own units."""
+    relation, axis = draws.program.relation, str(draws.program.relation.units.index.name)
+    at, order = relation.axes.index(axis), tensor(relation.units["centre"].to_numpy()).argsort()
+    owner, scales = relation.owners[at], draws.globals.labels["scale"][axis]
+    clusters = draws.restart.assignments(owner)[-len(order) :][order]
+    order, sizes = order[clusters.argsort(stable=True)], clusters.bincount(minlength=int(numbers[at].max()) + 1)
+    total = torch.zeros(())
+    for share in (torch.arange(_MEMBERS) + 0.5) / _MEMBERS:
+        members = order[(sizes.cumsum(0) - share * sizes).long().clamp(max=len(order) - 1)][numbers[at]]
+        units = Units.of(relation, [members.unsqueeze(1)] * len(numbers))
+        total = total + Readings(value.loc, value.scale, scales[:, members].T, units).mean
+    return total / _MEMBERS
 
 
 def _cells_by_block(relation: Relation, restart: Restart, shape: Sequence[int]) -> np.ndarray:
@@ -83,12 +105,17 @@ def entries_by_block(codes: np.ndarray, clusters: Sequence[np.ndarray], shape: S
 
 
 def block_table(
-    draws: Draws, tails: tuple[float, float] | None, entries: np.ndarray | None, groups: Sequence[np.ndarray] | None
+    draws: Draws,
+    tails: tuple[float, float] | None,
+    entries: np.ndarray | None,
+    groups: Sequence[np.ndarray] | None,
+    is_standard: bool,
 ) -> pd.DataFrame:
     """A row for each block of occupied clusters. Without ``tails`` the intervals are left empty.
 
     ``entries`` has each block's count, in the restart's own numbering, if the relation's cells are not at hand.
-    ``groups`` has, for each axis, the coarser cluster of each cluster.
+    ``groups`` has, for each axis, the coarser cluster of each cluster. Labels with units of their own are taken in
+    standard ones if ``is_standard``.
     """
     restart, relation = draws.restart, draws.program.relation
     assigned = [restart.assignments(owner).numpy() for owner in relation.owners]
@@ -104,11 +131,11 @@ def block_table(
     else:
         table["entries"] = entries[np.ix_(*(restart.occupied[owner].numpy() for owner in relation.owners))].ravel()
 
-    parts = []
+    parts, typical = [], partial(_typical_cells, draws, is_standard=is_standard)
     if groups is not None:
-        table, found = _coarser(table, draws, numbers, groups)
+        table, found = _coarser(table, draws, typical, numbers, groups)
     else:
-        found = (_typical_cells(draws, each) for each in torch.as_tensor(numbers).split(_chunk(draws), dim=1))
+        found = map(typical, torch.as_tensor(numbers).split(_chunk(draws), dim=1))
     for chance, mean in found:
         columns = {}
         named = [("presence", "presence", chance)]
@@ -127,7 +154,11 @@ def _chunk(draws: Draws) -> int:
 
 
 def _coarser(
-    table: pd.DataFrame, draws: Draws, numbers: np.ndarray, groups: Sequence[np.ndarray]
+    table: pd.DataFrame,
+    draws: Draws,
+    typical: Callable[[Tensor], Any],
+    numbers: np.ndarray,
+    groups: Sequence[np.ndarray],
 ) -> tuple[pd.DataFrame, Iterable[tuple[Tensor, Tensor | None]]]:
     """The table for groups of clusters, and draws of their presence and mean value: averages over their cells."""
     relation, shape = draws.program.relation, [int(each.max()) + 1 for each in groups]
@@ -139,7 +170,7 @@ def _coarser(
     sizes = tensor(counts["cells" if relation.absences else "entries"].to_numpy()).unsqueeze(1) + 1e-9
     sums = torch.zeros(math.prod(shape), draws.count, 2 + len(relation.value_names))
     for rows in torch.arange(len(table)).split(_chunk(draws)):
-        chance, mean = _typical_cells(draws, torch.as_tensor(numbers)[:, rows])
+        chance, mean = typical(torch.as_tensor(numbers)[:, rows])
         present = (sizes[rows] * chance.clamp(min=1e-30)).unsqueeze(-1)
         sums[..., :2].index_add_(0, keys[rows], torch.cat([sizes[rows, None].expand_as(present), present], -1))
         if mean is not None:

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from cobayes.data import InputError, Relation
 from cobayes.data.core.cells.keys import cell_keys
-from cobayes.data.outline import KEPT_FIELDS, SCALES, Outline
+from cobayes.data.outline import KEPT_FIELDS, Outline, summaries_of
 from cobayes.inference.blocks.answers.fit import BlockFit
 from cobayes.inference.blocks.answers.summary import entries_by_block
 from cobayes.inference.blocks.distributed.sharding import Shard
@@ -95,8 +95,7 @@ def assemble(result: BlockFit, include_data: bool) -> BlockFit | None:
     counts = np.sum(
         job.to_leader(entries_by_block(shard.codes, clusters, [best[axis].shape[1] for axis in shard.axes])), axis=0
     )
-    scales = {name: vars(shard)[name] for name in SCALES if name in vars(shard)}
-    outline = Outline(**known, **scales, cells=job.cells(shard))
+    outline = Outline(**known, **summaries_of(shard), cells=job.cells(shard))
     return fit_of(outline, counts) if job.leads else None
 
 

@@ -15,8 +15,11 @@ import torch.distributed as distributed
 from torch import Tensor
 
 from cobayes.data import InputError, Relation
+from cobayes.data.core.cells.units import units_of
 from cobayes.data.core.labels import canonical, locate
 from cobayes.inference.blocks.sparse.whole import Whole
+
+_SAMPLED = 1_000_000
 
 
 def _exchange(call: Callable[..., Any], *args: Any) -> None:
@@ -52,7 +55,7 @@ class Job(Whole):
         digest = hashlib.sha256(repr([each.tolist() for each in labels.values()]).encode()).digest()
         if len(set(self.gathered(digest))) > 1:
             raise InputError("The ranks read different labels. Every machine must have the same copy of the files.")
-        self._row_count, self.all_labels = len(all_rows), labels if self.leads else {}
+        self.row_count, self.all_labels = len(all_rows), labels if self.leads else {}
         self.positions = locate(labels[rows], relation.labels[rows])
         self._cells = np.sum(self.gathered(super().cells(relation)), axis=0).tolist()
 
@@ -82,7 +85,7 @@ class Job(Whole):
         return self._cells[0], self._cells[1]
 
     def labels(self, axis: int, held: Tensor) -> int:
-        return self._row_count if axis == 0 else len(held)
+        return self.row_count if axis == 0 else len(held)
 
     def rows(self, axis: int, held: Tensor, positions: Tensor) -> Tensor:
         if axis:
@@ -99,7 +102,7 @@ class Job(Whole):
         parts = self.to_leader((self.positions, held.numpy()))
         if not parts:
             return held
-        whole = np.empty((self._row_count, *held.shape[1:]), parts[0][1].dtype)
+        whole = np.empty((self.row_count, *held.shape[1:]), parts[0][1].dtype)
         for positions, rows in parts:
             whole[positions] = rows
         return torch.from_numpy(whole)
@@ -125,7 +128,22 @@ class Shard(Relation):
 
     @cached_property
     def units(self) -> pd.DataFrame:
-        raise InputError("Measured tells the values' kind from all of them at once. Fit it in one process.")
+        """From each rank's extremes, and an even sample of its values."""
+        if len(self.value_names) != 1:
+            return super().units
+        values = self.values[:, 0]
+        known = np.flatnonzero(~np.isnan(values))
+        ends = known[[values[known].argmin(), values[known].argmax()]] if len(known) else known
+        picked = np.union1d(known[:: 1 + len(known) // _SAMPLED], ends)
+        codes = np.vstack([self.whole.positions[self.codes[0, picked]], self.codes[1:, picked]])
+        values, codes = (np.hstack(self.whole.gathered(each)) for each in (values[picked], codes))
+        labels = self.labels | {self.axes[0]: pd.RangeIndex(self.whole.row_count)}
+        found = units_of(values, {axis: (at, labels[axis]) for axis, at in zip(self.axes, codes, strict=True)})
+        if found.index.name == self.axes[0]:
+            raise InputError(
+                f"The labels of {self.axes[0]!r} differ in scale, and so cannot be shared out. Name another axis first."
+            )
+        return found
 
     def _by_part(self, part: Any) -> np.ndarray:
         return np.stack(self.whole.gathered(np.asarray(part)))

@@ -18,9 +18,25 @@ from cobayes.inference.blocks.terms.moments import Pattern, Scale
 from cobayes.inference.blocks.terms.residuals import Residuals
 from cobayes.inference.core.posterior import FreeFactor
 from cobayes.models.core.distributions import tensor
-from cobayes.models.distributions.readings import Readings, Units, log_density, log_mass
+from cobayes.models.distributions.readings import Readings, Units
 
 _NEWTON_STEPS = 4
+_DEEPEST = 25.0
+"""In standard deviations. Beyond, a normal's tail is not far from what a float can hold."""
+
+
+def truncated(low: Tensor, high: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """The mean, the variance and the entropy of a standard normal between two ends."""
+    side = (low + high).sign().add_(0.5).sign_()  # it is turned so that it lies in the upper tail, where the digits are
+    near = torch.minimum(side * low, side * high)
+    beyond = (near - _DEEPEST).clamp_(min=0)
+    near -= beyond
+    far = (high - low).add_(near).clamp_(max=_DEEPEST + 10)
+    mass = (near * 0.5**0.5).erfc_().sub_((far * 0.5**0.5).erfc_()).mul_(math.sqrt(math.pi / 2))
+    at_near, at_far = (end.square().mul_(-0.5).exp_().div_(mass) for end in (near, far))
+    mean, surplus = at_near - at_far, (near * at_near).addcmul_(far, at_far, value=-1).add_(1)
+    variance = surplus.addcmul(mean, mean, value=-1).clamp_(min=0)
+    return mean.add_(beyond).mul_(side), variance, mass.log_().add_(surplus, alpha=0.5)
 
 
 @dataclass(frozen=True)
@@ -106,7 +122,7 @@ class Hidden:
     def _by_cell(self, pattern: Pattern, posterior: Any) -> list[Tensor]:
         """`Scales.moments`."""
         if self.scales is None:
-            return [tensor(1.0).expand(pattern.values.shape[1])] * 2
+            return [tensor(1.0)] * 2
         labels = pattern.features.cells.codes[self.scales.axis]
         return [each.index_select(0, labels) for each in self.scales.moments(posterior)]
 
@@ -117,29 +133,41 @@ class Hidden:
 
     def update(self, residuals: Residuals, scale: Scale, posterior: Any) -> float:
         """Put the normal quantities' moments in place of the values. Returns what the bound loses besides."""
-        (first, rows, low, high, jacobian), pattern, cells = self._recorded, residuals.pattern, residuals.cells
-        curvature = residuals.curvature[0][0]
-        means = scale.centre[0] + scale.unit * (pattern.values[0] - residuals.gradients()[0] / curvature).double()
-        precision = (curvature.double() / scale.unit.square()).expand_as(means)
-
-        inverse, squared = (each[rows] for each in self._by_cell(pattern, posterior))
-        centre, width = means[rows] * inverse / squared, (precision[rows] * squared).rsqrt()
-        ends = (low - centre) / width, (high - centre) / width
-        mass = log_mass(*ends)
-        at_low, at_high = ((log_density(end) - mass).exp() for end in ends)
-        surplus = ends[0] * at_low - ends[1] * at_high
-        first = first.index_copy(0, rows, (centre + width * (at_low - at_high)).clamp(low, high))
-        variance = (width.square() * (1 + surplus - (at_low - at_high).square())).clamp(min=0)
-        second = first.square().index_add_(0, rows, variance)
-        cost = -jacobian - float((mass + width.log() + (surplus + 1 + math.log(math.tau)) / 2).sum())
+        (_, rows, _, _, jacobian), pattern, cells = self._recorded, residuals.pattern, residuals.cells
+        cost = -jacobian
+        if len(rows) or self.scales:
+            curvature = residuals.curvature[0][0]
+            means = scale.centre[0] + scale.unit * (pattern.values[0] - residuals.gradients()[0] / curvature).double()
+            precision = curvature.double() / scale.unit.square()
+            first, second, entropy = self._hidden_moments(means, precision, *self._by_cell(pattern, posterior))
+            cost -= entropy
+        cost = float(self.seen.whole.total(tensor(cost)))
+        if not (len(rows) or self.scales):
+            return cost
 
         if self.scales:
             axis = self.scales.axis
-            squares, products = (cells.sum_by(axis, precision * each) for each in (second, means * first))
-            cost += self.scales.update(cells.degrees(axis).double(), squares, products, posterior)
-        inverse, squared = self._by_cell(pattern, posterior)
-        values = inverse * first
-        doubt = ((squared * second - values.square()) / scale.unit.square()).to(cells.dtype)
-        residuals.pattern = replace(pattern, values=((values - scale.centre[0]) / scale.unit).to(cells.dtype)[None])
+            sums = [cells.degrees(axis), *(cells.sum_by(axis, precision * each) for each in (second, means * first))]
+            cost += self.scales.update(*(self.seen.whole.total(each.double()) for each in sums), posterior)
+            inverse, squared = self._by_cell(pattern, posterior)
+            first, second = inverse * first, squared * second
+        doubt = ((second - first.square()) / scale.unit.square()).to(cells.dtype)
+        residuals.pattern = replace(pattern, values=((first - scale.centre[0]) / scale.unit).to(cells.dtype)[None])
         residuals.doubts = [sum(residuals.doubts, doubt)]
         return cost
+
+    def _hidden_moments(
+        self, means: Tensor, precision: Tensor, inverse: Tensor, squared: Tensor
+    ) -> tuple[Tensor, Tensor, float]:
+        """Of each value's normal quantity, times its scale: the mean and the mean square; and the entropy of all."""
+        first, rows, low, high, _ = self._recorded
+        centre, width = means * (inverse / squared), (precision * squared).rsqrt()
+        if len(rows) < len(first):
+            centre, width = centre[rows], width.expand_as(first)[rows]
+        mean, variance, entropy = truncated((low - centre) / width, (high - centre) / width)
+        mean, variance = centre.addcmul(width, mean).clamp_(low, high), variance * width.square()
+        total = float(entropy.add_(width.log()).sum())
+        if len(rows) == len(first):
+            return mean, variance.addcmul_(mean, mean), total
+        first = first.index_copy(0, rows, mean)
+        return first, first.square().index_add_(0, rows, variance), total
