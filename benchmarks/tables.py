@@ -8,7 +8,7 @@ import pandas as pd
 from measuring import medians, timed
 from shared import main, means_of, read
 from sklearn.cluster import KMeans
-from sklearn.datasets import load_wine
+from sklearn.datasets import load_breast_cancer, load_diabetes, load_wine
 from sklearn.ensemble import RandomForestClassifier
 from sklearn.experimental import enable_iterative_imputer  # noqa: F401
 from sklearn.impute import IterativeImputer
@@ -22,8 +22,8 @@ SETS, MODELS, HIDDEN = ["wine", "penguins", "pbc", "adult"], ["CorrectedIRM", "F
 
 
 def table_of(name: str) -> pd.DataFrame:
-    if name == "wine":
-        return load_wine(as_frame=True).data
+    if load := {"wine": load_wine, "breast cancer": load_breast_cancer, "diabetes": load_diabetes}.get(name):
+        return load(as_frame=True).data
     if name == "adult":
         return read("adult/records.csv").sample(2000, random_state=0, ignore_index=True)
     return read(f"tables/{name}.csv")
@@ -91,6 +91,11 @@ def filling() -> pd.DataFrame:
     return means_of(filling_trial, SETS, [*MODELS, "peers"], range(5))
 
 
+def linear() -> pd.DataFrame:
+    """The same, over two seeds, on tables in which some columns are nearly linear in the others."""
+    return means_of(filling_trial, ["breast cancer", "diabetes"], [*MODELS, "peers"], range(2))
+
+
 def groups_trial(name: str, method: str, seed: int) -> dict[str, float]:
     frame = table_of(name)
     truth = load_wine().target if name == "wine" else frame.pop("species").to_numpy()
@@ -128,4 +133,4 @@ def large() -> pd.DataFrame:
 
 
 if __name__ == "__main__":
-    main(filling, groups, large)
+    main(filling, linear, groups, large)

@@ -168,6 +168,12 @@ class CellParameters(Mapping[str, Tensor]):
             return history_at(self.relation, self._cells)
         return self._given.get("history", tensor([0.0] * len(FADING)))
 
+    @property
+    def known_positions(self) -> list[Any]:
+        """The `positions`, with a label that is new to a fit at that of the known one that plays it."""
+        places = zip(self.relation.axes, self.positions, strict=False)
+        return [self._given.get(f"{axis}_player", at) for axis, at in places]
+
     def with_blocks(self, values: Mapping[str, Tensor]) -> "CellParameters":
         """The same cells, with these in place of some of their blocks' parameters."""
         other = copy.copy(self)

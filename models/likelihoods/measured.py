@@ -22,7 +22,7 @@ class Measured(NormalWishart):
     Parameters
     ----------
     scale_prior : Distribution
-        Of such a label's scale, as a multiple of its values' standard deviation.
+        Of such a label's scale, as a multiple of the ``spread`` in its units.
     mean_prior, mean_weight, precision_prior, precision_weight, shared_precision
         As for `NormalWishart`, on the normal scale.
 
@@ -48,7 +48,7 @@ class Measured(NormalWishart):
             return super().distribution(block)
         scales = block.each("scale") if len(block.positions) else []
         noise = block["precision"][..., 0, 0].rsqrt()
-        units = Units.of(block.relation, block.positions)
+        units = Units.of(block.relation, block.known_positions)
         return Readings(block["mean"][..., 0], noise, scales[0] if scales else tensor(1.0), units)
 
     def validate(self) -> None:

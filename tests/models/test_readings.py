@@ -5,6 +5,7 @@ import pytest
 import torch
 from scipy import stats
 
+from cobayes.inference.blocks.terms.readings import truncated
 from cobayes.models.core.isolation import isolated
 from cobayes.models.parts import Readings, Units, tensor
 
@@ -39,3 +40,10 @@ def test_densities_are_scipys():
     assert readings("real").log_prob(tensor(values)).numpy() == pytest.approx(stats.norm(41.125, 3).logpdf(values))
     expected = stats.lognorm(0.5, -2, np.exp(1.1875)).logpdf(values)
     assert readings("amounts with zeros").log_prob(tensor(values)).numpy() == pytest.approx(expected)
+
+
+@pytest.mark.parametrize(("low", "high"), [(-0.3, 0.9), (-1e6, -2.0), (1.5, 1e6), (-9.5, -9.0), (5.0, 5.1)])
+def test_a_truncated_normals_moments_and_entropy_are_scipys(low, high):
+    own = stats.truncnorm(max(low, -30), min(high, 30))
+    found = [float(each) for each in truncated(tensor([low]), tensor([high]))]
+    assert found == pytest.approx([own.mean(), own.var(), own.entropy()], rel=1e-5)

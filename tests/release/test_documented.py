@@ -377,4 +377,5 @@ def test_flags(words):
 @pytest.mark.parametrize(("words", "name"), CHOICES)
 def test_choices(words, name):
     choices = typing.get_type_hints(command_named(words).callback)[name]
+    choices = (typing.get_args(choices) or [choices])[0]
     assert missing(CHOICES[words, name], [each.value for each in choices]) == []

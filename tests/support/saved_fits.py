@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 import torch
 from planted import aggregates, blocks, census, drifting, fit, halves, knowledge, voters
+from planted_tables import mixed_table
 
 from cobayes import models
 from cobayes.data import Margins, Relation, Relations
@@ -46,6 +47,7 @@ if __name__ == "__main__":
             Relation.from_frame(drifting(20, 2, 3)[0], ["a", "b", "t"], directed=False, time="t"),
         ),
         "sharded": (models.CorrectedIRM(max_clusters=3), Shard.of(relation, relation.labels["a"])),
+        "table": (models.CorrectedIRM(max_clusters=4), Relation.from_table(mixed_table(60)[0])),
         "dirichlet": (models.DirichletCooccurrence(hidden=3), aggregates(20, 10, items=4)),
         "copula": (models.CopulaCooccurrence(factors=2, classes=16), aggregates(20, items=4)),
         "knowledge": (models.CopulaCooccurrence(factors=2, classes=16), knowledge(outside=False)),

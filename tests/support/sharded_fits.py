@@ -29,6 +29,11 @@ def with_rare_level():
     return replace(relation, values=np.vstack([[9.0], relation.values[1:]]))
 
 
+def in_own_units():
+    relation = blocks((90, 12), draw=noisy)[0]
+    return replace(relation, values=relation.values * 3.0 ** relation.codes[1, :, None])
+
+
 # Clusters are far fewer than labels. Otherwise k-means meets exact ties, which rounding breaks either way.
 CASES = {
     "raised": lambda: (CorrectedIRM(max_clusters=2), blocks((70, 30), (4, 3))[0]),
@@ -41,6 +46,11 @@ CASES = {
         ContinuousIRM(likelihood=Poisson(), max_clusters=5),
         blocks(draw=lambda rng, mean: rng.poisson(mean + 3))[0],
     ),
+    "grades": lambda: (
+        CorrectedIRM(max_clusters=5),
+        blocks(draw=lambda rng, mean: np.round(3 + mean / 2 + rng.standard_normal(mean.shape)).clip(1, 5))[0],
+    ),
+    "own units": lambda: (CorrectedIRM(max_clusters=5), in_own_units()),
     "levels": lambda: (ContinuousIRM(likelihood=Categorical(), max_clusters=5), with_rare_level()),
     "sparse": lambda: (CorrectedIRM(max_clusters=12), sparse_groups(2000, 2, columns=800, degree=5)[0]),
     "single precision": lambda: (ContinuousIRM(max_clusters=8), blocks((300, 150), (4, 3))[0]),

@@ -20,10 +20,12 @@ _LOG_GAIN = 0.03
 """In nats a value: how much better a normal must fit the logs for them to be taken."""
 _FAR = 1e6
 """In standard deviations: where a range ends that has no end."""
-_UNLIKE, _APART = 0.3, 10
+_UNLIKE = np.array([0.3, 10])
 """Labels differ in scale if the logs of their standard deviations vary by this much beyond chance, or if their means
 vary by so many standard deviations.
 """
+_MILD = np.array([0.9, 1.5])
+"""Blocks alone can give differences up to these, so such labels' scales all start from one centre and spread."""
 _MOST = 0.9
 
 
@@ -89,11 +91,15 @@ def units_of(values: np.ndarray, axes: Mapping[str, tuple[np.ndarray, pd.Index]]
     if common["kind"].item() == "ordinal":
         return common
     normal = _normal(values, common, 0)
-    unlike = {axis: _differ_in_scale(normal, codes) for axis, (codes, _) in axes.items()}
-    if not any(unlike.values()):
+    unlike = {axis: _differences(normal, codes) for axis, (codes, _) in axes.items()}
+    axis = max(unlike, key=lambda axis: (unlike[axis] / _UNLIKE).max(), default="")
+    if not axis or (unlike[axis] <= _UNLIKE).all():
         return common
-    axis = max(unlike, key=unlike.__getitem__)
-    return units_by_label(values, axes[axis][0], axes[axis][1].rename(axis))
+    found = units_by_label(values, axes[axis][0], axes[axis][1].rename(axis))
+    if (unlike[axis] > _MILD).any():
+        return found
+    shared = common[["is_log", "shift"]].iloc[0].to_dict()
+    return found.assign(**shared, centre=np.nanmean(normal), spread=np.nanstd(normal))
 
 
 def units_by_label(values: np.ndarray, labels: np.ndarray, index: pd.Index, kinds: Sequence[str] = ()) -> pd.DataFrame:
@@ -129,16 +135,15 @@ def _shrunk(estimates: np.ndarray, variances: np.ndarray) -> np.ndarray:
     return usual + np.nan_to_num(estimates - usual) * apart / (apart + variances)
 
 
-def _differ_in_scale(values: np.ndarray, labels: np.ndarray) -> float:
-    """By how many times what is needed, if most values are of labels that have enough to tell; and else 0."""
+def _differences(values: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """Of the labels' spreads and of their means, as `_UNLIKE` has them; 0 if too few labels can tell."""
     found = pd.Series(values).groupby(labels).agg(["mean", "std", "count"])
     told = found[(found["count"] >= _FEW_VALUES) & (found["std"] > 0)]
     if len(told) < 2 or found["count"][found["count"] >= _FEW_VALUES].sum() < _MOST * found["count"].sum():
-        return 0.0
+        return np.zeros(2)
     # Twice what chance gives a normal sample, for heavier tails.
     excess = max(0.0, np.log(told["std"]).var() - (1 / (told["count"] - 1)).mean())
-    times = max(excess**0.5 / _UNLIKE, np.log(told["mean"].std() / told["std"].median() + 1) / np.log(_APART))
-    return float(times) if times > 1 else 0.0
+    return np.array([excess**0.5, told["mean"].std() / told["std"].median()])
 
 
 def in_words(unit: pd.Series) -> str:

@@ -62,7 +62,9 @@ def locate_cells(relation: Relation, cells: pd.DataFrame, features: Any) -> tupl
     if not has_any:
         return codes, None
     newcomers = replace(relation, labels=labels, **fields)
-    vars(newcomers).update({name: vars(relation)[name] for name in SCALES if name in vars(relation)})
+    vars(newcomers).update(
+        {name: vars(relation)[name] for name in (*SCALES, "units", "_transformed") if name in vars(relation)}
+    )
     return codes, newcomers
 
 
@@ -88,5 +90,7 @@ class Playing(Messenger):
             prior, known, values = base_of(site["fn"]), self._priors[site["name"]], self._values[site["name"]]
             if isinstance(prior, dist.Normal | dist.MultivariateNormal):
                 site["value"] = prior.loc + values[at] - known.loc.expand_as(values)[at]
+            elif isinstance(prior, dist.LogNormal):
+                site["value"] = values[at] * (prior.loc - known.loc.expand_as(values)[at]).exp()
             elif isinstance(prior, dist.Gamma):
                 site["value"] = values[at] * known.rate.expand_as(values)[at] / prior.rate

@@ -55,6 +55,7 @@ class Draws:
         self.globals = self.program.stack(self.sites, count)
         self.globals.labels = Globals({}, {}, self.globals.labels).map(Tensor.contiguous).labels
         self.memberships = restart.responsibilities
+        self._players: dict[str, Tensor] = {}
         self._seed = int(torch.randint(2**62, ()))
         self._stand_ins = [(stratified(1, count) * size).long().clamp(max=size - 1) for size in program.relation.shape]
         for axis in program.relation.listed.keys() - program.relation.features.keys():
@@ -86,7 +87,7 @@ class Draws:
         """With further labels after the known ones. Each draws a cluster by its features, and a member to play it."""
         other, program = copy.copy(self), self.program.for_labels(newcomers)
         players: dict[str, Tensor] = {}
-        other.memberships, other.clusters = dict(self.memberships), dict(self.clusters)
+        other.memberships, other.clusters, other._players = dict(self.memberships), dict(self.clusters), {}
         means, drawn_labels = self.restart.posterior.means(), []
         weights = trace_of(self.program.sample, means).nodes["_RETURN"]["value"].weights
         for axis in (axis for axis in self.memberships if axis in newcomers.features):
@@ -97,6 +98,8 @@ class Draws:
             other.memberships[axis] = torch.cat([self.memberships[axis], chances])
             other.clusters[axis] = torch.cat([self.clusters[axis], drawn.to(torch.int16)])
             played = members(self.clusters[axis], chances.shape[1]).gather(0, drawn)
+            known = torch.arange(len(self.clusters[axis])).unsqueeze(1).expand(-1, self.count)
+            other._players[axis] = torch.cat([known, played])
             owned = (name for name, owner in zip(newcomers.axes, newcomers.owners, strict=True) if owner == axis)
             players |= {site: played for name in owned for site in program.sites_of(name)}
         priors = {site: self.program.prior_at(site, means) for site in players}
@@ -180,6 +183,9 @@ class Draws:
             for owner, at in zip(relation.owners, relation.members_at(positions), strict=True)
         ]
         given, shape = {} if covariates is None else {"covariates": covariates.unsqueeze(1)}, positions[0].shape
+        for axis, at in zip(relation.axes, positions, strict=True):
+            if axis in self._players:
+                given[f"{axis}_player"] = self._players[axis][at, draw]
 
         def cell_given(**more: Tensor) -> Cell:
             return self.program.cell_at(self.globals, clusters, positions, draw, given | more)

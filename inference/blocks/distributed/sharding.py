@@ -141,7 +141,8 @@ class Shard(Relation):
         found = units_of(values, {axis: (at, labels[axis]) for axis, at in zip(self.axes, codes, strict=True)})
         if found.index.name == self.axes[0]:
             raise InputError(
-                f"The labels of {self.axes[0]!r} differ in scale, and so cannot be shared out. Name another axis first."
+                f"The labels of {self.axes[0]!r} differ in scale, and so cannot be shared out. Name another axis "
+                "first, or take the values as they are with --likelihood normal."
             )
         return found
 

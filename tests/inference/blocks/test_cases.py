@@ -181,16 +181,59 @@ def test_the_bound_of_grades_lies_just_below_pyros():
     assert -3 * error < mean - found.history[-1] < 3 * error + 0.03 * values.size
 
 
-def test_measured_makes_a_wide_matrix_in_raw_units_do_as_well_as_a_standardised_one():
+def test_a_wide_matrix_in_raw_units_does_as_well_as_a_standardised_one():
     wine = load_wine(as_frame=True).data
     is_hidden = np.random.default_rng(0).random(wine.shape) < 0.15
     known = wine.mask(is_hidden)
     cells, errors = pd.DataFrame(np.argwhere(is_hidden), columns=["a", "b"]), []
-    for frame, settings in ((wine, {"likelihood": Measured()}), ((wine - known.mean()) / known.std(), {})):
+    for frame in ((wine - known.mean()) / known.std(), wine):
         data = Relation.from_array(frame.mask(is_hidden).to_numpy(), ["a", "b"], absences=False)
-        means = fit(CorrectedIRM(**settings), data, restarts=2).predict(cells, None)["value_mean"]
+        found = fit(CorrectedIRM(), data, restarts=2)
+        means = found.predict(cells, None)["value_mean"]
         errors.append(((means - frame.to_numpy()[is_hidden]) / frame.std().to_numpy()[cells["b"]]).pow(2).mean() ** 0.5)
-    assert errors[0] < 1.05 * errors[1] < 0.85
+    assert errors[1] < 1.05 * errors[0] < 0.85
+    assert "The labels of b differ in scale" in str(found.diagnose())
+    hues = found.predict(cells[cells["b"] == wine.columns.get_loc("hue")])
+    assert 0.24 <= hues["value_low"].min() < hues["value_high"].max() < 2
+
+    # A block's mean is in its columns' own units: proline's is in the hundreds, and is its cells' average.
+    rows, across = (found.clusters(axis).set_index("label")["cluster"].sort_index().to_numpy() for axis in "ab")
+    average = wine.T.groupby(across).mean().T.groupby(rows).mean().stack()
+    blocks = found.blocks().set_index(["a_cluster", "b_cluster"]).query("entries > 15")["value_mean"]
+    assert blocks.max() > 200
+    np.testing.assert_allclose(blocks, average[blocks.index], rtol=0.25)
+
+
+@pytest.mark.parametrize(
+    ("draw", "low", "high", "words"),
+    [
+        (lambda rng, at: rng.normal(4.2 + at, 1).round().clip(1, 5), 1, 5, "from 1 to 5, in steps of 1"),
+        (lambda rng, at: rng.geometric(1 / (1 + np.exp(at))), 1, np.inf, "whole, from 1"),
+        (lambda rng, at: rng.lognormal(at, 1), 0, np.inf, "above 0, on the log scale"),
+    ],
+    ids=["stars", "counts", "amounts"],
+)
+def test_by_default_intervals_stay_where_the_values_can_be(draw, low, high, words):
+    rng = np.random.default_rng(0)
+    at = np.where(np.arange(60)[:, None] % 2 == np.arange(40) % 2, 0.5, -0.5)
+    values, is_hidden = draw(rng, at).astype(float), rng.random(at.shape) < 0.3
+    data = Relation.from_array(np.where(is_hidden, np.nan, values), ["a", "b"], absences=False)
+    found = fit(CorrectedIRM(**SMALL), data, restarts=1)
+    answer = found.predict(pd.DataFrame(np.argwhere(is_hidden), columns=["a", "b"]))
+    assert low <= answer["value_low"].min() < answer["value_high"].max() <= high
+    assert 0.87 < pd.Series(values[is_hidden]).between(answer["value_low"], answer["value_high"]).mean() < 0.99
+    assert answer["value_mean"].mean() == pytest.approx(values[is_hidden].mean(), rel=0.1)
+    assert (found.method, words in str(found.diagnose())) == ("vb", True)
+
+
+def test_a_new_column_is_in_the_units_of_those_with_its_features():
+    rng, side, kind = np.random.default_rng(0), np.arange(80)[:, None] % 2 - 0.5, np.arange(24) % 2
+    values = (10 + 4 * side * (2 * kind - 1) + rng.normal(size=(80, 24))) * 1000.0**kind
+    features = pd.DataFrame({"kind": [*kind, 0, 1]}).rename_axis("b")
+    data = Relation.from_array(values, ["a", "b"], absences=False).with_features({"b": features[:24]})
+    cells = pd.DataFrame({"a": 0, "b": [24, 25]})
+    found = fit(CorrectedIRM(**SMALL), data, restarts=1).predict(cells, 0.5, features={"b": features[24:]})
+    assert found["value_low"].tolist() == pytest.approx([12 - 0.67, 8000 - 670], rel=0.05)
 
 
 def test_the_estimator_is_cloned_and_fills_new_rows_in_a_pipeline():

@@ -108,7 +108,7 @@ def test_offsets_add_on_each_likelihoods_own_scale(likelihood, draw, link):
     assert np.corrcoef(place.ravel(), found)[0, 1] > 0.9
 
 
-def test_ordinal_stays_on_the_scale_and_is_suggested_where_a_normal_leaves_it():
+def test_ordinal_stays_on_the_scale_and_a_normal_that_leaves_it_is_noted():
     relation = blocks((30, 20), draw=stars)[0]
     normal, graded = (
         fit(CorrectedIRM(likelihood=each, max_clusters=4, max_raises=0), relation, restarts=1)
@@ -117,8 +117,8 @@ def test_ordinal_stays_on_the_scale_and_is_suggested_where_a_normal_leaves_it():
     cells = relation.to_frame()[["a", "b"]]
     assert normal.predict(cells)["y0_high"].max() > 5
     assert graded.predict(cells).filter(like="y0").stack().between(1, 5).all()
-    assert ["Ordinal()" in str(each.diagnose()) for each in (normal, graded)] == [True, False]
-    assert "Ordinal" not in str(fit(CorrectedIRM(), blocks((12, 9))[0], restarts=1).diagnose())
+    assert ["Measured()" in str(each.diagnose()) for each in (normal, graded)] == [True, False]
+    assert "likelihood" not in str(fit(CorrectedIRM(), blocks((12, 9))[0], restarts=1).diagnose())
 
 
 def test_ordinal_is_the_cumulative_logit():
