@@ -67,7 +67,7 @@ def heat_map(ax: Any, values: np.ndarray, label: str, colours: str, unsure: Any 
         values,
         cmap=matplotlib.colormaps[colours].with_extremes(bad="#eeeeee"),
         aspect="auto",
-        interpolation="nearest" if max(values.shape) < 500 else "antialiased",
+        interpolation="nearest" if max(values.shape) < 500 or min(values.shape) < 100 else "antialiased",
         **options,
     )
     is_under, is_over = bool((values < image.norm.vmin).any()), bool((values > image.norm.vmax).any())
