@@ -30,6 +30,7 @@ from cobayes.inference.core.diagnosis import adjusted_rand_index
 from cobayes.inference.report.area_plots import plot_areas, plot_rates
 from cobayes.inference.report.block_plots import plot_blocks, plot_cluster_sizes, plot_coassignment, plot_matrix
 from cobayes.inference.report.hierarchy import plot_hierarchy
+from cobayes.inference.report.outcome_pages import plot_outcome
 from cobayes.inference.report.pair_plots import plot_crosstab, plot_lift, plot_pairs
 
 if TYPE_CHECKING:
@@ -67,6 +68,7 @@ __all__ = [
     "plot_hierarchy",
     "plot_lift",
     "plot_matrix",
+    "plot_outcome",
     "plot_pairs",
     "plot_predictive",
     "plot_rates",

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import pandas as pd
+import typer
 
 from cobayes.data import InputError
 from cobayes.data.core.areas.area_names import area_columns
@@ -15,14 +16,15 @@ from cobayes.data.files.aggregate_files import read_costs
 from cobayes.data.files.case_files import frame_of, with_row_names
 from cobayes.data.files.margin_files import read_districts
 from cobayes.data.files.writing import as_label
-from cobayes.inference import AreaFit, BlockFit, CaseFit, Fit, PairFit
+from cobayes.inference import AreaFit, BlockFit, CaseFit, CopulaFit, Fit, PairFit, SmallAreaFit
 from cobayes.inference.aggregates.results.tables import TableFit
 
 _ASKED_OF: dict[str, tuple[Any, str]] = {
-    **dict.fromkeys(["table", "rates", "gaps"], (TableFit, "crosstab")),
+    **dict.fromkeys(["table", "rates", "gaps", "population"], (TableFit, "crosstab")),
     **dict.fromkeys(["recommend", "forecast", "clusters", "blocks", "hierarchy", "effects"], (BlockFit, "cocluster")),
     **dict.fromkeys(["impute", "outliers"], (CaseFit, "cocluster without --axes")),
-    "baselines": (AreaFit, "crosstab --by"),
+    "baselines": ((AreaFit, SmallAreaFit), "crosstab --by"),
+    "weights": ((TableFit, CopulaFit), "crosstab, or from cooccur with the copula"),
 }
 _SETS = ("all_of", "any_of", "none_of")
 
@@ -52,11 +54,29 @@ def _of_a_table(fit: Any, args: Any) -> pd.DataFrame:
         if not given and not args.among:
             return fit.table(names, **options)
         variable, question = names[0] if len(names) == 1 else names, fit.rates
+    elif isinstance(fit, SmallAreaFit) and not given and args.question != "gaps":
+        variable = as_label(args.variable) if args.variable else fit._first_outcome
+        if args.question == "baselines":
+            return fit.baselines(variable, **options)
+        question = fit.rates
+    elif isinstance(fit, SmallAreaFit) and args.question == "baselines":
+        raise InputError("The survey's own rates are of whole areas. For groups, ask for rates.")
     else:
         variable, first = fit._two_variables(args.variable and as_label(args.variable), given[0] if given else None)
         given, question = given if len(given) > 1 else first, getattr(fit, args.question)
     levels = data.counts.index.unique("level")
     return question(variable, given, among=_labels(args.among, levels), **options)
+
+
+def _weights(fit: Any, args: Any) -> pd.DataFrame:
+    if args.by and not isinstance(fit, TableFit):
+        raise InputError("--by names the areas of a crosstab.")
+    found = fit.weights(_by(fit.data, args.by)) if args.by else fit.weights().to_frame()
+    sizes = pd.Series(found.attrs["effective_size"])
+    span = f"{sizes.min():,.0f}" + f" to {sizes.max():,.0f}" * (len(sizes) > 1)
+    typer.echo(f"The {len(found):,} records have an effective size of {span}.", err=True)
+    names = [" / ".join(map(str, name)) if isinstance(name, tuple) else name for name in found]
+    return found.set_axis(names, axis=1).reset_index(names="record")
 
 
 def coarse_counts(texts: Sequence[str] | None, axes: Sequence[str]) -> dict[str, int]:
@@ -115,6 +135,10 @@ def answer(result: Fit, args: Any) -> pd.DataFrame:
         )
     fit: Any = result
     size = getattr(args, "size", None) or getattr(args, "top", None)
+    if args.question == "weights":
+        return _weights(fit, args)
+    if args.question == "population":
+        return fit.sample_records(size, seed=args.seed)
     if isinstance(result, TableFit):
         return _of_a_table(fit, args)
     if isinstance(result, BlockFit):

@@ -159,7 +159,8 @@ def crosstab(
     out: Out,
     records: Annotated[Path | None, typer.Option(help="Some people's levels, a column a variable.")] = None,
     joint: Annotated[
-        list[Path] | None, typer.Option(help="A known table: two variables and count. Repeatable.")
+        list[Path] | None,
+        typer.Option(help="A known table: two variables and count, and with --by any areas. Repeatable."),
     ] = None,
     impossible: Annotated[Path | None, typer.Option(help="Cells that cannot occur, a column a variable.")] = None,
     features: Annotated[
@@ -179,6 +180,10 @@ def crosstab(
     ] = None,
     rest: Annotated[
         str | None, typer.Option(help="With --by, a level for those whom a variable leaves uncounted.", metavar="LEVEL")
+    ] = None,
+    outcomes: Annotated[
+        list[str] | None,
+        typer.Option("--outcomes", "--outcome", help="Columns of the records that have no margin.", metavar="A[,B]"),
     ] = None,
     given: Annotated[str | None, typer.Option(help="With --by, the variable that the other follows from.")] = None,
     outside: Outside = False,
@@ -201,7 +206,8 @@ def crosstab(
     """Estimate the table of each two categorical variables from their margins. Writes tables.csv.
 
     With --by, it learns from how the margins of many areas differ, and also writes rates.csv, gaps.csv, and each
-    area's figures to areas.csv and area_rates.csv.
+    area's figures to areas.csv and area_rates.csv. With records of more than two variables, or with --outcomes or
+    --joint, it learns from the records, and writes outcomes.csv in place of the three files of rates.
     """
     _run("crosstab", context)
 

@@ -164,7 +164,23 @@ def baselines(
     among: AmongLevels = None,
     level: Level = 0.9,
 ) -> None:
-    """The areas' rates beside Goodman's regression, the neighbourhood model and the bounds."""
+    """The areas' rates beside the classical ones, or an outcome's beside the survey's own."""
+    _run(context)
+
+
+@app.command()
+def weights(context: typer.Context, by: By = None) -> None:
+    """How many people each record stands for. The fit must have been made with --include-data."""
+    _run(context)
+
+
+@app.command()
+def population(
+    context: typer.Context,
+    size: Size = None,
+    seed: Annotated[int, typer.Option(help="Each gives another draw of the posterior.", min=0)] = 0,
+) -> None:
+    """A crosstab's synthetic population, a row a person; or a random K of them."""
     _run(context)
 
 

@@ -206,13 +206,20 @@ def crosstab(args: Any) -> None:
     by = [name for text in args.by or [] for name in _names(text)] or None
     with suppress(TypeError, ValueError):
         args.population = float(args.population)
-    with _folder(args, "tables.csv", "fit.nc", "report.html", "tables.png", *(_AREA_TABLES if by else [])) as folder:
+    outcomes = [name for text in args.outcomes or [] for name in _names(text)] or None
+    written = [*(_AREA_TABLES if by else []), *(["outcomes.csv"] if by or outcomes else [])]
+    with _folder(args, "tables.csv", "fit.nc", "report.html", "tables.png", *written) as folder:
         names = ("records", "joint", "impossible", "features", "population", "rescale", "weights", "unit", "total_rows")
         given = {name: getattr(args, name) for name in (*names, "outside", "rest")}
+        given["outcomes"] = outcomes
         data = read_margins(args.margins, by=by, variables=_variables(args.variables), form=_form(args), **given)
-        result = _fit("AreaCrosstab", data, args, given=args.given) if by else _fit("Crosstab", data, args)
+        if args.given or (data.has_plain_areas and (len(data.shape) == 2 or not len(data.records))):
+            result = _fit("AreaCrosstab", data, args, given=args.given)
+        else:
+            result = _fit("Crosstab", data, args)
         writer = _writer(args, folder.staging)
-        typer.echo(writer.areas(result) if by else writer.tables(result))
+        write = {"areas": writer.areas, "small areas": writer.small_areas, "crosstab": writer.tables}
+        typer.echo(write[result.kind](result))
 
 
 def _block_settings(args: Any) -> dict[str, Any]:

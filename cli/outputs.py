@@ -12,13 +12,16 @@ from cobayes.data.core.areas.area_names import area_names
 from cobayes.data.core.pages import Part, number
 from cobayes.data.files.case_files import with_row_names
 from cobayes.data.files.writing import write_csv
-from cobayes.inference import AreaFit, BlockFit, CaseFit, CrosstabFit, PairFit
+from cobayes.inference import AreaFit, BlockFit, CaseFit, CrosstabFit, PairFit, SmallAreaFit
 from cobayes.inference.core.diagnosis import Diagnosis
 from cobayes.inference.report import departures
 from cobayes.inference.report.area_pages import rates_to_read
 from cobayes.inference.report.block_pages import in_words
+from cobayes.inference.report.outcome_pages import overall
 from cobayes.inference.report.pages import figures, write_report
 from cobayes.models import FactorIRM
+
+_MOST_ROWS = 1_000_000
 
 
 @dataclass
@@ -96,6 +99,26 @@ class Writer:
         self._finish(result, diagnosis := whole.diagnose())
         rates = (rates_to_read(result, name, level).to_string(index=False, max_rows=64) for name in outcomes)
         return "\n\n".join([str(whole), *rates, f"{diagnosis}\n"])
+
+    def small_areas(self, result: SmallAreaFit) -> str:
+        """A crosstab with areas or outcomes, which leads with the outcomes' rates."""
+        whole, result, level = result, self._shown(result), self.level
+        data, outcomes, notes = result.data, result._estimated, []
+        if outcomes:
+            each = [result.baselines(name, level=level).rename(columns={name: "level"}) for name in outcomes]
+            found = pd.concat([own.assign(variable=name) for own, name in zip(each, outcomes, strict=True)])
+            labels = [*([] if data.by is None else [data.by]), "variable", "level"]
+            self._write("outcomes.csv", found[[*labels, *found.columns.drop(labels)]])
+        self._write("tables.csv", tables := result.tables(level))
+        if 0 < len(data.areas) * len(tables) <= _MOST_ROWS:
+            self._write("areas.csv", result.tables(level, by=area_names(data)))
+        elif data.by is not None:
+            notes.append(
+                "All the areas' tables are too many for areas.csv. Ask for one: cobayes ask DIR table A,B --by AREA"
+            )
+        self._finish(result, diagnosis := whole.diagnose())
+        rates = (overall(result, name, level).to_string(index=False, max_rows=20) for name in outcomes)
+        return "\n\n".join([str(whole), *rates, *notes, f"{diagnosis}\n"])
 
     def cases(self, result: CaseFit, coarse: Mapping[str, int]) -> str:
         """A fit of an ordinary table."""

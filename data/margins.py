@@ -8,9 +8,10 @@ import numpy as np
 import pandas as pd
 
 from cobayes.data.core import overviews
-from cobayes.data.core.areas import area_names, areas, wide_areas
+from cobayes.data.core.areas import area_names, areas, wide_areas, zone_tables
 from cobayes.data.core.counts import coding, constraints
 from cobayes.data.core.counts.levels import in_order, without_totals
+from cobayes.data.core.counts.outcomes import add_rough_margins, further_levels
 from cobayes.data.core.counts.published import check_population
 from cobayes.data.core.counts.records import (
     WithRecords,
@@ -45,7 +46,7 @@ class Margins(WithRecords):
     """What is known about a population's table. Any table may be from pandas, polars or Arrow.
 
     Variables and levels are kept in natural order of their labels, but ordered categories, and usual scales such as
-    low, medium and high, keep their own.
+    low, medium and high, keep their own. Variables that ``counts`` lacks come last.
 
     Parameters
     ----------
@@ -55,6 +56,7 @@ class Margins(WithRecords):
         A row a person and a column a variable, blank where not known.
     joint : DataFrame or list of them, optional
         Known two-way tables: a column for each of the two variables, and ``count``. An unlisted cell is 0.
+        With ``by``, one may have any number of variables, and a column for the areas or for coarser zones.
     impossible : DataFrame or list of dicts, optional
         Combinations that cannot occur: a row each and a column a variable, blank for any level.
     features : pandas.DataFrame, optional
@@ -71,11 +73,13 @@ class Margins(WithRecords):
     outside : bool
         The records are of other people. They teach how the variables go together, and need not agree with the margins.
     by : str or list, optional
-        The column of ``counts`` that names each one's area, or several that do so together, for `AreaCrosstab`.
+        The column of ``counts`` that names each one's area, or several that do so together.
         ``records`` may have them too. ``features`` are then of the areas, ``population`` may be a Series by area, and
         a suppressed count may be a range such as ``"<5"``.
     rest : str, optional
         With ``by``: a level for the people of an area whom a variable leaves uncounted, as votes do among adults.
+    outcomes : list, optional
+        Columns of the records that have no margin.
 
     Examples
     --------
@@ -85,14 +89,18 @@ class Margins(WithRecords):
     """
 
     by: Any = None
-    areas: pd.Index
-    area_counts: np.ndarray
-    """People by area and level, one variable after another."""
+    areas: pd.Index = pd.Index([])
+    area_counts: np.ndarray = np.zeros((0, 0))
+    """People by area and level, one variable after another; NaN for a variable that has no margin by area."""
     area_features: pd.DataFrame | None = None
     area_keys: pd.DataFrame | None = None
     """The parts of each area's name, where several columns name it."""
     area_ranges: np.ndarray | None = None
     """The least and the most that each of `area_counts` can be, where some were suppressed."""
+    zoned: tuple[Any, ...] = ()
+    """With areas, the fields of a `Zoned` for each further table."""
+    outcomes: tuple[Any, ...] = ()
+    """The variables that no table has."""
 
     def __init__(
         self,
@@ -110,14 +118,19 @@ class Margins(WithRecords):
         outside: bool = False,
         by: Any = None,
         rest: Any = None,
+        outcomes: Any = None,
     ) -> None:
         self.outside = require_flag("outside", outside)
         counts, (records, weights) = as_frame(counts), split_weights(as_frame(records), weights)
         require_columns(counts, ["variable", "level", "count"], "counts")
+        tables = [] if joint is None else list(map(as_frame, joint if isinstance(joint, Sequence) else [joint]))
+        for each in tables:
+            require_columns(each, ["count"], "A joint table")
+        coarse = counts[:0]
         if by is not None:
-            if joint is not None and len(joint):
-                raise InputError("joint= is for one table. With by=, give what is known of people as records.")
             require_columns(counts, as_list(by), "counts")
+            coarse, counts = counts[(is_coarse := zone_tables.is_coarse(counts, by))], counts[~is_coarse]
+            tables += zone_tables.as_joint_tables(coarse, by, total_rows)
             named, names, by = area_names.without_subtotals(counts, by, total_rows), by, area_names.name_of(by)
             counts = area_names.in_one_column(named, names, "counts")
             records = area_names.in_one_column(records, names, "records")
@@ -125,7 +138,7 @@ class Margins(WithRecords):
             population = area_names.in_one_column(population, names, "population")
             table, counts, ranges = areas.area_table(counts, by, population, unit, rescale, total_rows, rest)
             self.area_keys = area_names.keys_of(named, names, table.index)
-            population, unit, rescale, total_rows = None, "count", False, False
+            population, unit, total_rows = None, "count", False
         elif rest is not None:
             raise InputError("rest= is for margins by area. For one table, give that level a row of its own.")
         population = None if population is None else check_population(population)
@@ -146,25 +159,27 @@ class Margins(WithRecords):
             if population and are_shares:
                 found = whole_people(whole_shares(found / population) * population)
             self.known[(at,)] = found
-        if len(self.levels) < 2 or set(self.levels) & set(_RESERVED):
-            raise InputError(
-                f"counts needs at least two variables, none called {listing(_RESERVED)}; it has {listing(self.levels)}."
-            )
         self.population = self._common_total(population, rescale)
-        for table in [] if joint is None else joint if isinstance(joint, Sequence) else [joint]:
-            self._add_joint(as_frame(table), population, unit, rescale)
+        if by is not None:
+            self._take_areas(by, table, ranges, counts, as_frame(features))
+        self._take_further(outcomes, tables, records, coarse["variable"].unique().tolist())
+        if by is None:
+            for each in tables:
+                self._add_joint(each, population, unit, rescale)
+        elif tables:
+            zone_tables.add_tables(self, tables, rescale)
+        self.outcomes = tuple(name for at, name in enumerate(self.levels) if (at,) not in self.known)
         if by is not None and impossible is not None and by in pd.DataFrame(as_frame(impossible)):
             raise InputError(f"An impossible cell is so in every area, so impossible cannot have a column {by!r}.")
         self.impossible = coding.impossible_patterns(self, as_frame(impossible))
-        self.features = None if features is None or by is not None else self._align(as_frame(features))
-        if by is not None:
-            self._take_areas(by, table, ranges, counts, as_frame(features))
         places = np.full(0 if records is None else len(records), -1)
         if by is not None and isinstance(records, pd.DataFrame) and by in records:
             places, records = segments_named(self.areas, records[by], f"{by} in records"), records.drop(columns=by)
         coded = coding.coded(self, records)
         self.records, self.weights, places = in_canonical_order(coded, aligned_weights(coded, weights), places)
         self._record_segments = None if by is None else places
+        add_rough_margins(self)
+        self.features = None if features is None or by is not None else self._align(as_frame(features))
         self.records = coding.checked_records(self)
 
     @classmethod
@@ -211,13 +226,14 @@ class Margins(WithRecords):
         ``records`` is the sample's size, or outside records.
         """
         everyone, others, options = as_frame(everyone), as_frame(records), {"total_rows": False} | options
-        if (by := options.get("by")) is not None:
-            require_columns(everyone, keys := as_list(by), "everyone")
-            names = [name for name in everyone if name not in keys]
+        keys = as_list(options.get("by"))
+        require_columns(everyone, keys, "everyone")
+        names = [name for name in everyone if name not in (*keys, *as_list(options.get("outcomes")))]
+        if keys:
             tallies = {name: everyone.value_counts([*keys, name]).rename_axis([*keys, "level"]) for name in names}
             sample = everyone.iloc[np.random.default_rng(seed).choice(len(everyone), records, replace=False)]
             return cls(pd.concat(tallies, names=["variable"]).reset_index(), sample, **options)
-        tallies = {name: column.astype(object).value_counts() for name, column in everyone.items()}
+        tallies = {name: everyone[name].astype(object).value_counts() for name in names}
         if isinstance(others, pd.DataFrame):
             tallies = {
                 name: tally.add(0 * others.get(name, tally[:0]).astype(object).value_counts(), fill_value=0)
@@ -240,11 +256,26 @@ class Margins(WithRecords):
 
     @property
     def counts(self) -> pd.Series:
-        """The one-way margins, indexed by (variable, level)."""
+        """The one-way margins, indexed by (variable, level). An outcome's are blank."""
         index = pd.MultiIndex.from_tuples(
             [(name, level) for name, levels in self.levels.items() for level in levels], names=["variable", "level"]
         )
-        return pd.Series(self._one_way(), index=index, name="count")
+        return pd.Series(self._one_way(), index=index, name="count").mask(index.isin(self.outcomes, "variable"))
+
+    @property
+    def given(self) -> dict[tuple[int, ...], np.ndarray]:
+        """The region's tables by their axes. ``known`` also has a rough margin for each outcome."""
+        return {axes: each for axes, each in self.known.items() if self.variables[axes[0]] not in self.outcomes}
+
+    @property
+    def has_places(self) -> bool:
+        """Whether it has areas, or outcomes, for which the whole region is taken as one area."""
+        return self.by is not None or bool(self.outcomes)
+
+    @property
+    def has_plain_areas(self) -> bool:
+        """Whether it has areas with a margin of every variable, and no other table, as `AreaCrosstab` needs."""
+        return self.by is not None and not (self.outcomes or self.zoned)
 
     @property
     def shares(self) -> np.ndarray:
@@ -281,7 +312,7 @@ class Margins(WithRecords):
 
     @property
     def _is_member(self) -> np.ndarray:
-        return super()._is_member & (self.by is None)
+        return super()._is_member & (not self.has_places)
 
     def with_records(self, values: np.ndarray) -> Self:
         """They are of no known area."""
@@ -304,7 +335,7 @@ class Margins(WithRecords):
         return overviews.of_margins(self, records)
 
     def _repr_html_(self) -> str:
-        return overviews.in_notebook(self, "Crosstab" if self.by is None else "AreaCrosstab")
+        return overviews.in_notebook(self, "AreaCrosstab" if self.has_plain_areas else "Crosstab")
 
     def __repr__(self) -> str:
         shape = " x ".join(f"{len(levels)} {name}" for name, levels in self.levels.items())
@@ -323,8 +354,19 @@ class Margins(WithRecords):
         if isinstance(features, pd.DataFrame) and by in features:
             features = features.set_index(by)
         self.area_features = None if features is None else align_features(features, self.areas)
-        if len(self.impossible):
-            areas.require_possible(self)
+
+    def _take_further(self, outcomes: Any, tables: list[pd.DataFrame], records: Any, coarse: list[Any]) -> None:
+        taken = [*self.levels, *(zone_tables.zone_columns(self) if self.by is not None else ())]
+        found = further_levels(taken, outcomes, tables if self.by is not None else [], records, coarse)
+        self.levels |= found
+        if len(self.levels) < 2 or set(self.levels) & set(_RESERVED):
+            raise InputError(
+                f"counts needs at least two variables, none called {listing(_RESERVED)}; it has {listing(self.levels)}."
+            )
+        if self.by is not None and (more := sum(map(len, found.values()))):
+            self.area_counts = np.pad(self.area_counts.astype(float), [(0, 0), (0, more)], constant_values=np.nan)
+            if self.area_ranges is not None:
+                self.area_ranges = np.pad(self.area_ranges, [(0, 0), (0, 0), (0, more)], constant_values=np.nan)
 
     def _common_total(self, population: float | None, rescale: bool) -> float:
         totals = {f"{name!r}": float(self.known[(at,)].sum()) for at, name in enumerate(self.levels)}
@@ -346,9 +388,10 @@ class Margins(WithRecords):
         return common
 
     def _add_joint(self, table: pd.DataFrame, population: float | None, unit: str | None, rescale: bool) -> None:
-        require_columns(table, ["count"], "A joint table")
         axes = tuple(sorted(self.axes_of([name for name in table if name != "count" and not is_index(name)])))
         names = self.variables[list(axes)]
+        if lacking := [self.variables[axis] for axis in axes if (axis,) not in self.known]:
+            raise InputError(f"A joint table has {listing(lacking)}, so it is no outcome. Give its margin in counts.")
         is_total = np.any([are_totals(table[name]) & (locate(self.levels[name], table[name]) < 0) for name in names], 0)
         if is_total.any():
             warn(f"The joint table of {listing(names)} has {is_total.sum()} row(s) of totals, which were set aside.")

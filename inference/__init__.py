@@ -5,6 +5,7 @@ from cobayes.inference.aggregates.results.copula import CopulaFit
 from cobayes.inference.aggregates.results.crosstab import CrosstabFit
 from cobayes.inference.aggregates.results.dirichlet import DirichletFit
 from cobayes.inference.aggregates.results.pairs import PairFit
+from cobayes.inference.aggregates.results.small_areas import SmallAreaFit
 from cobayes.inference.api import fit, from_guide, from_samples, load
 from cobayes.inference.blocks.answers.case_fit import CaseFit
 from cobayes.inference.blocks.answers.fit import BlockFit
@@ -24,6 +25,7 @@ __all__ = [
     "DivergenceError",
     "Fit",
     "PairFit",
+    "SmallAreaFit",
     "fit",
     "from_guide",
     "from_samples",

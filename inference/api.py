@@ -15,6 +15,7 @@ from cobayes.inference.aggregates.results.copula import CopulaFit
 from cobayes.inference.aggregates.results.crosstab import CrosstabFit
 from cobayes.inference.aggregates.results.dirichlet import DirichletFit
 from cobayes.inference.aggregates.results.drawn import DrawnFit
+from cobayes.inference.aggregates.results.small_areas import SmallAreaFit
 from cobayes.inference.blocks.answers.case_fit import CaseFit
 from cobayes.inference.blocks.answers.fit import BlockFit
 from cobayes.inference.blocks.distributed.assembly import ShardFit
@@ -40,7 +41,14 @@ _FAMILIES: list[tuple[type[Configurable], type, type[Fit]]] = [
     (AreaModel, Margins, AreaFit),
 ]
 """The base class of each family's models, the data that they take, and their result."""
-_STAND_INS = {CopulaFit.kind: CopulaCooccurrence, CrosstabFit.kind: Crosstab, AreaFit.kind: AreaCrosstab}
+_VARIANTS: dict[type[Fit], type[Fit]] = {BlockFit: CaseFit, CrosstabFit: SmallAreaFit}
+"""The result that some data gets in place of its family's."""
+_STAND_INS = {
+    CopulaFit.kind: CopulaCooccurrence,
+    CrosstabFit.kind: Crosstab,
+    AreaFit.kind: AreaCrosstab,
+    SmallAreaFit.kind: Crosstab,
+}
 """These fits need no prior, so the shipped model can answer for one of the user's that observes the data alike."""
 
 
@@ -57,6 +65,8 @@ def _result_type(model: Any, *data: Any) -> type[Fit]:
             model.validate()
             if data and isinstance(data[0], CaseTable):
                 return CaseFit
+            if data and base is TableModel and data[0].has_places:
+                return SmallAreaFit
             return ShardFit if data and isinstance(data[0], Shard) else result_type
     raise InputError(f"model must be an instance of a cobayes model, such as IRM(), not {model!r}.")
 
@@ -225,8 +235,8 @@ def load(path: str | Path, model: Any = None) -> Any:
             f"and pass it: load(path, model=...). It was:\n{saved['printed']}"
         )
     result_type = _result_type(model)
-    if result_type is BlockFit and state["kind"] == CaseFit.kind:
-        result_type = CaseFit
+    if (variant := _VARIANTS.get(result_type)) and state["kind"] == variant.kind:
+        result_type = variant
     if result_type.kind != state["kind"]:
         raise InputError(f"{path} holds a fit of {saved['name']}, not of {type(model).__name__}.")
     with isolated(0):

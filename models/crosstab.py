@@ -14,12 +14,15 @@ from cobayes.data import Margins
 from cobayes.models.parts import (
     LevelClasses,
     Records,
+    Residents,
     TableModel,
     features_of,
     heavy_tailed_normals,
     margins_of,
     number_or_site,
+    places_of,
     require_prior,
+    sample_area_effects,
     sample_each,
     sample_selection,
     standard_normals,
@@ -49,6 +52,9 @@ class Crosstab(TableModel):
         How far the records are from a fair sample.
     outlier_prior : float or Distribution
         The odds that the classes say nothing of some pair of levels.
+    context_prior, area_prior : float or Distribution
+        How far an outcome's log odds differ between areas: with their margins and features, and beyond those. Both are
+        multiples of how far those of the variables with margins do.
     factors, classes : int
 
     Examples
@@ -65,6 +71,8 @@ class Crosstab(TableModel):
     concentration_prior: Any = dist.LogNormal(math.log(200), 1.5)
     distance_prior: Any = dist.LogNormal(math.log(0.03), 1.5)
     outlier_prior: Any = dist.LogNormal(math.log(0.03), 1.5)
+    context_prior: Any = dist.LogNormal(math.log(0.4), 0.5)
+    area_prior: Any = dist.LogNormal(math.log(0.7), 0.4)
     factors: int = 8
     classes: int = 64
 
@@ -94,7 +102,7 @@ class Crosstab(TableModel):
             "loadings": loadings,
             "shifts": sample_selection(data, self.distance_prior),
             "concentration": number_or_site("concentration", self.concentration_prior),
-        }
+        } | sample_area_effects(data, self.context_prior, self.area_prior)
 
     def appeal(self, taste: Tensor, loadings: Tensor) -> Tensor:
         """Each class's potential for each level, from its latent factors: shape (classes, levels)."""
@@ -106,10 +114,18 @@ class Crosstab(TableModel):
             return
         potentials = self.appeal(drawn["factors"], drawn["loadings"])
         population = LevelClasses.meeting(margins_of(data), drawn["weights"], potentials)
-        panel = population.shifted(population.on_cells(drawn["shifts"]))
         with pyro.plate("records", len(data.records)) as rows, poutine.scale(scale=view(data).weights[rows]):
-            pyro.sample("levels", Records(population, panel, drawn["concentration"]), obs=view(data).records[rows])
+            pyro.sample("levels", self.people(data, population, drawn, rows), obs=view(data).records[rows])
+
+    def people(self, data: Margins, population: LevelClasses, drawn: dict[str, Tensor], rows: Tensor) -> Any:
+        """Who is in these records: a selection of the population or, in each area, of its own mixture of it."""
+        shifts, concentration = drawn["shifts"], drawn["concentration"]
+        if not data.has_places:
+            return Records(population, population.shifted(population.on_cells(shifts)), concentration)
+        effects = drawn["effects"] + drawn["spreads"] * drawn["departures"]
+        return Residents(places_of(data), population, effects, shifts, concentration, view(data).strata[rows])
 
     def validate(self) -> None:
         super().validate()
-        require_prior("variable_prior", self.variable_prior, constraints.nonnegative, number=True)
+        for name in ("variable_prior", "context_prior", "area_prior"):
+            require_prior(name, getattr(self, name), constraints.nonnegative, number=True)

@@ -37,12 +37,14 @@ def of_margins(data: Any, records: str = "") -> list[Part]:
     """The variables and their levels."""
     where = "" if data.by is None else f", in {len(data.areas):,} areas ({data.by})"
     parts = [
-        f"The margins of {len(data.levels)} variables, for {data.population:,.0f} people{where}.",
+        f"The margins of {len(data.levels) - len(data.outcomes)} variables, for {data.population:,.0f} people{where}.",
         records or _records(data),
     ]
-    counts = {"known table(s)": len(data.known) - len(data.levels), "impossible combination(s)": len(data.impossible)}
+    parts += [f"Only the records have {some(data.outcomes, 8)}."] * bool(data.outcomes)
+    tables = len(data.zoned) or len(data.known) - len(data.levels)
+    counts = {"known table(s)": tables, "impossible combination(s)": len(data.impossible)}
     if data.area_ranges is not None:
-        counts["count(s) known only as a range"] = int(np.count_nonzero(np.diff(data.area_ranges, axis=0)))
+        counts["count(s) known only as a range"] = int((data.area_ranges[0] < data.area_ranges[1]).sum())
     parts += [f"{count:,} {name}." for name, count in counts.items() if count]
     rows = [(name, len(levels), some(levels, 8)) for name, levels in data.levels.items()]
     return [" ".join(parts), table(pd.DataFrame(rows, columns=["variable", "levels", "which are"]), ["variable"], 30)]

@@ -4,9 +4,11 @@ import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from cobayes.data.core import parsing
+from cobayes.data.core.areas import zone_tables
 from cobayes.data.core.areas.area_names import area_names, without_subtotals
 from cobayes.data.core.areas.wide_areas import as_long, levels_by_column
 from cobayes.data.core.errors import InputError, InputWarning, listing, with_near_matches
@@ -24,9 +26,9 @@ from cobayes.data.margins import Margins
 _CELL = ["variable_a", "level_a", "variable_b", "level_b"]
 
 
-def _by_variable(table: Table, data: Margins) -> pd.DataFrame:
+def _by_variable(table: Table, data: Margins, others: Sequence[Any] = ()) -> pd.DataFrame:
     """The columns that a file has for some of the variables."""
-    names = set(map(fold, data.variables))
+    names = set(map(fold, [*data.variables, *others]))
     table.take_header(next((at for at, row in enumerate(table.top.rows) if len(names & set(map(fold, row))) > 1), None))
     found = [name for name in data.variables if table.has(name)]
     if not found:
@@ -50,10 +52,13 @@ def _records(table: Table, data: Margins, weights: str | None) -> dict[str, Any]
 
 
 def _joint(table: Table, data: Margins, unit: str | None) -> pd.DataFrame:
-    frame = _by_variable(table, data)
+    zones = [] if data.by is None else zone_tables.zone_columns(data)
+    frame = _by_variable(table, data, [*zones, "count"] * bool(zones))
+    frame = frame.assign(**{name: table.labels(name, alike=False) for name in filter(table.has, zones)})
     roles.match(table, [roles.Role("count", is_figure=True)], list(frame))
     table.ignore_others()
-    return frame.assign(count=table.counts(table.column("count"), unit))[~summary_rows(frame, None)]
+    counts = table.counts(table.column("count"), unit, ranges=bool(zones))
+    return frame.assign(count=counts)[~summary_rows(frame, None)]
 
 
 def _impossible(table: Table, data: Margins) -> pd.DataFrame:
@@ -144,11 +149,13 @@ def _long_counts(table: Table, options: dict[str, Any]) -> pd.DataFrame:
             "with the columns variable, level and count. If the first holds levels, call it level."
         )
     counts = counts[~summary_rows(counts[["variable", "level"]], options.get("total_rows"))]
-    counts = without_subtotals(counts, by, options.get("total_rows"))
+    is_coarse = zone_tables.is_coarse(counts, by) if by else np.zeros(len(counts), dtype=bool)
+    coarse, counts = counts[is_coarse], without_subtotals(counts[~is_coarse], by, options.get("total_rows"))
     if counts["variable"].hasnans and counts["variable"].iloc[:1].notna().all():
         table.warn("a blank variable is taken as the one above it.")
         counts = counts.assign(variable=counts["variable"].ffill())
-    return counts.assign(**{name: table.without_blanks(counts[name]) for name in counts.columns[:-1]})
+    counts = counts.assign(**{name: table.without_blanks(counts[name]) for name in counts.columns[:-1]})
+    return pd.concat([counts, coarse]) if len(coarse) else counts
 
 
 def read_districts(source: Source, data: Margins) -> pd.DataFrame:
@@ -182,6 +189,8 @@ def read_margins(
     """
     table, unit = Table(margins, form), options.get("unit")
     given: dict[str, Any] = {"joint": []}
+    if records is not None and (outcomes := as_list(options.get("outcomes"))):  # until the records are read
+        given["records"] = pd.DataFrame(dict.fromkeys(outcomes, range(2)))
 
     def check() -> Margins:
         """After each file, so that an error names the right one."""
@@ -194,15 +203,15 @@ def read_margins(
         data = check()
     table.report(f"{sum(data.shape):,} levels of {len(data.variables)} variables, population {data.population:,.10g}")
     joints = joint if isinstance(joint, list | tuple) else [] if joint is None else [joint]
+    of_records = (records, lambda table: _records(table, data, weights))
     readers = [
+        (features, lambda table: {"features": _features(table, data)}),
         *((each, lambda table: {"joint": [*given["joint"], _joint(table, data, unit)]}) for each in joints),
         (impossible, lambda table: {"impossible": _impossible(table, data)}),
-        (features, lambda table: {"features": _features(table, data)}),
-        (records, lambda table: _records(table, data, weights)),
     ]
-    for source, read in readers:
+    for source, read in [of_records, *readers] if "records" in given else [*readers, of_records]:
         if source is not None:
             with blaming(source):
                 given |= read(Table(source, form))
-                check()
+                data = check()
     return Margins(counts, **given, **options)

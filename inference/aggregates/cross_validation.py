@@ -72,7 +72,7 @@ def against_margins(data: Margins) -> Finding | None:
     if len(data.records) < FEWEST:
         return None
     records, weights, odd = data.records.to_numpy(), data.record_weights, []
-    for axis, name in enumerate(data.variables):
+    for axis, name in (each for each in enumerate(data.variables) if each[1] not in data.outcomes):
         known = ~np.isnan(records[:, axis])
         seen, shares = (
             np.bincount(records[known, axis].astype(int), weights[known], data.shape[axis]),

@@ -13,23 +13,25 @@ SUBJECT = table_pages.SUBJECT
 _MOST_RATES, _MOST_GAPS = 64, 10
 
 
-def _percent(shares: pd.Series) -> pd.Series:
+def percent(shares: pd.Series) -> pd.Series:
+    """To one decimal."""
     return (100 * shares).map("{:.1f}".format).where(shares.notna(), "")
 
 
-def _span(low: pd.Series, high: pd.Series) -> pd.Series:
-    return (_percent(low) + " to " + _percent(high)).where(low.notna(), "")
+def span(low: pd.Series, high: pd.Series) -> pd.Series:
+    """From one percentage to another."""
+    return (percent(low) + " to " + percent(high)).where(low.notna(), "")
 
 
 def rates_to_read(result: Any, variable: Any, level: float) -> pd.DataFrame:
     """In percent, beside the classical ones."""
     found = result.baselines(variable, level=level)
     figures = {
-        "rate (%)": _percent(found["rate"]),
-        f"{level:.0%} interval": _span(found["rate_low"], found["rate_high"]),
-        "Goodman's": _percent(found["goodman"]),
-        "neighbourhood's": _percent(found["neighbourhood"]),
-        "bounds": _span(found["bound_low"], found["bound_high"]),
+        "rate (%)": percent(found["rate"]),
+        f"{level:.0%} interval": span(found["rate_low"], found["rate_high"]),
+        "Goodman's": percent(found["goodman"]),
+        "neighbourhood's": percent(found["neighbourhood"]),
+        "bounds": span(found["bound_low"], found["bound_high"]),
     }
     return pd.concat([found.iloc[:, :2].map(str), pd.DataFrame(figures)], axis=1)
 
@@ -40,7 +42,7 @@ def _gaps(result: Any, variable: Any, level: float) -> list[Part]:
         return []
     sure = found[(found["gap_low"] > 0) | (found["gap_high"] < 0)].sort_values("gap", key=abs, ascending=False)
     text = f"Of the {len(found):,} gaps between two groups, {len(sure):,} have a {level:.0%} interval without 0."
-    figures = {"gap (points)": _percent(sure["gap"]), f"{level:.0%} interval": _span(sure["gap_low"], sure["gap_high"])}
+    figures = {"gap (points)": percent(sure["gap"]), f"{level:.0%} interval": span(sure["gap_low"], sure["gap_high"])}
     shown = pd.concat([sure.iloc[:, :3].map(str), pd.DataFrame(figures)], axis=1)
     return [text, table(shown, most=_MOST_GAPS)] if len(sure) else [text]
 

@@ -23,7 +23,7 @@ def plot_rates(result: Any, variable: Any = None, given: Any = None, *, level: f
     (variable, given), data = result._two_variables(variable, given), result.data
     table, rows, columns = result.rates(variable, given, level=level), data.levels[given], data.levels[variable]
     ax, gap = axes_for(ax, (7.6, min(11.0, 1.8 + 0.17 * len(table)))), 0.8 / len(columns)
-    overall = data.counts[variable].to_numpy() / data.population
+    overall = result._level_counts[variable].to_numpy() / data.population
     for at, colour in enumerate(_colours(len(columns))):
         own, places = table.iloc[at :: len(columns)], np.arange(len(rows)) + gap * (at + 0.5) - 0.4
         ax.hlines(places, own["rate_low"], own["rate_high"], color=colour, linewidth=2)
@@ -85,8 +85,8 @@ def plot_areas(
     By default it is the largest cell's rate. Of more than 300 areas, it shows some at even ranks of that share.
     """
     (variable, given), data = result._two_variables(variable, given), result.data
-    if data.by is None:
-        raise InputError("plot_areas needs a fit of AreaCrosstab.")
+    if data.by is None or not result._has_margins(data.axes_of([given, variable])):
+        raise InputError("plot_areas needs two variables with margins by area. For an outcome, use plot_outcome.")
     counts = result.table(given, variable)["count"].to_numpy().reshape(len(data.levels[given]), -1)
     row = counts.max(axis=1).argmax() if row is None else require_known(data.levels[given], [row], "row")[0]
     column = counts[row].argmax() if column is None else require_known(data.levels[variable], [column], "column")[0]

@@ -55,7 +55,7 @@ def level_names(result: Any) -> pd.Index:
 @kept
 def of_tables(result: Any, level: float) -> pd.DataFrame:
     """The `departures` of all the two-way tables' cells."""
-    cells, counts, names = result.tables(level), result.data.counts, level_names(result)
+    cells, counts, names = result.tables(level), result._level_counts, level_names(result)
     a, b = (
         counts.index.get_indexer(pd.MultiIndex.from_frame(cells[[f"variable_{side}", f"level_{side}"]]))
         for side in "ab"

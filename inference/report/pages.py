@@ -9,7 +9,7 @@ from typing import Any
 from cobayes.data.core.atomic import replacing
 from cobayes.data.core.pages import Part, Sections, code, page
 from cobayes.inference.core.diagnosis import Diagnosis
-from cobayes.inference.report import area_pages, block_pages, case_pages, pair_pages, table_pages
+from cobayes.inference.report import area_pages, block_pages, case_pages, outcome_pages, pair_pages, table_pages
 from cobayes.inference.report.drawing import Figure
 from cobayes.models.core.settings import describe
 
@@ -20,6 +20,7 @@ _PAGES: dict[str, Any] = {
     "copula": pair_pages,
     "crosstab": table_pages,
     "areas": area_pages,
+    "small areas": outcome_pages,
 }
 """For each kind of fit: its ``SUBJECT``, ``findings``, ``figures`` and ``calls``."""
 _METHODS = {

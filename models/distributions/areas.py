@@ -62,7 +62,7 @@ class Areas:
         self.barred = tensor(NEVER * ~(allowed & is_filled.cpu().numpy()))
         self.log_shares = self.design @ ((self.columns.sum(0) + 0.5) / self.sizes.sum()).log()
 
-        features = _components(encode_features(data.area_features, len(data.areas))[self.kept])
+        features = principal_components(encode_features(data.area_features, len(data.areas))[self.kept], True)
         self.features, self._row_residuals = tensor(features), tensor(_residuals(margins[first], features))
 
     @classmethod
@@ -111,9 +111,14 @@ def by_chance(rows: Tensor, rates: Tensor, design: Tensor) -> Tensor:
 def _require_areas(data: Margins) -> None:
     if data.by is None:
         raise InputError("AreaCrosstab needs margins by area: Margins(counts, by='area'). For one table, use Crosstab.")
-    cells = math.prod(data.shape)
-    if cells > _MOST_CELLS:
-        raise InputError(f"A table of {cells:,} cells is over the limit of {_MOST_CELLS:,}. Merge levels.")
+    if not data.has_plain_areas:
+        raise InputError(
+            "AreaCrosstab takes only each area's one-way margins. For outcomes or more tables, use Crosstab."
+        )
+    if (cells := math.prod(data.shape)) > _MOST_CELLS:
+        raise InputError(
+            f"A table of {cells:,} cells is over the limit of {_MOST_CELLS:,}. Merge levels, or use Crosstab."
+        )
     require_memory(1500.0 * len(data.areas) * cells, f"A fit of {len(data.areas):,} areas", "Merge areas or levels")
 
 
@@ -130,9 +135,11 @@ def _most_segregated(margins: Sequence[np.ndarray]) -> int:
     return int(np.argmax(found))
 
 
-def _components(features: np.ndarray) -> np.ndarray:
+def principal_components(features: np.ndarray, standardises: bool = False) -> np.ndarray:
+    """The first few, with a mean squared length of 1."""
     features = features - features.mean(axis=0)
-    left, strength, _ = np.linalg.svd(features / features.std(axis=0).clip(min=1e-9), full_matrices=False)
+    units = features.std(axis=0).clip(min=1e-9) if standardises else 1
+    left, strength, _ = np.linalg.svd(features / units, full_matrices=False)
     found = (left * strength)[:, strength > 1e-6][:, :_FEATURE_DIRECTIONS]
     found = found * np.sign(found[np.abs(found).round(9).argmax(axis=0), np.arange(found.shape[1])])
     return found / max(1e-9, np.sqrt(np.square(found).sum(axis=1).mean()))

@@ -69,7 +69,7 @@ class LevelClasses(Classes):
                 alone[:, cells] = (own == torch.arange(group.allowed.size)).to(alone)
             else:
                 seen, which = own.nan_to_num(-1.0).unique(dim=0, return_inverse=True)
-                sums = _fitting(group, seen).to(alone) @ self.chances[..., cells].mT
+                sums = fitting_cells(group, seen).to(alone) @ self.chances[..., cells].mT
                 tied = tied + sums.clamp(min=_LEAST).log()[..., which, :]
         return tied + alone @ self.chances.clamp(min=_LEAST).log().mT
 
@@ -78,7 +78,7 @@ class LevelClasses(Classes):
         for group, table in zip(self.constraints.groups, self.tables(), strict=True):
             chances, axes = table.flatten(1)[classes], list(group.axes)
             if known is not None:
-                chances = (chances + _LEAST) * _fitting(group, known[:, axes].nan_to_num(-1.0))
+                chances = (chances + _LEAST) * fitting_cells(group, known[:, axes].nan_to_num(-1.0))
             cells = torch.multinomial(chances, 1)[:, 0]
             records[:, axes] = torch.stack(torch.unravel_index(cells, group.allowed.shape), 1).double()
         return records
@@ -134,7 +134,7 @@ class LevelClasses(Classes):
         require_memory(32.0 * len(records) * self.chances.shape[-1], what, "Merge levels, or declare fewer constraints")
         chances = torch.zeros(len(records), self.chances.shape[-1], dtype=self.chances.dtype)
         for at, group in enumerate(self.constraints.groups):
-            chances[:, self.constraints.cells[at]] = _fitting(group, records[:, list(group.axes)]).to(chances)
+            chances[:, self.constraints.cells[at]] = fitting_cells(group, records[:, list(group.axes)]).to(chances)
         return replace(self, weights=weights, chances=chances)
 
     def indicators(self, records: Tensor) -> Tensor:
@@ -168,7 +168,7 @@ def _grid(group: Group) -> Tensor:
     return torch.tensor(np.indices(group.allowed.shape).reshape(len(group.axes), -1).T)
 
 
-def _fitting(group: Group, records: Tensor) -> Tensor:
+def fitting_cells(group: Group, records: Tensor) -> Tensor:
     """The cells that each record may be in, where a blank is negative: shape (records, cells)."""
     records = records.unsqueeze(1)
     return ((_grid(group) == records) | (records < 0)).all(-1)

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from cobayes.data import InputError, Margins
+from cobayes.data import Margins
 from cobayes.data.core.counts.constraints import Group, groups
 from cobayes.models.core.distributions import tensor
 from cobayes.models.core.view import built_once
@@ -98,10 +98,6 @@ class Constraints:
 @built_once
 def margins_of(data: Margins) -> Constraints:
     """The margins, joint tables and impossible cells of the whole population."""
-    if data.by is not None:
-        raise InputError(
-            "Crosstab is for one table, and would learn nothing from the areas' margins. Use AreaCrosstab."
-        )
     return Constraints(data.shape, groups(data, data.members[:0]))
 
 

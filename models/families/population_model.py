@@ -17,6 +17,7 @@ from cobayes.models.core.isolation import isolated
 from cobayes.models.core.simulation import Simulation
 from cobayes.models.distributions.classes import Classes, Records
 from cobayes.models.distributions.raking import margins_of
+from cobayes.models.distributions.residents import Residents, raked_areas, require_meetable
 from cobayes.models.families.record_model import RecordModel
 
 
@@ -44,11 +45,13 @@ class PopulationModel(RecordModel):
         for name in ("strength_prior", "distance_prior", "outlier_prior"):
             require_prior(name, getattr(self, name), constraints.nonnegative, number=True)
 
-    def _records_at(self, blank: Any, sites: Mapping[str, Tensor]) -> Records:
+    def _records_at(self, blank: Any, sites: Mapping[str, Tensor]) -> Any:
         records = super()._records_at(blank, sites)
+        if isinstance(records, Residents):
+            return records
         return Records(records.population, records.panel, records.concentration)
 
-    def _simulated(self, like: Any, given: Mapping[str, Any] | None) -> tuple[Records, dict[str, Any]]:
+    def _simulated(self, like: Any, given: Mapping[str, Any] | None) -> tuple[Any, dict[str, Any]]:
         sites, truth = self._prior_draw(like, given)
         return self._records_at(self._blank(like), sites), truth
 
@@ -116,8 +119,18 @@ class TableModel(PopulationModel):
 
     observed = "levels"
 
+    def _record_type_for(self, data: Margins) -> type:
+        return Residents if data.has_places else Records
+
     def _require_uses(self, data: Margins) -> None:
         margins_of(data)
+        if data.has_plain_areas and not len(data.records):
+            raise InputError(
+                f"{type(self).__name__} learns what goes together from records. For margins alone, use AreaCrosstab."
+            )
+        if data.has_places:
+            with isolated(0):
+                require_meetable(data)
         super()._require_uses(data)
 
     def simulate(
@@ -131,11 +144,24 @@ class TableModel(PopulationModel):
         require_memory(16.0 * people * max(like.shape), f"A population of {people:,}", "Simulate a smaller one")
         size = len(like.records) if records is None else records
 
-        def frame(codes: Tensor) -> pd.DataFrame:
-            return like.people_frame(list(codes.long().numpy().T))
+        def frame(codes: Tensor, areas: Any = None) -> pd.DataFrame:
+            return like.people_frame(list(codes.long().numpy().T), None if like.by is None else areas)
 
         with isolated(seed), torch.no_grad():
             drawn, truth = self.fresh()._simulated(like, given)
-            everyone = frame(_real_people(drawn.population[0], drawn.concentration, people))
-            sample = frame(drawn.panel[0].sample(size)) if like.outside and size else size
-        return Simulation(Margins.from_population(everyone, sample, seed=seed), truth | {"everyone": everyone})
+            if like.has_places:
+                sizes, found = drawn.places.sizes.round().long(), raked_areas(like, drawn)
+                areas = sizes.nonzero()
+                own = (found.in_classes(drawn.region, at)[0] for at in areas)
+                codes = [
+                    _real_people(each, drawn.concentration, int(sizes[at])) for each, at in zip(own, areas, strict=True)
+                ]
+                everyone, sample = frame(torch.cat(codes), np.arange(len(sizes)).repeat(sizes)), size
+                everyone = everyone.astype({name: pd.CategoricalDtype(like.levels[name]) for name in like.outcomes})
+            else:
+                everyone = frame(_real_people(drawn.population[0], drawn.concentration, people))
+                sample = frame(drawn.panel[0].sample(size)) if like.outside and size else size
+        options = {"by": like.by, "outcomes": like.outcomes, "features": like.area_features}
+        return Simulation(
+            Margins.from_population(everyone, sample, seed=seed, **options), truth | {"everyone": everyone}
+        )

@@ -55,12 +55,14 @@ class RecordModel(Model):
     def _records_at(self, blank: Any, sites: Mapping[str, Tensor]) -> Any:
         """The program's own distribution of a record, given the sites that all people share."""
         records = base_of(people_at(self, blank, sites))
-        if not isinstance(records, self._record_type):
+        if not isinstance(records, wanted := self._record_type_for(blank)):
             raise InputError(
-                f"Answers are read from the site {self.observed!r}, whose distribution must be "
-                f"{self._record_type.__name__}."
+                f"Answers are read from the site {self.observed!r}, whose distribution must be {wanted.__name__}."
             )
         return records
+
+    def _record_type_for(self, data: Any) -> type:
+        return self._record_type
 
     def _require_uses(self, data: Any) -> None:
         """Refuse a site that no answer could read, and knowledge for which an edited program has no site."""

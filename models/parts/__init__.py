@@ -1,6 +1,7 @@
 """Everything that a model or a likelihood is written with. The shipped ones take their parts from here too."""
 
 from cobayes.data.core.errors import require_choice, require_count
+from cobayes.models.components.area_effects import sample_area_effects
 from cobayes.models.components.covariates import sample_effects
 from cobayes.models.components.features import features_of, popularity_of
 from cobayes.models.components.history import FADING
@@ -18,8 +19,10 @@ from cobayes.models.distributions.areas import Areas
 from cobayes.models.distributions.classes import Records
 from cobayes.models.distributions.items import ItemClasses
 from cobayes.models.distributions.levels import LevelClasses
+from cobayes.models.distributions.places import places_of
 from cobayes.models.distributions.raking import margins_of
 from cobayes.models.distributions.readings import Readings, Units
+from cobayes.models.distributions.residents import Residents
 from cobayes.models.distributions.values import Amounts, Counts, Graded, Levels
 from cobayes.models.families.area_model import AreaModel
 from cobayes.models.families.block_model import AtFirst, BlockModel
@@ -65,6 +68,7 @@ __all__ = [
     "Pairs",
     "Readings",
     "Records",
+    "Residents",
     "SumOfMultinomials",
     "Surveyed",
     "TableModel",
@@ -90,11 +94,13 @@ __all__ = [
     "offset_unit",
     "outside_block_plates",
     "per_component",
+    "places_of",
     "popularity_of",
     "require_choice",
     "require_count",
     "require_likelihood",
     "require_prior",
+    "sample_area_effects",
     "sample_each",
     "sample_effects",
     "sample_per_label",

@@ -1,4 +1,4 @@
-"""Margins for many areas: reading them, and whether each area's can be met."""
+"""Reading the margins of many areas."""
 
 from typing import Any
 
@@ -8,7 +8,6 @@ import pandas as pd
 from cobayes.data.core import parsing
 from cobayes.data.core.areas import area_ranges
 from cobayes.data.core.areas.area_totals import total_areas, total_levels
-from cobayes.data.core.counts import constraints
 from cobayes.data.core.counts.levels import without_totals
 from cobayes.data.core.errors import InputError, listing, require_memory, warn
 from cobayes.data.core.labels import canonical, distinct, locate, order_of, require_columns
@@ -112,27 +111,3 @@ def _reconciled(
     warn(f"The margins of {is_off.sum():,} area(s) were rescaled to one total each, as in {found}.")
     wanted = np.where(is_off, common.round().clip(min=common > 0), common)
     return table * (wanted[:, None] / np.where(totals > 0, totals, 1))[:, variables]
-
-
-def require_possible(data: Any) -> None:
-    """Check that each area has a table without the impossible cells. Most show it after a little raking."""
-    allowed = constraints.allowed_cells(data, tuple(range(len(data.shape))))
-    margins = np.split(data.area_counts, np.cumsum(data.shape)[:-1], axis=1)
-    require_memory(
-        24.0 * len(data.areas) * allowed.size, f"{len(data.areas):,} tables of {allowed.size:,} cells", "Merge levels"
-    )
-    tables = constraints.rake(
-        1.0 * allowed[None].repeat(len(data.areas), 0), {(0, 1 + at): each for at, each in enumerate(margins)}, 100
-    )
-    missed = np.max(
-        [
-            np.abs(np.einsum(tables, range(tables.ndim), [0, 1 + at]) - each).max(axis=1)
-            for at, each in enumerate(margins)
-        ],
-        axis=0,
-    )
-    for area in sorted(np.flatnonzero(missed > 1e-6), key=lambda area: -missed[area]):
-        try:
-            constraints.open_groups(data, {(at,): each[area] for at, each in enumerate(margins)}, 0)
-        except InputError as error:
-            raise InputError(f"In {data.by} {str(data.areas[area])!r}: {error}") from None

@@ -113,7 +113,7 @@ def units_by_label(values: np.ndarray, labels: np.ndarray, index: pd.Index, kind
     spread = np.exp(_shrunk(np.log(spread), 0.5 / (counts - 1).clip(min=1)))
     centre = _shrunk(centre, spread**2 / counts.clip(min=1))
     rows = common.iloc[[0] * len(index)].assign(centre=centre, spread=spread).to_dict("records")
-    for at in np.flatnonzero(counts >= (1 if kinds else max(_OWN_KIND[0], _OWN_KIND[1] * len(values)))):
+    for at in np.flatnonzero(counts >= (1 if kinds else max(_OWN_KIND[0], _OWN_KIND[1] * len(values)))).tolist():
         own = ordered[ends[at] - counts[at] : ends[at]]
         rows[at] = unit = _unit(own, kinds[at] if kinds else kind_of(own))
         own = np.log(own + unit["shift"]) if unit["is_log"] else own

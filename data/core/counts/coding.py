@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from cobayes.data.core.areas import zones
 from cobayes.data.core.counts import constraints
 from cobayes.data.core.counts.records import is_weight
 from cobayes.data.core.errors import InputError, listing, warn, with_near_matches
@@ -38,13 +39,15 @@ def coded(data: Any, records: pd.DataFrame | None, what: str = "records") -> pd.
         levels = as_index(level for each in data.levels.values() for level in map(as_text, each)).unique()
         unexplained = [name for name in others if (locate(levels, records[name].dropna()) >= 0).any()]
     if unexplained:
-        advice = "; survey weights are named with weights= (--weights)" * (what == "records")
+        advice = "; survey weights are named with weights= (--weights), and outcomes with outcomes= (--outcomes)"
+        advice *= what == "records"
         raise InputError(
             f"{what} has columns with no margin: {with_near_matches(unexplained, data.variables)}. "
             f"Correct their names or drop them{advice}."
         )
     if len(others):
-        warn(f"{what} has columns with no margin, which were left out: {listing(others)}.")
+        advice = " To estimate one, name it in outcomes= (--outcomes)." * (what == "records")
+        warn(f"{what} has columns with no margin, which were left out: {listing(others)}.{advice}")
     if what == "records" and len(missing):
         warn(f"records has no column for {listing(missing)}: taken as blank.")
     records, found = records.loc[:, found >= 0], found[found >= 0]
@@ -67,7 +70,7 @@ def checked_records(data: Any) -> pd.DataFrame:
                 f"Record {listing(data.records.index[found])} has {data.describe(axes.tolist(), pattern[axes])}, "
                 "which is declared impossible."
             )
-    for key, table in {} if data.outside else data.known.items():
+    for key, table in {} if data.outside else data.given.items():
         seen = data.tally(key, records)
         if (seen > table + 1e-9).any():
             cell = np.unravel_index(np.argmax(seen - table), table.shape)
@@ -76,15 +79,18 @@ def checked_records(data: Any) -> pd.DataFrame:
                 "do. If they are of other people, pass outside=True (--outside)."
             )
     groups = constraints.groups(data, data.members)
+    for group in (each for each in groups if data.by is not None and (len(each.axes) > 1 or len(data.impossible))):
+        zones.open_cells(data, group)
     return _without_the_unmatched(data, groups) if data.outside or data.by is not None else data.records
 
 
 def _without_the_unmatched(data: Any, groups: Sequence[constraints.Group]) -> pd.DataFrame:
     """An answer in a cell that is empty here, or in the record's area, says nothing of the cells that are not."""
     codes, places = data.records.to_numpy(copy=True), data.record_segments
-    if data.by is not None:
-        counts = data.area_counts[places[:, None], np.nan_to_num(codes).astype(int) + np.cumsum([0, *data.shape[:-1]])]
-        codes[(counts == 0) & (places >= 0)[:, None]] = np.nan
+    for table in (each for each in zones.published(data) if data.by is not None):
+        own = codes[:, table.axes]
+        is_empty = table.counts[(table.zones[places], *np.nan_to_num(own).astype(int).T)] == 0
+        codes[np.ix_(is_empty & (places >= 0) & ~np.isnan(own).any(axis=1), table.axes)] = np.nan
     for group in groups:
         patterns, which = np.unique(
             np.nan_to_num(codes[:, group.axes], nan=-1).astype(int), axis=0, return_inverse=True

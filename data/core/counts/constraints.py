@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -46,29 +46,26 @@ def remaining(data: Any, members: np.ndarray) -> dict[tuple[int, ...], np.ndarra
     return {axes: (table - data.tally(axes, members)).clip(min=0) for axes, table in data.known.items()}
 
 
-def groups(data: Any, members: np.ndarray) -> list[Group]:
-    """The groups of a `Margins` once its ``members`` are taken out. Raises `InputError` if they cannot be met."""
-    return open_groups(data, remaining(data, members), len(members))
-
-
-def open_groups(data: Any, margins: dict[tuple[int, ...], np.ndarray], members: int) -> list[Group]:
-    """The groups under these margins, which are what is left after this many members."""
+def tied(data: Any, margins: Iterable[tuple[int, ...]]) -> list[tuple[int, ...]]:
+    """The sets of variables that margins over these axes, or impossible cells, tie together."""
     ties = [*margins, *(tuple(np.flatnonzero(~np.isnan(pattern)).tolist()) for pattern in data.impossible)]
     joined: list[set[int]] = []
     for tie in ties:
         joined = [group for group in joined if group.isdisjoint(tie)] + [
             set(tie).union(*(g for g in joined if not g.isdisjoint(tie)))
         ]
-    found = []
-    for axes in sorted(tuple(sorted(group)) for group in joined):
-        shape = [data.shape[axis] for axis in axes]
-        what = (
-            f"The {math.prod(shape):,} cells of {listing(data.variables[list(axes)], 9)}, which constraints tie "
-            "together,"
-        )
-        require_memory(
-            40_000.0 * math.prod(shape), what, "Merge levels, or declare fewer joint tables and impossible cells"
-        )
+    found = sorted(tuple(sorted(group)) for group in joined)
+    for axes in found:
+        cells = math.prod(data.shape[axis] for axis in axes)
+        what = f"The {cells:,} cells of {listing(data.variables[list(axes)], 9)}, which constraints tie together,"
+        require_memory(40_000.0 * cells, what, "Merge levels, or declare fewer joint tables and impossible cells")
+    return found
+
+
+def groups(data: Any, members: np.ndarray) -> list[Group]:
+    """The groups of a `Margins` once its ``members`` are taken out. Raises `InputError` if they cannot be met."""
+    margins, found = remaining(data, members), []
+    for axes in tied(data, margins):
         allowed = allowed_cells(data, axes)
         own = {key: table for key, table in margins.items() if key[0] in axes}
         shaped = [
@@ -76,14 +73,14 @@ def open_groups(data: Any, margins: dict[tuple[int, ...], np.ndarray], members: 
         ]
         fillable = allowed & np.all(np.broadcast_arrays(*(table > 1e-9 for table in shaped)), axis=0)
         if own[axes[:1]].sum() > 1e-9 and (len(axes) > 1 or not allowed.all()):
-            fillable = _support(fillable, shaped)
+            fillable = support(fillable, shaped)
             if not fillable.any():
-                raise InputError(_conflict(data, axes, allowed, own, members))
+                raise InputError(conflict(data, axes, allowed, own, len(members)))
         found.append(Group(axes, fillable, own))
     return found
 
 
-def _support(allowed: np.ndarray, margins: Sequence[np.ndarray]) -> np.ndarray:
+def support(allowed: np.ndarray, margins: Sequence[np.ndarray]) -> np.ndarray:
     """The cells that are positive in some table that meets the margins; none if no table does.
 
     Scaled up freely, such a table has at least 1 in each of them, so one linear program finds them all.
@@ -107,15 +104,18 @@ def _support(allowed: np.ndarray, margins: Sequence[np.ndarray]) -> np.ndarray:
     return support.reshape(allowed.shape)
 
 
-def _conflict(
+def conflict(
     data: Any, axes: tuple[int, ...], allowed: np.ndarray, margins: dict[tuple[int, ...], np.ndarray], members: int
 ) -> str:
+    """In words, why no table of the ``allowed`` cells has these margins."""
     text = (
         f"The margins of {listing(data.variables[list(axes)], 9)} cannot all be met with these joint tables and "
         "impossible cells"
     )
     text += f", once the {members} records are counted" if members else ""
     for (at, axis), (other_at, other) in itertools.permutations(enumerate(axes), 2):
+        if not {(axis,), (other,)} <= margins.keys():
+            continue
         compatible = (
             np.moveaxis(allowed, (at, other_at), (0, 1)).reshape(data.shape[axis], data.shape[other], -1).any(axis=2)
         )

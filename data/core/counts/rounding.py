@@ -1,10 +1,14 @@
 """Whole numbers of people in tables that must meet their margins."""
 
+from typing import Any
+
 import numpy as np
 from scipy import optimize, sparse, special
+from scipy.sparse import csgraph
 
 from cobayes.data.core.errors import InputError
 
+_NO_TABLE = "No table of whole numbers meets all these margins. Round them so that they agree."
 _CELLS = 4000
 """Of one integer program."""
 
@@ -19,14 +23,25 @@ def whole_tables(
     """
     _, rows, cells = expected.shape
     one = sparse.vstack([sparse.kron(sparse.eye(rows), np.ones((1, cells))), sparse.kron(np.ones((1, rows)), design.T)])
-    found, size = np.floor(expected + 1e-6), max(1, _CELLS // (rows * cells))
-    for part in (slice(start, start + size) for start in range(0, len(expected), size)):
-        floors, sums = found[part].ravel(), sparse.kron(sparse.eye(len(found[part])), one, "csc")
-        is_open, wanted = expected[part].ravel() > 0, margins[part].ravel() - sums @ floors
-        fractions = (expected[part].ravel() - floors)[is_open].clip(1e-9, 1 - 1e-9)
-        found[part].flat[is_open] += _changes(
-            sums[:, is_open], wanted, generator.logistic(-special.logit(fractions)), floors[is_open]
-        )
+    sums = sparse.kron(sparse.eye(len(expected)), one)
+    return whole_counts(expected.ravel(), sums, margins.ravel(), generator).reshape(expected.shape)
+
+
+def whole_counts(expected: np.ndarray, sums: Any, wanted: np.ndarray, generator: np.random.Generator) -> np.ndarray:
+    """The same for flat counts, of which the sparse rows of ``sums`` must add up to what is ``wanted``."""
+    found, sums = np.floor(expected + 1e-6), sparse.csc_array(sums)
+    wanted, sums = wanted - sums @ found, sums[:, (is_open := np.flatnonzero(expected > 0))]
+    if not wanted.any():
+        return found.astype(int)
+    if wanted[sums.sum(axis=1) == 0].any():
+        raise InputError(_NO_TABLE)
+    parts = csgraph.connected_components(sparse.block_array([[None, sums], [sums.T, None]]))[1]
+    parts = (np.bincount(parts).cumsum() // _CELLS)[parts]
+    of_sums, of_counts = np.split(parts, [sums.shape[0]])
+    for part in np.unique(of_counts):
+        own, rows = is_open[of_counts == part], of_sums == part
+        costs = generator.logistic(-special.logit((expected[own] - found[own]).clip(1e-9, 1 - 1e-9)))
+        found[own] += _changes(sums[:, of_counts == part][rows], wanted[rows], costs, found[own])
     return found.astype(int)
 
 
@@ -44,4 +59,4 @@ def _changes(sums: sparse.csc_array, wanted: np.ndarray, costs: np.ndarray, floo
         )
         if solved.success:
             return np.array([1, 1, -1][:moves]) @ solved.x.round().reshape(moves, -1)
-    raise InputError("No table of whole numbers meets all these margins. Round them so that they agree.")
+    raise InputError(_NO_TABLE)

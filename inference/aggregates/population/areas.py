@@ -6,7 +6,7 @@ a concentration c, its mean is the table with weight c and the records with weig
 
 import itertools
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
@@ -109,17 +109,8 @@ class Region:
 
     def tallies(self, axes: Sequence[int], groups: np.ndarray | None) -> Iterator[Tally]:
         """A table's cells in the region or, some at a time, in each of the ``groups`` that the areas are put in."""
-        count, size = len(self.mean), max(1, 2**14 // math.prod(self.data.shape))
-        parts = [slice(start, start + size) for start in range(0, count, size)]
-        if groups is not None and np.array_equal(groups, np.arange(count)):
-            yield from (_flat(self._tally(part, axes)) for part in parts)
-            return
-        groups = np.zeros(count, dtype=int) if groups is None else groups
-        members, total = sparse.csc_array((np.ones(count), (groups, np.arange(count)))), None
-        for part in parts:
-            own = Tally(*(_summed(members[:, part], each) for each in self._tally(part, axes)))
-            total = own if total is None else Tally.total([total, own])
-        yield _flat(total)
+        size = max(1, 2**14 // math.prod(self.data.shape))
+        return in_groups(lambda part: self._tally(part, axes), len(self.mean), size, groups)
 
     def _tally(self, part: slice, axes: Sequence[int]) -> Tally:
         """Of some areas, with shapes (areas, cells)."""
@@ -150,6 +141,20 @@ class Region:
         return tally._replace(
             noise=tally.noise + noise, low=low, high=tally.high + most.min(axis=0) - margins.min(axis=0)
         )
+
+
+def in_groups(tally_of: Callable[[slice], Tally], count: int, size: int, groups: np.ndarray | None) -> Iterator[Tally]:
+    """The flat sums of so many areas' tallies, ``size`` areas at a time. Without ``groups`` they are all one."""
+    parts = [slice(start, start + size) for start in range(0, count, size)]
+    if groups is not None and np.array_equal(groups, np.arange(count)):
+        yield from (_flat(tally_of(part)) for part in parts)
+        return
+    groups = np.zeros(count, dtype=int) if groups is None else groups
+    members, total = sparse.csc_array((np.ones(count), (groups, np.arange(count)))), None
+    for part in parts:
+        own = Tally(*(_summed(members[:, part], each) for each in tally_of(part)))
+        total = own if total is None else Tally.total([total, own])
+    yield _flat(total)
 
 
 def _flat(tally: Any) -> Tally:

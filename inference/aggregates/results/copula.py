@@ -17,6 +17,7 @@ from cobayes.inference.aggregates.population.events import Event, Events, Freque
 from cobayes.inference.aggregates.population.measuring import most_telling
 from cobayes.inference.aggregates.population.reach import best_items
 from cobayes.inference.aggregates.results.items import ItemsFit
+from cobayes.inference.aggregates.weighting import calibrated_weights
 from cobayes.inference.result import question
 from cobayes.models.core.isolation import isolated
 
@@ -105,6 +106,17 @@ class CopulaFit(ItemsFit):
         if (size := tally.mean[1]) > 1e-9:
             found = (self._estimates(tally.as_share(), level)[:, 0] / size).clip(0, 1)
         return pd.Series(found, ["estimate", "low", "high"], name="share")
+
+    @question
+    def weights(self) -> pd.Series:
+        """How many people each record stands for, once all are raked to the items' totals.
+
+        Blanks count for nothing: the shares are met among those who answered. ``attrs["effective_size"]`` has Kish's.
+        """
+        self._require_records("weights()")
+        data, sizes = self.data, np.array([self.data.population])
+        has, totals = data.records.to_numpy(dtype=float), sizes * data.shares[None]
+        return calibrated_weights(data, has, list(map(str, data.items)), totals, sizes, None)
 
     @question
     def frequency(self, items: Items = None, *, level: float = 0.9, segment: Any = None) -> pd.DataFrame:

@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -13,15 +13,11 @@ import torch
 from cobayes.data import Margins
 from cobayes.data.core.counts import constraints
 from cobayes.data.core.counts.rounding import whole_tables
-from cobayes.data.core.errors import require_count, require_memory
+from cobayes.data.core.errors import require_memory
 from cobayes.data.core.parsing import whole_people
-from cobayes.inference.aggregates import cross_validation
 from cobayes.inference.aggregates.counts import Tally, unexplained
-from cobayes.inference.aggregates.results.export import groups_of
 from cobayes.inference.aggregates.results.population import PopulationFit
-from cobayes.inference.aggregates.results.tables import TableFit
-from cobayes.inference.core.diagnosis import Diagnosis, Finding
-from cobayes.inference.result import question
+from cobayes.inference.aggregates.results.surveys import SurveyFit
 from cobayes.models.core.distributions import tensor
 from cobayes.models.core.isolation import generator, isolated
 from cobayes.models.distributions.levels import LevelClasses
@@ -29,7 +25,7 @@ from cobayes.models.distributions.raking import Constraints, margins_of
 
 
 @dataclass(eq=False, repr=False)
-class CrosstabFit(TableFit, PopulationFit):
+class CrosstabFit(SurveyFit, PopulationFit):
     """One table, of any number of variables."""
 
     kind = "crosstab"
@@ -119,36 +115,3 @@ class CrosstabFit(TableFit, PopulationFit):
             cells = np.concatenate([random.permutation(np.arange(len(row)).repeat(row)) for row in found])
             codes |= dict(zip(group.axes, grid[:, cells], strict=True))
         return data.people_frame([codes[axis] for axis in sorted(codes)])
-
-    @question
-    def check(self, folds: int = 4) -> Diagnosis:
-        """Should this be trusted? Cross-validates on the records, and compares them with the margins.
-
-        It reports whether the model beats independence and raking, whether the sample disagrees with the margins, and
-        whether a cell in it contradicts the fit. The model is refitted for each fold.
-        """
-        self._require_records("check()")
-        require_count("folds", folds, 2)
-
-        def estimate(data: Margins, pairs: Sequence[tuple[int, int]]) -> list[np.ndarray]:
-            refit = CrosstabFit.fit(self.model.fresh(), data, self._refitter())
-            return [next(refit._tallies(axes)).mean for axes in pairs]
-
-        found = cross_validation.check_table(self.data, estimate, folds, self.seed)
-        return Diagnosis([*found, *self._doubts()])
-
-    def _against_totals(self) -> Finding | None:
-        return cross_validation.against_margins(self.data)
-
-    def _main_counts(self) -> np.ndarray:
-        pairs = itertools.islice(itertools.combinations(range(len(self.data.shape)), 2), 50)
-        return np.hstack([next(self._tallies(axes)).draws for axes in pairs])
-
-    @question
-    def to_arviz(self, variables: Sequence[Any] | None = None, *, draws: int = 500) -> Any:
-        """Export the table of some variables, by default the first two, with the likelihood of each whole record."""
-        axes = self._axes([list(self.data.variables[:2] if variables is None else variables)])
-        labels = self._cell_labels(axes)
-        measure = "joint over all variables, with the record's class summed out"
-        size = 4 * len(labels) + len(self.data.records)
-        return self._export_records(draws, size, partial(groups_of, self, axes), {"cell": labels}, measure)

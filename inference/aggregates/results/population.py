@@ -31,16 +31,10 @@ _WEIGHING_DRAWS = 4
 
 
 @dataclass(eq=False, repr=False)
-class PopulationFit(DrawnFit):
-    """Every answer is read from the same strata, so all answers agree."""
+class ConcentratedFit(DrawnFit):
+    """One whose people are a Dirichlet process around the classes, with a concentration that is learned last."""
 
     _concentration: Concentration = field(default_factory=lambda: Concentration(*torch.ones(2, 1)))
-    _evidence: list[Evidence] | None = None
-    """In place of the records, where a file left them out."""
-
-    def _learn_from_records(self) -> None:
-        seen = [each.seen for each in self._samples if each]
-        self._concentration = self._concentrations_prior().given(seen, self.model.outlier_prior)
 
     def _concentrations_prior(self) -> Concentration:
         """The site's own prior, if the program passes on a multiple of the site. Otherwise its draws are the grid."""
@@ -54,6 +48,24 @@ class PopulationFit(DrawnFit):
             trace = trace_of(lambda: self.model.model(self._blank), sites)
         values, chances = on_grid(trace.nodes["concentration"]["fn"])
         return Concentration(values * multiples[0], chances)
+
+    def _scalars(self, places: np.ndarray) -> Variables:
+        found = super()._scalars(places)
+        if "concentration" in found and len(self._concentration.values) > 1:
+            found["concentration"] = [], self._concentration.sample(len(places))
+        return found
+
+
+@dataclass(eq=False, repr=False)
+class PopulationFit(ConcentratedFit):
+    """Every answer is read from the same strata, so all answers agree."""
+
+    _evidence: list[Evidence] | None = None
+    """In place of the records, where a file left them out."""
+
+    def _learn_from_records(self) -> None:
+        seen = [each.seen for each in self._samples if each]
+        self._concentration = self._concentrations_prior().given(seen, self.model.outlier_prior)
 
     @classmethod
     def _require_room(cls, model: Any, data: Any, draws: int) -> None:
@@ -133,12 +145,6 @@ class PopulationFit(DrawnFit):
                 f"beside the real ones' effective number of {records:,.0f}."
             )
             found.append(Finding("concentration", None, text, {"concentration": concentration}))
-        return found
-
-    def _scalars(self, places: np.ndarray) -> Variables:
-        found = super()._scalars(places)
-        if "concentration" in found and len(self._concentration.values) > 1:
-            found["concentration"] = [], self._concentration.sample(len(places))
         return found
 
     def _observed(self, at: int) -> dict[str, Any]:

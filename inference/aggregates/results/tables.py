@@ -20,6 +20,7 @@ from cobayes.inference.aggregates import contradictions
 from cobayes.inference.aggregates.counts import Tally
 from cobayes.inference.aggregates.rates import Rates
 from cobayes.inference.aggregates.results.drawn import DrawnFit
+from cobayes.inference.aggregates.weighting import calibrated_weights
 from cobayes.inference.core.diagnosis import Finding
 from cobayes.inference.core.export import Variables
 from cobayes.inference.result import question
@@ -41,6 +42,18 @@ class TableFit(DrawnFit):
     @abstractmethod
     def _everyone(self) -> pd.DataFrame:
         """A row for each person of one population that the posterior allows."""
+
+    def _has_margins(self, axes: Sequence[int]) -> bool:
+        """Whether these variables' counts are known wherever a question may ask for them."""
+        return True
+
+    @property
+    def _level_counts(self) -> pd.Series:
+        """The data's, with an estimate for each outcome."""
+        found = self.data.counts
+        for name in self.data.outcomes:
+            found.loc[name] = next(self._tallies(self.data.axes_of([name]))).mean
+        return found
 
     def _axes(self, variables: Sequence[Any]) -> list[int]:
         listed = list(variables[0]) if len(variables) == 1 and isinstance(variables[0], list) else variables
@@ -90,7 +103,8 @@ class TableFit(DrawnFit):
         labels, axes, tallies = self._answer(by, [*as_list(given), variable])
         cells, size = self.data.cell_frame(axes), self.data.shape[axes[-1]]
         cells = cells if chosen is None else cells[np.isin(np.arange(len(cells)) % size, chosen)]
-        return labels, cells, (Rates.of(tally, size, chosen, are_known=len(axes) <= 2) for tally in tallies)
+        are_known = len(axes) <= 2 and self._has_margins(axes[:-1])
+        return labels, cells, (Rates.of(tally, size, chosen, are_known) for tally in tallies)
 
     @question
     def table(self, *variables: Any, level: float = 0.9, by: Any = None) -> pd.DataFrame:
@@ -110,9 +124,9 @@ class TableFit(DrawnFit):
 
     @question
     def rates(
-        self, variable: Any, given: Any, *, among: Any = None, level: float = 0.9, by: Any = None
+        self, variable: Any, given: Any = None, *, among: Any = None, level: float = 0.9, by: Any = None
     ) -> pd.DataFrame:
-        """Of the people at each level of the ``given`` variables, the share at each level of another.
+        """Of the people at each level of any ``given`` variables, the share at each level of another.
 
         With ``among``, it is a share of those at these levels of ``variable``, as of voters. ``by`` is as in `table`.
 
@@ -178,6 +192,36 @@ class TableFit(DrawnFit):
         with isolated(seed), torch.no_grad():
             everyone = self._everyone()
             return everyone.iloc[torch.randperm(len(everyone))[:n].numpy()].reset_index(drop=True)
+
+    @question
+    def weights(self, by: Any = None) -> Any:
+        """How many people each record stands for, once all are raked to the known margins and joint tables.
+
+        With ``by`` as in `table`, every record has a weight in each area or district, at which the outcomes also have
+        their estimates there. Blanks count for nothing: the shares are met among those who answered.
+
+        Returns
+        -------
+        pandas.Series, or a DataFrame with a column for each area
+            By the records' labels. ``attrs["effective_size"]`` has Kish's, or a dict of each area's.
+        """
+        self._require_records("weights()")
+        data, codes, labels, groups = self.data, self.data.records.to_numpy(), None, None
+        if by is not None:
+            if not is_districts(by) and not set(as_list(by)) <= set(area_columns(data)):
+                raise InputError(
+                    f"by={by!r} is no column of areas. This fit has {listing(area_columns(data)) or 'none'}."
+                )
+            keys, groups = grouping(data, by if is_districts(by) else as_list(by))
+            labels = pd.MultiIndex.from_frame(keys) if keys.shape[1] > 1 else pd.Index(keys.iloc[:, 0])
+        has, names, counts = [], [], []
+        for axes, known in (data.given if by is None else data.known).items():
+            cells, own = np.indices(known.shape).reshape(len(axes), -1).T, codes[:, axes]
+            has.append(np.where(np.isnan(own).any(axis=1, keepdims=True), np.nan, (own[:, None] == cells).all(axis=2)))
+            names += [data.describe(axes, cell) for cell in cells]
+            found = known if by is None else np.hstack([each.mean for each in self._tallies(axes, groups)])
+            counts.append(found.reshape(-1, known.size))
+        return calibrated_weights(data, np.hstack(has), names, np.hstack(counts), counts[0].sum(axis=1), labels)
 
     @property
     def _has_evidence(self) -> bool:

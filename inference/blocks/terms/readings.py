@@ -148,7 +148,8 @@ class Hidden:
         if self.scales:
             axis = self.scales.axis
             sums = [cells.degrees(axis), *(cells.sum_by(axis, precision * each) for each in (second, means * first))]
-            cost += self.scales.update(*(self.seen.whole.total(each.double()) for each in sums), posterior)
+            counts, squares, products = (self.seen.whole.total(each.double()) for each in sums)
+            cost += self.scales.update(counts, squares, products, posterior)
             inverse, squared = self._by_cell(pattern, posterior)
             first, second = inverse * first, squared * second
         doubt = ((second - first.square()) / scale.unit.square()).to(cells.dtype)
