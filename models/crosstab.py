@@ -72,7 +72,7 @@ class Crosstab(TableModel):
     distance_prior: Any = dist.LogNormal(math.log(0.03), 1.5)
     outlier_prior: Any = dist.LogNormal(math.log(0.03), 1.5)
     context_prior: Any = dist.LogNormal(math.log(0.4), 0.5)
-    area_prior: Any = dist.LogNormal(math.log(0.7), 0.4)
+    area_prior: Any = dist.LogNormal(math.log(0.45), 0.6)
     factors: int = 8
     classes: int = 64
 

@@ -110,7 +110,7 @@ class Places:
         self.by_zone = [self._margin(each, sizes) for each in needed if not each.is_by_area]
         self.is_open = []
         for group in self.groups:
-            own = tensor(1.0 * zones.open_cells(data, group).reshape(len(sizes), -1))
+            own = tensor(1.0 * zones.open_cells(data, group.axes, group.allowed).reshape(len(sizes), -1))
             self.is_open.append(self.with_kinds(own).sign())
 
     @staticmethod

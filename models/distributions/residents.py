@@ -14,7 +14,7 @@ from cobayes.models.distributions.mixtures import Mixtures
 from cobayes.models.distributions.places import Margin, Places, places_of
 from cobayes.models.distributions.raking import margins_of
 
-_TOLERANCE, _NEAR, _ROUNDS = 1e-8, 1e-4, 150
+_TOLERANCE, _NEAR, _ROUNDS = 1e-7, 1e-4, 150
 """An answer meets a margin to within the first share of the people or, after so many rounds, the second."""
 _SWEEPS = 5
 """A record's likelihood needs the margins only roughly. The gradient follows the last sweep, which gives most of it."""

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from planted import blocks, census, drifting, knowledge, shoppers, voters
+from planted_areas import residents
 from planted_effects import trips
 from planted_tables import mixed_table
 from typer.testing import CliRunner
@@ -37,6 +38,38 @@ def run(tmp_path, monkeypatch):
 
 def contents(folder):
     return {path.name: path.read_bytes() for path in folder.iterdir() if path.name != LIST}
+
+
+def test_small_areas_from_files(run, tmp_path):
+    people = residents(8, 100, known=2, outcomes=2)
+    people["county"] = people["area"].cat.codes % 2
+    joint = people.value_counts(["area", "x0", "x1"]).reset_index()
+    joint.assign(count=joint["count"].astype(str).mask(joint["count"].between(1, 4), "<5")).to_csv(
+        "joint.csv", index=False
+    )
+    people.value_counts(["county", "y1"]).reset_index().to_csv("counties.csv", index=False)
+    people[["area", "county"]].drop_duplicates().to_csv("features.csv", index=False)
+    counts = people.value_counts(["area", "x0"]).reset_index().rename(columns={"x0": "level"})
+    counts.assign(variable="x0").to_csv("areas.csv", index=False)
+    people.drop(columns="county").sample(150, random_state=0).to_csv("survey.csv", index=False)
+    done = run(
+        "crosstab areas.csv --by area --records survey.csv --outcomes x1,y0,y1 --joint joint.csv --joint counties.csv "
+        "--features features.csv --method map --include-data --out out"
+    )
+    assert done.exit_code == 0, done.output
+    assert {"outcomes.csv", "areas.csv", "tables.csv", "outcome-1.png", "outcome-2.png"} < set(
+        contents(tmp_path / "out")
+    )
+
+    def asked(question):
+        return pd.read_csv(io.StringIO(run(f"ask out {question}").stdout))
+
+    written = pd.read_csv("out/outcomes.csv").query("variable == 'y0'")
+    np.testing.assert_allclose(asked("rates y0 --by area")["rate"], written["rate"], rtol=1e-4)
+    np.testing.assert_allclose(asked("baselines y0")["survey"], written["survey"], rtol=1e-4)
+    assert asked("weights")["weight"].sum() == pytest.approx(len(people), rel=1e-4)
+    synthetic = asked("population")
+    assert synthetic["y1"].value_counts().to_dict() == people["y1"].value_counts().to_dict()
 
 
 @pytest.mark.parametrize("options", ["--no-check", "--model dirichlet --method map"])

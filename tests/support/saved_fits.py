@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 import torch
 from planted import aggregates, blocks, census, drifting, fit, halves, knowledge, voters
+from planted_areas import residents
 from planted_tables import mixed_table
 
 from cobayes import models
@@ -53,6 +54,10 @@ if __name__ == "__main__":
         "knowledge": (models.CopulaCooccurrence(factors=2, classes=16), knowledge(outside=False)),
         "outside": (models.CopulaCooccurrence(factors=2, classes=16), knowledge()),
         "areas": (models.AreaCrosstab(), Margins.from_population(voters(6), 30, by="area")),
+        "small_areas": (
+            models.Crosstab(factors=2, classes=16),
+            Margins.from_population(residents(5, 40), 60, by="area", outcomes=["y0"]),
+        ),
         "crosstab": (models.Crosstab(factors=2, classes=16), Margins.from_population(census(), 20)),
     }.items():
         if name not in (sys.argv[2:] or [name]):

@@ -57,29 +57,27 @@ def area_sizes(data: Any) -> np.ndarray:
     return published(data)[0].counts.sum(axis=1)
 
 
-def open_cells(data: Any, group: constraints.Group) -> np.ndarray:
-    """Those of a group's table that each area can fill, shape (areas, *levels). Most show it after a little raking."""
-    own = [each for each in published(data) if each.is_by_area and each.axes[0] in group.axes]
-    sizes, shape = area_sizes(data), group.allowed.shape
-    require_memory(
-        24.0 * len(sizes) * group.allowed.size, f"{len(sizes):,} tables of {group.allowed.size:,} cells", "Merge levels"
-    )
-    margins = {(0, *(1 + group.axes.index(axis) for axis in each.axes)): each.counts for each in own}
-    tables = constraints.rake(1.0 * group.allowed[None].repeat(len(sizes), 0), margins, 100)
+def open_cells(data: Any, axes: tuple[int, ...], allowed: np.ndarray) -> np.ndarray:
+    """Those ``allowed`` cells that each area can fill, shape (areas, *levels). Most show it after a little raking."""
+    own = [each for each in published(data) if each.is_by_area and each.axes[0] in axes]
+    sizes, shape = area_sizes(data), allowed.shape
+    require_memory(24.0 * len(sizes) * allowed.size, f"{len(sizes):,} tables of {allowed.size:,} cells", "Merge levels")
+    margins = {(0, *(1 + axes.index(axis) for axis in each.axes)): each.counts for each in own}
+    tables = constraints.rake(1.0 * allowed[None].repeat(len(sizes), 0), margins, 100)
     missed = np.zeros(len(sizes))
-    for axes, counts in margins.items():
-        gaps = np.abs(np.einsum(tables, range(tables.ndim), axes) - counts)
+    for kept, counts in margins.items():
+        gaps = np.abs(np.einsum(tables, range(tables.ndim), kept) - counts)
         missed = np.maximum(missed, gaps.reshape(len(sizes), -1).max(axis=1))
     found = tables > 0
     for area in sorted(np.flatnonzero(missed > 1e-6), key=lambda area: -missed[area]):
         known = {each.axes: each.counts[area] for each in own}
         shaped = [
-            table.reshape([size if axis in key else 1 for axis, size in zip(group.axes, shape, strict=True)])
+            table.reshape([size if axis in key else 1 for axis, size in zip(axes, shape, strict=True)])
             for key, table in known.items()
         ]
         found[area] = constraints.support(found[area], shaped)
         if not found[area].any():
-            why = constraints.conflict(data, group.axes, constraints.allowed_cells(data, group.axes), known, 0)
+            why = constraints.conflict(data, axes, constraints.allowed_cells(data, axes), known, 0)
             raise InputError(f"In {data.by} {listing(data.areas[[area]])}: {why}")
-    found[sizes == 0] = group.allowed
+    found[sizes == 0] = allowed
     return found

@@ -78,9 +78,11 @@ def checked_records(data: Any) -> pd.DataFrame:
                 f"{seen[cell]:.0f} records have {data.describe(key, cell)}, but only {table[cell]:,.10g} people "
                 "do. If they are of other people, pass outside=True (--outside)."
             )
+    for tied in (
+        constraints.tied(data, data.known) if data.by is not None and (len(data.impossible) or data.zoned) else ()
+    ):
+        zones.open_cells(data, tied, constraints.allowed_cells(data, tied))
     groups = constraints.groups(data, data.members)
-    for group in (each for each in groups if data.by is not None and (len(each.axes) > 1 or len(data.impossible))):
-        zones.open_cells(data, group)
     return _without_the_unmatched(data, groups) if data.outside or data.by is not None else data.records
 
 

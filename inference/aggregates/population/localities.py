@@ -24,7 +24,7 @@ from cobayes.models.distributions.places import TINY, Margin, Places
 from cobayes.models.distributions.residents import Residents, met, raked_areas
 
 _AT_ONCE = 2**17
-_ROUGHLY = 1e-4
+_ROUGHLY = 3e-4
 
 
 def _respondents(data: Margins) -> tuple[Tensor, Tensor, Tensor, Tensor]:

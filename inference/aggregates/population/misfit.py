@@ -23,6 +23,8 @@ from cobayes.models.distributions.places import TINY
 from cobayes.models.distributions.residents import Residents
 
 _WEIGHED_AREAS, _WEIGHING_DRAWS, _SWEEPS = 40, 4, 20
+_FEWEST_DRAWS, _MOST_DRAWS, _AREAS = 8, 65, 3000
+"""The expected pairs are the mean of as many draws as have so many areas in all."""
 _MOST_LEVELS = 200
 """With more, moving the classes would take minutes, and they stay as they are."""
 
@@ -51,7 +53,7 @@ class Misfit(NamedTuple):
         counts = torch.zeros(len(places)).index_add(0, areas[areas >= 0], weights[areas >= 0])
         counts = torch.cat([counts, weights[areas < 0].sum() * draws[0].kind_chances()])
         rows, columns, boths = counts.nonzero()[:, 0], torch.arange(sum(data.shape)), []
-        for each in draws[:: len(draws) // 16 + 1]:
+        for each in draws[:: len(draws) // _MOST_DRAWS + 1][: max(_FEWEST_DRAWS, _AREAS // len(rows))]:
             own = each.panel(rows).in_classes(each.region, torch.arange(len(rows)))
             boths.append(mixture([replace(own, weights=own.weights * counts[rows, None])]).both(columns))
         is_unknown, indicators = draws[0].region.is_unknown(columns), draws[0].region.indicators(records)

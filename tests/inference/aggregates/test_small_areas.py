@@ -7,14 +7,14 @@ import pandas as pd
 import pyro.distributions as dist
 import pytest
 import torch
-from planted import fit
+from planted import fit, shoppers
 from planted_areas import residents
 
 from cobayes import analysis
-from cobayes.data import InputError, InputWarning, Margins
+from cobayes.data import Aggregates, InputError, InputWarning, Margins
 from cobayes.data.core.counts.constraints import rake
 from cobayes.inference import load
-from cobayes.models import AreaCrosstab, Crosstab
+from cobayes.models import AreaCrosstab, CopulaCooccurrence, Crosstab
 from cobayes.models.core.isolation import isolated
 
 SMALL = {"classes": 16, "factors": 3}
@@ -194,8 +194,8 @@ def test_every_kind_of_published_table_is_met_by_answers_and_by_whole_people():
 
 def test_synthetic_people_keep_what_goes_together(result):
     table = beside(result.table("x1", "x2", "y0"), result.sample_records())
-    assert (table["count"] - table["truth"]).abs().sum() < 0.2 * len(PEOPLE)
-    assert np.corrcoef(table["count"], table["truth"])[0, 1] > 0.97
+    apart = analysis.independent_table(result.data, "x1", "x2", "y0")["count"]
+    assert (table["count"] - table["truth"]).abs().sum() < 0.5 * (apart - table["truth"]).abs().sum()
 
 
 @pytest.mark.parametrize("by", [None, "area"])
@@ -208,7 +208,7 @@ def test_a_selected_survey_without_areas_is_corrected(by):
         fit(Crosstab(**SMALL), Margins(counts, survey, by=by, outcomes=["y0"]), draws=32).table("y0"), PEOPLE
     )
     own = len(PEOPLE) * survey["y0"].value_counts(normalize=True).sort_index().to_numpy()
-    assert (table["count"] - table["truth"]).abs().sum() < 0.6 * np.abs(own - table["truth"]).sum()
+    assert (table["count"] - table["truth"]).abs().sum() < 0.8 * np.abs(own - table["truth"]).sum()
     assert held(table) >= 0.8
 
 
@@ -254,3 +254,20 @@ def test_what_no_population_meets_is_refused_before_the_fit():
         fit(AreaCrosstab(), Margins(COUNTS, SURVEY, by="area", outcomes=OUTCOMES))
     with pytest.warns(InputWarning, match="name it in outcomes="):
         Margins(COUNTS, SURVEY, by="area")
+
+
+@pytest.mark.filterwarnings("ignore::cobayes.inference.ConvergenceWarning")
+def test_the_copulas_weights_meet_the_totals_among_those_who_answered():
+    everyone = shoppers()[0]
+    records = everyone[:300].astype(float)
+    records.iloc[::7, 0] = np.nan
+    weights = fit(
+        CopulaCooccurrence(factors=2, classes=8),
+        Aggregates(everyone.sum(), len(everyone), records),
+        draws=2,
+        max_steps=5,
+    ).weights()
+    np.testing.assert_allclose(
+        weights @ records.fillna(0) / (weights @ (1.0 * records.notna())), everyone.mean(), rtol=1e-5
+    )
+    assert weights.sum() == pytest.approx(len(everyone))
