@@ -88,7 +88,7 @@ def by_mean_field(model: RecordModel, data: Any, driver: Driver, earlier: Poster
             options,
             learned,
             rows=Rows("records", records) if records else None,
-            averaged=[name for name, site in sites.items() if site.is_in("classes")],
+            averaged=[name for name, site in sites.items() if site.is_in("classes") or site.is_in("areas")],
             rate=_RATE / 3 if centred else _RATE,
             spread=_SPREAD,
             scales=scales,
