@@ -107,7 +107,7 @@ class Writer:
         if outcomes:
             each = [result.baselines(name, level=level).rename(columns={name: "level"}) for name in outcomes]
             found = pd.concat([own.assign(variable=name) for own, name in zip(each, outcomes, strict=True)])
-            labels = [*([] if data.by is None else [data.by]), "variable", "level"]
+            labels = [*area_names(data), "variable", "level"]
             self._write("outcomes.csv", found[[*labels, *found.columns.drop(labels)]])
         self._write("tables.csv", tables := result.tables(level))
         if 0 < len(data.areas) * len(tables) <= _MOST_ROWS:

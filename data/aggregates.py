@@ -289,6 +289,8 @@ class Aggregates(WithRecords):
         records, kept = answer_table(records, self.items, what, blanks, total_rows)
         if not self.outside:
             self._require_room(records.to_numpy(), codes[kept], what)
+        if what == "records":
+            self.given_labels = records.index
         return in_canonical_order(records, None if weights is None else weights[kept], codes[kept])
 
     def _require_room(self, values: np.ndarray, codes: np.ndarray, what: str) -> None:

@@ -99,6 +99,8 @@ class Margins(WithRecords):
     """The least and the most that each of `area_counts` can be, where some were suppressed."""
     zoned: tuple[Any, ...] = ()
     """With areas, the fields of a `Zoned` for each further table."""
+    partly_named: int = 0
+    """How many records give only a part of their area's name, and so are of no known area."""
     outcomes: tuple[Any, ...] = ()
     """The variables that no table has."""
 
@@ -133,6 +135,7 @@ class Margins(WithRecords):
             tables += zone_tables.as_joint_tables(coarse, by, total_rows)
             named, names, by = area_names.without_subtotals(counts, by, total_rows), by, area_names.name_of(by)
             counts = area_names.in_one_column(named, names, "counts")
+            self.partly_named = area_names.partly_named(records, names)
             records = area_names.in_one_column(records, names, "records")
             features = area_names.in_one_column(as_frame(features), names, "features")
             population = area_names.in_one_column(population, names, "population")
@@ -176,6 +179,7 @@ class Margins(WithRecords):
         if by is not None and isinstance(records, pd.DataFrame) and by in records:
             places, records = segments_named(self.areas, records[by], f"{by} in records"), records.drop(columns=by)
         coded = coding.coded(self, records)
+        self.given_labels = coded.index
         self.records, self.weights, places = in_canonical_order(coded, aligned_weights(coded, weights), places)
         self._record_segments = None if by is None else places
         add_rough_margins(self)

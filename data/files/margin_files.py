@@ -37,7 +37,7 @@ def _by_variable(table: Table, data: Margins, others: Sequence[Any] = ()) -> pd.
             f"{listing(table.cells.columns, 10)}."
         )
     table.report(f"{len(table.cells):,} rows of {len(found)} variables")
-    return pd.DataFrame({name: table.labels(name, blanks=True, alike=False) for name in found})
+    return pd.DataFrame({name: table.labels(name, blanks=True, alike=name in data.outcomes) for name in found})
 
 
 def _records(table: Table, data: Margins, weights: str | None) -> dict[str, Any]:

@@ -79,8 +79,10 @@ def calibrated_weights(
         how = f"{worst}{where}, by up to {gaps.max():.1%} of the people"
         warn(f"No weights of these records meet every count. They miss {how}.")
     weights = (found / start)[:, kinds] * data.record_weights
-    effective, weights = 1 / np.square(weights).sum(axis=1), weights * sizes[:, None]
-    table = pd.DataFrame(weights.T, data.records.index, labels, copy=False).sort_index()
+    effective, weights = (sizes > 0) / np.square(weights).sum(axis=1), weights * sizes[:, None]
+    table = pd.DataFrame(weights.T, data.records.index, labels, copy=False)
+    is_ordered = data.given_labels is not None and data.given_labels.is_unique
+    table = table.reindex(data.given_labels, fill_value=0.0) if is_ordered else table.sort_index()
     answer = table[0].rename("weight") if labels is None else table
     answer.attrs["effective_size"] = (
         float(effective[0]) if labels is None else dict(zip(labels, effective.tolist(), strict=True))

@@ -20,7 +20,9 @@ _MOST_AREAS, _MOST_NAMED, _MOST_OUTCOMES, _ENDS = 300, 40, 6, 5
 def _of_one_level(result: Any, variable: Any, value: Any, level: float) -> pd.DataFrame:
     """The `baselines` of the areas that have people, by rate. By default of the level that differs most."""
     found = result.baselines(variable, level=level)
-    levels = result.data.levels[found.columns[1]]
+    levels = result.data.levels[found.columns[-6]]
+    found = found.iloc[:, -6:]
+    found.insert(0, result.data.by, result.data.areas.repeat(len(levels)))
     spreads = np.nanvar(found["rate"].to_numpy().reshape(-1, len(levels)), axis=0).round(9)
     at = spreads.argsort(kind="stable")[-1] if value is None else require_known(levels, [value], "value")[0]
     return found.iloc[at :: len(levels)].dropna(subset="rate").sort_values("rate", kind="stable")
@@ -44,7 +46,7 @@ def plot_outcome(result: Any, variable: Any = None, value: Any = None, *, level:
     ax.plot(shown["rate"], places, "o", color=INK, markersize=4.5 * thickness, label="estimate")
     if shown["survey"].notna().any():
         sizes = 6 + 50 * thickness * shown["respondents"].fillna(0) / shown["respondents"].max()
-        least = ", if five or more" * result.records_left_out
+        least = ", in fives, if fifteen or more" * result.records_left_out
         ax.scatter(shown["survey"], places, sizes, "none", edgecolors=ACCENT, label=f"its respondents{least}")
     if len(shown) <= _MOST_NAMED:
         label_ticks(ax.yaxis, shown[by].tolist())

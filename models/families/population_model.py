@@ -20,6 +20,9 @@ from cobayes.models.distributions.raking import margins_of
 from cobayes.models.distributions.residents import Residents, raked_areas, require_meetable
 from cobayes.models.families.record_model import RecordModel
 
+_PARTLY_NAMED = 0.1
+"""The most of the records that may lose a county for lack of a tract."""
+
 
 class PopulationModel(RecordModel):
     """A program whose people are in latent classes, and which observes `Records`."""
@@ -127,6 +130,11 @@ class TableModel(PopulationModel):
         if data.has_plain_areas and not len(data.records):
             raise InputError(
                 f"{type(self).__name__} learns what goes together from records. For margins alone, use AreaCrosstab."
+            )
+        if data.partly_named > _PARTLY_NAMED * len(data.records):
+            raise InputError(
+                f"{data.partly_named:,} records name only a part of their area, which the model cannot use. Sum the "
+                "margins to the zones that they do name, and give those as by=; or blank their areas altogether."
             )
         if data.has_places:
             with isolated(0):

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from cobayes.data.core.errors import InputError, listing
+from cobayes.data.core.errors import InputError, listing, warn
 from cobayes.data.core.labels import as_list, as_text, canonical, distinct, locate, order_of, require_columns
 from cobayes.data.core.totals import set_aside, summary_rows
 
@@ -38,6 +38,16 @@ def in_one_column(table: Any, by: Any, what: str) -> Any:
         return table
     require_columns(table, names, what)
     return table.drop(columns=names).assign(**{name_of(by): _labels(table[names])})
+
+
+def partly_named(records: Any, by: Any) -> int:
+    """How many records have some of the columns that name an area, and not all. They draw a warning."""
+    if not isinstance(records, pd.DataFrame) or not set(as_list(by)) <= set(records):
+        return 0
+    is_given = records[as_list(by)].notna()
+    if count := int((is_given.any(axis=1) & ~is_given.all(axis=1)).sum()):
+        warn(f"{count:,} record(s) have only some of {listing(as_list(by))}, and are taken as of no known area.")
+    return count
 
 
 def without_subtotals(counts: pd.DataFrame, by: Any, total_rows: bool | None) -> pd.DataFrame:

@@ -21,6 +21,8 @@ class WithRecords:
     records: pd.DataFrame
     weights: pd.Series | None
     outside: bool = False
+    given_labels: pd.Index | None = None
+    """The records' labels in the order in which they came. A file does not keep it."""
     _record_segments: np.ndarray | None = None
 
     @property

@@ -57,9 +57,9 @@ def _with_respondents(data: Margins, people: Residents, concentration: float) ->
     margins = [*places.by_zone, *(each._replace(target=each.target[: len(places)]) for each in places.by_area)]
     for at in sorted(set(range(len(places.groups))) - {each.group for each in margins}):
         seen = torch.zeros_like(found.factors[at]).index_put_((areas, cells[at]), torch.ones(len(areas)), True)
-        surplus = seen / (seen.sum(1, keepdim=True) + TINY) - panel.shares(at)
-        own = found.shares(at)
-        target = torch.maximum(own + members.unsqueeze(1) * surplus, (1 - members.unsqueeze(1)) * own / 2)
+        own, part = found.shares(at), members.unsqueeze(1)
+        others = torch.maximum(own + part * (own - panel.shares(at)), own / 2)  # who lack what the selected have
+        target = part * seen / (seen.sum(1, keepdim=True) + TINY) + (1 - part) * others
         margins.append(Margin(at, torch.eye(own.shape[1]), target / target.sum(1, keepdim=True)))
     named = Named(areas, cells, weights * (share / sums)[areas])
     return met(data, replace(found, weights=found.weights * (1 - share).unsqueeze(1), named=named), margins), counts
@@ -117,6 +117,14 @@ class Localities:
         found = torch.randn(len(self.draws), 1, math.prod(self.data.shape[axis] for axis in axes)).numpy()
         return (found - found.mean(axis=0)) / (found.std(axis=0) + TINY)
 
+    def _members(self, axes: Sequence[int]) -> np.ndarray:
+        """Each area's table of its respondents, shape (areas, cells)."""
+        codes, areas = self.data.records.to_numpy()[:, axes], self.data.record_segments
+        is_used = (areas >= 0) & ~np.isnan(codes).any(axis=1) & (not self.data.outside)
+        found = np.zeros([len(self.places), *(self.data.shape[axis] for axis in axes)])
+        np.add.at(found, (areas[is_used], *codes[is_used].astype(int).T), 1)
+        return found.reshape(len(found), -1)
+
     def _on_cells(self, table: zones.Zoned, axes: Sequence[int]) -> list[np.ndarray]:
         """For each zone and cell over the axes: its count in a published table, and the least and most that can be."""
         table, grid = table.over(axes), np.indices([self.data.shape[axis] for axis in axes]).reshape(len(axes), -1)
@@ -152,7 +160,10 @@ class Localities:
             return Tally(mean.clip(floor, high), draws, (high - floor) ** 2 / 12, np.maximum(low, floor), high)
         chance = together if is_whole else (mean / people * (1 - mean / (within + TINY))).clip(min=0)
         noise = others * (1 + others * self.own_doubt[part, None]) * chance + blur
-        high = high * (mean + blur > 1e-20)
+        seen = self._members(axes)[part]  # they bound an interval, as far as the mean allows
+        low = np.maximum(low, np.minimum(seen, np.floor(mean + 1e-3)))
+        most = np.maximum(seen + sizes - seen.sum(axis=1, keepdims=True), np.ceil(mean - 1e-3))
+        high = np.where(blur > 0, high, np.minimum(high, most) * (mean > 1e-20))
         tally = Tally(mean.clip(low, high), draws, noise, np.minimum(low, high), high)
         if is_whole and len(self.data.impossible) and len(draws) > 1:  # they can force other cells
             is_forced = (np.ptp(draws, axis=0) < 1e-6 * sizes) & (blur == 0)

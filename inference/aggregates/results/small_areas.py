@@ -11,6 +11,7 @@ import torch
 
 from cobayes.data import InputError, Margins
 from cobayes.data.core.areas import zones
+from cobayes.data.core.areas.area_names import area_names
 from cobayes.data.core.errors import listing, require_memory
 from cobayes.inference.aggregates.counts import Tally
 from cobayes.inference.aggregates.draws import Draws
@@ -26,11 +27,13 @@ from cobayes.inference.result import question
 from cobayes.models.core.isolation import isolated
 from cobayes.models.core.tracing import find_coordinates
 from cobayes.models.core.view import view
-from cobayes.models.distributions.places import places_of
+from cobayes.models.distributions.places import TINY, places_of
 from cobayes.models.distributions.residents import Residents, raked_areas
 from cobayes.models.families.record_model import globals_at
 
 _DRAWS, _FEWER_DRAWS, _MANY_AREAS = 64, 32, 300
+_SHOWN = 3 * FEWEST
+"""The rounded rates of fewer respondents would say nothing."""
 
 
 @dataclass(eq=False, repr=False)
@@ -110,10 +113,10 @@ class SmallAreaFit(SurveyFit, ConcentratedFit):
         -------
         pandas.DataFrame
             The columns of `rates`; ``survey``, the weighted share of the area's ``respondents``. A fit that was saved
-            without its records has those two only where there were five or more.
+            without its records has those two only where there were fifteen or more, in steps of five people.
         """
         variable = self._first_outcome if variable is None else variable
-        found, (axis,) = self.rates(variable, level=level, by=self.data.by), self.data.axes_of([variable])
+        found, (axis,) = self.rates(variable, level=level, by=area_names(self.data)), self.data.axes_of([variable])
         counts, heads = (zones.by_variable(self.data, each)[axis] for each in (self._surveyed[0], self._respondents))
         if taken := [name for name in ("survey", "respondents") if name in found]:
             raise InputError(f"The answer would have two columns {listing(taken)}. Rename one.")
@@ -139,8 +142,14 @@ class SmallAreaFit(SurveyFit, ConcentratedFit):
             posteriors=[each.only(name for name in each if name in kept) for each in self.posteriors],
             _draws=Draws(parameters, self._draws.sites),
             _misfit=self._misfit._replace(ratios=self._misfit.rounded),
-            _surveyed=self._surveyed * ~is_few,
+            _surveyed=self._rounded_survey(),
         )
+
+    def _rounded_survey(self) -> np.ndarray:
+        """Exact weighted shares would show which levels are one person's."""
+        parts = zones.by_variable(self.data, self._surveyed[0])
+        counts = self._respondents * np.hstack([each / (each.sum(axis=1, keepdims=True) + TINY) for each in parts])
+        return np.stack([FEWEST * np.round(counts / FEWEST) * (self._respondents >= _SHOWN)] * 2)
 
     def _trace_all(self) -> None:
         parameters = self._draws.parameters | {"departures": 0 * self._draws.parameters["departures"]}

@@ -191,7 +191,10 @@ class TableFit(DrawnFit):
             raise InputError(f"n={n:,} is more than the population of {self.data.population:,.0f}.")
         with isolated(seed), torch.no_grad():
             everyone = self._everyone()
-            return everyone.iloc[torch.randperm(len(everyone))[:n].numpy()].reset_index(drop=True)
+            found = everyone.iloc[torch.randperm(len(everyone))[:n].numpy()].reset_index(drop=True)
+        if (keys := self.data.area_keys) is None:
+            return found
+        return keys.iloc[self.data.areas.get_indexer(found.pop(self.data.by))].reset_index(drop=True).join(found)
 
     @question
     def weights(self, by: Any = None) -> Any:

@@ -107,7 +107,7 @@ def test_weights_meet_the_margins_and_are_rakings(result):
     raked = pd.Series(1.0, SURVEY.index)
     for name in ["x0", "x1", "x2"] * 200:
         raked *= SURVEY[name].map(PEOPLE[name].value_counts() / raked.groupby(SURVEY[name]).sum()).astype(float)
-    np.testing.assert_allclose(weights, raked.sort_index(), rtol=1e-4)
+    np.testing.assert_allclose(weights, raked, rtol=1e-4)
     assert weights.attrs["effective_size"] == pytest.approx(raked.sum() ** 2 / (raked**2).sum(), rel=1e-4)
     by_area = result.weights(by="area")
     for name in ("x1", "y0"):
@@ -133,6 +133,7 @@ def test_a_default_save_shows_no_lone_respondent(tmp_path):
     assert "departures" not in opened.posteriors[0]
     found = opened.baselines("y0")
     assert found.loc[found["area"].isin(lone["area"]), ["survey", "respondents"]].isna().all().all()
+    assert not (opened._surveyed % 5).any() and opened._surveyed.any()
     pd.testing.assert_frame_equal(found, whole._shareable.baselines("y0"))
     with pytest.raises(InputError, match="include_data"):
         opened.weights()
@@ -271,3 +272,25 @@ def test_the_copulas_weights_meet_the_totals_among_those_who_answered():
         weights @ records.fillna(0) / (weights @ (1.0 * records.notna())), everyone.mean(), rtol=1e-5
     )
     assert weights.sum() == pytest.approx(len(everyone))
+
+
+@pytest.mark.filterwarnings("ignore::cobayes.inference.ConvergenceWarning")
+def test_an_area_that_answered_in_full_is_known_and_areas_keep_the_parts_of_their_names():
+    people = residents(4, 20)
+    people.insert(0, "county", people["area"].cat.codes // 2)
+    people = people.astype({"area": str})
+    data = Margins.from_population(people, len(people), by=["county", "area"], outcomes=["y0"])
+    found = fit(Crosstab(**SMALL), data, draws=4, max_steps=25)
+    table = beside(found.table("y0", by=["county", "area"]), people)
+    for name in ("count", "count_low", "count_high"):
+        np.testing.assert_allclose(table[name], table["truth"], atol=0.01)
+    assert found.sample_records().columns.tolist() == people.columns.tolist()
+    assert found.baselines().columns[:3].tolist() == ["county", "area", "y0"]
+    assert len(analysis.plot_outcome(found).lines[0].get_xdata()) == 4
+
+    counts = counts_of(people, "x0", "x1")
+    counts["county"] = counts["area"].map(dict(zip(people["area"], people["county"], strict=True)))
+    with pytest.warns(InputWarning, match="no known area"):
+        data = Margins(counts, people.assign(area=None), by=["county", "area"], outcomes=["y0"])
+    with pytest.raises(InputError, match="only a part of their area"):
+        fit(Crosstab(), data)
