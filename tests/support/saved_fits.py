@@ -25,7 +25,8 @@ def answer(result):
     if isinstance(result.data, Relations):
         return answer(result["traits"])
     if hasattr(result, "predict"):
-        return result.predict(result.data.cell_frame(np.arange(12) % np.array(result.data.shape)[:, None]))
+        found = result.predict(result.data.cell_frame(np.arange(12) % np.array(result.data.shape)[:, None]))
+        return found.drop(columns="value", errors="ignore")  # a table's, which is of mixed types
     return result.pairs() if hasattr(result, "pairs") else result.tables()
 
 
