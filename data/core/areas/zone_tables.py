@@ -81,7 +81,8 @@ def _read(data: Any, table: pd.DataFrame) -> tuple[Zoned, pd.DataFrame]:
     labels, zones, rows = _zones_of(data, table, places)
     cells = [require_known(data.levels[name], table[name], f"level of {name!r}") for name in names]
     ranges = np.zeros((2, len(labels), *(data.shape[axis] for axis in axes)))
-    ranges[:, rows, *cells], are_shares = area_ranges.ends_of(
+    where: Any = (slice(None), rows, *cells)
+    ranges[where], are_shares = area_ranges.ends_of(
         table["count"], lambda row: data.describe(axes, [at[row] for at in cells]), 1.0, None
     )
     if are_shares:

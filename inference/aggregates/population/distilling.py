@@ -1,6 +1,7 @@
 """Moving classes until their pairs have given shares."""
 
 from dataclasses import replace
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -34,7 +35,7 @@ def moved(draws: Classes, columns: Tensor, target: Tensor, records: float) -> Cl
     return replace(own, chances=classes.chances.index_copy(1, columns, own.chances))
 
 
-def each_moved(classes: Classes, columns: Tensor, target: Tensor, records: float) -> Classes:
+def each_moved(classes: Classes, columns: Tensor, target: Tensor, records: float) -> Any:
     """The same for these classes or, with a leading dimension of draws, for each draw's to a target of its own."""
     shares = target.diagonal(0, -2, -1)
     cells = table_of(target, shares.unsqueeze(-1), shares.unsqueeze(-2), 1.0) + 1 / records

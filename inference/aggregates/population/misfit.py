@@ -23,10 +23,16 @@ from cobayes.models.distributions.places import TINY
 from cobayes.models.distributions.residents import Residents
 
 _WEIGHED_AREAS, _WEIGHING_DRAWS, _SWEEPS = 40, 4, 20
-_FEWEST_DRAWS, _MOST_DRAWS, _AREAS = 8, 65, 3000
+_FEWEST_DRAWS, _MOST_DRAWS, _AREAS = 8, 65, 12_000
 """The expected pairs are the mean of as many draws as have so many areas in all."""
 _MOST_LEVELS = 200
 """With more, moving the classes would take minutes, and they stay as they are."""
+
+
+def _some(draws: Sequence[Residents]) -> slice:
+    """Those that give the expected pairs. The ratios are applied to their mean too, so that their noise cancels."""
+    step = len(draws) // _MOST_DRAWS + 1
+    return slice(0, step * max(_FEWEST_DRAWS, _AREAS // len(draws[0].places)), step)
 
 
 class Misfit(NamedTuple):
@@ -53,7 +59,7 @@ class Misfit(NamedTuple):
         counts = torch.zeros(len(places)).index_add(0, areas[areas >= 0], weights[areas >= 0])
         counts = torch.cat([counts, weights[areas < 0].sum() * draws[0].kind_chances()])
         rows, columns, boths = counts.nonzero()[:, 0], torch.arange(sum(data.shape)), []
-        for each in draws[:: len(draws) // _MOST_DRAWS + 1][: max(_FEWEST_DRAWS, _AREAS // len(rows))]:
+        for each in draws[_some(draws)]:
             own = each.panel(rows).in_classes(each.region, torch.arange(len(rows)))
             boths.append(mixture([replace(own, weights=own.weights * counts[rows, None])]).both(columns))
         is_unknown, indicators = draws[0].region.is_unknown(columns), draws[0].region.indicators(records)
@@ -86,7 +92,7 @@ class Misfit(NamedTuple):
         )
         classes = replace(like, weights=weights, chances=chances)
         both = classes.both(columns)
-        both = both.lerp(both.mean(0), self.records / (self.records + self.concentration))
+        both = both.lerp(both[_some(draws)].mean(0), self.records / (self.records + self.concentration))
         later = each_moved(classes, columns, _raked(both, tensor(self.ratios), like.constraints.shape), self.records)
         return [each.around(later[at : at + 1]) for at, each in enumerate(draws)]
 

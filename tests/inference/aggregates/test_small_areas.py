@@ -1,6 +1,7 @@
 """Crosstab with areas and outcomes: against the planted truth, brute force, and what was published."""
 
 import itertools
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -294,3 +295,16 @@ def test_an_area_that_answered_in_full_is_known_and_areas_keep_the_parts_of_thei
         data = Margins(counts, people.assign(area=None), by=["county", "area"], outcomes=["y0"])
     with pytest.raises(InputError, match="only a part of their area"):
         fit(Crosstab(), data)
+
+
+@pytest.mark.filterwarnings("ignore::cobayes.inference.ConvergenceWarning")
+def test_many_records_overrule_classes_that_cannot_follow_them():
+    """The classes are held near independence, and the areas' own respondents are too few to mend that."""
+    people = residents(200, 100, known=2, outcomes=1, seed=1)
+    data = Margins.from_population(people, 3000, by="area", outcomes=["y0"])
+    found = fit(Crosstab(**SMALL, strength_prior=0.1, variable_prior=1.0), data, draws=8, max_steps=100)
+    errors = []
+    for each in (found, replace(found, _misfit=found._misfit._replace(ratios=np.ones((0, 0))))):
+        table = beside(each.table("x1", "y0"), people)
+        errors.append((table["count"] - table["truth"]).abs().sum() / len(people))
+    assert errors[0] < min(0.08, 0.6 * errors[1])
