@@ -465,6 +465,8 @@ class Relation(Scales):
             return self.units
         labels, places = wider.labels[axis].rename(axis), locate(self.labels[axis], wider.labels[axis])
         own = units.units_by_label(wider.values[:, 0], wider.codes[self.axes.index(axis)], labels)
+        shared = self.units[["is_log", "shift", "centre", "spread"]].drop_duplicates()
+        own = own.assign(**shared.iloc[0].to_dict()) if len(shared) == 1 else own
         rows = np.where(places < 0, len(self.units) + np.arange(len(labels)), places)
         return pd.concat([self.units, own]).iloc[rows].set_axis(labels)
 

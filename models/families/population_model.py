@@ -129,7 +129,7 @@ class TableModel(PopulationModel):
         margins_of(data)
         if data.has_plain_areas and not len(data.records):
             raise InputError(
-                f"{type(self).__name__} learns what goes together from records. For margins alone, use AreaCrosstab."
+                f"{type(self).__name__} learns what goes together from records. Use AreaCrosstab for margins alone."
             )
         if data.partly_named > _PARTLY_NAMED * len(data.records):
             raise InputError(

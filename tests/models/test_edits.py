@@ -96,8 +96,9 @@ EDITS = {
     "Crosstab": taste_edits(
         (".tanh()).exp()", ".tanh()) / 1e4 + 1"),
         (
-            "Records(population, panel,",
-            'Records(*[population.meeting(margins_of(data), drawn["weights"], potentials**0)] * 2,',
+            "Records(population, population.shifted(population.on_cells(shifts)),",
+            'Records(*[population.meeting(margins_of(data), drawn["weights"], '
+            "torch.ones(self.classes, sum(data.shape)).double())] * 2,",
         ),
     ),
     "AreaCrosstab": [

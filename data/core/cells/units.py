@@ -143,7 +143,9 @@ def _differences(values: np.ndarray, labels: np.ndarray) -> np.ndarray:
         return np.zeros(2)
     # Twice what chance gives a normal sample, for heavier tails.
     excess = max(0.0, np.log(told["std"]).var() - (1 / (told["count"] - 1)).mean())
-    return np.array([excess**0.5, told["mean"].std() / told["std"].median()])
+    differences = np.array([excess**0.5, told["mean"].std() / told["std"].median()])
+    # A scale for each of many short labels costs more than a mild difference repays.
+    return differences * ((differences > _MILD).any() or told["count"].median() >= _OWN_KIND[0])
 
 
 def in_words(unit: pd.Series) -> str:
