@@ -1,5 +1,6 @@
 """Comparing fits by leave-one-out cross-validation, where that means something."""
 
+import warnings
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -28,8 +29,24 @@ def _same_observations(fits: list[Fit], exports: list[Any]) -> bool:
     return all(name in second and first[name].equals(second[name]) for name in first.data_vars)
 
 
+def _warn_if_unreliable(scores: Mapping[str, Any]) -> None:
+    counts = [
+        f"{count:,} of {own.pareto_k.size:,} observations under {name}"
+        for name, own in scores.items()
+        if (count := int((own.pareto_k > own.good_k).sum()))
+    ]
+    if counts:
+        warnings.warn(
+            f"This comparison is unreliable: Pareto k is too high for {', and for '.join(counts)}. Each of those "
+            "moves its fit too far to be left out by reweighting. Use check(), or log_score() on held-out cells.",
+            stacklevel=3,
+        )
+
+
 def compare(fits: Mapping[str, Fit] | Iterable[Fit], *, var_name: str | None = None, **export: Any) -> pd.DataFrame:
     """ArviZ's ``compare`` of some fits, best first. Fits that score different things are refused.
+
+    It warns if Pareto k says that leaving an observation out cannot be estimated from a fit's draws.
 
     Parameters
     ----------
@@ -56,4 +73,8 @@ def compare(fits: Mapping[str, Fit] | Iterable[Fit], *, var_name: str | None = N
             raise InputError(f"{first} and {name} score different observations, so their scores differ anyway.")
     if var_name is None and len(choices := list(exports[first].log_likelihood.data_vars)) > 1:
         raise InputError(f"These fits have several likelihoods. Choose one with var_name=: {', '.join(choices)}.")
-    return az.compare(exports, var_name=var_name)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Estimated shape parameter of Pareto")
+        scores = {name: az.loo(own, pointwise=True, var_name=var_name) for name, own in exports.items()}
+    _warn_if_unreliable(scores)
+    return az.compare(scores)

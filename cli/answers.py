@@ -54,13 +54,13 @@ def _of_a_table(fit: Any, args: Any) -> pd.DataFrame:
         if not given and not args.among:
             return fit.table(names, **options)
         variable, question = names[0] if len(names) == 1 else names, fit.rates
+    elif isinstance(fit, SmallAreaFit) and args.question == "baselines" and (given or args.among):
+        raise InputError("The survey's own rates are of whole areas. For --given or --among, ask for rates.")
     elif isinstance(fit, SmallAreaFit) and not given and args.question != "gaps":
         variable = as_label(args.variable) if args.variable else fit._first_outcome
         if args.question == "baselines":
             return fit.baselines(variable, **options)
         question = fit.rates
-    elif isinstance(fit, SmallAreaFit) and args.question == "baselines":
-        raise InputError("The survey's own rates are of whole areas. For groups, ask for rates.")
     else:
         variable, first = fit._two_variables(args.variable and as_label(args.variable), given[0] if given else None)
         given, question = given if len(given) > 1 else first, getattr(fit, args.question)

@@ -148,6 +148,9 @@ class Training:
                 go_back = None if held_out is None else self._learned.checkpoint()
             if score > gained[0] + least_gain:
                 gained = score, steps
+            # A second training, on all the records, may follow the first.
+            end = self._wanted or gained[1] + max(_PATIENCE, 4 * batches)
+            self._driver.progress.reach((steps / end + bool(self._wanted)) / 2)
             if self._wanted is not None:
                 return steps >= self._wanted
             if held_out is None:

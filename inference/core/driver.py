@@ -14,6 +14,7 @@ import torch
 from cobayes.data import InputError
 from cobayes.inference.core import processes
 from cobayes.inference.core.processes import Helpers, one_thread, usable_cores
+from cobayes.inference.core.progress import Progress
 from cobayes.models.core.isolation import isolated
 
 T = TypeVar("T")
@@ -92,23 +93,14 @@ class Driver:
 
     def __init__(self, options: Options, progress: bool = False) -> None:
         self.options, self.interrupted, self.returns_partial = options, False, True
-        self._shows_progress = progress
-        self._bar: Any = None
+        self._shows_progress, self.progress = progress, Progress()
         self._warnings: list[Warning] = []
-
-    def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_bar": None}
 
     def run(self, routine: Callable[["Driver"], T]) -> T:
         """A whole fit, with one progress bar on standard error. Its warnings point at the caller's caller."""
         with isolated(self.options.seed), ExitStack() as stack:
             if self._shows_progress:
-                with warnings.catch_warnings():
-                    warnings.simplefilter("ignore")  # without ipywidgets tqdm falls back to text, and says so
-                    from tqdm.auto import tqdm
-                # Outside a notebook, tqdm then shows it only on a terminal.
-                bar = tqdm(desc="fitting", unit=" steps", leave=False, mininterval=0.25, disable=None)
-                self._bar = stack.enter_context(bar)
+                stack.enter_context(self.progress.show())
             try:
                 result: Any = routine(self)
             except torch.linalg.LinAlgError as error:
@@ -159,13 +151,12 @@ class Driver:
         spare, found = min(count, abreast, usable_cores()) - 1, dict[int, T]()
 
         def run(number: int) -> T:
-            if self._bar is not None and count > 1:
-                self._bar.set_description_str(f"start {number + 1} of {count}", refresh=False)
+            self.progress.begin(number, few if number < few else count)
             with self.isolated(number):
                 return start(number)
 
         def run_apart(number: int) -> T:
-            self._bar, self.returns_partial = None, False
+            self.progress, self.returns_partial = Progress(), False
             return run(number)
 
         def run_here(numbers: Iterable[int]) -> None:
@@ -215,12 +206,7 @@ class Driver:
                 run.history.append(sum(step() for _ in range(count)) / count)
                 if not math.isfinite(run.objective):
                     raise DivergenceError
-                self._show(run.objective, count)
+                self.progress.step(count, run.objective)
                 run.converged, left = has_converged(run), left - count
         run.interrupted = self.interrupted
         return run
-
-    def _show(self, objective: float, steps: int) -> None:
-        if self._bar is not None:
-            self._bar.set_postfix_str(f"objective {objective:,.1f}", refresh=False)
-            self._bar.update(steps)

@@ -103,6 +103,7 @@ def _nuts(density: Density, start: Tensor, root: Tensor, driver: Driver) -> tupl
         }
         found.append(Draw(point_of(state).detach(), stats))
         stats["diverging"] = divergences() > before
+        driver.progress.reach(len(found) / length)
         return stats["lp"]
 
     run = driver.ascend(step, lambda _: len(found) >= length, length)

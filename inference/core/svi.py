@@ -184,12 +184,15 @@ class Stepper:
 
         A user's optimiser keeps its own pace, and gets longer.
         """
-        enough = self.slowdowns * (1 if self._users is None else 2)
-        if objective < self._best + least_gain and self._stalls <= enough:
+        if objective < self._best + least_gain and self._stalls <= self._most_stalls:
             self._stalls += 1
             self._slow_down()
         self._best = max(self._best, objective)
-        return self._stalls > enough
+        return self._stalls > self._most_stalls
+
+    @property
+    def _most_stalls(self) -> int:
+        return self.slowdowns * (1 if self._users is None else 2)
 
     def _slow_down(self) -> None:
         for each in self.optimisers:
@@ -208,6 +211,8 @@ class Stepper:
             self._hold(len(run.history) < patience)
             if not is_warm and len(run.history) >= 2 * patience:
                 is_warm = max(run.history[-patience:]) < max(run.history[:-patience]) + least_gain
+            fewest_left = max(0, 2 * patience - len(run.history)) + max(1, self._most_stalls - self._stalls)
+            driver.progress.reach(len(run.history) / (len(run.history) + fewest_left))
             return self.judge(run.objective, least_gain if is_warm else -math.inf)
 
         self._hold(patience > 0)

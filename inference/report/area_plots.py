@@ -7,7 +7,7 @@ import pandas as pd
 
 from cobayes.data import InputError
 from cobayes.data.core.labels import require_known
-from cobayes.inference.report.drawing import ACCENT, INK, MUTED, axes_for, label_ticks, make_room, plain
+from cobayes.inference.report.drawing import ACCENT, INK, MUTED, axes_for, label_ticks, make_room, plain, size_of
 
 _MOST_AREAS, _MOST_GROUPS = 300, 30
 
@@ -32,7 +32,7 @@ def plot_rates(result: Any, variable: Any = None, given: Any = None, *, level: f
     ax.plot([], [], "|", color="#555555", label=" among everyone")
     ax.hlines(np.arange(1, len(rows)) - 0.5, 0, 1, color=MUTED, linewidth=0.8)
     label_ticks(ax.yaxis, rows)
-    make_room(ax.figure, max(len(plain(label)) for label in columns) / 14 - 1.5)
+    make_room(ax.figure, size_of(map(plain, columns))[0] / 14 - 1.5)
     bars = f", with {level:.0%} intervals" if table["rate_low"].notna().any() else ""
     ax.set(xlim=(-0.01, 1.01), ylim=(len(rows) - 0.5, -0.5), xlabel=f"share of the row{bars}", ylabel=plain(given))
     ax.legend(title=plain(variable), loc="upper left", bbox_to_anchor=(1, 1), frameon=False, fontsize=8)
@@ -66,7 +66,7 @@ def plot_bands(result: Any, variable: Any, given: Any, ax: Any) -> Any:
     note = "\npale: the interval is wider than the count" * bool(is_unsure.any())
     ax.set(xlim=(-0.55, 1.55), ylim=(1.22, -0.02), title=f"From {plain(given)} to {plain(variable)}{note}")
     ax.set_axis_off()
-    make_room(ax.figure, sum(max(0, max(len(plain(label)) for label in labels) - 18) for labels in sides) / 14)
+    make_room(ax.figure, sum(max(0, size_of(map(plain, labels))[0] - 18) for labels in sides) / 14)
     return ax
 
 
@@ -132,8 +132,10 @@ def _draw_areas(ax: Any, result: Any, rates: pd.DataFrame, row: int, column: int
         linewidth=1,
         label="all areas",
     )
-    who = plain(f"{given}: {data.levels[given][row]}", 40)
-    what = plain(f"{variable}: {data.levels[variable][column]}", 40)
+    who = plain(f"{given}: {data.levels[given][row]}", 30)
+    what = plain(f"{variable}: {data.levels[variable][column]}", 30)
     some = f"\n({len(shown):,} of {len(table):,} areas)" * (len(shown) < len(table))
-    ax.set(xlabel=f"share of the area with {who}{some}", ylabel=f"of those, the share with\n{what}", ylim=(-0.02, 1.02))
+    ax.set(
+        xlabel=f"share of the area with\n{who}{some}", ylabel=f"of those, the share with\n{what}", ylim=(-0.02, 1.02)
+    )
     return ax

@@ -18,7 +18,7 @@ from cobayes.inference.report.hierarchy import is_quick, level_in_words, plot_hi
 
 SUBJECT = "What belongs together"
 _SHOWN_CLUSTERS, _SHOWN_FEATURES = 6, 3
-_ONE_CLUSTER = "one cluster. No groups could be shown, which is not to say that there are none."
+_ONE_CLUSTER = "one cluster. No groups could be shown, though there may be some."
 
 
 def _largest_clusters(profiles: pd.DataFrame) -> pd.DataFrame:
@@ -91,14 +91,15 @@ def figures(result: Any, level: float) -> dict[str, Figure]:
 
 
 def _of_one(result: Any, level: float) -> dict[str, Figure]:
-    data, found = result.data, {}
-    if data.absences:
+    data, found, blocks = result.data, {}, result.blocks(level)
+    has_groups = blocks.filter(regex="_cluster$").to_numpy().any()
+    if has_groups and data.absences:
         caption = "How likely a cell is to be present, for each two clusters. Like clusters are adjacent."
         found["blocks"] = Figure(caption, lambda ax: plot_blocks(result, level=level, ax=ax))
-    if data.value_names and f"{data.value_names[0]}_mean" in result.blocks(level):
+    if has_groups and data.value_names and f"{data.value_names[0]}_mean" in blocks:
         caption = f"The mean {data.value_names[0]} of the present cells, for each two clusters."
         found["values"] = Figure(caption, lambda ax: plot_blocks(result, data.value_names[0], level=level, ax=ax))
-    if data.moving:
+    if has_groups and data.moving:
         found["flow"] = Figure("How labels move between clusters.", lambda ax: plot_moves(result, None, ax), (10, 6))
     if not isinstance(data, Outline):
         found["matrix"] = Figure("", lambda ax: plot_matrix(result, ax=ax), shows_entries=True)

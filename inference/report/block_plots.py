@@ -16,9 +16,11 @@ from cobayes.inference.report.drawing import (
     MOST_TICKS,
     axes_for,
     heat_map,
+    in_words,
     label_ticks,
     like_with_like,
     note,
+    one_cluster,
     plain,
 )
 
@@ -73,7 +75,7 @@ def _mark_clusters(ax: Any, side: str, table: pd.DataFrame, name: str) -> None:
     sizes = counts.to_numpy()
     ends = sizes.cumsum()
     for end in ends[:-1]:
-        (ax.axvline if side == "x" else ax.axhline)(end - 0.5, color=ACCENT, linewidth=0.5, alpha=0.6)
+        (ax.axvline if side == "x" else ax.axhline)(end - 0.5, color=ACCENT, linewidth=1.5 if len(sizes) < 10 else 0.5)
     if len(table) <= MOST_TICKS:
         label_ticks(axis, table["label"].tolist())
     else:
@@ -123,7 +125,9 @@ def plot_matrix(result: Any, value: str | None = None, *, axes: Sequence[str] | 
         heat_map(ax, image, title, "viridis", vmin=low, vmax=high, extent=extent)
     _mark_clusters(ax, "y", tables[0], names[0])
     _mark_clusters(ax, "x", tables[1], names[1])
-    ax.set_title("The data, sorted into its blocks" + ": all steps, by usual cluster" * bool(data.moving))
+    is_grouped = any(table["cluster"].any() for table in tables)
+    title = "The data, sorted into its blocks" if is_grouped else "The data, in which no groups could be shown"
+    ax.set_title(title + ": all steps, by usual cluster" * bool(data.moving))
     return ax
 
 
@@ -144,7 +148,10 @@ def plot_blocks(
         (table[columns[0]] * weights).sum() / weights[table[columns[0]].notna()].sum(),
         axes_for(ax, (6.4, 5.2)),
     )
-    unsure = (low <= overall) & (overall <= high) & (image.size > 1)
+    if image.size == 1:
+        what = "chance that a cell is present" if value is None else f"mean {plain(value)}"
+        return in_words(ax, f"{one_cluster(*names)}\nThe {what} is {overall:.3g}.")
+    unsure = (low <= overall) & (overall <= high)
     if value is None:
         heat_map(ax, image, "chance that a cell is present", "Blues", unsure, vmin=0)
     else:
@@ -165,6 +172,8 @@ def plot_cluster_sizes(result: Any, axis: str, *, ax: Any = None) -> Any:
     table, ax = result.clusters(axis), axes_for(ax, (6.4, 3.4))
     steps = table.iloc[:, 1].nunique() if table.shape[1] > 3 else 1
     sizes = table["cluster"].value_counts().sort_index() / steps
+    if len(sizes) == 1:
+        return in_words(ax, one_cluster(axis))
     ax.bar(sizes.index, sizes, color=INK)
     label_ticks(ax.xaxis, sizes.index)
     ax.yaxis.set_major_locator(MaxNLocator(integer=True))
@@ -175,6 +184,8 @@ def plot_cluster_sizes(result: Any, axis: str, *, ax: Any = None) -> Any:
 def plot_coassignment(result: Any, axis: str, *, ax: Any = None) -> Any:
     """The chance that two labels share a cluster, over all restarts. At most 500 evenly spaced labels are shown."""
     table = _by_cluster(result, axis)
+    if not table["cluster"].any():
+        return in_words(axes_for(ax), one_cluster(axis))
     shown = table.iloc[np.linspace(0, len(table) - 1, min(len(table), _PIXELS)).round().astype(int)]
     ax, extent = axes_for(ax, (6.8, 5.8)), (-0.5, len(table) - 0.5, len(table) - 0.5, -0.5)
     heat_map(

@@ -1,8 +1,9 @@
 """What all plots share."""
 
 import io
+import textwrap
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import IO, Any, NamedTuple
 
@@ -10,6 +11,8 @@ import numpy as np
 
 INK, MUTED, ACCENT = "#1f4e79", "#c9ced6", "#c8553d"
 MOST_TICKS = 60
+_LINE, _ACROSS = 40, 72
+"""The characters on one line of a label, and along the foot of a plot."""
 _NO_FONT = "Some labels are boxes in the figures. Name a font that has them as font.family in your matplotlibrc."
 _OURS = "cobayes"
 """The id of a figure that was made for one plot, and so may grow to fit its labels."""
@@ -24,10 +27,15 @@ def axes_for(ax: Any, size: tuple[float, float] = (6.4, 4.4)) -> Any:
     return plt.subplots(figsize=size, layout="constrained", gid=_OURS)[1]
 
 
-def plain(label: Any, width: int = 200) -> str:
-    """A label on one line that is never parsed as maths, shortened if it is longer than this."""
-    text = " ".join(str(label).split())
-    return (text if len(text) <= width else text[: width - 1] + "…").replace("$", r"\$")
+def plain(label: Any, line: int = _LINE) -> str:
+    """A label that is never parsed as maths, in up to five lines of so many characters."""
+    return textwrap.fill(" ".join(str(label).split()), line, max_lines=5, placeholder="…").replace("$", r"\$")
+
+
+def size_of(texts: Iterable[str]) -> tuple[int, int]:
+    """The longest line among some labels, and the most lines that one has."""
+    lines = [text.split("\n") for text in texts] or [[""]]
+    return max(len(line) for own in lines for line in own), max(map(len, lines))
 
 
 def make_room(figure: Any, width: float = 0.0, height: float = 0.0) -> None:
@@ -40,10 +48,14 @@ def label_ticks(axis: Any, labels: Any) -> None:
     """Name the positions 0, 1, ... along an axis: up to 60 of them in full, and of more, evenly spaced ones."""
     shown, is_across = range(0, len(labels), max(1, -(-len(labels) // MOST_TICKS))), axis.axis_name == "x"
     texts, size = [plain(labels[at]) for at in shown], 9 if len(shown) <= 20 else 7.5
-    upright = is_across and (max(map(len, texts), default=0) + 1) * len(texts) > 72
-    axis.set_ticks(shown, texts, fontsize=size, rotation=90 if upright else 0)
-    along = len(shown) * size / 56 + 2.6 - axis.figure.get_size_inches()[1 - is_across]
-    out = (max(map(len, texts), default=0) * size / 115 - 0.9) * (upright or not is_across)
+    share = _ACROSS // max(1, len(texts)) - 1
+    upright = is_across and share < min(size_of(texts)[0], _LINE // 2)
+    if is_across and not upright:
+        texts = [plain(labels[at], min(_LINE, max(1, share))) for at in shown]
+    (width, lines), is_stacked = size_of(texts), upright or not is_across
+    axis.set_ticks(shown, texts, fontsize=size, rotation=90 if upright else 0, linespacing=1.0)
+    along = len(shown) * lines**is_stacked * size / 56 + 2.6 - axis.figure.get_size_inches()[1 - is_across]
+    out = width * size / 115 - 0.9 if is_stacked else (lines - 1) * size / 72
     make_room(axis.figure, *((along, out) if is_across else (out, along)))
 
 
@@ -53,16 +65,34 @@ def note(ax: Any, *lines: str) -> None:
     ax.annotate("\n".join(filter(None, lines)), xytext=(0, -3), ha="center", va="top", fontsize=8, **place)
 
 
+def in_words(ax: Any, text: str) -> Any:
+    """In place of a plot that would show nothing."""
+    ax.text(0.5, 0.5, text, ha="center", va="center", transform=ax.transAxes, wrap=True)
+    ax.set_axis_off()
+    return ax
+
+
+def one_cluster(*axes: str) -> str:
+    """What to say of axes that have no more."""
+    names = plain(" and of ".join(dict.fromkeys(axes)))
+    return f"All of {names} are one cluster.\nNo groups could be shown, though there may be some."
+
+
+def _hatch(ax: Any, cells: np.ndarray) -> None:
+    from matplotlib.collections import PolyCollection
+
+    corners = np.argwhere(cells)[:, None, ::-1] + [(-0.5, -0.5), (-0.5, 0.5), (0.5, 0.5), (0.5, -0.5)]
+    hatch = "//" if max(cells.shape) <= 15 else "////"
+    ax.add_collection(PolyCollection(corners, hatch=hatch, facecolor="none", edgecolor="#80808099", linewidth=0))
+
+
 def heat_map(ax: Any, values: np.ndarray, label: str, colours: str, unsure: Any = None, **options: Any) -> Any:
     """An image with its colour bar, which says if it is clipped.
 
-    Cells without a value are grey, and the ``unsure`` ones are pale and hatched.
+    Cells without a value are grey, and the ``unsure`` ones are hatched.
     """
     import matplotlib
 
-    if unsure is not None and (unsure := unsure & ~np.isnan(values)).any():
-        ax.patch.set(hatch="/////", edgecolor="#b8b8b8", linewidth=0)
-        options["alpha"] = np.where(unsure, 0.2, 1.0)
     image = ax.imshow(
         values,
         cmap=matplotlib.colormaps[colours].with_extremes(bad="#eeeeee"),
@@ -70,6 +100,8 @@ def heat_map(ax: Any, values: np.ndarray, label: str, colours: str, unsure: Any 
         interpolation="nearest" if max(values.shape) < 500 or min(values.shape) < 100 else "antialiased",
         **options,
     )
+    if unsure is not None and (unsure := unsure & ~np.isnan(values)).any():
+        _hatch(ax, unsure)
     is_under, is_over = bool((values < image.norm.vmin).any()), bool((values > image.norm.vmax).any())
     return ax.figure.colorbar(
         matplotlib.cm.ScalarMappable(image.norm, image.cmap),

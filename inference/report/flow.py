@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from cobayes.inference.report.drawing import MUTED, axes_for, label_ticks, plain
+from cobayes.inference.report.drawing import MUTED, axes_for, in_words, label_ticks, one_cluster, plain
 
 _COLOURED = 18
 _HALF_BAR = 0.12
@@ -20,6 +20,8 @@ def plot_moves(result: Any, axis: str | None, ax: Any) -> Any:
     moves, time = len(found), found.columns[1]
     axis = axis or next(each for each in result.data.axes if each != time)
     table, steps = result.clusters(axis), result.data.labels[time]
+    if not table["cluster"].any():
+        return in_words(axes_for(ax), one_cluster(axis))
     is_pooled = table["cluster"].max() > _COLOURED
     paths = np.full((len(steps), len(result.data.labels[axis])), -1)
     paths[steps.get_indexer(table[time]), result.data.labels[axis].get_indexer(table["label"])] = table["cluster"].clip(

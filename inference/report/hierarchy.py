@@ -6,7 +6,7 @@ import numpy as np
 
 from cobayes.data import Relations
 from cobayes.data.outline import Outline
-from cobayes.inference.report.drawing import ACCENT, INK, axes_for, label_ticks, note, plain
+from cobayes.inference.report.drawing import ACCENT, INK, axes_for, in_words, label_ticks, note, one_cluster, plain
 
 _LEAST_JUMP = 3.0
 _MANY_ENTRIES = 1_000_000
@@ -47,11 +47,9 @@ def plot_hierarchy(result: Any, axis: str | None = None, *, k: int | None = None
     axis = axis or (Relations.of(result.data).moving or result.data.axes)[0]
     linkage, sizes = result.hierarchy(axis), result.clusters(axis).groupby("cluster")["label"].nunique()
     ax, count = axes_for(ax, (6.8, 4.4)), k or suggested_level(linkage)
-    ax.set(xlabel=f"{plain(axis)} cluster, and its size", ylabel="fall of the bound")
     if not len(linkage):
-        ax.text(0.5, 0.5, "One cluster, so nothing merges.", ha="center", transform=ax.transAxes)
-        ax.set(xticks=[], yticks=[])
-        return ax
+        return in_words(ax, one_cluster(axis))
+    ax.set(xlabel=f"{plain(axis)} cluster, and its size", ylabel="fall of the bound")
     tree = dendrogram(linkage, no_plot=True)
     ax.plot((np.array(tree["icoord"]).T - 5) / 10, np.array(tree["dcoord"]).T, color=INK, linewidth=1.2)
     label_ticks(ax.xaxis, [f"{leaf} ({sizes[leaf]:,})" for leaf in tree["leaves"]])

@@ -16,7 +16,10 @@ from cobayes.models.distributions.areas import principal_components
 from cobayes.models.distributions.raking import margins_of
 
 TINY = 1e-100
-_LEAST_DISPERSION, _SHRINKING = 0.1, 50
+_LEAST_DISPERSION = 0.1
+"""Of log odds. Areas whose margins are all alike may still differ in an outcome."""
+_SHRINKING = 50
+"""A small area's margins are mostly chance, so as covariates they get so many of the region's people."""
 _HALVINGS = 3
 """A record of no known area is from one of the kinds of area that so many cuts along their margins give."""
 
@@ -87,7 +90,7 @@ class Places:
             for group in self.groups
         ]
 
-        # A small area's margins are mostly chance, so they are shrunk. Roots give all shares about the same noise.
+        # Roots give all shares about the same noise.
         roots = np.sqrt(
             np.hstack(
                 [

@@ -10,6 +10,7 @@ from torch import Tensor
 from torch.distributions import constraints
 
 from cobayes.data import Aggregates, InputError, Margins
+from cobayes.data.core.counts.recounting import recounted
 from cobayes.data.core.errors import require_count, require_memory
 from cobayes.models.components.segments import segments_of
 from cobayes.models.core.distributions import require_prior
@@ -144,32 +145,28 @@ class TableModel(PopulationModel):
     def simulate(
         self, like: Margins, *, records: int | None = None, given: Mapping[str, Any] | None = None, seed: int = 0
     ) -> Simulation[Margins]:
-        """Draw a population around the margins of ``like``; ``truth["everyone"]`` holds all of it.
+        """Draw a population around the tables of ``like``; ``truth["everyone"]`` holds all of it.
 
-        The records are a fair sample of it, unless those of ``like`` are outside records.
+        The data has the same tables, counted on it. The records are a fair sample of it, unless those of ``like`` are
+        outside records.
         """
         people = round(like.population)
         require_memory(16.0 * people * max(like.shape), f"A population of {people:,}", "Simulate a smaller one")
         size = len(like.records) if records is None else records
-
-        def frame(codes: Tensor, areas: Any = None) -> pd.DataFrame:
-            return like.people_frame(list(codes.long().numpy().T), None if like.by is None else areas)
-
         with isolated(seed), torch.no_grad():
             drawn, truth = self.fresh()._simulated(like, given)
             if like.has_places:
                 sizes, found = drawn.places.sizes.round().long(), raked_areas(like, drawn)
-                areas = sizes.nonzero()
-                own = (found.in_classes(drawn.region, at)[0] for at in areas)
-                codes = [
-                    _real_people(each, drawn.concentration, int(sizes[at])) for each, at in zip(own, areas, strict=True)
-                ]
-                everyone, sample = frame(torch.cat(codes), np.arange(len(sizes)).repeat(sizes)), size
-                everyone = everyone.astype({name: pd.CategoricalDtype(like.levels[name]) for name in like.outcomes})
+                parts = [found.in_classes(drawn.region, at)[0] for at in sizes.nonzero()]
             else:
-                everyone = frame(_real_people(drawn.population[0], drawn.concentration, people))
-                sample = frame(drawn.panel[0].sample(size)) if like.outside and size else size
-        options = {"by": like.by, "outcomes": like.outcomes, "features": like.area_features}
-        return Simulation(
-            Margins.from_population(everyone, sample, seed=seed, **options), truth | {"everyone": everyone}
-        )
+                sizes, parts = torch.tensor([people]), [drawn.population[0]]
+            areas, counts = torch.repeat_interleave(sizes), sizes[sizes > 0].tolist()
+            codes = [_real_people(each, drawn.concentration, own) for each, own in zip(parts, counts, strict=True)]
+            everyone = torch.column_stack([torch.cat(codes), areas]).long().numpy()
+            sample = everyone[np.random.default_rng(seed).choice(len(everyone), size, replace=like.outside)]
+            if like.outside and size:
+                places = torch.as_tensor(sample[:, -1])
+                sample[:, :-1] = drawn.of(places).sample() if like.has_places else drawn.panel[0].sample(size)
+        frame = like.people_frame(list(everyone.T[:-1]), None if like.by is None else everyone[:, -1])
+        frame = frame.astype({name: pd.CategoricalDtype(like.levels[name]) for name in like.outcomes})
+        return Simulation(recounted(like, everyone, sample), truth | {"everyone": frame})

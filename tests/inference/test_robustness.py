@@ -11,7 +11,7 @@ from planted import aggregates, blocks, census, fit, one_block, recovery
 
 from cobayes.data import Aggregates, InputError, Margins, Relation
 from cobayes.inference import ConvergenceWarning, load
-from cobayes.inference.core.driver import Driver
+from cobayes.inference.core.progress import Progress
 from cobayes.models import (
     IRM,
     ContinuousIRM,
@@ -133,7 +133,7 @@ def test_ctrl_c_returns_the_fit_so_far_which_can_be_continued(model, data, after
         if next(calls) == after:
             raise KeyboardInterrupt
 
-    monkeypatch.setattr(Driver, "_show", advance)
+    monkeypatch.setattr(Progress, "step", advance)
     with pytest.warns(ConvergenceWarning, match="interrupted"):
         partial = fit(model, data)
     assert not partial.converged

@@ -15,6 +15,8 @@ from cobayes.data.core.parsing import is_blank
 from cobayes.data.core.totals import are_totals
 
 _MOST_LEVELS, _SWEEPS = 100, 5
+_STEP = 5
+"""A saved fit keeps the rough margins, so they count records in fives."""
 
 
 def _levels(column: pd.Series, name: Any, order: pd.Index | None) -> pd.Index:
@@ -74,7 +76,8 @@ def add_rough_margins(data: Any) -> None:
         is_known = ~np.isnan(codes[:, axis])
         if not is_known.any():
             raise InputError(f"No record has the outcome {data.variables[axis]!r}.")
-        counts = np.bincount(codes[is_known, axis].astype(int), weights[is_known], data.shape[axis]) + 0.5
+        counts = np.bincount(codes[is_known, axis].astype(int), weights[is_known], data.shape[axis])
+        counts = (_STEP * (counts / _STEP).round()).clip(min=1)
         shares[axis] = counts / counts.sum()
     given = data.given
     for axes in (

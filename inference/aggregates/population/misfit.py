@@ -26,7 +26,7 @@ _WEIGHED_AREAS, _WEIGHING_DRAWS, _SWEEPS = 40, 4, 20
 _FEWEST_DRAWS, _MOST_DRAWS, _AREAS = 8, 65, 12_000
 """The expected pairs are the mean of as many draws as have so many areas in all."""
 _MOST_LEVELS = 200
-"""With more, moving the classes would take minutes, and they stay as they are."""
+"""Of more, the classes are moved to the pairs of those that most records have."""
 
 
 def _some(draws: Sequence[Residents]) -> slice:
@@ -66,15 +66,14 @@ class Misfit(NamedTuple):
         panels: list[Any] = [_Pairs(each, is_unknown) for each in boths[:_WEIGHING_DRAWS]]
         size = float(weights.sum())
         concentration = prior.given([Seen(indicators, weights, panels)], odds).beside(size)
-        if len(columns) > _MOST_LEVELS:
-            return cls(0.0, concentration, *np.ones((2, 0, 0)))
 
         has, was_asked = indicators.nan_to_num(), (~indicators.isnan()).double()
         seen, asked = ((each.T * weights) @ each for each in (has, was_asked))
         expected = asked * torch.stack(boths).mean(0) + TINY
         is_supported = torch.maximum(has.T @ has, expected) >= FEWEST
         surpluses = seen - expected, FEWEST * ((seen - expected) / FEWEST).round() * is_supported
-        share = asked / (asked + concentration + TINY) * is_unknown
+        is_common = has.sum(0).argsort(descending=True, stable=True).argsort() < _MOST_LEVELS
+        share = asked / (asked + concentration + TINY) * is_unknown * is_common.outer(is_common)
         return cls(size, concentration, *((1 + share * (each / expected).clamp(min=-1)).numpy() for each in surpluses))
 
     @property
@@ -86,14 +85,16 @@ class Misfit(NamedTuple):
         """With the region's classes moved. The draws come together as far as the records have weight."""
         if (self.ratios == 1).all():
             return list(draws)
-        like, columns = draws[0].region, torch.arange(len(self.ratios))
+        like, ratios = draws[0].region, tensor(self.ratios)
+        columns = (ratios == 1).all(0).argsort(stable=True)[:_MOST_LEVELS].sort().values
+        owners = torch.repeat_interleave(torch.tensor(like.constraints.shape))[columns]
         weights, chances = (
             torch.cat([getattr(each.region, name) for each in draws]) for name in ("weights", "chances")
         )
         classes = replace(like, weights=weights, chances=chances)
         both = classes.both(columns)
         both = both.lerp(both[_some(draws)].mean(0), self.records / (self.records + self.concentration))
-        later = each_moved(classes, columns, _raked(both, tensor(self.ratios), like.constraints.shape), self.records)
+        later = each_moved(classes, columns, _raked(both, ratios[columns][:, columns], owners), self.records)
         return [each.around(later[at : at + 1]) for at, each in enumerate(draws)]
 
 
@@ -110,12 +111,12 @@ class _Pairs(NamedTuple):
         return self.unknown[columns][:, columns]
 
 
-def _raked(both: Tensor, ratios: Tensor, shape: Sequence[int]) -> Tensor:
-    """Every two variables' table times the ratios, with the margins that it had."""
-    owners, found = torch.repeat_interleave(torch.tensor(shape)), both * ratios
+def _raked(both: Tensor, ratios: Tensor, owners: Tensor) -> Tensor:
+    """Every two variables' table times the ratios, with the margins that it had. ``owners`` are the variables."""
+    by_variable, found = torch.nn.functional.one_hot(owners).to(both), both * ratios
+    margins = both @ by_variable
     for _ in range(2 * _SWEEPS):
-        sums = torch.zeros(*both.shape[:-1], len(shape)).index_add(-1, owners, found)
-        found = (found * (both.diagonal(0, -2, -1).unsqueeze(-1) / (sums + TINY))[..., owners]).mT
+        found = (found * (margins / (found @ by_variable + TINY))[..., owners]).mT
     return (found + found.mT) / 2
 
 

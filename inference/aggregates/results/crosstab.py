@@ -63,6 +63,10 @@ class CrosstabFit(SurveyFit, PopulationFit):
         mean = members + (stratum.others * shares.ravel()).clip(low, high)
         yield Tally(mean, stratum.around(mean, draws), noise, members + low, members + high)
 
+    def _main_counts(self) -> np.ndarray:
+        pairs = itertools.islice(itertools.combinations(range(len(self.data.shape)), 2), 50)
+        return np.hstack([next(self._tallies(axes)).draws for axes in pairs])
+
     def _among_others(self, axes: Sequence[int], table: np.ndarray, grid: np.ndarray) -> list[np.ndarray]:
         """For each cell: one person's variance that the margins leave, and the bounds of its count."""
         others = self._strata[0].others

@@ -1,6 +1,5 @@
 """What the fits of `Crosstab` share, with areas or without: their checks, and their export."""
 
-import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -40,10 +39,6 @@ class SurveyFit(TableFit):
 
     def _against_totals(self) -> Finding | None:
         return cross_validation.against_margins(self.data)
-
-    def _main_counts(self) -> np.ndarray:
-        pairs = itertools.islice(itertools.combinations(range(len(self.data.shape)), 2), 50)
-        return np.hstack([next(self._tallies(axes)).draws for axes in pairs])
 
     @question
     def to_arviz(self, variables: Sequence[Any] | None = None, *, draws: int = 500) -> Any:

@@ -37,7 +37,11 @@ def findings(data: Relations, restarts: Sequence[Restart], method: str, spreads:
     )
     if method == "map":
         point = "A MAP fit has no posterior to check."
-    return [_agreement(data, restarts, spreads), _truncation(data, restarts[0]), Finding("Pareto k", None, point)]
+    found = [_agreement(data, restarts, spreads), _truncation(data, restarts[0])]
+    if alone := [axis for axis in data.moving or data.clusterings if len(restarts[0].occupied[axis]) == 1]:
+        text = f"All of {' and of '.join(alone)} are one cluster. No groups could be shown, though there may be some."
+        found.append(Finding("one cluster", None, text))
+    return [*found, Finding("Pareto k", None, point)]
 
 
 def scale(program: Program) -> list[Finding]:

@@ -73,7 +73,7 @@ class Clustering:
 
     def memberships(self) -> pd.DataFrame:
         """Each member's probability of being in each occupied cluster."""
-        members = self.members().rename(columns={"label": self.axis})
+        members = self.members()
         chances = self._chances()[members.index]
         return pd.DataFrame(chances, members.set_index(list(members)).index).rename_axis(columns="cluster")
 

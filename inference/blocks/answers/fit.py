@@ -210,7 +210,10 @@ class BlockFit(Fit):
 
     @question
     def memberships(self, axis: str, k: int | None = None) -> pd.DataFrame:
-        """Each label's probability of being in each occupied cluster, or in each of ``k`` groups of them."""
+        """Each label's probability of being in each occupied cluster, or in each of ``k`` groups of them.
+
+        Its index is ``label``, and any step, by which it can be merged with `clusters`.
+        """
         return self._clustering(axis, k).memberships()
 
     @question
