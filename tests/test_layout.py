@@ -64,6 +64,7 @@ def test_the_driver_alone_handles_ctrl_c():
 @pytest.mark.parametrize(
     "path", [path for path in FILES if ">>>" in (ROOT / path).read_text(encoding="utf-8")], ids=str
 )
+@pytest.mark.usefixtures("hasty")
 def test_docstring_examples_run(path):
     outcome = doctest.testmod(importlib.import_module(".".join(["cobayes", *path.with_suffix("").parts])))
     assert outcome.attempted

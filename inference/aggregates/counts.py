@@ -85,7 +85,10 @@ def _quantile(ordered: np.ndarray, level: float) -> np.ndarray:
 
 
 class Counts:
-    """A beta-binomial with a given mean and variance, for each element. The count is reckoned from its nearer bound."""
+    """A beta-binomial with a given mean and variance, for each element. The count is reckoned from its nearer bound.
+
+    It has as many trials as the bounds leave room for, or fewer where known totals make it steadier than a binomial.
+    """
 
     def __init__(self, mean: np.ndarray, variance: np.ndarray, low: np.ndarray, high: np.ndarray) -> None:
         mean = mean.clip(low, high)
@@ -96,7 +99,12 @@ class Counts:
         binomial = self._range.clip(min=1) * share * (1 - share)
         most = np.minimum(0.98 * binomial * self._range.clip(min=1), self._mean + self._mean**2 / _LEAST_SHAPE)
         self._variance = variance.clip(0, most)
-        strength = 1 / ((self._variance / binomial - 1) / (self._range - 1).clip(min=1)).clip(1e-9, 0.98) - 1
+        steady = np.floor(self._mean**2 / (self._mean - self._variance).clip(min=1e-30) + 1e-6)
+        self._trials = np.where(self._variance < binomial, steady.clip(np.ceil(self._mean - 1e-6)), self._range)
+        self._trials = np.minimum(self._trials, self._range)
+        share = (self._mean / self._trials.clip(min=1)).clip(1e-12, 1 - 1e-12)
+        binomial = self._trials.clip(min=1) * share * (1 - share)
+        strength = 1 / ((self._variance / binomial - 1) / (self._trials - 1).clip(min=1)).clip(1e-9, 0.98) - 1
         self._a, self._b = share * strength, (1 - share) * strength
 
     def _smooth(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -109,12 +117,12 @@ class Counts:
     def _cumulative(self, is_open: np.ndarray) -> Iterator[tuple[int, np.ndarray, np.ndarray]]:
         """For small counts: each step from the bound, the rows that are still open, and their chances up to it."""
         rows = np.flatnonzero((self._mean < _EXACT_STEPS / 3) & is_open)
-        a, b, size = self._a[rows], self._b[rows], self._range[rows]
+        a, b, size = self._a[rows], self._b[rows], self._trials[rows]
         total = mass = np.exp(special.betaln(a, b + size) - special.betaln(a, b))
         for step in range(_EXACT_STEPS):
             yield step, rows, np.where(step >= size, 1, total.clip(max=1))
             rows, a, b, size, mass, total = (each[is_open[rows]] for each in (rows, a, b, size, mass, total))
-            mass = mass * (size - step) * (a + step) / ((step + 1) * (b + size - step - 1))
+            mass = mass * (size - step) * (a + step) / ((step + 1) * (b + (size - step - 1)))
             total = total + mass
 
     def quantiles(self, ends: tuple[float, float]) -> np.ndarray:
@@ -144,7 +152,7 @@ class Counts:
     def sample(self) -> np.ndarray:
         """One draw of each, from torch's random stream."""
         a, b, size = (
-            torch.as_tensor(np.array(each, dtype=float)) for each in np.broadcast_arrays(self._a, self._b, self._range)
+            torch.as_tensor(np.array(each, dtype=float)) for each in np.broadcast_arrays(self._a, self._b, self._trials)
         )
         return self._origin + self._sign * torch.binomial(size, torch.distributions.Beta(a, b).sample()).numpy()
 

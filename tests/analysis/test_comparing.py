@@ -1,10 +1,12 @@
+import warnings
+
 import pytest
 from planted import aggregates, blocks, fit
 
 from cobayes import analysis, models
 from cobayes.data import InputError
 
-pytestmark = pytest.mark.filterwarnings("ignore")
+pytestmark = [pytest.mark.usefixtures("hasty"), pytest.mark.filterwarnings("ignore")]
 COUNTS = blocks((30, 20), draw=lambda rng, mean: rng.poisson(mean + 4))[0]
 
 
@@ -34,3 +36,11 @@ def test_the_better_model_comes_first():
 def test_fits_that_score_different_things_are_refused(other, reason):
     with pytest.raises(InputError, match=reason):
         analysis.compare([block_fit(), other()], draws=10)
+
+
+def test_a_comparison_that_pareto_k_distrusts_says_so():
+    fits = [fit(models.CopulaCooccurrence(factors=count), aggregates(20, items=12), draws=64) for count in (1, 2)]
+    with pytest.warns(UserWarning, match=r"unreliable.*\d+ of 20 observations under CopulaCooccurrence 1"):
+        analysis.compare(fits)
+    with warnings.catch_warnings(action="error", category=UserWarning):
+        analysis.compare([block_fit(clusters=1), block_fit(models.StudentT(), clusters=1)], draws=200)

@@ -18,6 +18,7 @@ class InProcess:
 
 @pytest.mark.parametrize("method", analysis.PAIR_METHODS)
 @pytest.mark.long
+@pytest.mark.usefixtures("hasty")
 def test_each_method_gives_tables_that_meet_the_totals_if_it_uses_them(method):
     table = analysis.estimate_pairs(method, DATA)
     assert table[CELLS].sum(axis=1).to_numpy() == pytest.approx(2000)
@@ -49,6 +50,8 @@ def test_trials_resume_where_they_stopped(tmp_path):
     assert Trials(tmp_path / "done", jobs=1).run([(pow, 2, 3), (pow, 2, 2)]) == [-1, 4]
 
 
+@pytest.mark.usefixtures("hasty")
+@pytest.mark.long
 def test_the_cooccurrence_report_with_a_made_up_movielens_1m(shared_data, tmp_path, monkeypatch):
     for name in ("sushi3-2016", "ml-100k"):
         (tmp_path / name).symlink_to(shared_data / name)

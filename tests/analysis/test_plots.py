@@ -6,6 +6,7 @@ from planted import blocks, drifting, fit
 
 from cobayes import analysis
 from cobayes.data import Aggregates, Margins, Relation
+from cobayes.inference.report import block_pages
 from cobayes.inference.report.departures import departures, leading
 from cobayes.inference.report.drawing import heat_map
 from cobayes.models import IRM, ContinuousIRM, Crosstab, DirichletCooccurrence, DynamicIRM
@@ -78,7 +79,9 @@ def test_sixty_rows_are_all_labelled_in_full_and_apart():
     counts = pd.DataFrame([*rows, ("z", "last", 100), ("z", "other", 200)], columns=["variable", "level", "count"])
     ax = analysis.plot_crosstab(fit(Crosstab(), Margins(counts)))  # the last variable has only columns
     ax.figure.canvas.draw()
-    assert {label.get_text() for label in ax.get_yticklabels()} == {f"{name}: {level}" for name, level, _ in rows}
+    lines = [label.get_text().split("\n") for label in ax.get_yticklabels()]
+    assert set(map(" ".join, lines)) == {f"{name}: {level}" for name, level, _ in rows}
+    assert max(len(line) for own in lines for line in own) <= 40
     boxes = [label.get_window_extent() for label in ax.get_yticklabels()]
     assert min(box.x0 for box in boxes) >= 0 and not any(map(type(boxes[0]).overlaps, boxes, boxes[1:]))
 
@@ -111,3 +114,13 @@ def test_a_predictive_check_leads_with_the_cell_that_is_off(ax):
     exported = fit(model, Relation.from_frame(frame, ["a", "b"], ["y0"])).to_arviz(frame[:99])
     labels = analysis.plot_predictive(exported, top=5, ax=ax).get_yticklabels()
     assert [labels[0].get_text(), len(labels)] == [f"{frame['a'][7]} | {frame['b'][7]}", 5]
+
+
+def test_one_cluster_is_said_and_not_drawn():
+    result = fit(IRM(), Relation.from_array(np.random.default_rng(0).random((20, 15)) < 0.3, ["a", "b"]), restarts=1)
+    plots = [analysis.plot_coassignment, analysis.plot_cluster_sizes, analysis.plot_hierarchy]
+    for ax in (analysis.plot_blocks(result), *(plot(result, "a") for plot in plots)):
+        assert "one cluster" in ax.texts[0].get_text() and not (ax.images or ax.patches)
+    assert list(block_pages.figures(result, 0.9)) == ["matrix"]
+    assert "one cluster" in str(result.diagnose())
+    plt.close("all")

@@ -18,6 +18,7 @@ from cobayes.cli.folder import LIST
 from cobayes.data import Margins
 from cobayes.inference import load
 
+pytestmark = pytest.mark.usefixtures("hasty")
 COCLUSTER = "cocluster ratings.csv --axes a,b --values y0 --restarts 2 --max-clusters 5 --out out"
 
 
@@ -67,6 +68,7 @@ def test_small_areas_from_files(run, tmp_path):
     written = pd.read_csv("out/outcomes.csv").query("variable == 'y0'")
     np.testing.assert_allclose(asked("rates y0 --by area")["rate"], written["rate"], rtol=1e-4)
     np.testing.assert_allclose(asked("baselines y0")["survey"], written["survey"], rtol=1e-4)
+    assert "whole areas" in run("ask out baselines y0 --among p,q").stderr
     assert asked("weights")["weight"].sum() == pytest.approx(len(people), rel=1e-4)
     synthetic = asked("population")
     assert synthetic["y1"].value_counts().to_dict() == people["y1"].value_counts().to_dict()
@@ -179,6 +181,7 @@ def test_knowledge_and_questions(run, tmp_path):
         ),
     ],
 )
+@pytest.mark.long_after(2)
 def test_ask_answers_from_the_first_saved_fits(run, name, question, call):
     path = Path(__file__).parent.parent / "inference" / "saved" / "1" / f"{name}.nc"
     done = CliRunner().invoke(app, ["ask", str(path), *question.split()])
@@ -201,6 +204,7 @@ def test_crosstab(run):
 
 
 @pytest.mark.parametrize("model", ["corrected", "continuous", "binary", "factor"])
+@pytest.mark.long_after(1)
 def test_cocluster_and_predict(run, tmp_path, model):
     assert run(f"{COCLUSTER} --model {model}").exit_code == 0
     clusters = pd.read_csv("out/clusters.csv")
@@ -230,6 +234,7 @@ def test_cocluster_with_features_and_a_likelihood(run, tmp_path):
     assert predicted["presence"].tolist() == pytest.approx(truth["presence"][:, truth["b"][0]].tolist(), abs=0.12)
 
 
+@pytest.mark.long
 def test_cocluster_with_covariates_and_coarser_groups(run):
     trips(1).to_csv("trips.csv", index=False)
     line = "cocluster trips.csv --axes row,column --values value --covariates age,distance --restarts 1 --out out"
@@ -344,6 +349,7 @@ def test_bad_input_exits_2_with_one_message(run, tmp_path, line, message):
     assert not (tmp_path / "out").exists()
 
 
+@pytest.mark.long
 def test_an_input_in_the_folder_is_never_replaced(run, tmp_path):
     (tmp_path / "out").mkdir()
     ratings = (tmp_path / "ratings.csv").read_bytes()

@@ -24,6 +24,7 @@ def ratings(tmp_path, monkeypatch):
     return frame[25:]
 
 
+@pytest.mark.long
 def test_two_ranks_write_what_one_process_does(ratings, tmp_path):
     command = [*COMMAND, "--restarts", "2", "--max-clusters", "6", "--out"]
     done = torchrun("-m", "cobayes.cli", *command, "two", cwd=tmp_path)
@@ -39,6 +40,7 @@ def test_two_ranks_write_what_one_process_does(ratings, tmp_path):
     assert (predicted.exit_code, len(predicted.stdout.splitlines())) == (0, 26)
 
 
+@pytest.mark.long
 def test_a_rank_that_dies_ends_the_job(ratings, tmp_path):
     """No torchrun here, which would end the survivor itself."""
     job = LOOPBACK | {"WORLD_SIZE": "2", "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": free_port()}

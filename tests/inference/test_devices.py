@@ -69,13 +69,14 @@ CASES = {
 
 
 @pytest.mark.parametrize("name", CASES)
+@pytest.mark.long_after(4)
+@pytest.mark.usefixtures("hasty")
 def test_every_tensor_is_on_the_right_device(name, monkeypatch):
     monkeypatch.setattr("cobayes.inference.blocks.gradient.term.STEPS_A_SWEEP", 2)
     monkeypatch.setattr("cobayes.inference.blocks.gradient.term._PLACING_STEPS", 2)
     monkeypatch.setattr("cobayes.inference.blocks.stages.features._ROUNDS", 2)
     monkeypatch.setattr("cobayes.inference.core.svi.KEPT_DRAWS", 8)
     monkeypatch.setattr("cobayes.inference.core.nuts._WARM_UP", 2)
-    monkeypatch.setattr("cobayes.inference.aggregates.fitting.TOLERANCE", 1e6)
     monkeypatch.setattr("cobayes.inference.aggregates.fitting._PATIENCE", 0)
     model, data, options = CASES[name]()
     options = {"restarts": 1, "max_steps": 3, "tolerance": 10.0} | options

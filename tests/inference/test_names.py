@@ -10,6 +10,7 @@ from cobayes.data import InputError, InputWarning, Margins, Relation
 from cobayes.inference import fit, load
 from cobayes.models import IRM, CorrectedIRM, Crosstab
 
+pytestmark = pytest.mark.usefixtures("hasty")
 GROUPS = ["posterior", "posterior_predictive", "log_likelihood"]
 generator = np.random.default_rng(0)
 CELLS = pd.DataFrame(

@@ -22,6 +22,7 @@ from cobayes.models import (
     StudentT,
 )
 
+pytestmark = pytest.mark.usefixtures("hasty")
 NOISE = np.random.default_rng(0).normal(size=30)
 RELATIONS = {
     "one cell": one_block([3.0]),
@@ -39,6 +40,7 @@ unfinished = pytest.mark.filterwarnings("ignore::cobayes.inference.ConvergenceWa
 @pytest.mark.parametrize(
     "model", [IRM(), ContinuousIRM(), CorrectedIRM(), ContinuousIRM(likelihood=StudentT(), max_clusters=2)]
 )
+@pytest.mark.long_after(8)
 def test_degenerate_relations_give_finite_results(model, name):
     relation = RELATIONS[name]
     result = fit(model, relation, restarts=1)
@@ -88,6 +90,7 @@ def test_every_crosstab_meets_its_margins(seed, people, sampled):
 @unfinished
 @settings(max_examples=2)
 @given(st.integers(1, 99))
+@pytest.mark.long
 def test_reordering_and_saving_change_no_table(tmp_path, seed):
     def shuffled(table):
         table = table.sample(frac=1, random_state=seed)
@@ -144,6 +147,7 @@ def test_ctrl_c_returns_the_fit_so_far_which_can_be_continued(model, data, after
     assert not isinstance(data, Relation) or recovery(continued, blocks()[1]) == 1
 
 
+@pytest.mark.long
 def test_work_past_the_limits_is_refused_with_the_way_out(monkeypatch):
     many = Aggregates(pd.Series(np.arange(1, 30_001)), 10**6)
     tensor = Relation.from_frame(pd.DataFrame({name: [0] for name in "abcdef"}), list("abcdef"))

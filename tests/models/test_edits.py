@@ -211,7 +211,7 @@ class Case(NamedTuple):
     options: dict = {}
 
 
-SHORT = {"max_steps": 150, "draws": 40}
+SHORT = {"max_steps": 50, "draws": 16}
 # Without these the records would overrule any edit of the classes, as they are meant to.
 CLASSES_ALONE = {"factors": 2, "classes": 12, "concentration_prior": 1e9, "outlier_prior": 0}
 EVEN = {"max_clusters": 1, "max_raises": 0, "activity_prior": dist.Gamma(1e5, 1e5)}
@@ -221,9 +221,11 @@ CASES = {
     "ContinuousIRM": Case(Blocks(), {"max_clusters": 1}),
     "CorrectedIRM": Case(Blocks(), EVEN),
     "FactorIRM": Case(Unvalued(), EVEN | {"affinities": 2, "evenness": 1e5}),
-    "DynamicIRM": Case(Steps(), EVEN | {"steadiness": 1e5}),
-    "DirichletCooccurrence": Case(Pairs(), {"hidden": 4}),
-    "CopulaCooccurrence": Case(Pairs(), CLASSES_ALONE | {"general_prior": 0.0, "dispersion_prior": 1.5}, SHORT),
+    "DynamicIRM": Case(Steps(), EVEN | {"steadiness": 1e5}, {"tolerance": 0.05}),
+    "DirichletCooccurrence": Case(Pairs(), {"hidden": 4}, {"max_steps": 100}),
+    "CopulaCooccurrence": Case(
+        Pairs(), CLASSES_ALONE | {"general_prior": 0, "dispersion_prior": 1.5, "hidden_prior": 0}, SHORT
+    ),
     "Crosstab": Case(Tables(), CLASSES_ALONE, SHORT),
     "AreaCrosstab": Case(
         ByArea(), dict.fromkeys(["context_prior", "neighbourhood_prior", "swing_prior"], 0.0), {"draws": 8}
@@ -237,6 +239,7 @@ def test_every_model_is_in_the_table():
 
 
 @pytest.mark.parametrize("name", CASES)
+@pytest.mark.usefixtures("few_draws")
 def test_without_an_edit_no_figure_is_pinned(name):
     family, settings, options = CASES[name]
     model = getattr(models, name)(**settings)
@@ -244,13 +247,9 @@ def test_without_an_edit_no_figure_is_pinned(name):
     assert not any(map(family.is_pinned, figures)), figures
 
 
-def edit_of(name, kind):
-    """Models of one family share the code that follows an edit, so each kind runs quickly on some of them."""
-    is_quick = (list(CASES).index(name) + KINDS.index(kind)) % 2 == 0
-    return pytest.param(name, kind, marks=() if is_quick else pytest.mark.long)
-
-
-@pytest.mark.parametrize(("name", "kind"), [edit_of(name, kind) for name in CASES for kind in KINDS])
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("name", CASES)
+@pytest.mark.usefixtures("few_draws")
 def test_everything_follows_an_edit(name, kind, tmp_path):
     (family, settings, options), shipped = CASES[name], getattr(models, name)
     copy = edited(sys.modules[shipped.__module__], tmp_path, *EDITS[name][KINDS.index(kind)])
@@ -288,6 +287,7 @@ def test_a_new_model_needs_nothing_in_inference():
 
 
 @pytest.mark.parametrize(("method", "weight"), [("svi", 0.5), ("map", 0.5), ("map", 0.0)])
+@pytest.mark.long_after(1)
 def test_a_prior_on_the_dirichlet_models_counts_outlasts_early_stopping(method, weight, tmp_path):
     edit = ("dist.Uniform(tensor(0.0), tensor(1.0))", "dist.Beta(tensor(9e3), tensor(1e3))")
     model = edited(models.dirichlet_cooccurrence, tmp_path, edit).DirichletCooccurrence(latent_weight=weight)

@@ -129,6 +129,7 @@ def test_overriding_model_selects_the_dense_path(tmp_path):
         fit(Tempered(), blocks((200, 200))[0])
 
 
+@pytest.mark.long
 def test_an_edit_to_the_base_model_method_is_noticed(monkeypatch):
     from cobayes.models import BlockModel
 

@@ -340,6 +340,7 @@ def test_attributes(name):
 
 
 @pytest.mark.parametrize("name", COLUMNS)
+@pytest.mark.usefixtures("hasty")
 def test_columns(name):
     tables = answers(saved(name))
     for question, listed in COLUMNS[name].items():
@@ -363,6 +364,7 @@ def test_groups_of_an_export():
 
 @pytest.mark.filterwarnings("ignore::cobayes.inference.ConvergenceWarning")
 @pytest.mark.parametrize("method", ["svi", "map"])
+@pytest.mark.usefixtures("hasty")
 def test_quick_methods_of_fitting(method):
     result = fit(models.CopulaCooccurrence(factors=2), aggregates(8, items=4), method=method, max_steps=8)
     assert result.method == method

@@ -34,6 +34,7 @@ class OwnModel(models.ContinuousIRM):
 
 
 @pytest.mark.parametrize("kind", [OwnStory, OwnModel, lambda **kw: models.ContinuousIRM(likelihood=Laplace(), **kw)])
+@pytest.mark.long_after(1)
 def test_the_block_models_hooks(kind):
     relation, truth = blocks((24, 20))
     assert recovery(fit(kind(max_clusters=4), relation, restarts=1), truth) == 1

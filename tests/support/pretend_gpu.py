@@ -10,11 +10,16 @@ from unittest import mock
 import torch
 from torch.overrides import TorchFunctionMode
 from torch.utils import _device
-from torch.utils._pytree import tree_leaves
 from torch.utils.weak import WeakIdKeyDictionary
 
 GPU = torch.device("cuda", 0)
 _CROSSING = {"copy_", "__set__", "backward", "expand_as", "_has_compatible_shallow_copy_type"}
+
+
+def _tensors(value):
+    if isinstance(value, tuple | list):
+        return [each for part in value for each in _tensors(part)]
+    return [value] if isinstance(value, torch.Tensor) else []
 
 
 class _Marks(TorchFunctionMode):
@@ -30,10 +35,9 @@ class _Marks(TorchFunctionMode):
         return isinstance(tensor, torch.Tensor) and self._holder(tensor) in self._marked
 
     def _mark(self, result):
-        for each in tree_leaves(result):
-            if isinstance(each, torch.Tensor):
-                self._marked[self._holder(each)] = True
-                self.count += 1
+        for each in _tensors(result):
+            self._marked[self._holder(each)] = True
+            self.count += 1
         return result
 
     def _moved(self, result, target):
@@ -43,7 +47,7 @@ class _Marks(TorchFunctionMode):
 
     def __torch_function__(self, func, types, args=(), kwargs=None):
         kwargs, name = dict(kwargs or {}), getattr(func, "__name__", "")
-        tensors = [each for each in tree_leaves([args, kwargs]) if isinstance(each, torch.Tensor)]
+        tensors = _tensors([*args, *kwargs.values()])
         marked = [each for each in tensors if self.on_gpu(each)]
         if func == torch.Tensor.device.__get__:
             return GPU if marked else func(*args)

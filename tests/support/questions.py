@@ -16,9 +16,14 @@ from cobayes.data import Aggregates, InputWarning, Margins, Relations
 from cobayes.inference import load
 
 
-def answers(result):
-    """Each answer as a table, under a name that begins with the question's. ``" in "`` comes before a segment."""
-    if isinstance(result.data, Aggregates):
+def answers(result, version=2):
+    """Each answer as a table, under a name that begins with the question's. ``" in "`` comes before a segment.
+
+    The questions are those of the release that had this format ``version``.
+    """
+    if result.kind == "cases":
+        found = _of_clusters(result, ["row"]) | _of_a_table(result)
+    elif isinstance(result.data, Aggregates):
         found = _of_cooccurrence(result)
     elif isinstance(result.data, Margins):
         found = _of_crosstab(result)
@@ -26,7 +31,25 @@ def answers(result):
         found = _of_relations(result)
     else:
         found = _of_relation(result)
+    found |= _since_version_3(result) if version >= 3 else {}
     return {name: _as_table(answer) for name, answer in found.items()}
+
+
+def _of_a_table(result):
+    rows = result.impute()[:4].astype(object).mask(np.eye(4, result.data.shape[1], dtype=bool))
+    return {"blocks": result.blocks(), "impute": result.impute(rows, level=0.9), "assign": result.assign(rows)}
+
+
+def _since_version_3(result):
+    data = result.data
+    if isinstance(data, Margins):
+        first, *_, last = data.levels
+        return {"gaps": result.gaps(last, first)} | ({"baselines": result.baselines()} if data.by else {})
+    if isinstance(data, Aggregates) or "entries left out" in repr(data):
+        return {}
+    axis = data.axes[0]
+    found = {"hierarchy": pd.DataFrame(result.hierarchy(axis)), "clusters of one group": result.clusters(axis, k=1)}
+    return found | ({"effects": result.effects()} if len(getattr(data, "covariates", ())) else {})
 
 
 def _as_table(answer):
@@ -175,9 +198,8 @@ def _first_label(data):
 def _some_cells(data):
     """Eight cells, none of which ties a label to itself."""
     at = np.arange(8)
-    return pd.DataFrame(
-        {axis: data.labels[axis][(at + shift) % len(data.labels[axis])] for shift, axis in enumerate(data.axes)}
-    )
+    cells = {axis: data.labels[axis][(at + shift) % len(data.labels[axis])] for shift, axis in enumerate(data.axes)}
+    return pd.DataFrame(cells | dict.fromkeys(getattr(data, "covariates", ()), at))
 
 
 def _plain(value):
@@ -199,4 +221,4 @@ if __name__ == "__main__":
     saved, written = map(Path, sys.argv[1:])
     written.mkdir(parents=True, exist_ok=True)
     for path in sorted(saved.glob("*.nc")):
-        (written / f"{path.stem}.json").write_text(_as_json(answers(load(path))), encoding="utf-8")
+        (written / f"{path.stem}.json").write_text(_as_json(answers(load(path), int(saved.name))), encoding="utf-8")

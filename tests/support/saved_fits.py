@@ -1,6 +1,7 @@
 """Writes the saved fits that every later release must open. Run it once for each new format version, never again.
 
-The arguments are the folder, and then the names of any fits to write alone.
+`questions.py` then records their answers. The arguments are the folder, and then
+the names of any fits to write alone.
 """
 
 import sys
@@ -11,17 +12,17 @@ import pandas as pd
 import torch
 from planted import aggregates, blocks, census, drifting, fit, halves, knowledge, voters
 from planted_areas import residents
+from planted_effects import trips
 from planted_tables import mixed_table
 
 from cobayes import models
 from cobayes.data import Margins, Relation, Relations
-from cobayes.inference import load
 from cobayes.inference.blocks.distributed.assembly import assemble
 from cobayes.inference.blocks.distributed.sharding import Shard
 
 
 def answer(result):
-    """The table that a release must reproduce from the file."""
+    """A fit's main table."""
     if isinstance(result.data, Relations):
         return answer(result["traits"])
     if hasattr(result, "predict"):
@@ -42,6 +43,10 @@ if __name__ == "__main__":
         "student": (models.ContinuousIRM(likelihood=models.StudentT(), max_clusters=3), relation),
         "corrected": (models.CorrectedIRM(max_clusters=3), relation),
         "factor": (models.FactorIRM(max_clusters=3, affinities=2, tastes=2), relation),
+        "covariates": (
+            models.CorrectedIRM(max_clusters=3),
+            Relation.from_frame(trips(1)[:300], ["row", "column"], ["value"], covariates=["distance"]),
+        ),
         "features": (models.ContinuousIRM(max_clusters=3), described),
         "relations": (models.CorrectedIRM(max_clusters=4), Relations(halves(24)[0])),
         "dynamic": (
@@ -66,6 +71,3 @@ if __name__ == "__main__":
         result = fit(model, data, restarts=1)
         result = assemble(result, include_data=False) if isinstance(data, Shard) else result
         result.save(Path(sys.argv[1]) / f"{name}.nc")
-        answer(load(Path(sys.argv[1]) / f"{name}.nc")).to_csv(
-            Path(sys.argv[1]) / f"{name}.csv", index=False, float_format="%.8g"
-        )

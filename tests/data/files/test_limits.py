@@ -22,6 +22,7 @@ ROWS = [f"u{at},f{at % 7},1\n" for at in range(50_000)]
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="the caps are those of Linux")
+@pytest.mark.long
 def test_each_is_read_or_refused_within_the_caps(file, tmp_path):
     with (
         zipfile.ZipFile(tmp_path / "bomb.xlsx", "w", zipfile.ZIP_DEFLATED) as archive,

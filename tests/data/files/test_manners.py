@@ -25,7 +25,6 @@ WORDS = [
     "New York",
     "\u20ac5 off",
 ]
-SEEDS = 60
 
 
 def labels(rng, count, prefix):
@@ -138,9 +137,11 @@ def margins(rng, file):
 
 
 @pytest.mark.parametrize("kind", [ratings, aggregates, margins])
-def test_the_clean_result_or_an_error(file, kind):
+@pytest.mark.parametrize("seeds", [range(20), range(20, 100)], ids=str)
+@pytest.mark.long_after(3)
+def test_the_clean_result_or_an_error(file, kind, seeds):
     refused = Counter()
-    for seed in range(SEEDS):
+    for seed in seeds:
         clean, read = kind(np.random.default_rng(seed), file)
         try:
             with warnings.catch_warnings(action="ignore"):

@@ -59,9 +59,9 @@ def assert_margins_met(table, everyone):
         )
 
 
-@pytest.fixture(scope="module")
-def result():
-    return fit(AreaCrosstab(), by_area(EVERYONE))
+@pytest.fixture
+def result(areas):
+    return areas
 
 
 def test_the_margins_are_scored_with_the_moments_of_the_multinomials():
@@ -192,6 +192,7 @@ def test_a_point_estimate_agrees(result):
     )
 
 
+@pytest.mark.long
 def test_a_users_own_loop_with_a_stock_guide_agrees(result):
     model = AreaCrosstab()
     with pyro.get_param_store().scope():
@@ -224,6 +225,7 @@ def test_areas_that_tell_little_are_named_and_give_wide_intervals(everyone):
     assert np.diff(first_rate(result)[1:]) > 0.2
 
 
+@pytest.mark.long
 def test_a_survey_undoes_an_ecological_fallacy_and_relates_a_third_variable():
     everyone = voters(20, by_neighbours=True)
     assert first_rate(fit(AreaCrosstab(given="group"), by_area(everyone), draws=8))[0] > true_rate(everyone) + 0.1
@@ -246,6 +248,7 @@ def test_a_survey_whose_response_depends_on_both_variables_is_corrected():
     assert low < true_rate(everyone) < high < low + 0.08
 
 
+@pytest.mark.long
 def test_a_selected_survey_overrules_margins_that_people_do_not_follow():
     rng = np.random.default_rng(0)
     shares = rng.beta(2, 2, 60).repeat(800)

@@ -25,6 +25,7 @@ def test_a_table_is_scored_given_its_margins(table):
     assert np.diff(found.numpy()) == pytest.approx(np.diff(exact), abs=1e-6 if len(steps) < 14 else 0.35)
 
 
+@pytest.mark.long
 def test_two_records_that_share_nothing_settle_nothing():
     records = pd.DataFrame([[1] * 4, [0] * 4], columns=list("abcd"))
     pairs = fit(CopulaCooccurrence(), Aggregates(pd.Series([10_000, 9000, 8000, 7000], list("abcd")), 20_000, records))

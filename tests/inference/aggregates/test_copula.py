@@ -17,9 +17,9 @@ EVERYONE, FEATURES = shoppers()
 ITEMS = list(EVERYONE)
 
 
-@pytest.fixture(scope="module")
-def result():
-    return fit(CopulaCooccurrence(), aggregates(records=100))
+@pytest.fixture
+def result(copula):
+    return copula
 
 
 def test_it_beats_independence_and_its_intervals_hold(result):
@@ -89,6 +89,7 @@ def test_synthetic_records_have_the_fitted_counts(result):
     assert analysis.true_tables(table, drawn)["both"].to_numpy() / 20 == pytest.approx(saved["both"], abs=20)
 
 
+@pytest.mark.long
 def test_fixed_baskets_give_negative_dependence_that_holds_together():
     picks = np.random.default_rng(0).gumbel(size=(3000, 6)).argsort(axis=1) < 3
     everyone = pd.DataFrame(picks.astype(int), columns=ITEMS)
@@ -106,6 +107,7 @@ def test_three_items_at_half_can_hold_together():
     )
 
 
+@pytest.mark.usefixtures("hasty")
 def test_a_census_leaves_no_doubt_unless_it_is_weighted():
     everyone = EVERYONE[:60]
     table = fit(CopulaCooccurrence(), Aggregates.from_population(everyone, 60), method="svi").pairs()
@@ -160,6 +162,7 @@ def test_normal_tastes_give_the_bivariate_normal_count():
     )
 
 
+@pytest.mark.long
 def test_map_has_no_intervals_and_simulation_meets_the_shares():
     simulated = CopulaCooccurrence().simulate(
         aggregates(),
@@ -185,6 +188,7 @@ def test_check_trusts_a_fair_sample_and_spots_heavy_buyers(result):
     assert "heavy" in str(report)
 
 
+@pytest.mark.usefixtures("hasty")
 def test_the_papers_model_chooses_lambda_on_held_out_records():
     data = aggregates(validation=20)
     chosen = fit(DirichletCooccurrence(latent_weight="auto"), data, method="map", max_steps=150, tolerance=1)
@@ -203,6 +207,14 @@ def test_count_intervals_match_the_beta_binomial(size, a, b):
     (low, high), (above,) = counts.quantiles((0.05, 0.95))[:, 0], counts.chance_above(np.array([exact.median()]))
     assert [low, high] == pytest.approx(exact.ppf([0.05, 0.95]), rel=0.002)
     assert above == pytest.approx(exact.sf(exact.median()), abs=0.002)
+
+
+@pytest.mark.parametrize(("people", "a", "b"), [(40, 20, 20), (60, 30, 26), (30, 12, 9), (2000, 1000, 900)])
+def test_a_count_that_its_totals_steady_has_the_hypergeometrics_interval(people, a, b, own_store):
+    exact = stats.hypergeom(people, a, b)
+    counts = Counts(*np.array([[exact.mean()], [exact.var()], [0], [min(a, b)]]).repeat(4000, axis=1))
+    assert counts.quantiles((0.05, 0.95))[:, 0] == pytest.approx(exact.ppf([0.05, 0.95]), abs=1)
+    assert counts.sample().var() == pytest.approx(exact.var(), rel=0.1)
 
 
 @pytest.mark.parametrize("mean", [0.01, 0.3, 1, 5, 40, 900, 1995])

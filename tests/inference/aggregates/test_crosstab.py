@@ -22,9 +22,9 @@ def truth(table, variables):
     return EVERYONE.value_counts(variables).reindex(pd.MultiIndex.from_frame(table[variables]), fill_value=0).to_numpy()
 
 
-@pytest.fixture(scope="module")
-def result():
-    return fit(Crosstab(), Margins.from_population(EVERYONE, 80))
+@pytest.fixture
+def result(crosstab):
+    return crosstab
 
 
 @pytest.mark.parametrize("variables", [["x", "y"], ["z", "x", "y"]])
@@ -47,6 +47,7 @@ def test_tables_agree_with_one_another(result):
     assert result.table("x")["count_low"].tolist() == pytest.approx(result.table("x")["count_high"].tolist())
 
 
+@pytest.mark.usefixtures("hasty")
 def test_a_known_two_way_margin_is_met_exactly():
     joint = EVERYONE.value_counts(["y", "x"]).reset_index()
     result = fit(Crosstab(), Margins.from_population(EVERYONE, 30, joint=joint))
@@ -56,6 +57,7 @@ def test_a_known_two_way_margin_is_met_exactly():
     assert result.table("x", "y", "z").groupby(["x", "y"])["count"].sum().to_numpy() == pytest.approx(table["count"])
 
 
+@pytest.mark.long
 def test_an_unseen_level_is_positive_and_impossible_cells_stay_empty():
     records = pd.DataFrame({"a": ["a0", "a1", "a0", None], "b": ["b0", "b1", "b1", "b0"]})
     data = Margins(margins(a=[50, 30, 20], b=[60, 40]), records, impossible=[{"a": "a1", "b": "b0"}])
@@ -66,6 +68,7 @@ def test_an_unseen_level_is_positive_and_impossible_cells_stay_empty():
     assert (table.loc["a2"]["count_high"] - table.loc["a2"]["count_low"] >= 4).all()
 
 
+@pytest.mark.usefixtures("hasty")
 def test_cells_that_the_constraints_force_to_zero():
     table = fit(Crosstab(), Margins(margins(a=[40, 60], b=[40, 60]), impossible=[{"a": "a0", "b": "b1"}])).table(
         "a", "b"

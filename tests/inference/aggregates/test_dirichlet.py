@@ -15,9 +15,9 @@ CELLS = ["neither", "only_b", "only_a", "both"]
 
 
 @pytest.mark.parametrize("weight", [0.5, 0.1])
-def test_svi_matches_quadrature_of_eq_10(weight):
-    data = aggregates(validation=10)
-    result = fit(DirichletCooccurrence(latent_weight=weight), data, method="svi")
+def test_svi_matches_quadrature_of_eq_10(weight, dirichlet):
+    data = dirichlet.data
+    result = dirichlet if weight == 0.5 else fit(DirichletCooccurrence(latent_weight=weight), data)
     for pair, beta in zip(result.pairs().itertuples(), result.concentrations()[CELLS].to_numpy(), strict=True):
         both, a, b = (
             np.linspace(pair.bound_low, pair.bound_high, 20_001),
@@ -52,6 +52,7 @@ def test_swapping_two_items_changes_no_concentration(network):
 
 
 @pytest.mark.parametrize("method", ["map", "svi"])
+@pytest.mark.usefixtures("hasty")
 def test_tables_meet_their_margins_at_a_population_of_a_billion(method):
     totals = pd.Series({"none": 0, "one": 1, "rare": 500, "half": 5e8, "most": 1e9 - 3, "all": 1e9})
     records = pd.DataFrame({"none": 0, "one": 0, "rare": [1, 0, 0], "half": [1, 1, 0], "most": 1, "all": 1})
@@ -63,6 +64,7 @@ def test_tables_meet_their_margins_at_a_population_of_a_billion(method):
 
 
 @pytest.mark.parametrize("batch_size", [None, 16])
+@pytest.mark.long_after(1)
 def test_features_and_records_beat_independence(batch_size):
     everyone, features = shoppers(items=10)
     data = Aggregates.from_population(everyone, 60, features, validation=30)
@@ -83,6 +85,7 @@ def test_simulated_tables_hold_everyone():
     assert drawn["both"].to_numpy() == pytest.approx(independence(aggregates())["both"], rel=0.25)
 
 
+@pytest.mark.long
 def test_sushi_is_well_ahead_of_independence(shared_data):
     sushi = load_sushi(shared_data)
     samples = [

@@ -70,6 +70,7 @@ def test_the_concentration_is_recovered(concentration):
 @pytest.mark.parametrize(
     ("settings", "most"), [({}, 1.1), (INDEPENDENT, 1.3)], ids=["the default", "classes that miss everything"]
 )
+@pytest.mark.long_after(1)
 def test_many_records_give_the_raked_panel(settings, most):
     everyone = shoppers(100_000, 10)[0]
     everyone["never with 0"] = (1 - everyone["item0"]) * (np.arange(100_000) % 2)
@@ -83,6 +84,7 @@ def test_many_records_give_the_raked_panel(settings, most):
     assert settings or never["both_low"] < 20  # classes that miss everything keep their weight in an empty cell
 
 
+@pytest.mark.long
 def test_single_pairs_follow_the_records():
     result = fit(CopulaCooccurrence(), extremes(40, 200))
     table = result.pairs().set_index(["item_a", "item_b"])
@@ -92,6 +94,7 @@ def test_single_pairs_follow_the_records():
     assert result.diagnose()["contradictions"] == 0
 
 
+@pytest.mark.usefixtures("hasty")
 def test_a_fit_that_cannot_follow_the_records_says_so():
     model = CopulaCooccurrence(**INDEPENDENT, concentration_prior=1e9, outlier_prior=0)
     result = fit(model, extremes(5, 300), method="map")
@@ -101,6 +104,7 @@ def test_a_fit_that_cannot_follow_the_records_says_so():
     assert report["beats_raking"] is False
 
 
+@pytest.mark.long
 def test_a_cell_that_the_records_never_have_comes_out_nearly_empty():
     rng = np.random.default_rng(0)
     role = rng.choice(["husband", "wife", "child"], 45_000, p=[0.4, 0.1, 0.5])
@@ -123,6 +127,7 @@ def test_a_panel_that_favours_some_items_is_corrected_unasked():
     assert result.diagnose()["sample_agrees"] is False
 
 
+@pytest.mark.long
 def test_a_survey_that_favours_some_levels_is_corrected_unasked():
     everyone = census(50_000)
     survey = everyone.sample(
@@ -136,6 +141,7 @@ def test_a_survey_that_favours_some_levels_is_corrected_unasked():
     assert analysis.interval_coverage(truth, table["count_low"], table["count_high"]) >= 0.8
 
 
+@pytest.mark.long
 def test_items_that_were_never_asked_together_keep_their_doubt():
     everyone = shoppers(50_000, 4)[0]
     panel = everyone[:3000].astype(float)
@@ -145,6 +151,7 @@ def test_items_that_were_never_asked_together_keep_their_doubt():
     assert widths["item0", "item2"] > 2 * widths["item1", "item3"]
 
 
+@pytest.mark.long
 def test_a_stock_guide_in_a_loop_of_ones_own_does_as_well(own_store):
     everyone = shoppers(20_000, 10)[0]
     model, data = CopulaCooccurrence(), Aggregates.from_population(everyone, 100)

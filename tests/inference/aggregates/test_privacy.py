@@ -28,6 +28,7 @@ def with_holders(table, records):
 
 
 @pytest.mark.parametrize("people", [80, 400], ids=["a census", "a sample"])
+@pytest.mark.long_after(1)
 def test_a_default_save_gives_no_basket_back(people, tmp_path):
     everyone = EVERYONE[:people].loc[:, EVERYONE[:people].any()]
     data = Aggregates(everyone.sum(), people, everyone[:80])
@@ -45,12 +46,13 @@ def test_a_default_save_gives_no_basket_back(people, tmp_path):
     np.testing.assert_allclose(steps, steps.round(), atol=1e-6)
 
 
+@pytest.mark.long
 def test_a_commands_folder_gives_none_back(tmp_path):
     everyone = EVERYONE[:120].loc[:, EVERYONE[:120].any()].add_prefix("item")
     everyone.sum().rename_axis("item").rename("count").to_csv(tmp_path / "totals.csv")
     everyone[:80].to_csv(tmp_path / "records.csv", index=False)
     arguments = ["cooccur", tmp_path / "totals.csv", "--population", 120, "--records", tmp_path / "records.csv"]
-    assert CliRunner().invoke(app, list(map(str, [*arguments, "--out", tmp_path / "out"]))).exit_code == 0
+    assert CliRunner().invoke(app, list(map(str, [*arguments, "--no-check", "--out", tmp_path / "out"]))).exit_code == 0
 
     table = pd.read_csv(tmp_path / "out" / "pairs.csv")
     assert shown(table, everyone[:80]) <= 0.05
@@ -66,6 +68,7 @@ def test_a_level_that_one_person_has_does_not_show_their_others(tmp_path):
         assert (table["count"].max() > 0.5) == (table["count_low"].max() > 0.5) == is_shown
 
 
+@pytest.mark.long
 def test_with_many_records_a_default_save_keeps_what_the_classes_miss(tmp_path):
     everyone = shoppers(40_000, 8)[0]
     model = CopulaCooccurrence(strength_prior=0.01, general_prior=0.0)

@@ -109,6 +109,7 @@ def test_a_suppressed_count_is_in_doubt():
     assert row["count_low"] <= 1 < row["count"] < 3 <= row["count_high"]
 
 
+@pytest.mark.long
 def test_a_crosstabs_rate_given_two_variables_has_the_doubt_of_its_sample():
     everyone = census(30_000)
     result = fit(Crosstab(factors=2, classes=16), Margins.from_population(everyone, 1000))

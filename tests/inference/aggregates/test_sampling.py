@@ -76,6 +76,7 @@ def test_chains_are_judged_by_arviz_standards(r_hat, size, stat, fault):
     assert fault is None or fault in finding.message
 
 
+@pytest.mark.long
 def test_the_areas_guide_matches_nuts(monkeypatch):
     monkeypatch.setattr("cobayes.inference.core.nuts._WARM_UP", 50)
     model = AreaCrosstab(context_prior=0, neighbourhood_prior=0, swing_prior=0)
@@ -86,8 +87,8 @@ def test_the_areas_guide_matches_nuts(monkeypatch):
     assert found == pytest.approx(exact, abs=0.25 * (exact[2] - exact[1]))
 
 
-@pytest.mark.long
-def test_nuts_on_the_dirichlet_model_matches_its_quadrature():
+def test_nuts_on_the_dirichlet_model_matches_its_quadrature(monkeypatch):
+    monkeypatch.setattr("cobayes.inference.core.nuts._WARM_UP", 40)
     model, data = DirichletCooccurrence(alpha=40.0, hidden=3), aggregates(20, 10, items=3)
     sampled, exact = fit(model, data, method="nuts", chains=1, draws=150).pairs(), fit(model, data).pairs()
     width = exact["both_high"] - exact["both_low"]

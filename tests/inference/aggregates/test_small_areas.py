@@ -116,6 +116,7 @@ def test_weights_meet_the_margins_and_are_rakings(result):
         np.testing.assert_allclose(found, result.table(name, by="area")["count"], atol=0.05)
 
 
+@pytest.mark.long
 def test_a_default_save_shows_no_lone_respondent(tmp_path):
     """Areas a4 to a23 have one respondent each, and the areas' effects are made large enough to give them away."""
     lone = PEOPLE[PEOPLE["area"].isin([f"a{at}" for at in range(4, 24)])].groupby("area", observed=True).head(1)
@@ -140,6 +141,12 @@ def test_a_default_save_shows_no_lone_respondent(tmp_path):
         opened.weights()
 
 
+def test_the_rough_margins_that_a_file_keeps_count_records_in_fives():
+    survey = SURVEY.drop(columns="y1").assign(y0=["z", *SURVEY["y0"][1:]])
+    *others, alone = Margins(COUNTS, survey, by="area", outcomes=["y0"]).known[(3,)]
+    np.testing.assert_allclose(fives := np.array(others) / alone / 5, fives.round())
+
+
 def test_a_whole_save_the_export_the_report_and_the_plot(result, tmp_path):
     result.save(tmp_path / "fit.nc", include_data=True)
     opened = load(tmp_path / "fit.nc")
@@ -154,6 +161,7 @@ def test_a_whole_save_the_export_the_report_and_the_plot(result, tmp_path):
 
 
 @pytest.mark.filterwarnings("ignore::cobayes.inference.ConvergenceWarning")
+@pytest.mark.usefixtures("hasty")
 def test_every_kind_of_published_table_is_met_by_answers_and_by_whole_people():
     """A suppressed joint table by area, margins of counties and of the region, and impossible cells."""
     people = residents(12, 150, known=4, outcomes=3).query("not (x3 == 'p' and y2 == 'q')")
@@ -193,6 +201,12 @@ def test_every_kind_of_published_table_is_met_by_answers_and_by_whole_people():
     assert found.table("x3", "y2").query("x3 == 'p' and y2 == 'q'")["count_high"].item() == 0
     assert synthetic.query("x3 == 'p' and y2 == 'q'").empty
 
+    drawn = Crosstab(**SMALL).simulate(data.replace(outside=True), records=5000)
+    everyone, again = drawn.truth["everyone"], fit(Crosstab(**SMALL), drawn.data, draws=2, max_steps=2)
+    assert (len(drawn.data.records), drawn.data.outside, len(drawn.data.impossible)) == (5000, True, 1)
+    for table in (again.table("x0", "x1", by="area"), again.table("x2", "x3"), again.table("y1")):
+        np.testing.assert_allclose(table["count_high"], beside(table, everyone)["truth"], atol=0.01)
+
 
 def test_synthetic_people_keep_what_goes_together(result):
     table = beside(result.table("x1", "x2", "y0"), result.sample_records())
@@ -201,6 +215,7 @@ def test_synthetic_people_keep_what_goes_together(result):
 
 
 @pytest.mark.parametrize("by", [None, "area"])
+@pytest.mark.long
 def test_a_selected_survey_without_areas_is_corrected(by):
     """The survey's own shares of the outcome are far off."""
     chances = np.exp(1.5 * (PEOPLE["x2"].cat.codes == PEOPLE["x2"].cat.codes[PEOPLE["y0"] == "p"].mode()[0]))
@@ -259,6 +274,7 @@ def test_what_no_population_meets_is_refused_before_the_fit():
 
 
 @pytest.mark.filterwarnings("ignore::cobayes.inference.ConvergenceWarning")
+@pytest.mark.usefixtures("hasty")
 def test_the_copulas_weights_meet_the_totals_among_those_who_answered():
     everyone = shoppers()[0]
     records = everyone[:300].astype(float)
@@ -276,6 +292,7 @@ def test_the_copulas_weights_meet_the_totals_among_those_who_answered():
 
 
 @pytest.mark.filterwarnings("ignore::cobayes.inference.ConvergenceWarning")
+@pytest.mark.usefixtures("hasty")
 def test_an_area_that_answered_in_full_is_known_and_areas_keep_the_parts_of_their_names():
     people = residents(4, 20)
     people.insert(0, "county", people["area"].cat.codes // 2)
@@ -298,9 +315,16 @@ def test_an_area_that_answered_in_full_is_known_and_areas_keep_the_parts_of_thei
 
 
 @pytest.mark.filterwarnings("ignore::cobayes.inference.ConvergenceWarning")
-def test_many_records_overrule_classes_that_cannot_follow_them():
-    """The classes are held near independence, and the areas' own respondents are too few to mend that."""
+@pytest.mark.long
+def test_many_records_overrule_classes_that_cannot_follow_them(monkeypatch):
+    """The classes are held near independence, and the areas' own respondents are too few to mend that.
+
+    There are more levels than are moved, and the rarest stay as they are.
+    """
     people = residents(200, 100, known=2, outcomes=1, seed=1)
+    most = people.nunique().drop("area").sum()
+    monkeypatch.setattr("cobayes.inference.aggregates.population.misfit._MOST_LEVELS", most + 1)
+    people["rare"] = np.minimum(np.arange(len(people)) % 997, 3)
     data = Margins.from_population(people, 3000, by="area", outcomes=["y0"])
     found = fit(Crosstab(**SMALL, strength_prior=0.1, variable_prior=1.0), data, draws=8, max_steps=100)
     errors = []

@@ -161,6 +161,7 @@ def test_a_record_of_no_segment_is_of_each_in_proportion():
     assert chances([None, "old"]) == pytest.approx([old[0], 0.6 * young[1] + 0.4 * old[1]])
 
 
+@pytest.mark.long
 def test_a_panel_of_heavy_users_alone_does_not_make_items_compete():
     heavy = EVERYONE[EVERYONE.sum(axis=1) > 2][:150]
     data = Aggregates.from_population(EVERYONE, heavy)
@@ -179,6 +180,7 @@ def test_a_regions_records_teach_a_towns_table():
 
 
 @pytest.mark.parametrize("outside", [False, True])
+@pytest.mark.usefixtures("hasty")
 def test_all_kinds_together(outside, tmp_path):
     data = knowledge(outside)
     result = fit(CopulaCooccurrence(factors=2), data, max_steps=4, draws=4)

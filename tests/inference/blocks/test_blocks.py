@@ -160,3 +160,11 @@ def test_plain_groups_in_a_small_matrix_and_none_in_noise(name, shape, groups, w
 def test_a_given_value_of_the_wrong_shape_is_named(given, message):
     with pytest.raises(InputError, match=message):
         IRM(max_clusters=2).simulate({"a": 5, "b": 4}, given=given)
+
+
+def test_clusters_and_memberships_merge(corrected, dynamic):
+    for result, keys in ((corrected, "label"), (dynamic, ["label", "t"])):
+        joined = result.clusters("a").merge(result.memberships("a"), on=keys, validate="1:1")
+        assert joined[result.memberships("a").columns].max(axis=1).tolist() == pytest.approx(
+            result.clusters("a")["probability"].tolist()
+        )

@@ -116,7 +116,6 @@ def test_bound_with_offsets_and_tastes_equals_pyros_on_average(model):
 @pytest.mark.parametrize(
     ("model", "cost"), [(CorrectedIRM(**TWO), 0.12), (FactorIRM(affinities=2, evenness=4.0, **TWO), 0.25)]
 )
-@pytest.mark.long
 def test_bound_with_activities_and_affinities_is_just_below_pyros(model, cost):
     relation = with_unknown(Relation.from_array(np.random.default_rng(0).random((12, 10)) < 0.15, ["a", "b"]))
     result = fit(model, relation, restarts=1)
@@ -136,6 +135,7 @@ def test_bound_with_missing_components_is_just_below_pyros():
 
 @pytest.mark.parametrize("model", [IRM(), ContinuousIRM(), CorrectedIRM()])
 @pytest.mark.parametrize("seed", range(3))
+@pytest.mark.long_after(3)
 def test_no_sweep_lowers_the_bound(model, seed):
     relation, _ = blocks(
         components=2,

@@ -98,6 +98,8 @@ def test_new_rows_are_filled_and_placed(result):
 
 
 @pytest.mark.parametrize("factor", [10, 0.1])
+@pytest.mark.usefixtures("hasty")
+@pytest.mark.long_after(1)
 def test_a_slipped_decimal_point_comes_first(factor):
     frame = FRAME[:150].copy()
     row = frame["height"].first_valid_index()

@@ -47,6 +47,7 @@ def test_clusters_mean_taste_and_not_popularity(result):
         {"offset_prior": dist.Laplace(0.0, 1.0)},
     ],
 )
+@pytest.mark.long_after(1)
 def test_swapped_parts_fall_to_gradient_steps_and_still_fit(settings):
     result = fit(CorrectedIRM(**settings, **SMALL), DATA, restarts=1, batch_size=2000)
     predicted = result.predict(GRID, level=None)
@@ -70,6 +71,7 @@ def test_tight_priors_hold_activities_and_offsets_in_closed_form():
 @pytest.mark.parametrize(
     ("likelihood", "values"), [(Poisson(), np.exp(VALUES / 2).round()), (Categorical(), VALUES.round().clip(-2, 2))]
 )
+@pytest.mark.long_after(1)
 def test_counts_and_levels_get_offsets_too(likelihood, values):
     relation = Relation.from_array(values[:50], ["a", "b"], "y")
     predicted = fit(CorrectedIRM(likelihood=likelihood, **SMALL), relation, restarts=1).predict(relation.to_frame())

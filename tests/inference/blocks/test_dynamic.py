@@ -87,6 +87,7 @@ def test_a_group_that_has_changed_its_number_gets_it_back(result):
     assert torch.equal(*(each["a"].argmax(1).view(6, -1).diff(dim=0) == 0 for each in (right, found)))
 
 
+@pytest.mark.long
 def test_the_forecast_follows_the_last_step_and_fades(result):
     cells = pd.DataFrame(np.transpose(np.triu_indices(60, 1))[::5], columns=["a", "b"])
     is_within, forecast = TRUTH[-1, cells["a"]] == TRUTH[-1, cells["b"]], result.forecast(cells)
@@ -111,6 +112,7 @@ def test_lasting_ties_draw_a_warning_without_persistence(result):
     assert ["lasting ties" in str(each.diagnose()) for each in (found, result)] == [True, False]
 
 
+@pytest.mark.long
 def test_labels_that_come_and_go_are_listed_while_they_are_there_and_do_not_move():
     frame, truth = drifting(steps=9, drift=0.0)
     is_there = np.ones((9, 60), dtype=bool)
@@ -161,6 +163,8 @@ def test_both_sides_of_a_matrix_move_with_values_and_time_anywhere():
         pd.date_range("2019-11-01", periods=7, freq="MS"),
     ],
 )
+@pytest.mark.usefixtures("hasty")
+@pytest.mark.long_after(2)
 def test_steps_sort_as_dates_or_numbers_and_the_next_is_forecast(steps, result, tmp_path):
     data = in_time(TIES.assign(t=pd.Index(steps)[TIES["t"]]).sample(frac=1, random_state=0))
     assert list(data.labels["t"]) == list(steps[:6])

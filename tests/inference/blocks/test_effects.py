@@ -83,6 +83,7 @@ def test_covariates_that_explain_nearly_everything_do_not_hide_the_blocks(result
 
 
 @pytest.mark.parametrize("kind", ["factors", "time", "counts", "linked"])
+@pytest.mark.long_after(1)
 def test_other_models_have_effects_too(kind):
     model, data = FactorIRM(tastes=2, affinities=2), with_covariates()
     if kind == "time":
@@ -202,6 +203,7 @@ def test_clusters_that_only_the_stand_in_parts_are_merged(monkeypatch):
     assert steps == [4]
 
 
+@pytest.mark.long
 def test_a_map_fit_has_those_merges_too(monkeypatch):
     monkeypatch.setattr(order, "STAGES", [halved, *order.STAGES[order.STAGES.index(merge_before_map) :]])
     data, model = (
@@ -211,6 +213,7 @@ def test_a_map_fit_has_those_merges_too(monkeypatch):
     assert clusters_of(fit(model, data, method="map", restarts=1)) == ([3, 3], 1)
 
 
+@pytest.mark.long
 def test_empty_blocks_do_not_drown_the_bound_of_svi():
     data = Relation.from_frame(trips(), AXES, ["value"])
     closed, stepped = (fit(CorrectedIRM(), data, method=each, restarts=1).history[-1] for each in (None, "svi"))

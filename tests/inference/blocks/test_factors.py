@@ -32,6 +32,7 @@ def held_out(model, values, rng, share=0.4, **options):
 
 
 @pytest.mark.parametrize("shape", [(100, 60), (30, 20, 12)])
+@pytest.mark.long_after(1)
 def test_tastes_predict_down_to_the_noise_with_honest_intervals(shape):
     values, factors, rng = low_rank(shape)
     result, predicted, truth = held_out(FactorIRM(**SMALL), values, rng)
@@ -44,6 +45,7 @@ def test_tastes_predict_down_to_the_noise_with_honest_intervals(shape):
     assert np.linalg.lstsq(tastes, factors[0])[1].sum() < 0.05 * factors[0].size
 
 
+@pytest.mark.long
 def test_a_swapped_likelihood_keeps_its_tastes():
     values, _, rng = low_rank((60, 40))
     rates = np.exp(2 + 0.4 * values.clip(-4, 4))
@@ -62,6 +64,7 @@ def mixed():
     return Relation.from_frame(frame, ["a", "b"], ["y"]), chances, 3 * rows[:, 0]
 
 
+@pytest.mark.long
 def test_affinities_find_mixtures_and_tell_of_values_that_were_never_given(mixed):
     relation, chances, means = mixed
     cells, errors = relation.cell_frame(np.indices(relation.shape).reshape(2, -1)[:, ::7]), []
@@ -99,6 +102,7 @@ def test_noise_gives_no_clusters_and_no_factors():
 @pytest.mark.parametrize(
     "case", [{"shape": (120, 80), "clusters": (4, 3), "components": 2}, {"shape": (24, 20, 16), "clusters": (2, 2, 2)}]
 )
+@pytest.mark.long_after(1)
 def test_the_factors_leave_planted_clusters_to_the_clusters(case):
     relation, truth = blocks(**case)
     assert recovery(fit(FactorIRM(max_clusters=8), relation, restarts=1), truth) == 1

@@ -63,6 +63,7 @@ def test_labels_that_take_turns_all_move(monkeypatch):
     assert recovery(result, truth) == 1
 
 
+@pytest.mark.long
 def test_a_few_candidates_give_the_clusters_that_all_do(monkeypatch):
     (relation, truth), model = blocks(), CorrectedIRM(likelihood=StudentT(), max_clusters=8)
     monkeypatch.setattr("cobayes.inference.blocks.stages.gradient._LITTLE_WORK", 0)

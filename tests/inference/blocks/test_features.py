@@ -31,6 +31,7 @@ def errors(predicted):
 
 
 @pytest.mark.parametrize("model", [IRM, ContinuousIRM, CorrectedIRM, FactorIRM])
+@pytest.mark.long_after(1)
 def test_a_new_label_is_predicted_from_its_features(model, tmp_path):
     result = fit(model(**SMALL), KNOWN.with_features({"a": ROWS[:120]}), restarts=1)
     predicted = result.predict(NEW, level=None, features={"a": ROWS[120:]})
@@ -58,6 +59,7 @@ def test_entries_outweigh_features_once_there_are_enough(result):
 
 
 @pytest.mark.parametrize("model", [CorrectedIRM, FactorIRM])
+@pytest.mark.long_after(1)
 def test_a_new_label_with_sites_of_its_own_is_predicted_from_features_and_entries(model):
     result = fit(model(**SMALL), KNOWN.with_features({"a": ROWS}), restarts=1)
     assert max(errors(result.extend(FRAME[FRAME["a"] >= 120]).predict(NEW))) < 0.5
@@ -118,6 +120,7 @@ def test_a_network_of_your_own_replaces_the_default(tmp_path):
         fit(IRM(network=nn.Linear(99, 2)), relation)
 
 
+@pytest.mark.usefixtures("hasty")
 def test_your_own_loop_trains_the_network(own_store):
     model, relation = IRM(max_clusters=3), KNOWN.with_features({"a": ROWS})
     svi = pyro.infer.SVI(

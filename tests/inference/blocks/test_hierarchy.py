@@ -87,6 +87,7 @@ def test_coarse_blocks_count_and_average_their_cells(result):
         (CorrectedIRM(), Relations({"ties": nested(), "weights": nested(values=True)})),
     ],
 )
+@pytest.mark.long_after(1)
 def test_other_models_have_it_too(model, data):
     assert index(fit(model, data, restarts=1).clusters("a", k=2), 2) == 1
 
@@ -107,6 +108,7 @@ def test_the_report_suggests_the_camps_and_a_saved_fit_has_them(result, tmp_path
 
 
 @pytest.mark.parametrize(("name", "least"), [("polblogs", 0.78), ("dolphins", 0.9)])
+@pytest.mark.long_after(1)
 def test_real_camps_are_found(name, least):
     if "COBAYES_DATA" not in os.environ:
         pytest.skip("COBAYES_DATA is not set")

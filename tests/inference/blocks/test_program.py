@@ -94,6 +94,7 @@ def test_a_product_in_another_order_keeps_its_closed_form():
         ("cell.present.mask(known & (cells[0] != 4))", 30 / 40),
     ],
 )
+@pytest.mark.long_after(1)
 def test_an_edit_to_the_whole_program_changes_the_fit(edit, expected, tmp_path, monkeypatch):
     frame = one_block(NOISE[:100]).to_frame()
     data = Relation.from_frame(frame[:30], ["a", "b"], unknown=frame[50:], labels={"a": range(10)})
@@ -182,6 +183,7 @@ def test_a_site_inside_a_cell_is_refused():
 
 
 @pytest.mark.parametrize("axes", [("store_visitor", "store"), ("store", "store_visitor")])
+@pytest.mark.long
 def test_an_axis_whose_name_starts_with_anothers(axes):
     frame, model = blocks((30, 20))[0].to_frame(), CorrectedIRM(likelihood=NormalWishart(), max_clusters=4)
     tables = []
@@ -218,6 +220,7 @@ def test_a_likelihood_whose_range_moves_is_refused():
         one_cell(likelihood(lambda at: dist.Uniform(0.0, at["top"]), top=dist.LogNormal(0.0, 2.0)), one_block([1, 3]))
 
 
+@pytest.mark.long
 def test_a_site_that_the_whole_program_holds_at_a_value():
     class Held(ContinuousIRM):
         def model(self, relation):
@@ -236,6 +239,7 @@ def test_a_mixture_as_a_prior():
 
 
 @pytest.mark.parametrize("by_label", [False, True])
+@pytest.mark.long_after(1)
 def test_new_labels_under_a_learned_parameter(by_label):
     class Learning(CorrectedIRM):
         def sample_globals(self, relation):

@@ -24,6 +24,7 @@ def recovery(result, axis="a"):
 
 
 @pytest.mark.parametrize("model", [IRM, ContinuousIRM, CorrectedIRM, FactorIRM])
+@pytest.mark.long_after(1)
 def test_two_halves_of_the_groups_give_all_four(model):
     result = fit(model(**SMALL), DATA, restarts=1)
     assert result.method == "vb"
@@ -60,6 +61,7 @@ def test_a_label_that_a_relation_lacks_is_unknown_there_and_is_predicted_from_th
     assert result.blocks(relation="traits")["cells"].sum() == 60 * 20
 
 
+@pytest.mark.long
 def test_each_relation_has_its_own_likelihood_and_way_of_fitting(tmp_path):
     counts = PARTS["ties"].to_frame().assign(n=lambda own: 1 + 5 * (GROUPS[own["a"]] // 2 + GROUPS[own["b"]] // 2))
     data = Relations(PARTS | {"ties": Relation.from_frame(counts, ["a", "b"], ["n"], directed=False)})
@@ -114,6 +116,7 @@ def test_the_export_and_the_diagnosis_cover_all_relations():
     assert set(result.diagnose()["prediction_spread"]) == {"ties presence", "traits presence", "traits y"}
 
 
+@pytest.mark.long
 def test_the_joint_program_simulates_and_trains_in_your_own_loop(own_store):
     model = IRM(max_clusters=4, presence_prior=dist.Beta(1.0, 1.0))
     halved = np.tile([[0.9], [0.9], [0.0], [0.0]], 4)

@@ -42,11 +42,13 @@ def require_found(result, data, truth):
         (CorrectedIRM(), 2000, {"columns": 800, "degree": 5}),
     ],
 )
+@pytest.mark.long_after(2)
 def test_groups_at_twice_the_threshold_are_found_and_calibrated(model, nodes, options):
     data, (truth, _) = sparse_groups(nodes, 2, **options)
     require_found(fit(model, data, restarts=1), data, truth)
 
 
+@pytest.mark.long
 def test_directed_ties_and_values_without_a_closed_form_keep_the_groups():
     data, (truth, _) = sparse_groups(1200, 3)
     generator, frame = np.random.default_rng(0), data.to_frame()
@@ -87,6 +89,7 @@ def test_two_sides_that_shun_their_own_are_found():
 
 
 @pytest.mark.parametrize("options", [{}, {"tail": 2.5}, {"columns": 400}])
+@pytest.mark.long_after(1)
 def test_noise_is_one_cluster(options):
     found = [fit(CorrectedIRM(), sparse_groups(600, 0, seed, **options)[0], restarts=1) for seed in range(4)]
     assert [each.clusters("source")["cluster"].nunique() for each in found] == [1] * 4

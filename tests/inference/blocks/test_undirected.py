@@ -113,6 +113,7 @@ def test_one_block_has_the_posterior_of_counting_each_tie_once():
         (CorrectedIRM(**SMALL), {"method": "svi", "tolerance": 0.01}),
     ],
 )
+@pytest.mark.long_after(2)
 def test_groups_are_found_and_every_answer_is_symmetric(model, options, tmp_path):
     result = fit(model, undirected(TIES), restarts=1, **options)
     assert analysis.adjusted_rand_index(result.clusters("b")["cluster"].to_numpy(), GROUPS) == 1

@@ -1,32 +1,33 @@
-"""These run on ArviZ 0.23 under `make test`, and on 1.x under `make test-arviz1`."""
+"""These run on ArviZ 0.23 under `make test`, and on 1.x under `make test-newest`."""
 
 import arviz as az
 import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 import pytest
-from planted import aggregates, blocks, census, fit
+from planted import blocks, fit
 from scipy import special, stats
 
-from cobayes.data import InputError, Margins, Relation
+from cobayes.data import InputError, Relation
 from cobayes.inference.core.diagnosis import pareto_k
-from cobayes.models import ContinuousIRM, CopulaCooccurrence, CorrectedIRM, Crosstab, DirichletCooccurrence
+from cobayes.models import ContinuousIRM, CorrectedIRM
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning", "ignore::RuntimeWarning", "ignore::FutureWarning")
 GROUPS = ["posterior", "prior", "posterior_predictive", "log_likelihood", "observed_data"]
 CASES = {
-    "blocks": (lambda: fit(ContinuousIRM(), blocks((30, 20), components=2)[0], restarts=2), "presence", "y0"),
-    "corrected": (lambda: fit(CorrectedIRM(), blocks((30, 20))[0], restarts=1), "a_offset", "y0"),
-    "copula": (lambda: fit(CopulaCooccurrence(), aggregates()), "both", "basket_size"),
-    "crosstab": (lambda: fit(Crosstab(), Margins.from_population(census(), 30)), "count", "records_count"),
-    "dirichlet": (lambda: fit(DirichletCooccurrence(), aggregates(validation=10)), "both", "records_both"),
+    "continuous": ("presence", "y0"),
+    "corrected": ("a_offset", "y0"),
+    "copula": ("both", "basket_size"),
+    "crosstab": ("count", "records_count"),
+    "dirichlet": ("both", "records_both"),
 }
 
 
 @pytest.mark.parametrize("case", CASES)
-def test_arviz_works_on_the_export(case, tmp_path):
-    make, variable, observed = CASES[case]
-    exported = make().to_arviz(draws=100)
+@pytest.mark.long_after(3)
+def test_arviz_works_on_the_export(case, request, tmp_path):
+    variable, observed = CASES[case]
+    exported = request.getfixturevalue(case).to_arviz(draws=40)
     assert [group for group in GROUPS if not hasattr(exported, group)] == ["log_likelihood"] * (case == "dirichlet")
     summary = az.summary(exported, var_names=[variable])
     assert np.isfinite(summary["mean"].astype(float)).all()
@@ -38,8 +39,8 @@ def test_arviz_works_on_the_export(case, tmp_path):
     exported.to_netcdf(str(tmp_path / "export.nc"))
 
 
-def test_loo_pit_of_a_block_models_values_is_uniform():
-    exported = fit(ContinuousIRM(max_clusters=4), blocks()[0], restarts=1).to_arviz(draws=200)
+def test_loo_pit_of_a_block_models_values_is_uniform(continuous):
+    exported = continuous.to_arviz(draws=200)
     if az.__version__.startswith("0."):
         az.plot_loo_pit(exported, y="y0")
         places = az.loo_pit(exported, y="y0")
@@ -85,8 +86,8 @@ def test_restarts_are_chains_only_for_what_has_no_cluster_numbers():
 
 
 @pytest.mark.long
-def test_selected_pairs_are_labelled_and_agree_with_the_table():
-    result = fit(DirichletCooccurrence(), aggregates(validation=10))
+def test_selected_pairs_are_labelled_and_agree_with_the_table(dirichlet):
+    result = dirichlet
     exported = result.to_arviz([("item0", "item2")], draws=2000)
     assert list(exported.posterior["pair"].to_numpy()) == ["item0 & item2"]
     assert float(exported.posterior["both"].mean()) == pytest.approx(

@@ -53,6 +53,7 @@ def test_a_hand_written_guide_is_the_posterior():
         fit(IRM(max_clusters=1), data, guide=lambda relation: None)
 
 
+@pytest.mark.long
 def test_an_autoguide_on_pairs_is_near_the_default():
     data, model = aggregates(records=0), DirichletCooccurrence(alpha=200.0)
     default = fit(model, data).pairs()
@@ -87,6 +88,8 @@ def test_a_hand_written_loop_and_predictive_on_a_block_model(own_store):
         (Crosstab(), Margins.from_population(census(), 40), "strength"),
     ],
 )
+@pytest.mark.usefixtures("hasty")
+@pytest.mark.long_after(1)
 def test_hand_written_loops_on_the_other_models(own_store, model, data, site):
     loss = TraceEnum_ELBO(max_plate_nesting=2) if isinstance(model, CorrectedIRM) else Trace_ELBO()
     svi = SVI(model.model, model.guide, pyro.optim.Adam({"lr": 0.1}), loss)
@@ -95,6 +98,7 @@ def test_hand_written_loops_on_the_other_models(own_store, model, data, site):
     assert Predictive(model.model, guide=model.guide, num_samples=3)(data)[site].isfinite().all()
 
 
+@pytest.mark.long
 def test_a_hand_written_loop_and_predictive_on_pairs(own_store):
     data, model = aggregates(), DirichletCooccurrence()
     svi = SVI(model.model, model.guide, pyro.optim.Adam({"lr": 0.02}), Trace_ELBO())

@@ -1,4 +1,5 @@
 import random
+import re
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -10,7 +11,7 @@ from planted import aggregates, blocks, fit
 
 from cobayes.models import ContinuousIRM, CopulaCooccurrence, DirichletCooccurrence
 
-pytestmark = pytest.mark.filterwarnings("ignore:Over the main counts")
+pytestmark = [pytest.mark.usefixtures("hasty"), pytest.mark.filterwarnings("ignore:Over the main counts")]
 CASES = {
     "vb": (ContinuousIRM(max_clusters=4), lambda seed: blocks((20, 15), seed=seed)[0], {"restarts": 1}),
     "svi": (
@@ -43,6 +44,7 @@ def global_state():
 
 
 @pytest.mark.parametrize("case", CASES)
+@pytest.mark.long_after(1)
 def test_fits_disturb_neither_each_other_nor_the_user(case):
     model, make, options = CASES[case]
     with pyro.get_param_store().scope():
@@ -81,7 +83,7 @@ def test_progress_goes_to_a_terminal_unless_silenced(capsys, monkeypatch):
     monkeypatch.setattr("sys.stderr.isatty", lambda: True)
     fit(ContinuousIRM(), blocks()[0], restarts=1)
     assert capsys.readouterr() == ("", "")
-    fit(ContinuousIRM(), blocks()[0], restarts=1, progress=True)
+    fit(ContinuousIRM(), blocks()[0], restarts=2, progress=True)
     shown = capsys.readouterr()
     assert shown.out == ""
-    assert "steps" in shown.err
+    assert re.search(r"1\.0 of 2 starts \[\d\d:\d\d<\d\d:\d\d", shown.err)

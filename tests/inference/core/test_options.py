@@ -12,7 +12,10 @@ from scipy import stats
 from cobayes.data import Margins
 from cobayes.models import IRM, ContinuousIRM, CopulaCooccurrence, Crosstab, DirichletCooccurrence
 
-pytestmark = pytest.mark.filterwarnings("ignore::cobayes.inference.ConvergenceWarning")
+pytestmark = [
+    pytest.mark.usefixtures("hasty"),
+    pytest.mark.filterwarnings("ignore::cobayes.inference.ConvergenceWarning"),
+]
 CASES = {
     "blocks": (ContinuousIRM(max_clusters=3), blocks((12, 9))[0]),
     "dirichlet": (DirichletCooccurrence(hidden=3), aggregates(validation=10)),
@@ -59,5 +62,6 @@ def test_batch_size_scores_that_many_records(case):
 
 
 @pytest.mark.parametrize("case", CASES)
+@pytest.mark.long_after(2)
 def test_restarts_are_run(case):
     assert len(fit(*CASES[case], method="svi", restarts=3, max_steps=10).runs) == 3

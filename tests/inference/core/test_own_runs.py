@@ -17,7 +17,7 @@ from cobayes.data import InputError, Margins
 from cobayes.inference import from_guide, from_samples, load
 from cobayes.models import IRM, ContinuousIRM, CopulaCooccurrence, Crosstab, DirichletCooccurrence
 
-pytestmark = pytest.mark.usefixtures("own_store")
+pytestmark = [pytest.mark.usefixtures("hasty"), pytest.mark.usefixtures("own_store")]
 CASES = {
     "dirichlet": (lambda: DirichletCooccurrence(alpha=50.0, hidden=4), aggregates(100, items=4), "both"),
     "copula": (lambda: CopulaCooccurrence(factors=2), aggregates(100, items=4), "both"),
@@ -55,6 +55,7 @@ def test_a_loop_on_aggregates_gives_its_guides_posterior(case, guide_of, tmp_pat
     assert is_whole(result, tmp_path)
 
 
+@pytest.mark.long
 def test_a_loop_on_a_block_model(tmp_path):
     model, (relation, truth) = ContinuousIRM(concentration=1.0, max_clusters=3), blocks((24, 16))
     train(model, model.guide, relation, 200, TraceEnum_ELBO(max_plate_nesting=2), 0.1)
@@ -97,6 +98,7 @@ def test_nuts_on_a_block_model_gives_the_exact_interval(tmp_path):
 
 
 @pytest.mark.parametrize("case", CASES)
+@pytest.mark.long_after(1)
 def test_chains_stay_apart_and_are_checked(case, tmp_path):
     make, data, column = CASES[case]
     model, chains = make(), []

@@ -87,6 +87,8 @@ def test_starts_begin_again_if_the_first_changes_what_they_rest_on(three_cores):
     ],
     ids=["raised", "factors", "by gradient"],
 )
+@pytest.mark.usefixtures("hasty")
+@pytest.mark.long_after(1)
 def test_a_fit_is_the_same_on_any_number_of_cores(model, monkeypatch):
     monkeypatch.setattr("cobayes.inference.core.driver.usable_cores", lambda: 1)
     relation, delivered, take = blocks((30, 20))[0], {}, processes.Helpers.delivered
@@ -99,6 +101,7 @@ def test_a_fit_is_the_same_on_any_number_of_cores(model, monkeypatch):
     pd.testing.assert_frame_equal(answer(together), answer(alone))
 
 
+@pytest.mark.long
 def test_new_processes_get_a_class_of_the_users_own(three_cores, monkeypatch):
     class Sparse(models.IRM):
         max_clusters = 3
@@ -125,6 +128,7 @@ with workers(1, "fork") as pool:
 """
 
 
+@pytest.mark.long
 def test_no_worker_outlives_a_killed_process():
     # The output ends only once the worker, which shares it, has ended too.
     assert subprocess.run([sys.executable, "-c", KILLED], capture_output=True, timeout=120).returncode == -9

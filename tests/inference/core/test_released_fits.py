@@ -12,9 +12,9 @@ from questions import answers
 from cobayes.inference import load
 
 FOLDER = Path(__file__).parents[1]
-SAVED = sorted((FOLDER / "saved").glob("[12]/*.nc"))
+SAVED = sorted((FOLDER / "saved").glob("*/*.nc"))
 
-# These fits may be answered from other Monte Carlo draws than the release's.
+# In formats 1 and 2, these fits may be answered from other Monte Carlo draws than the release's.
 REDRAWN = {"copula", "knowledge", "outside", "crosstab", "areas"}
 
 # How far a count and an interval's end may then move, as a share of the population or the segment.
@@ -24,13 +24,17 @@ ESTIMATE, END = 0.01, 0.025
 # 32 draws of a wide posterior.
 NOISIER = {"1-copula": 1.6, "1-crosstab": 1.6, "2-outside": 1.6}
 
+HAS_SAME_DRAWS = torch.__version__ >= "2.13"
 RATIOS = ("lift", "a_given_b", "b_given_a", "jaccard", "odds_ratio", "p_lift_above_1")
 ESTIMATES = ("estimate", "both", "count", "rate", "reach")
 
 
 def recorded(path):
     text = (FOLDER / "answers" / path.parent.name / f"{path.stem}.json").read_text(encoding="utf-8")
-    return {name: pd.DataFrame(columns) for name, columns in json.loads(text).items()}
+    found = {name: pd.DataFrame(columns) for name, columns in json.loads(text).items()}
+    for name in (name for name in found if name.startswith("memberships")):  # its labels once had the axis's name
+        found[name] = found[name].rename(columns={name.split()[1]: "label"})
+    return found
 
 
 def assert_columns_match(found, stored, columns, rtol=0.0, atol=0.0):
@@ -46,7 +50,7 @@ def assert_columns_match(found, stored, columns, rtol=0.0, atol=0.0):
 
 
 def assert_same(name, found, stored):
-    if torch.__version__ >= "2.13":
+    if HAS_SAME_DRAWS:
         assert_columns_match(found, stored, stored.columns, rtol=1e-4, atol=1e-6)
         return
     # Older versions of torch give other draws, which can reorder a ranking, and move an interval's ends far.
@@ -117,14 +121,14 @@ def assert_same_but_for_draws(name, found, released, data, noise):
 @pytest.mark.parametrize("path", SAVED, ids=lambda path: f"{path.parent.name}-{path.stem}")
 def test_a_saved_fit_answers_as_it_did_in_the_release(path):
     result = load(path)
-    found, released = answers(result), recorded(path)
+    found, released = answers(result, int(path.parent.name)), recorded(path)
     assert list(found) == list(released)
     differences = []
     for name, stored in released.items():
         try:
             assert list(found[name]) == list(stored)
             assert len(found[name]) == len(stored) or name.startswith("best_reach budget")
-            if path.stem in REDRAWN:
+            if path.stem in REDRAWN and (path.parent.name < "3" or not HAS_SAME_DRAWS):
                 assert_same_but_for_draws(
                     name, found[name], released, result.data, NOISIER.get(f"{path.parent.name}-{path.stem}", 1)
                 )

@@ -13,7 +13,10 @@ from cobayes.data import Aggregates, Margins, Relation, Relations
 from cobayes.inference import load
 from cobayes.inference.report import block_pages
 
-pytestmark = pytest.mark.filterwarnings("ignore::cobayes.inference.ConvergenceWarning")
+pytestmark = [
+    pytest.mark.usefixtures("hasty"),
+    pytest.mark.filterwarnings("ignore::cobayes.inference.ConvergenceWarning"),
+]
 NASTY = '<script>alert("{{ 7*7 }}")</script>$x$&amp;'
 
 
@@ -111,8 +114,8 @@ def test_without_records_there_are_no_findings(tmp_path):
     result = fit(models.CopulaCooccurrence(), baskets(0))
     assert "There are no records" in (text := report_of(result, tmp_path).text) and "None of the 10 pairs" in text
     assert "In short (note)" in text
-    image = analysis.plot_lift(result).images[0]
-    assert (image.get_alpha()[~image.get_array().mask] < 0.5).all()
+    ax = analysis.plot_lift(result)
+    assert (len(ax.collections[0].get_paths()), ax.images[0].get_alpha()) == (20, None)  # hatched, in full colour
 
 
 def test_a_block_report_names_members_as_text_and_leaves_the_entries_out(tmp_path):

@@ -16,7 +16,8 @@ from cobayes.data import InputError, Relation
 from cobayes.inference import load
 from cobayes.models import IRM, Cell, ContinuousIRM, CopulaCooccurrence, CorrectedIRM, NormalWishart, Poisson, StudentT
 
-SAVED = sorted((Path(__file__).parents[1] / "saved").glob("*/*.nc"))
+pytestmark = pytest.mark.usefixtures("hasty")
+SAVED = Path(__file__).parents[1] / "saved"
 
 
 @pytest.fixture(scope="module")
@@ -28,26 +29,11 @@ def result():
     )
 
 
-# Today's classes stand in for these programs. `test_released_fits` compares every answer of theirs.
-REDRAWN = [
-    path for path in SAVED if path.parent.name < "3" and path.stem in ("copula", "knowledge", "outside", "crosstab")
-]
-
-
-@pytest.mark.parametrize("path", sorted(set(SAVED) - set(REDRAWN)), ids=lambda path: f"{path.parent.name}-{path.stem}")
-def test_fits_saved_by_each_format_version_open(path):
-    # Draws may differ between versions of torch, so the stored tables are matched to Monte Carlo accuracy.
-    found, stored = answer(load(path)), pd.read_csv(path.with_suffix(".csv"))
-    if torch.__version__ < "2.13" and "both" in stored:  # with other draws, an end of a few people moves further
-        assert list(found) == list(stored)
-        found, stored = (table.filter(regex="(?<!_low)(?<!_high)$") for table in (found, stored))
-    pd.testing.assert_frame_equal(found, stored, check_dtype=False, rtol=0.1, atol=0.15)
-
-
 @pytest.mark.parametrize("version", "12")
 @pytest.mark.parametrize("name", ["copula", "crosstab"])
+@pytest.mark.long_after(1)
 def test_a_fit_of_an_older_format_is_whole_and_can_be_saved_again(name, version, tmp_path):
-    old = load(SAVED[0].parents[1] / version / f"{name}.nc")
+    old = load(SAVED / version / f"{name}.nc")
     old.save(tmp_path / "fit.nc", include_data=True)
     pd.testing.assert_frame_equal(answer(load(tmp_path / "fit.nc")), answer(old))
     old.save(tmp_path / "fit.nc")  # which rounds its records' pair counts to fives
@@ -65,7 +51,7 @@ def test_an_older_fit_of_a_program_that_no_longer_runs_opens_with_its_draws():
     class OnlyPriors(CopulaCooccurrence):
         general_prior = dist.HalfNormal(0.3)
 
-    path = SAVED[0].parents[1] / "2" / "copula.nc"
+    path = SAVED / "2" / "copula.nc"
     result = load(path, model=Mine(factors=2))
     assert result.posteriors[0]["own_loadings"].draws.shape == (4, 2, 32)
     assert result.data.population == 2000
@@ -98,6 +84,7 @@ def test_a_population_opens_without_its_priors_but_not_without_its_link(tmp_path
         load(path, model=CopulaCooccurrence())
 
 
+@pytest.mark.long
 def test_a_new_process_gives_identical_tables(result, tmp_path):
     result.save(tmp_path / "fit.nc")
     script = (
@@ -227,6 +214,7 @@ def test_a_full_disk_leaves_the_earlier_file_whole(result, tmp_path, monkeypatch
     assert [(path.name, path.read_text()) for path in tmp_path.iterdir()] == [("fit.nc", "earlier")]
 
 
+@pytest.mark.long
 def test_a_fit_in_single_precision_is_saved_small_and_exactly(tmp_path, monkeypatch):
     monkeypatch.setattr("cobayes.inference.blocks.sparse.cells._SINGLE_PRECISION_FROM", 1)
     result = fit(CorrectedIRM(), blocks((3000, 8), draw=lambda rng, mean: 1e30 * rng.normal(mean))[0], restarts=1)

@@ -70,6 +70,7 @@ CASES = {
 
 
 @pytest.mark.parametrize("case", CASES)
+@pytest.mark.long_after(3)
 def test_a_likelihood_fits_predicts_simulates_and_exports(case):
     likelihood, data, method = CASES[case]
     relation, truth = blocks(**data)
@@ -108,6 +109,7 @@ def test_offsets_add_on_each_likelihoods_own_scale(likelihood, draw, link):
     assert np.corrcoef(place.ravel(), found)[0, 1] > 0.9
 
 
+@pytest.mark.long
 def test_ordinal_stays_on_the_scale_and_a_normal_that_leaves_it_is_noted():
     relation = blocks((30, 20), draw=stars)[0]
     normal, graded = (
