@@ -103,7 +103,7 @@ def known_areas_trial(truth: pd.Series) -> dict[str, float]:
 
 def with_mean(names: list[str]) -> pd.DataFrame:
     table = pd.DataFrame(run_all(known_areas_trial, [[true_tables(name)] for name in names]), names)
-    return pd.concat([table, table.mean().to_frame("mean").T])
+    return pd.concat([table, table.mean().to_frame(f"the mean of these {len(names)}").T])
 
 
 def precincts() -> pd.DataFrame:

@@ -113,21 +113,23 @@ def pair_trial(records: int, name: str, seed: int, settings: Any = None, is_save
 
 
 def summary(trial: Callable[..., dict[str, float]], trials: list[tuple[Any, ...]]) -> pd.DataFrame:
-    """Means over the seeds, for trials that begin with a group and a data set, and then each group's mean."""
+    """Means over the seeds, for trials that begin with a group and a data set, and each group's mean and worst."""
     index = pd.MultiIndex.from_tuples([each[:2] for each in trials])
     means = pd.DataFrame(run_all(trial, trials), index).groupby(level=[0, 1], sort=False).mean()
     errors = [name for name in means if name.startswith(("error", "interval score", "raking"))]
     means[errors] = means[errors].div(means.pop("independence"), axis=0)
     means["error / raking"] = means["error"] / means["raking"]
-    overall = means.groupby(level=0, sort=False).mean().assign(data="mean").set_index("data", append=True)
-    return pd.concat([means, overall.rename_axis([None, None])])
+    groups = means.groupby(level=0, sort=False)
+    worst = groups.max().assign(**groups.min().filter(like="coverage"))
+    overall = pd.concat({"mean": groups.mean(), "worst": worst}).swaplevel()
+    return pd.concat([means, overall.loc[list(worst.index)]])
 
 
 def beside_last_release(table: pd.DataFrame) -> pd.DataFrame:
     """With the figures that version 0.2.0 had on the same samples, and their means."""
     then = pd.read_csv(Path(__file__).with_name("version_0.2.0.csv"), index_col=["records", "data"])
     then = then.reindex(table.index)
-    then = then.fillna(then.groupby(level=0, sort=False).transform("mean"))
+    then = then.fillna(then.groupby(level=0, sort=False).transform("mean")).drop("worst", level=1)
     return table.join(then.add_suffix(", 0.2.0"))
 
 
@@ -139,7 +141,8 @@ def sets_for(records: int) -> list[str]:
 def pairs() -> pd.DataFrame:
     """The copula with few records: errors and scores of 90% intervals, as ratios to independence's error."""
     trials = [(size, name, seed) for size in (20, 100) for name in sets_for(size) for seed in SEEDS]
-    return beside_last_release(summary(pair_trial, trials))
+    table = beside_last_release(summary(pair_trial, trials))
+    return table.unstack(0).reindex(table.index.unique(1))
 
 
 def panels() -> pd.DataFrame:
@@ -160,7 +163,7 @@ def ablation_trial(without: str, name: str, seed: int) -> dict[str, float]:
 def ablation() -> pd.DataFrame:
     """The copula with 50 records and one seed, with each site in turn taken out or fixed: the means over all sets."""
     table = summary(ablation_trial, [(without, name, 0) for without in ABLATIONS for name in sets_for(50)])
-    worst = table["coverage"].groupby(level=0).min().rename("least coverage")
+    worst = table.xs("worst", level=1)["coverage"].rename("least coverage")
     return table.xs("mean", level=1)[["error", "interval score", "coverage"]].join(worst)
 
 

@@ -40,7 +40,9 @@ def school_trial(model: str, directed: bool, seed: int) -> dict[str, float]:
 
 def school() -> pd.DataFrame:
     """The adjusted Rand index with the classes, from log contact counts, undirected or both ways. Three seeds."""
-    return means_of(school_trial, ["CorrectedIRM", "ContinuousIRM"], [False, True], range(3))
+    return means_of(school_trial, ["CorrectedIRM", "ContinuousIRM"], [False, True], range(3)).rename(
+        {False: "undirected", True: "listed both ways"}, level=1
+    )
 
 
 def _listed(cells: pd.DataFrame, axes: list[str], **options: Any) -> Relation:
@@ -129,7 +131,7 @@ def lasting_trial(persistence: bool, seed: int) -> dict[str, float]:
 
 def lasting() -> pd.DataFrame:
     """The same four groups, whose ties are kept with chance 0.85: with persistence, and one start without."""
-    return means_of(lasting_trial, [True, False], range(3))
+    return means_of(lasting_trial, [True, False], range(3)).rename({True: "with", False: "without"})
 
 
 def _decayed(past: pd.DataFrame, cells: pd.DataFrame, step: int, fading: float) -> np.ndarray:
@@ -167,7 +169,8 @@ def forecast_trial(name: str, step: int) -> dict[str, float]:
 def forecasts() -> pd.DataFrame:
     """Average precision for the next step's ties, among up to twenty times as many other pairs. One start."""
     steps = {"collegemsg": (5, 8, 12, 20), "hospital": (2, 3, 4)}
-    return pd.concat([means_of(forecast_trial, [name], own) for name, own in steps.items()])
+    table = pd.concat([means_of(forecast_trial, [name], own) for name, own in steps.items()])
+    return table.assign(counts=table.filter(like="counts").max(axis=1))
 
 
 def in_time(name: str) -> Relation:

@@ -26,7 +26,7 @@ def means_of(trial: Any, *levels: Any) -> pd.DataFrame:
 def read(name: str) -> pd.DataFrame:
     """A CSV file of the evaluation data."""
     if "COBAYES_DATA" not in os.environ:
-        raise SystemExit("Set COBAYES_DATA to the folder of evaluation data; docs/data.md lists it.")
+        raise SystemExit("Set COBAYES_DATA to the folder of evaluation data; docs/reference/data.md lists it.")
     return pd.read_csv(Path(os.environ["COBAYES_DATA"]) / name)
 
 
@@ -46,4 +46,7 @@ def main(*parts: Callable[[], pd.DataFrame]) -> None:
         raise SystemExit(f"The parts are: {', '.join(by_name)}")
     for name in sys.argv[1:] or by_name:
         print(f"## {name}: {by_name[name].__doc__}", flush=True)
-        print(by_name[name]().round(4).to_string(), end="\n\n", flush=True)
+        table = by_name[name]()
+        print(table.round(4).to_string(), end="\n\n", flush=True)
+        if folder := os.environ.get("COBAYES_FIGURES"):  # for figures.py
+            table.to_pickle(Path(folder) / f"{Path(sys.argv[0]).stem}.{name}.pickle")

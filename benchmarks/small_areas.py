@@ -140,7 +140,8 @@ def trial(name: str, size: int, is_fair: bool, seed: int) -> dict[str, float]:
 
 def accuracy() -> pd.DataFrame:
     """The percentage of people at the wrong level of an outcome, in the mean area; and in the wrong cell of a table."""
-    return means_of(trial, OUTCOMES, [500, 2000], [True, False], SEEDS)
+    table = means_of(trial, OUTCOMES, [500, 2000], [True, False], SEEDS).rename({True: "no", False: "yes"}, level=2)
+    return table.assign(**{"rate / MRP": table["rate"] / table["MRP"]})
 
 
 def large_fit() -> list[dict[str, float]]:
@@ -157,7 +158,7 @@ def large_fit() -> list[dict[str, float]]:
 
 def large() -> pd.DataFrame:
     """Seconds for 12 variables, 3,000 areas and 20,000 records."""
-    return medians(large_fit).to_frame().T
+    return medians(large_fit).to_frame(3000).T
 
 
 if __name__ == "__main__":

@@ -83,7 +83,7 @@ def swapped() -> pd.DataFrame:
     import large_blocks
 
     names = list(large_blocks.MODELS)[2:]
-    return pd.DataFrame({name: medians(large_blocks.starts, name, TEN_MILLION, 1) for name in names}).T
+    return pd.DataFrame({(name, *TEN_MILLION): medians(large_blocks.starts, name, TEN_MILLION, 1) for name in names}).T
 
 
 def network() -> pd.DataFrame:

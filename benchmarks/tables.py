@@ -86,14 +86,18 @@ def filling_trial(name: str, method: str, seed: int) -> dict[str, float]:
     }
 
 
+def _beside_peers(table: pd.DataFrame) -> pd.DataFrame:
+    return table.assign(**{"error / peers": table["error"].div(table["error"].xs("peers", level=1), level=0)})
+
+
 def filling() -> pd.DataFrame:
     """With 15% of the cells hidden, over five seeds. The error is the RMSE of numbers, in their columns' SDs."""
-    return means_of(filling_trial, SETS, [*MODELS, "peers"], range(5))
+    return _beside_peers(means_of(filling_trial, SETS, [*MODELS, "peers"], range(5)))
 
 
 def linear() -> pd.DataFrame:
     """The same, over two seeds, on tables in which some columns are nearly linear in the others."""
-    return means_of(filling_trial, ["breast cancer", "diabetes"], [*MODELS, "peers"], range(2))
+    return _beside_peers(means_of(filling_trial, ["breast cancer", "diabetes"], [*MODELS, "peers"], range(2)))
 
 
 def groups_trial(name: str, method: str, seed: int) -> dict[str, float]:

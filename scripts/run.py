@@ -79,7 +79,7 @@ def set_up(command: str) -> Path:
     wanted = versions.get(command, (ROOT / "constraints.txt").read_text(encoding="utf-8"))
     constraints = Path("build") / f"{folder.name}.txt"
     python = folder / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
-    install: list[str | Path] = ["-m", "pip", "install", "--no-compile", "--constraint", constraints]
+    install: list[str | Path] = ["-m", "pip", "install", "--quiet", "--no-compile", "--constraint", constraints]
 
     # The strict editable install links file by file, so it is redone whenever the list of files changes.
     files = sorted(path for name in SOURCES for path in (ROOT / name).rglob("*.*") if path.suffix != ".pyc")
@@ -88,6 +88,7 @@ def set_up(command: str) -> Path:
     stamp = folder / f".installed-{extra}"
     if python.exists() and stamp.exists() and stamp.read_text() == state:
         return python
+    print(f"Installing into {folder}. The first time, that takes some minutes.", flush=True)
     constraints.parent.mkdir(exist_ok=True)
     constraints.write_text(wanted, encoding="utf-8")
     if not python.exists():

@@ -72,7 +72,7 @@ def test_docstring_examples_run(path):
 
 
 def test_shipped_models_and_likelihoods_import_only_what_the_docs_list():
-    page = (ROOT / "docs" / "own-model.md").read_text(encoding="utf-8")
+    page = (ROOT / "docs" / "reference" / "extending.md").read_text(encoding="utf-8")
     assert all(f"`{name}`" in page for name in parts.__all__)
     public = {"cobayes.data", "cobayes.models.parts", "cobayes.models.likelihoods"}
     for path in (*(ROOT / "models").glob("[a-z]*.py"), *(ROOT / "models" / "likelihoods").glob("[a-z]*.py")):

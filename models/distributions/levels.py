@@ -54,7 +54,7 @@ class LevelClasses(Classes):
         return len(self.constraints.shape)
 
     def tables(self) -> list[Tensor]:
-        """Each group's chances, shape (..., classes, *its variables)."""
+        """Each group's chances, shape ``(..., classes, *its variables)``."""
         cells = self.constraints.cells
         groups = enumerate(self.constraints.groups)
         return [self.chances[..., cells[at]].unflatten(-1, group.allowed.shape) for at, group in groups]
@@ -144,7 +144,7 @@ class LevelClasses(Classes):
         return torch.where(codes.isnan(), codes, codes == levels)
 
     def table(self, axes: Sequence[int]) -> Tensor:
-        """The shares of the cells over these variables: shape (..., *their levels)."""
+        """The shares of the cells over these variables: shape ``(..., *their levels)``."""
         parts, order, first = [], [], self.weights.dim()
         for group, table in zip(self.constraints.groups, self.tables(), strict=True):
             if own := [axis for axis in group.axes if axis in axes]:

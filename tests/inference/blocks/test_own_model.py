@@ -20,7 +20,7 @@ from cobayes.models.core.isolation import isolated
 from cobayes.models.families.dense import label_plates, sample_assignments
 from cobayes.models.parts import BlockModel, Cell, Globals, block_plates
 
-PAGE = Path(__file__).parents[3] / "docs" / "own-model.md"
+PAGE = Path(__file__).parents[3] / "docs" / "tutorials" / "own-model.md"
 
 
 @pytest.fixture(autouse=True)
