@@ -34,7 +34,7 @@ def _matrix(text: str, axes: Sequence[str], values: Sequence[str], options: dict
     require_memory(40.0 * cells + 400.0 * (rows + columns), "The matrix", "Check its line of sizes")
     if kind == "pattern" and values:
         raise InputError("It is a pattern, which has no values. Leave out --values.")
-    matrix = mmread(io.BytesIO(content))
+    matrix = mmread(io.BytesIO(content), spmatrix=False)
     labels = {axis: np.arange(1, size + 1).astype(str) for axis, size in zip(axes, matrix.shape, strict=False)}
     network = {"directed": False} if symmetry == "symmetric" else {}
     return network | arrays.from_array(

@@ -15,6 +15,7 @@ def block_fit(likelihood=None, data=COUNTS, clusters=4, **options):
     return fit(model, data, restarts=1, **options)
 
 
+@pytest.mark.long
 def test_the_better_model_comes_first():
     table = analysis.compare({"one block": block_fit(clusters=1), "several": block_fit()}, draws=100)
     assert list(table.index) == ["several", "one block"]
@@ -33,6 +34,7 @@ def test_the_better_model_comes_first():
         (lambda: "a model", "two or more fits"),
     ],
 )
+@pytest.mark.long_after(3)
 def test_fits_that_score_different_things_are_refused(other, reason):
     with pytest.raises(InputError, match=reason):
         analysis.compare([block_fit(), other()], draws=10)

@@ -32,6 +32,7 @@ def pairs():
 
 @pytest.mark.parametrize("plot", [analysis.plot_matrix, analysis.plot_blocks])
 @pytest.mark.parametrize("value", [None, "y0"])
+@pytest.mark.long_after(4)
 def test_matrix_plots_stay_readable(result, ax, plot, value):
     assert plot(result, value, ax=ax) is ax
     assert 0 < len(ax.get_yticks()) <= 60

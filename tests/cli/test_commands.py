@@ -75,6 +75,7 @@ def test_small_areas_from_files(run, tmp_path):
 
 
 @pytest.mark.parametrize("options", ["--no-check", "--model dirichlet --method map"])
+@pytest.mark.long_after(1)
 def test_cooccur(run, tmp_path, options):
     done = run(
         f"cooccur totals.csv --population 2000 --records records.csv --features features.csv --out out {options}"
@@ -132,6 +133,7 @@ def test_a_wide_file_of_precincts_and_the_analysts_questions(run):
     assert "neighbourhood" in report and "&#39;group&#39;" in report.partition("The model")[2]
 
 
+@pytest.mark.long
 def test_knowledge_and_questions(run, tmp_path):
     data = knowledge()
     totals = pd.DataFrame(data.published.total, data.segments.index, ["a, b", *data.items[1:]]).astype(object)
@@ -181,7 +183,7 @@ def test_knowledge_and_questions(run, tmp_path):
         ),
     ],
 )
-@pytest.mark.long_after(2)
+@pytest.mark.long_after(1)
 def test_ask_answers_from_the_first_saved_fits(run, name, question, call):
     path = Path(__file__).parent.parent / "inference" / "saved" / "1" / f"{name}.nc"
     done = CliRunner().invoke(app, ["ask", str(path), *question.split()])
@@ -220,6 +222,7 @@ def test_cocluster_and_predict(run, tmp_path, model):
     assert done.stderr.count("Warning") == 1
 
 
+@pytest.mark.long
 def test_cocluster_with_features_and_a_likelihood(run, tmp_path):
     relation, truth = blocks((90, 20), draw=lambda rng, mean: rng.lognormal(mean, 0.3))
     relation.to_frame().to_csv("ratings.csv", index=False)
@@ -264,6 +267,7 @@ def test_cocluster_with_covariates_and_coarser_groups(run):
     assert asked("predict out trips.csv")["value_mean"].tolist() == pytest.approx(expected)
 
 
+@pytest.mark.long
 def test_cocluster_in_time(run, tmp_path):
     frame, truth = drifting()
     months = np.array(["Nov 2019", "Dec 2019", "Jan 2020", "Feb 2020", "Mar 2020", "Apr 2020"])
@@ -381,6 +385,7 @@ def test_help_imports_nothing_heavy():
     assert not {"torch", "pandas"} & set(shown.stderr.split())
 
 
+@pytest.mark.long
 def test_cocluster_without_axes_fills_a_table(run, tmp_path):
     frame = mixed_table(80)[0].round(4)
     frame = frame.assign(job=frame["job"].replace("cook", "=1+1"), code=[f"{at:03}" for at in range(80)])

@@ -119,6 +119,7 @@ class Tempered(ContinuousIRM):
         pyro.factor("penalty", 100 * tracer.trace.nodes["presence"]["value"].log().sum())
 
 
+@pytest.mark.long
 def test_overriding_model_selects_the_dense_path(tmp_path):
     result = fit(Tempered(max_clusters=1), ONE, restarts=1)
     assert result.predict(CELL)["presence"].item() == pytest.approx(130.1 / 200.2, abs=0.02)

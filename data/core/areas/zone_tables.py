@@ -100,7 +100,7 @@ def _filled_in(table: Zoned, margins: dict[int, np.ndarray], sizes: np.ndarray) 
     counts, least, most = (each.reshape(len(sizes), -1).copy() for each in table[2:])
     suppressed = np.flatnonzero((least < most).any(axis=1))
     for part in np.array_split(suppressed, math.ceil(len(suppressed) * grid.shape[1] / _CELLS)):
-        middle, sums = np.floor(counts[part]).ravel(), sparse.kron(sparse.eye(len(part)), design)
+        middle, sums = np.floor(counts[part]).ravel(), sparse.kron(sparse.eye_array(len(part)), design)
         room = np.r_[most[part].ravel() - middle, middle - least[part].ravel()]
         solved = optimize.milp(
             1 / (1 + room),

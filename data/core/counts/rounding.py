@@ -22,8 +22,9 @@ def whole_tables(
     0 stays so. Each other cell asks to go up with the chance of its fraction, and as few as can be are overruled.
     """
     _, rows, cells = expected.shape
-    one = sparse.vstack([sparse.kron(sparse.eye(rows), np.ones((1, cells))), sparse.kron(np.ones((1, rows)), design.T)])
-    sums = sparse.kron(sparse.eye(len(expected)), one)
+    by_row = sparse.kron(sparse.eye_array(rows), np.ones((1, cells)))
+    one = sparse.vstack([by_row, sparse.kron(np.ones((1, rows)), sparse.coo_array(design.T))])
+    sums = sparse.kron(sparse.eye_array(len(expected)), one)
     return whole_counts(expected.ravel(), sums, margins.ravel(), generator).reshape(expected.shape)
 
 

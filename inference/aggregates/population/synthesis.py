@@ -41,7 +41,7 @@ def _whole_cells(
 ) -> np.ndarray:
     """Each area's people in one group's cells."""
     count, cells = expected.shape
-    sums, wanted = [sparse.kron(sparse.eye(count), np.ones((1, cells)))], [sizes]
+    sums, wanted = [sparse.kron(sparse.eye_array(count), np.ones((1, cells)))], [sizes]
     for margin in margins:
         owners = np.arange(count) if margin.zones is None else margin.zones.numpy()
         people = zones.summed(1.0 * sizes, owners)

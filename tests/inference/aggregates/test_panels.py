@@ -115,6 +115,7 @@ def test_a_cell_that_the_records_never_have_comes_out_nearly_empty():
     assert fit(Crosstab(), data).table("role", "sex").set_index(["role", "sex"])["count"]["husband", "f"] < 30
 
 
+@pytest.mark.long
 def test_a_panel_that_favours_some_items_is_corrected_unasked():
     everyone = shoppers(50_000, 10)[0]
     panel = everyone.sample(1500, weights=4.0 ** everyone[["item0", "item5"]].sum(axis=1), random_state=0)

@@ -60,6 +60,7 @@ def test_a_commands_folder_gives_none_back(tmp_path):
     assert table["both"].tolist() == pytest.approx(load(tmp_path / "out" / "fit.nc").pairs()["both"].tolist(), rel=1e-4)
 
 
+@pytest.mark.long
 def test_a_level_that_one_person_has_does_not_show_their_others(tmp_path):
     everyone = census(60).assign(job=["mayor"] + ["clerk", "cook"] * 29 + ["cook"])
     result = fit(Crosstab(), Margins.from_population(everyone, 60))

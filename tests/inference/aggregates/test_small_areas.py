@@ -147,6 +147,7 @@ def test_the_rough_margins_that_a_file_keeps_count_records_in_fives():
     np.testing.assert_allclose(fives := np.array(others) / alone / 5, fives.round())
 
 
+@pytest.mark.long
 def test_a_whole_save_the_export_the_report_and_the_plot(result, tmp_path):
     result.save(tmp_path / "fit.nc", include_data=True)
     opened = load(tmp_path / "fit.nc")

@@ -71,6 +71,7 @@ def test_known_overlaps_inform_the_other_pairs():
     assert advised.merge(known).empty
 
 
+@pytest.mark.usefixtures("few_draws")
 def test_known_overlaps_and_all_that_follows_from_them_are_met_exactly():
     totals = {"a": 500_000, "b": 92, "c": 300_000, "d": 400_000, "e": 200_000, "f": 500_000}
     known = pairs(("a", "b", 92), ("a", "c", 0), ("a", "d", 3), ("c", "d", 250_000), ("a", "f", 0))
@@ -89,12 +90,14 @@ def test_known_overlaps_and_all_that_follows_from_them_are_met_exactly():
     assert (result.to_arviz([("a", "d")], draws=2).posterior["both"] == 3).all()
 
 
+@pytest.mark.long
 def test_an_interval_spans_what_the_known_overlaps_leave_open():
     data = Aggregates({"a": 100, "b": 200, "c": 300}, 10**6, known=pairs(("a", "b", 100), ("b", "c", 150)))
     low, high = fit(CopulaCooccurrence(), data).pairs(["a", "c"])[["both_low", "both_high"]].iloc[0]
     assert 50 <= low < 55 and 95 < high <= 100
 
 
+@pytest.mark.usefixtures("few_draws")
 def test_exclusive_categories_with_uncertain_totals_share_out_everyone():
     totals = pd.DataFrame({"count": [350, 350, 330], "se": 20}, list("abc"))
     known = pairs(*((a, b, 0) for a, b in itertools.combinations("abc", 2)))
@@ -119,6 +122,7 @@ def test_the_doubt_of_a_total_reaches_every_interval():
     assert result.share("c", given={"all_of": "b"}).tolist() == pytest.approx([0.5, 0.49, 0.51], abs=0.003)
 
 
+@pytest.mark.long
 def test_records_move_an_uncertain_total():
     data = Aggregates({"item0": "0-2000", "item5": EVERYONE["item5"].sum()}, 2000, EVERYONE[["item0", "item5"]][:200])
     found = fit(CopulaCooccurrence(factors=1), data, method="map").count("item0")["estimate"]
@@ -170,6 +174,7 @@ def test_a_panel_of_heavy_users_alone_does_not_make_items_compete():
     assert coverage >= 0.8
 
 
+@pytest.mark.long
 def test_a_regions_records_teach_a_towns_table():
     region = census()
     town = region[np.random.default_rng(0).random(3000) < region["x"].map({"a": 0.02, "b": 0.1, "c": 0.3})]
@@ -181,6 +186,7 @@ def test_a_regions_records_teach_a_towns_table():
 
 @pytest.mark.parametrize("outside", [False, True])
 @pytest.mark.usefixtures("hasty")
+@pytest.mark.long_after(1)
 def test_all_kinds_together(outside, tmp_path):
     data = knowledge(outside)
     result = fit(CopulaCooccurrence(factors=2), data, max_steps=4, draws=4)

@@ -18,6 +18,7 @@ def fitted():
 
 
 @pytest.mark.parametrize("method", [None, "svi", "map"])
+@pytest.mark.long_after(1)
 def test_planted_clusters_and_two_dimensional_means_are_recovered(method):
     relation, truth = blocks(components=2)
     result = fit(ContinuousIRM(max_clusters=6), relation, method=method, restarts=1)
@@ -146,6 +147,7 @@ def test_movielens_beats_the_paper(shared_data):
     ("shape", "groups", "within", "between"),
     [((60, 60), 3, 0.7, 0.2), ((40, 30), 2, 0.75, 0.3), ((24, 80), 3, 0.8, 0.3), ((40, 40), 1, 0.4, 0.4)],
 )
+@pytest.mark.long_after(3)
 def test_plain_groups_in_a_small_matrix_and_none_in_noise(name, shape, groups, within, between):
     rng = np.random.default_rng(1)
     truth = {axis: rng.permutation(np.arange(size) % groups) for axis, size in zip("ab", shape, strict=True)}

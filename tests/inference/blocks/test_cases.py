@@ -75,6 +75,7 @@ def test_intervals_hold_the_truth_and_stay_in_range(result):
     )
 
 
+@pytest.mark.long
 def test_draws_keep_the_spread_and_a_rows_holes_go_together():
     frame = (
         EVERYONE[CONTINUOUS]

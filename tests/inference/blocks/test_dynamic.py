@@ -281,6 +281,7 @@ def test_relations_in_time_share_their_paths():
     assert len(found.forecast(k=3, relation="even")) == 3
 
 
+@pytest.mark.long
 def test_your_own_loop_gives_paths(own_store):
     model, data = DynamicIRM(max_clusters=3), in_time(drifting(12, 2, 3)[0])
     svi = pyro.infer.SVI(model.model, model.guide, pyro.optim.Adam({"lr": 0.1}), pyro.infer.TraceGraph_ELBO())

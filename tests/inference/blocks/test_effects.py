@@ -151,6 +151,7 @@ def test_covariates_that_cannot_be_used_are_refused(build, message):
         build()
 
 
+@pytest.mark.long
 def test_a_slope_that_the_user_adds_is_as_unsure_as_a_regressions():
     frame = FRAME.assign(value=FRAME["value"] - SLOPES["distance"] * FRAME["distance"])
     model = WithSlope(ages=tuple(frame.groupby("row")["age"].first()), max_clusters=4)
@@ -195,6 +196,7 @@ def halved(start):
     return start.begun_at({axis: torch.eye(5)[each] for axis, each in clusters.items()}, order.searching)
 
 
+@pytest.mark.long
 def test_clusters_that_only_the_stand_in_parts_are_merged(monkeypatch):
     monkeypatch.setattr(order, "STAGES", [halved, *order.STAGES[order.STAGES.index(merge_by_gradient) - 1 :]])
     data, steps = Relation.from_frame(inflated_counts(1), AXES, ["value"]), []

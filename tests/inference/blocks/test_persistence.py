@@ -34,6 +34,7 @@ def test_lasting_ties_are_no_new_evidence(result):
     assert analysis.adjusted_rand_index(found["cluster"].to_numpy(), TRUTH[found["label"]]) > 0.9
 
 
+@pytest.mark.long
 def test_a_tie_is_forecast_to_last_and_then_to_fade(result):
     last = DATA.to_frame().query("step == 7")[ENDS][::8]
     chances = [result.predict(last.assign(step=step), level=None)["presence"].mean() for step in (8, 11, 200)]

@@ -24,7 +24,7 @@ CASES = {
 
 
 @pytest.mark.parametrize("case", CASES)
-@pytest.mark.long_after(3)
+@pytest.mark.long_after(1)
 def test_arviz_works_on_the_export(case, request, tmp_path):
     variable, observed = CASES[case]
     exported = request.getfixturevalue(case).to_arviz(draws=40)

@@ -66,6 +66,7 @@ def test_a_fit_that_diverges_says_so():
         fit(MODEL, blocks()[0], optim=pyro.optim.SGD({"lr": 1e6}))
 
 
+@pytest.mark.long
 def test_a_hand_written_loop_and_predictive_on_a_block_model(own_store):
     relation, truth = blocks((24, 16))
     svi = SVI(MODEL.model, MODEL.guide, pyro.optim.Adam({"lr": 0.1}), TraceEnum_ELBO(max_plate_nesting=2))

@@ -62,6 +62,6 @@ def test_batch_size_scores_that_many_records(case):
 
 
 @pytest.mark.parametrize("case", CASES)
-@pytest.mark.long_after(2)
+@pytest.mark.long_after(1)
 def test_restarts_are_run(case):
     assert len(fit(*CASES[case], method="svi", restarts=3, max_steps=10).runs) == 3
