@@ -60,7 +60,6 @@ def machine(with_presence: bool, train: pd.DataFrame, shape: tuple[int, int], se
 
 TOOLS: dict[str, tuple[str, Callable[..., Predictor], Any]] = {
     "FactorIRM": ("cobayes.inference", ours, "FactorIRM"),
-    "CorrectedIRM": ("cobayes.inference", ours, "CorrectedIRM"),
     "myfm": ("myfm", machine, False),
     "myfm, with who rated what": ("myfm", machine, True),
 } | {

@@ -11,9 +11,10 @@ from cobayes.data.core.parsing import to_number
 
 MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
 _CLOCK = r"(?:,?[ T]\d\d?:.*)?"
+_TIME = r"\d\d?(?::\d\d)+ ?(?:[ap]m)?|\d\d? ?[ap]m"
 _EITHER_WAY = rf"\d\d?[-/.]\d\d?[-/.]\d\d(?:\d\d)?{_CLOCK}"
 _ONE_WAY = (
-    rf"\d{{4}}[-/.]\d\d?(?:[-/.]\d\d?{_CLOCK})?|\d\d?[-/.]\d{{4}}|\d\d?(?::\d\d)+ ?(?:[ap]m)?|\d\d? ?[ap]m|"
+    rf"\d{{4}}[-/.]\d\d?(?:[-/.]\d\d?{_CLOCK})?|\d\d?[-/.]\d{{4}}|{_TIME}|"
     rf"(?=.*\d{{4}})(?:[a-z]+,? )?(?:\w*\d\w*[- /.]*)?{MONTH}.*|\d\d?[- /]?{MONTH}[- /]?\d\d{_CLOCK}"
 )
 
@@ -44,6 +45,7 @@ def readings(texts: pd.Series) -> list[pd.Series]:
         may_lead = third.max() <= 31 and np.ptp(third) > max(10, np.ptp(first))  # years vary less than days
         fitting = {"": first.max() <= 12, "dayfirst": second.max() <= 12, "yearfirst": may_lead and second.max() <= 12}
         ways = [{name: True} if name else {} for name, fits in fitting.items() if fits]
+    texts = texts.str.replace(rf"(?i)^(?=(?:{_TIME})$)", "2000-01-01 ", regex=True)
     found = [pd.to_datetime(texts, format="mixed", utc=True, errors="coerce", **way) for way in ways]
     return [each.dt.tz_localize(None) for each in found if each.notna().all()]
 

@@ -133,8 +133,11 @@ def save_plot(
     draw(figure.subplots(1, panels))
     with warnings.catch_warnings(record=True, action="always") as caught:
         figure.savefig(path, dpi=130, format="png")
-    for text in dict.fromkeys(_NO_FONT if "Glyph" in str(each.message) else str(each.message) for each in caught):
-        warnings.warn(text, stacklevel=2)  # matplotlib gives one for each character
+    others = [each for each in caught if "Glyph" not in str(each.message)]
+    for each in others:
+        warnings.warn_explicit(each.message, each.category, each.filename, each.lineno)
+    if len(others) < len(caught):  # matplotlib gives one for each character
+        warnings.warn(_NO_FONT, stacklevel=2)
 
 
 class Figure(NamedTuple):

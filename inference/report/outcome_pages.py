@@ -11,10 +11,10 @@ from cobayes.data.core.labels import require_known
 from cobayes.data.core.pages import Part, table
 from cobayes.inference.report import table_pages
 from cobayes.inference.report.area_pages import percent, span
-from cobayes.inference.report.drawing import ACCENT, INK, Figure, axes_for, label_ticks, plain
+from cobayes.inference.report.drawing import ACCENT, INK, MOST_TICKS, Figure, axes_for, label_ticks, plain
 
 SUBJECT = "Small areas from a survey"
-_MOST_AREAS, _MOST_NAMED, _MOST_OUTCOMES, _ENDS = 300, 40, 6, 5
+_MOST_AREAS, _MOST_OUTCOMES, _ENDS = 300, 6, 5
 
 
 def _of_one_level(result: Any, variable: Any, value: Any, level: float) -> pd.DataFrame:
@@ -48,7 +48,7 @@ def plot_outcome(result: Any, variable: Any = None, value: Any = None, *, level:
         sizes = 6 + 50 * thickness * shown["respondents"].fillna(0) / shown["respondents"].max()
         least = ", in fives, if fifteen or more" * result.records_left_out
         ax.scatter(shown["survey"], places, sizes, "none", edgecolors=ACCENT, label=f"its respondents{least}")
-    if len(shown) <= _MOST_NAMED:
+    if len(shown) <= MOST_TICKS:
         label_ticks(ax.yaxis, shown[by].tolist())
     else:
         ax.set_yticks([])

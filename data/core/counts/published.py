@@ -156,7 +156,7 @@ def _are_own_totals(cells: pd.Series, population: float, unit: str | None, total
 
 def _figures(rows: pd.DataFrame, size: float, unit: str | None, total_rows: bool | None, where: str) -> pd.DataFrame:
     """One segment's totals as numbers of people."""
-    rough = rows["count"].where(rows["count"].notna(), rows.get("low"))
+    rough = pd.Series(np.where(rows["count"].notna(), rows["count"], rows.get("low", np.nan)), rows.index)
     rows = rows[~_are_own_totals(rough, size, unit, total_rows, "item")]
     given = distinct(rows.index, f"totals{where}")
     cells = {
