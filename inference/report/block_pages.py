@@ -21,12 +21,16 @@ _SHOWN_CLUSTERS, _SHOWN_FEATURES = 6, 3
 _ONE_CLUSTER = "one cluster. No groups could be shown, though there may be some."
 
 
+def _short(number: float) -> str:
+    return f"{number:.2g}" if abs(number) < 1 else f"{number:.4g}"
+
+
 def _largest_clusters(profiles: pd.DataFrame) -> pd.DataFrame:
     """Of one axis, with the features that differ from the rest by more than chance gives."""
     least, rows = norm.isf(0.025 / len(profiles)), []
     for cluster, own in profiles.groupby("cluster"):
-        telling = own[own["z"].astype(float).abs() > least][:_SHOWN_FEATURES].round(2).itertuples()
-        apart = "; ".join(f"{row.feature} {row.inside:.4g} against {row.outside:.4g}" for row in telling)
+        telling = own[own["z"].astype(float).abs() > least][:_SHOWN_FEATURES].itertuples()
+        apart = "; ".join(f"{row.feature} {_short(row.inside)} against {_short(row.outside)}" for row in telling)
         rows.append((cluster, *own.iloc[0][["size", "typical"]], apart))
     return pd.DataFrame(rows, columns=["cluster", "size", "such as", "set apart by"])
 

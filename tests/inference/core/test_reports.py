@@ -149,6 +149,12 @@ def test_a_cluster_of_one_is_not_named():
     assert "Alice" in list(result.profiles("a")["typical"]) and "Alice" not in str(block_pages.findings(result, 0.9))
 
 
+def test_a_feature_in_tiny_units_is_not_rounded_away():
+    row = {"cluster": 0, "size": 9, "typical": "a", "feature": "drift", "inside": -3e-4, "outside": 2e-4, "z": 9.0}
+    profiles = pd.DataFrame([row, row | {"cluster": 1}]).assign(axis="row")
+    assert "drift -0.0003 against 0.0002" in block_pages.in_words(profiles)
+
+
 def test_a_colon_in_an_axis_is_no_port_of_the_graph():
     frame = blocks((8, 6))[0].to_frame().rename(columns={"a": "Q1: a"})
     source = models.IRM().render(Relation.from_frame(frame, ["Q1: a", "b"])).source
