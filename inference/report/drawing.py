@@ -83,7 +83,7 @@ def _hatch(ax: Any, cells: np.ndarray) -> None:
 
     corners = np.argwhere(cells)[:, None, ::-1] + [(-0.5, -0.5), (-0.5, 0.5), (0.5, 0.5), (0.5, -0.5)]
     hatch = "//" if max(cells.shape) <= 15 else "////"
-    ax.add_collection(PolyCollection(corners, hatch=hatch, facecolor="none", edgecolor="#80808099", linewidth=0))
+    ax.add_collection(PolyCollection([*corners], hatch=hatch, facecolor="none", edgecolor="#80808099", linewidth=0))
 
 
 def heat_map(ax: Any, values: np.ndarray, label: str, colours: str, unsure: Any = None, **options: Any) -> Any:
