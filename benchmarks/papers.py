@@ -7,42 +7,12 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pandas as pd
-from shared import main, score_fold
+from shared import main
 
-from cobayes.analysis import compare_methods, cooccurrence_error, independence
+from cobayes.analysis import compare_methods
 from cobayes.analysis.papers import Trials, cooccurrence, irm
-from cobayes.analysis.papers.irm import movielens_fold
-from cobayes.data import Aggregates, load_movielens, load_sushi
-from cobayes.inference import fit
-from cobayes.models import ContinuousIRM, DirichletCooccurrence
-
-
-def sushi() -> pd.DataFrame:
-    """Eq. 11 with 20 records and 10 for validation, over 30 seeds."""
-    source, errors = load_sushi(), []
-    for seed in range(30):
-        data = Aggregates.from_population(source.records, 20, source.features, validation=10, seed=seed)
-        estimates = (
-            fit(DirichletCooccurrence(), data, method="map", seed=seed, progress=False).pairs(),
-            independence(data),
-        )
-        errors.append([cooccurrence_error(table, source.records) for table in estimates])
-    return pd.DataFrame(errors, columns=["MAP", "independence"]).agg(["mean", "sem"])
-
-
-def movielens() -> pd.DataFrame:
-    """One start on each fold, with the paper's settings and ratings less the user's mean."""
-    rows = {}
-    for number in range(1, 6):
-        train, test = movielens_fold(number, centred=True)
-        result = fit(ContinuousIRM(), train, restarts=1, progress=False)
-        rated = test[test["is_present"]]
-        liked = np.mean((result.predict(rated, level=None)["rating_mean"] > 0) == (rated["rating"] >= 0))
-        rows[f"u{number}"] = score_fold(result, test) | {"recommendation accuracy": liked}
-    table = pd.DataFrame(rows).T
-    return pd.concat([table, table.agg(["mean"])])
+from cobayes.data import load_movielens
 
 
 def thresholds() -> pd.DataFrame:
@@ -94,4 +64,4 @@ def table_1() -> pd.DataFrame:
 
 
 if __name__ == "__main__":
-    main(sushi, movielens, table_1, table_4, table_5, table_6, thresholds)
+    main(table_1, table_4, table_5, table_6, thresholds)

@@ -7,8 +7,8 @@ import tempfile
 import zipfile
 from pathlib import Path
 
-ROOT = Path(__file__).parent.parent
-FOLDERS = ["analysis", "cli", "data", "inference", "models"]
+from run import ROOT, SOURCES
+
 RUN = """
 import sys, cobayes.cli
 assert cobayes.cli.__file__.startswith(sys.argv.pop(1)), cobayes.cli.__file__
@@ -25,7 +25,7 @@ def main() -> None:
             raise SystemExit(built.stdout + built.stderr)
         (wheel,) = Path(scratch).glob("*.whl")
         held = {name for name in zipfile.ZipFile(wheel).namelist() if ".dist-info/" not in name}
-        files = (path for folder in FOLDERS for path in (ROOT / folder).rglob("*") if path.is_file())
+        files = (path for folder in SOURCES for path in (ROOT / folder).rglob("*") if path.is_file())
         expected = {f"cobayes/{path.relative_to(ROOT).as_posix()}" for path in files if path.suffix != ".pyc"}
         if held != expected:
             raise SystemExit(

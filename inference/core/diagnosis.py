@@ -24,6 +24,12 @@ class Finding:
     figures: dict[str, Any] = field(default_factory=dict)
 
 
+def one_cluster(*axes: str) -> str:
+    """What to say of axes that have no more."""
+    names = " and of ".join(dict.fromkeys(axes))
+    return f"All of {names} are one cluster. No groups could be shown, though there may be some."
+
+
 @dataclass(frozen=True, repr=False)
 class Diagnosis:
     """A list of findings that prints as a short report. ``report["converged"]`` gives one figure."""

@@ -11,6 +11,7 @@ from scipy.stats import norm
 from cobayes.data import Relations
 from cobayes.data.core.pages import Part, table
 from cobayes.data.outline import Outline
+from cobayes.inference.core.diagnosis import one_cluster
 from cobayes.inference.report.block_plots import plot_blocks, plot_matrix
 from cobayes.inference.report.drawing import Figure
 from cobayes.inference.report.flow import plot_moves
@@ -18,7 +19,6 @@ from cobayes.inference.report.hierarchy import is_quick, level_in_words, plot_hi
 
 SUBJECT = "What belongs together"
 _SHOWN_CLUSTERS, _SHOWN_FEATURES = 6, 3
-_ONE_CLUSTER = "one cluster. No groups could be shown, though there may be some."
 
 
 def _short(number: float) -> str:
@@ -41,7 +41,7 @@ def in_words(profiles: pd.DataFrame) -> str:
     for axis, own in profiles.groupby("axis", sort=False):
         clusters = _largest_clusters(own)
         if len(clusters) == 1:
-            lines.append(f"{axis}: {_ONE_CLUSTER}")
+            lines.append(one_cluster(axis))
             continue
         part = f"the largest {_SHOWN_CLUSTERS} of " * (len(clusters) > _SHOWN_CLUSTERS)
         lines.append(f"{axis}, {part}{len(clusters)} clusters:")
@@ -57,7 +57,7 @@ def findings(result: Any, level: float) -> list[Part]:
     for axis in data.moving or data.clusterings:
         shown, stability = _largest_clusters(result.profiles(axis)), result.stability(axis)["stability"].mean()
         if len(shown) == 1:
-            parts.append(f"{axis}: {_ONE_CLUSTER}")
+            parts.append(one_cluster(axis))
             continue
         text = f"{axis}: {len(data.labels[axis]):,} labels in {len(shown)} clusters."
         if not np.isnan(stability):

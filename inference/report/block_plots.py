@@ -10,18 +10,18 @@ from cobayes.data import Relation, Relations
 from cobayes.data.case_table import CaseTable
 from cobayes.data.core.errors import InputError, require_choice
 from cobayes.data.outline import Outline
+from cobayes.inference.core.diagnosis import one_cluster
 from cobayes.inference.report.drawing import (
     ACCENT,
     INK,
     MOST_TICKS,
     axes_for,
     heat_map,
-    in_words,
     label_ticks,
     like_with_like,
     note,
-    one_cluster,
     plain,
+    say_instead,
 )
 
 _PIXELS = 500
@@ -150,7 +150,7 @@ def plot_blocks(
     )
     if image.size == 1:
         what = "chance that a cell is present" if value is None else f"mean {plain(value)}"
-        return in_words(ax, f"{one_cluster(*names)}\nThe {what} is {overall:.3g}.")
+        return say_instead(ax, one_cluster(*names), f"The {what} is {overall:.3g}.")
     unsure = (low <= overall) & (overall <= high)
     if value is None:
         heat_map(ax, image, "chance that a cell is present", "Blues", unsure, vmin=0)
@@ -173,7 +173,7 @@ def plot_cluster_sizes(result: Any, axis: str, *, ax: Any = None) -> Any:
     steps = table.iloc[:, 1].nunique() if table.shape[1] > 3 else 1
     sizes = table["cluster"].value_counts().sort_index() / steps
     if len(sizes) == 1:
-        return in_words(ax, one_cluster(axis))
+        return say_instead(ax, one_cluster(axis))
     ax.bar(sizes.index, sizes, color=INK)
     label_ticks(ax.xaxis, sizes.index)
     ax.yaxis.set_major_locator(MaxNLocator(integer=True))
@@ -185,7 +185,7 @@ def plot_coassignment(result: Any, axis: str, *, ax: Any = None) -> Any:
     """The chance that two labels share a cluster, over all restarts. At most 500 evenly spaced labels are shown."""
     table = _by_cluster(result, axis)
     if not table["cluster"].any():
-        return in_words(axes_for(ax), one_cluster(axis))
+        return say_instead(axes_for(ax), one_cluster(axis))
     shown = table.iloc[np.linspace(0, len(table) - 1, min(len(table), _PIXELS)).round().astype(int)]
     ax, extent = axes_for(ax, (6.8, 5.8)), (-0.5, len(table) - 0.5, len(table) - 0.5, -0.5)
     heat_map(

@@ -13,6 +13,10 @@ INK, MUTED, ACCENT = "#1f4e79", "#c9ced6", "#c8553d"
 MOST_TICKS = 60
 _LINE, _ACROSS = 40, 72
 """The characters on one line of a label, and along the foot of a plot."""
+_LINES_AN_INCH, _LETTERS_AN_INCH = 56, 115
+"""Of a font of one point, with some space between the labels."""
+_FRAME, _MARGIN = 2.6, 0.9
+"""The inches that titles and colour bars take along an axis, and that a figure already has for labels beside it."""
 _NO_FONT = "Some labels are boxes in the figures. Name a font that has them as font.family in your matplotlibrc."
 _OURS = "cobayes"
 """The id of a figure that was made for one plot, and so may grow to fit its labels."""
@@ -54,8 +58,10 @@ def label_ticks(axis: Any, labels: Any) -> None:
         texts = [plain(labels[at], min(_LINE, max(1, share))) for at in shown]
     (width, lines), is_stacked = size_of(texts), upright or not is_across
     axis.set_ticks(shown, texts, fontsize=size, rotation=90 if upright else 0, linespacing=1.0)
-    along = len(shown) * lines**is_stacked * size / 56 + 2.6 - axis.figure.get_size_inches()[1 - is_across]
-    out = width * size / 115 - 0.9 if is_stacked else (lines - 1) * size / 72
+    along = (
+        len(shown) * lines**is_stacked * size / _LINES_AN_INCH + _FRAME - axis.figure.get_size_inches()[1 - is_across]
+    )
+    out = width * size / _LETTERS_AN_INCH - _MARGIN if is_stacked else (lines - 1) * size / 72
     make_room(axis.figure, *((along, out) if is_across else (out, along)))
 
 
@@ -65,17 +71,11 @@ def note(ax: Any, *lines: str) -> None:
     ax.annotate("\n".join(filter(None, lines)), xytext=(0, -3), ha="center", va="top", fontsize=8, **place)
 
 
-def in_words(ax: Any, text: str) -> Any:
+def say_instead(ax: Any, *paragraphs: str) -> Any:
     """In place of a plot that would show nothing."""
-    ax.text(0.5, 0.5, text, ha="center", va="center", transform=ax.transAxes, wrap=True)
+    ax.text(0.5, 0.5, "\n".join(map(plain, paragraphs)), ha="center", va="center", transform=ax.transAxes)
     ax.set_axis_off()
     return ax
-
-
-def one_cluster(*axes: str) -> str:
-    """What to say of axes that have no more."""
-    names = plain(" and of ".join(dict.fromkeys(axes)))
-    return f"All of {names} are one cluster.\nNo groups could be shown, though there may be some."
 
 
 def _hatch(ax: Any, cells: np.ndarray) -> None:

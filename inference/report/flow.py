@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from cobayes.inference.report.drawing import MUTED, axes_for, in_words, label_ticks, one_cluster, plain
+from cobayes.inference.core.diagnosis import one_cluster
+from cobayes.inference.report.drawing import MUTED, axes_for, label_ticks, plain, say_instead
 
 _COLOURED = 18
 _HALF_BAR = 0.12
@@ -21,7 +22,7 @@ def plot_moves(result: Any, axis: str | None, ax: Any) -> Any:
     axis = axis or next(each for each in result.data.axes if each != time)
     table, steps = result.clusters(axis), result.data.labels[time]
     if not table["cluster"].any():
-        return in_words(axes_for(ax), one_cluster(axis))
+        return say_instead(axes_for(ax), one_cluster(axis))
     is_pooled = table["cluster"].max() > _COLOURED
     paths = np.full((len(steps), len(result.data.labels[axis])), -1)
     paths[steps.get_indexer(table[time]), result.data.labels[axis].get_indexer(table["label"])] = table["cluster"].clip(

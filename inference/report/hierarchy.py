@@ -6,7 +6,8 @@ import numpy as np
 
 from cobayes.data import Relations
 from cobayes.data.outline import Outline
-from cobayes.inference.report.drawing import ACCENT, INK, axes_for, in_words, label_ticks, note, one_cluster, plain
+from cobayes.inference.core.diagnosis import one_cluster
+from cobayes.inference.report.drawing import ACCENT, INK, axes_for, label_ticks, note, plain, say_instead
 
 _LEAST_JUMP = 3.0
 _MANY_ENTRIES = 1_000_000
@@ -48,7 +49,7 @@ def plot_hierarchy(result: Any, axis: str | None = None, *, k: int | None = None
     linkage, sizes = result.hierarchy(axis), result.clusters(axis).groupby("cluster")["label"].nunique()
     ax, count = axes_for(ax, (6.8, 4.4)), k or suggested_level(linkage)
     if not len(linkage):
-        return in_words(ax, one_cluster(axis))
+        return say_instead(ax, one_cluster(axis))
     ax.set(xlabel=f"{plain(axis)} cluster, and its size", ylabel="fall of the bound")
     tree = dendrogram(linkage, no_plot=True)
     ax.plot((np.array(tree["icoord"]).T - 5) / 10, np.array(tree["dcoord"]).T, color=INK, linewidth=1.2)

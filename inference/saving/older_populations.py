@@ -9,10 +9,11 @@ import numpy as np
 import torch
 from torch.distributions import constraints
 
+from cobayes.data.core.counts.records import FEWEST
 from cobayes.inference.aggregates.draws import Draws
 from cobayes.inference.aggregates.population.concentration import Concentration
 from cobayes.inference.aggregates.population.sample import Sample
-from cobayes.inference.aggregates.population.stratum import FEWEST, Evidence
+from cobayes.inference.aggregates.population.stratum import Evidence
 from cobayes.inference.core.posterior import FreeFactor, Posterior
 from cobayes.inference.saving import older_areas, older_programs, specs
 from cobayes.inference.saving.migrations import State

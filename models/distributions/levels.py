@@ -19,6 +19,11 @@ _LARGEST_SHIFT = 30.0
 _AT_ONCE = 2**22
 
 
+def factors_of(shifts: Tensor) -> Tensor:
+    """Their exponentials, so far as raking then stays within double precision."""
+    return shifts.clamp(-_LARGEST_SHIFT, _LARGEST_SHIFT).exp()
+
+
 @dataclass(frozen=True, eq=False)
 class LevelClasses(Classes):
     """Within a class, the groups of variables in ``constraints`` are independent, and each has a table of its own.
@@ -85,7 +90,7 @@ class LevelClasses(Classes):
 
     def tilt(self, shifts: Tensor) -> tuple[Tensor, Tensor]:
         gains, chances = torch.zeros(()), []
-        for _, part in self.constraints.parts(self.chances * shifts.clamp(-_LARGEST_SHIFT, _LARGEST_SHIFT).exp()):
+        for _, part in self.constraints.parts(self.chances * factors_of(shifts)):
             sums = part.sum(-1, keepdim=True)
             gains = gains + sums.log().sum((-1, -2))
             chances.append((part / sums).flatten(-2))

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from cobayes.data import InputError, Margins
 from cobayes.data.core.errors import listing
-from cobayes.models.distributions.levels import LevelClasses
+from cobayes.models.distributions.levels import LevelClasses, factors_of
 from cobayes.models.distributions.mixtures import Mixtures
 from cobayes.models.distributions.places import Margin, Places, places_of
 from cobayes.models.distributions.raking import margins_of
@@ -18,8 +18,6 @@ _TOLERANCE, _NEAR, _ROUNDS = 1e-7, 1e-4, 150
 """An answer meets a margin to within the first share of the people or, after so many rounds, the second."""
 _SWEEPS = 5
 """A record's likelihood needs the margins only roughly. The gradient follows the last sweep, which gives most of it."""
-_LARGEST_LOG = 30
-"""Of a factor, so that raking stays within double precision."""
 
 
 class Residents(dist.TorchDistribution):
@@ -72,14 +70,14 @@ class Residents(dist.TorchDistribution):
         """Some areas or kinds of area with their effects, and the margins of their own that they are to meet."""
         places, effects = self.places, self.places.with_kinds(self.effects)[rows]
         factors = [
-            is_open[rows] * (effects @ levels[:, places.free].T).clamp(-_LARGEST_LOG, _LARGEST_LOG).exp()
+            is_open[rows] * factors_of(effects @ levels[:, places.free].T)
             for is_open, levels in zip(places.is_open, places.levels, strict=True)
         ]
         return Mixtures.of(self.region, factors), [each._replace(target=each.target[rows]) for each in places.by_area]
 
     def selection(self) -> Sequence[Tensor]:
         """For each group of variables, by what each cell multiplies the chance to be in the records."""
-        return [(levels @ self.shifts).clamp(-_LARGEST_LOG, _LARGEST_LOG).exp() for levels in self.places.levels]
+        return [factors_of(levels @ self.shifts) for levels in self.places.levels]
 
     def _selected(self, rows: Tensor) -> Mixtures:
         start, margins = self.unraked(rows)

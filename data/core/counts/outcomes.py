@@ -9,14 +9,13 @@ import pandas as pd
 
 from cobayes.data.core.counts import constraints
 from cobayes.data.core.counts.levels import in_order
+from cobayes.data.core.counts.records import FEWEST
 from cobayes.data.core.errors import InputError, listing
 from cobayes.data.core.labels import as_index, as_list, distinct, order_of, require_columns
 from cobayes.data.core.parsing import is_blank
 from cobayes.data.core.totals import are_totals
 
 _MOST_LEVELS, _SWEEPS = 100, 5
-_STEP = 5
-"""A saved fit keeps the rough margins, so they count records in fives."""
 
 
 def _levels(column: pd.Series, name: Any, order: pd.Index | None) -> pd.Index:
@@ -77,7 +76,7 @@ def add_rough_margins(data: Any) -> None:
         if not is_known.any():
             raise InputError(f"No record has the outcome {data.variables[axis]!r}.")
         counts = np.bincount(codes[is_known, axis].astype(int), weights[is_known], data.shape[axis])
-        counts = (_STEP * (counts / _STEP).round()).clip(min=1)
+        counts = (FEWEST * (counts / FEWEST).round()).clip(min=1)  # since a saved fit keeps them
         shares[axis] = counts / counts.sum()
     given = data.given
     for axes in (

@@ -11,6 +11,8 @@ from cobayes.data.core.errors import InputError, listing
 from cobayes.data.core.labels import distinct, locate, require_columns, require_known
 from cobayes.data.core.parsing import is_blank, numbers
 
+FEWEST = 5
+"""A saved fit keeps nothing that fewer records support, and keeps the rest in steps of so many."""
 _WEIGHT = re.compile(r"(?i)w|(.*[\W_])?(wt|wgt)([\W_].*)?|.*(weight|wgt).*")
 
 

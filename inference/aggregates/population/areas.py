@@ -16,9 +16,9 @@ from scipy import sparse
 from torch import Tensor
 
 from cobayes.data import InputError, Margins
+from cobayes.data.core.counts.records import FEWEST
 from cobayes.data.core.errors import listing
 from cobayes.inference.aggregates.counts import Tally, pair_noise
-from cobayes.inference.aggregates.population.stratum import FEWEST
 from cobayes.models.core.distributions import tensor
 from cobayes.models.distributions.area_tables import Surveyed, raked
 from cobayes.models.distributions.areas import Areas

@@ -13,9 +13,9 @@ import torch
 from torch import Tensor
 
 from cobayes.data import Margins
+from cobayes.data.core.counts.records import FEWEST
 from cobayes.inference.aggregates.population.concentration import Concentration, Seen
 from cobayes.inference.aggregates.population.distilling import each_moved
-from cobayes.inference.aggregates.population.stratum import FEWEST
 from cobayes.models.core.distributions import tensor
 from cobayes.models.core.view import view
 from cobayes.models.distributions.classes import mixture

@@ -13,6 +13,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from cobayes.data.core.counts.records import FEWEST
 from cobayes.inference.aggregates.population.concentration import OUTLIERS_CONCENTRATION, Concentration, Seen
 from cobayes.inference.aggregates.population.distilling import moved
 from cobayes.inference.aggregates.population.sample import Sample
@@ -20,8 +21,6 @@ from cobayes.models.core.distributions import tensor
 from cobayes.models.distributions.classes import Classes, mixture
 from cobayes.models.distributions.pair_tables import both_at, table_of
 
-FEWEST = 5
-"""A saved fit keeps nothing that fewer records support, and keeps the rest in steps of so many."""
 _MOST_COLUMNS = 400
 Calibrate = Callable[[Classes, np.ndarray], Classes]
 """Makes classes meet the stratum's totals, less those of some members."""

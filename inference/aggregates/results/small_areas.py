@@ -12,13 +12,13 @@ import torch
 from cobayes.data import InputError, Margins
 from cobayes.data.core.areas import zones
 from cobayes.data.core.areas.area_names import area_names
+from cobayes.data.core.counts.records import FEWEST
 from cobayes.data.core.errors import listing, require_memory
 from cobayes.inference.aggregates.counts import Tally
 from cobayes.inference.aggregates.draws import Draws
 from cobayes.inference.aggregates.population.concentration import Concentration
 from cobayes.inference.aggregates.population.localities import Localities
 from cobayes.inference.aggregates.population.misfit import Misfit, area_concentration
-from cobayes.inference.aggregates.population.stratum import FEWEST
 from cobayes.inference.aggregates.population.synthesis import synthetic_people
 from cobayes.inference.aggregates.results.population import ConcentratedFit
 from cobayes.inference.aggregates.results.surveys import SurveyFit

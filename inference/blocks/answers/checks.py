@@ -14,7 +14,7 @@ from cobayes.inference.blocks.answers.predictive import Predictor
 from cobayes.inference.blocks.program.probe import Probe
 from cobayes.inference.blocks.program.program import Program
 from cobayes.inference.blocks.restart import Restart
-from cobayes.inference.core.diagnosis import Finding, adjusted_rand_index
+from cobayes.inference.core.diagnosis import Finding, adjusted_rand_index, one_cluster
 from cobayes.models.distributions.readings import Readings
 
 _FEW_LEVELS = 11
@@ -39,8 +39,7 @@ def findings(data: Relations, restarts: Sequence[Restart], method: str, spreads:
         point = "A MAP fit has no posterior to check."
     found = [_agreement(data, restarts, spreads), _truncation(data, restarts[0])]
     if alone := [axis for axis in data.moving or data.clusterings if len(restarts[0].occupied[axis]) == 1]:
-        text = f"All of {' and of '.join(alone)} are one cluster. No groups could be shown, though there may be some."
-        found.append(Finding("one cluster", None, text))
+        found.append(Finding("one cluster", None, one_cluster(*alone)))
     return [*found, Finding("Pareto k", None, point)]
 
 

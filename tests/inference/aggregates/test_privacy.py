@@ -52,7 +52,7 @@ def test_a_commands_folder_gives_none_back(tmp_path):
     everyone.sum().rename_axis("item").rename("count").to_csv(tmp_path / "totals.csv")
     everyone[:80].to_csv(tmp_path / "records.csv", index=False)
     arguments = ["cooccur", tmp_path / "totals.csv", "--population", 120, "--records", tmp_path / "records.csv"]
-    assert CliRunner().invoke(app, list(map(str, [*arguments, "--no-check", "--out", tmp_path / "out"]))).exit_code == 0
+    assert CliRunner().invoke(app, list(map(str, [*arguments, "--out", tmp_path / "out"]))).exit_code == 0
 
     table = pd.read_csv(tmp_path / "out" / "pairs.csv")
     assert shown(table, everyone[:80]) <= 0.05
