@@ -93,7 +93,8 @@ def network() -> pd.DataFrame:
     cases = [("default fit", 10_000), ("one start", 10_000), ("graph-tool", 10_000), ("one start", 1_000_000)]
     rows = {case: medians(communities.timings, *case) for case in cases if communities.can_run(case[0])}
     table = pd.DataFrame(rows).T
-    return table.assign(**{"peak GB": table["peak GB"].drop("graph-tool", errors="ignore")})  # it has its own process
+    ours = table.index.get_level_values(0) != "graph-tool"  # it has its own process
+    return table.assign(**{"peak GB": table["peak GB"].where(ours)})
 
 
 def reading() -> pd.DataFrame:

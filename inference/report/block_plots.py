@@ -149,7 +149,7 @@ def plot_blocks(
         axes_for(ax, (6.4, 5.2)),
     )
     if image.size == 1:
-        what = "chance that a cell is present" if value is None else f"mean {plain(value)}"
+        what = "chance that a cell is present" if value is None else f"mean {value}"
         return say_instead(ax, one_cluster(*names), f"The {what} is {overall:.3g}.")
     unsure = (low <= overall) & (overall <= high)
     if value is None:

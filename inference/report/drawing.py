@@ -31,9 +31,9 @@ def axes_for(ax: Any, size: tuple[float, float] = (6.4, 4.4)) -> Any:
     return plt.subplots(figsize=size, layout="constrained", gid=_OURS)[1]
 
 
-def plain(label: Any, line: int = _LINE) -> str:
-    """A label that is never parsed as maths, in up to five lines of so many characters."""
-    return textwrap.fill(" ".join(str(label).split()), line, max_lines=5, placeholder="…").replace("$", r"\$")
+def plain(label: Any, line: int = _LINE, lines: int | None = 5) -> str:
+    """A label that is never parsed as maths, in up to so many ``lines`` of ``line`` characters."""
+    return textwrap.fill(" ".join(str(label).split()), line, max_lines=lines, placeholder="…").replace("$", r"\$")
 
 
 def size_of(texts: Iterable[str]) -> tuple[int, int]:
@@ -73,7 +73,8 @@ def note(ax: Any, *lines: str) -> None:
 
 def say_instead(ax: Any, *paragraphs: str) -> Any:
     """In place of a plot that would show nothing."""
-    ax.text(0.5, 0.5, "\n".join(map(plain, paragraphs)), ha="center", va="center", transform=ax.transAxes)
+    text = "\n".join(plain(each, lines=None) for each in paragraphs)
+    ax.text(0.5, 0.5, text, ha="center", va="center", transform=ax.transAxes)
     ax.set_axis_off()
     return ax
 

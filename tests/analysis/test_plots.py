@@ -125,3 +125,12 @@ def test_one_cluster_is_said_and_not_drawn():
     assert list(block_pages.figures(result, 0.9)) == ["matrix"]
     assert "one cluster" in str(result.diagnose())
     plt.close("all")
+
+
+def test_what_is_said_of_one_block_keeps_long_names_and_dollars(ax):
+    names, value = ["the households that were asked " * 4 + end for end in "ab"], "price, $ to $"
+    cells = pd.MultiIndex.from_product([range(12), range(10)], names=names).to_frame(index=False)
+    data = Relation.from_frame(cells.assign(**{value: np.random.default_rng(0).normal(size=120)}), names, [value])
+    result = fit(ContinuousIRM(max_clusters=1), data, restarts=1)
+    said = analysis.plot_blocks(result, value, ax=ax).texts[0].get_text().replace("\n", " ")
+    assert "one cluster" in said and r"mean price, \$ to \$ is" in said
